@@ -1,0 +1,1 @@
+"""Receive and keep: verify each request, store it, answer in time."""

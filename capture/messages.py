@@ -1,0 +1,37 @@
+"""What passes through the receiver: a request comes in, a capture is kept, a reply goes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl
+
+
+@dataclass(slots=True)
+class Request:
+    """A request as it arrived, credentials included."""
+
+    method: str
+    url: str  # absolute, as the sender called it, and still percent-encoded
+    headers: dict[str, str]  # lower-case names, Latin-1 values, repeats joined by ", "
+    body: bytes
+    client: str
+    received_at: float
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(self.url.partition("?")[2], keep_blank_values=True))
+
+
+@dataclass(slots=True)
+class Capture(Request):
+    """A verified request, with the credentials in its URL and headers redacted."""
+
+    id: str
+    source: str
+    secret: str | None = None  # which of the source's secrets verified it, as a label
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)  # lower-case names

@@ -1,0 +1,118 @@
+"""Secrets as the config names them, and keeping their values out of what people read."""
+
+import os
+from base64 import b64encode
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
+from pydantic.json_schema import JsonSchemaValue
+from pydantic_core import core_schema
+
+from forebay.errors import ConfigError
+
+REDACTED = "[redacted]"
+
+# Hiding a shorter text would garble ordinary words and numbers, and so give it away.
+_SHORTEST_HIDDEN = 6
+_hidden: tuple[str, ...] = ()
+
+
+def hide(value: str) -> None:
+    """From now on, `scrub` removes this text, also as it appears in a URL or in base64."""
+    global _hidden
+    if len(value) >= _SHORTEST_HIDDEN and value not in _hidden:
+        forms = {
+            value,
+            quote(value, safe=""),
+            quote_plus(value),
+            b64encode(value.encode()).decode(),
+        }
+        _hidden = tuple(sorted({*_hidden, *forms}, key=len, reverse=True))
+
+
+def scrub(text: str) -> str:
+    """Text fit to store or show: without the secrets in use, and without what a store refuses."""
+    for value in _hidden:
+        text = text.replace(value, REDACTED)
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
+
+
+class Secret:
+    """A string, `{ env = "NAME" }` or `{ file = "path" }`, read when first needed."""
+
+    def __init__(self, text: str = "", *, env: str = "", file: Path | None = None) -> None:
+        self._text = text
+        self._value = ""
+        self.env = env
+        self.file = file
+        self.where = "secret"  # the loader puts the config file and key here, for messages
+
+    def __repr__(self) -> str:
+        return f"Secret({self.env or self.file or REDACTED})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self._origin == other._origin
+
+    def __hash__(self) -> int:
+        return hash(self._origin)
+
+    @property
+    def _origin(self) -> tuple[str, str, Path | None]:
+        return self._text, self.env, self.file
+
+    def reveal(self) -> str:
+        if not self._value:
+            self._value = self._read()
+            hide(self._value)
+        return self._value
+
+    def _read(self) -> str:
+        if self.file:
+            try:
+                value = self.file.read_text(encoding="utf-8-sig").strip()
+            except OSError as error:
+                problem = f"cannot read {self.file}: {error.strerror}"
+                raise ConfigError(f"{self.where}: {problem}. Put the value in it.") from None
+            except UnicodeError:
+                raise ConfigError(f"{self.where}: save {self.file} as UTF-8 text.") from None
+            missing = f"{self.file} is empty. Put the value in it."
+        elif self.env:
+            value = os.environ.get(self.env, "").strip()
+            missing = f"the environment variable {self.env} is empty or not set. Set it."
+        else:
+            value, missing = self._text, "it is empty. Give it a value."
+        if not value:
+            raise ConfigError(f"{self.where}: {missing}")
+        return value
+
+    @classmethod
+    def _parse(cls, value: object, info: core_schema.ValidationInfo) -> "Secret":
+        match value:
+            case Secret():
+                return value
+            case str() if value.strip():
+                return cls(value)
+            case {"env": str(name), **rest} if name and not rest:
+                return cls(env=name)
+            case {"file": str(path), **rest} if path and not rest:
+                return cls(file=(info.context or Path()) / Path(path).expanduser())
+        raise ValueError('write a text that is not empty, { env = "NAME" } or { file = "path" }')
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: Any, handler: GetCoreSchemaHandler
+    ) -> core_schema.CoreSchema:
+        return core_schema.with_info_plain_validator_function(cls._parse)
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: core_schema.CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        text = {"type": "string", "minLength": 1}
+        tables = [
+            {"properties": {key: text}, "required": [key], "additionalProperties": False}
+            for key in ("env", "file")
+        ]
+        return {"anyOf": [text, *({"type": "object", **table} for table in tables)]}

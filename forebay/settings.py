@@ -1,0 +1,102 @@
+"""The types that every package's settings models are made of.
+
+Models are validated with the config file's folder as their context.
+"""
+
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    ValidationInfo,
+)
+
+T = TypeVar("T")
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hour": 3600, "d": 86400, "day": 86400, "w": 604800, "week": 604800}
+_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_AMOUNT = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]+)?)\s*([a-z]+)\s*")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from "500ms", "30s", "5m", "1h", "30d" or "2 hours"."""
+    if match := _AMOUNT.fullmatch(str(value).lower()):
+        amount, unit = match.groups()
+        if seconds := _SECONDS.get(unit) or _SECONDS.get(unit.removesuffix("s")):
+            return float(amount) * seconds
+    raise ValueError(f'{value!r} is not a duration. Write one like "500ms", "30s", "5m" or "1h"')
+
+
+def _parse_size(value: object) -> int:
+    match = _AMOUNT.fullmatch(f"{value}b" if isinstance(value, int) else str(value).lower())
+    if match and match[2] in _BYTES and (size := int(float(match[1]) * _BYTES[match[2]])):
+        return size
+    raise ValueError(f'{value!r} is not a size. Write one like "64KiB", "25MiB" or "1GiB"')
+
+
+def _parse_rate(value: object) -> float:
+    count, _, period = str(value).replace(",", "").partition("/")
+    try:
+        seconds = parse_duration(period if period.strip()[:1].isdigit() else f"1{period}")
+        return _positive(int(count) / seconds)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f'{value!r} is not a rate. Write one like "10/s" or "1000/min"') from None
+
+
+def _positive(value: float) -> float:
+    if value <= 0:
+        raise ValueError("it must be more than zero")
+    return value
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def local(self) -> "Address":
+        """Where a client on this machine reaches a server that listens here."""
+        return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
+
+
+def _parse_address(value: object) -> Address:
+    host, _, port = str(value).strip().rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise ValueError(f'{value!r} is not an address. Write one like "127.0.0.1:8080"')
+    return Address(host.strip("[]"), int(port))
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return (info.context or Path()) / path.expanduser()
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Duration = Annotated[float, PlainValidator(parse_duration, json_schema_input_type=str)]
+Timeout = Annotated[Duration, AfterValidator(_positive)]
+Size = Annotated[int, PlainValidator(_parse_size, json_schema_input_type=str | int)]
+Rate = Annotated[float, PlainValidator(_parse_rate, json_schema_input_type=str)]  # per second
+Listen = Annotated[Address, PlainValidator(_parse_address, json_schema_input_type=str)]
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]

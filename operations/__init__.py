@@ -1,0 +1,1 @@
+"""The operator's side: config loading, status, the command line and the console."""

@@ -1,0 +1,1 @@
+"""Turn captures into records, and deliver those to their destinations."""

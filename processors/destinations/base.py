@@ -1,0 +1,90 @@
+"""What every destination type provides: settings, and an outlet that sends."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from forebay.pools import PoolSettings
+from forebay.settings import Duration, OneOrMore, Rate, Settings, Timeout
+from processors.settings import ProcessorSettings
+
+Action = Literal["upsert", "delete", "raw"]
+
+
+@dataclass(slots=True)
+class Delivery:
+    id: str  # also its idempotency key
+    processor: str
+    capture_id: str
+    record_id: str
+    action: Action
+    # The output as JSON, or for "raw" the capture's body. A delete is {"id": ..., "deleted": true}
+    # for an event destination, and the key's columns with their values as text for a SQL one.
+    body: bytes
+    event_type: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)  # the sender's, for "raw"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """How one try at a delivery ended.
+
+    "failed" is retried, "refused" is dead at once, and "unreachable" says nothing about the
+    delivery: it opens the breaker and uses up no retry.
+    """
+
+    outcome: Literal["delivered", "failed", "refused", "unreachable"]
+    detail: str = ""  # the start of the reply, or what went wrong
+    status: int | None = None
+    retry_after: float | None = None
+
+
+class Outlet(ABC):
+    """An open destination. It connects when first used, and again after a failure."""
+
+    batch = 1  # deliveries per call of `send`
+    concurrency = 1  # calls of `send` at a time
+    note: str | None = None  # something for `status` to show
+
+    @abstractmethod
+    async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
+        """One attempt for each delivery, in order, within the destination's `timeout`."""
+
+    @abstractmethod
+    async def check(self) -> str:
+        """Says what was found without sending anything, or raises ForebayError."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+class Destination(Settings, ABC):
+    relays_raw: ClassVar[bool] = True
+
+    type: str
+    """The kind of destination."""
+    when: str | None = None
+    """Only outputs for which this holds are sent. Deletes always are."""
+    events: OneOrMore[str] = ()
+    """Only these event types are sent; `*` is a wildcard."""
+    map: dict[str, Any] | None = None
+    """Reshapes the output for this destination alone."""
+    retry: tuple[Duration, ...] = (1, 5, 30, 300, 3600)
+    """The waits between attempts. After the last comes a dead letter."""
+    timeout: Timeout = 10
+    """How long one attempt may take."""
+    rate: Rate | None = None
+    """The most deliveries to start, such as "10/s"."""
+    breaker: int = Field(5, ge=0)
+    """This many new deliveries failing in a row open the circuit breaker. 0 turns it off."""
+    active: bool = True
+    """While false, its deliveries wait."""
+
+    @abstractmethod
+    def open(
+        self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
+    ) -> Outlet:
+        """Resolves its secrets, but does not connect. `processors` are those that send to it."""
