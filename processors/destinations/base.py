@@ -33,10 +33,10 @@ class Attempt:
     """How one try at a delivery ended.
 
     "failed" is retried, "refused" is dead at once, and "unreachable" says nothing about the
-    delivery: it opens the breaker and uses up no retry.
+    delivery: it opens the breaker and uses up no retry. "unsent" was not tried for lack of time.
     """
 
-    outcome: Literal["delivered", "failed", "refused", "unreachable"]
+    outcome: Literal["delivered", "failed", "refused", "unreachable", "unsent"]
     detail: str = ""  # the start of the reply, or what went wrong
     status: int | None = None
     retry_after: float | None = None
