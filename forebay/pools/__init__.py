@@ -1,0 +1,8 @@
+"""Database connection pools that follow pool_config.toml, and hard deadlines on their queries."""
+
+from forebay.pools.deadlines import deadline
+from forebay.pools.messages import describe
+from forebay.pools.pool import Pool
+from forebay.pools.settings import PoolConfig, PoolSettings
+
+__all__ = ["Pool", "PoolConfig", "PoolSettings", "deadline", "describe"]

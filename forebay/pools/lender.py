@@ -1,0 +1,134 @@
+"""The rules of pool_config.toml that are the same on every database: waiting and validating."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import sqlalchemy
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.pool import ConnectionPoolEntry, PoolProxiedConnection
+
+from forebay.pools.deadlines import Guard
+from forebay.pools.messages import describe
+from forebay.pools.settings import PoolSettings
+from forebay.pools.slots import Slots
+
+OnConnect = Callable[[Any], None]
+CONNECT_TIMEOUT = 5  # seconds
+NO_ROWS = "it returned no rows"
+
+
+class PoolError(SQLAlchemyError):
+    """The pool has no working connection to lend."""
+
+
+class Lender(sqlalchemy.Pool, ABC):
+    """Goes in front of the SQLAlchemy pool class that holds the connections."""
+
+    def __init__(
+        self, creator: Any, settings: PoolSettings, label: str, on_open: OnConnect, **kw: Any
+    ) -> None:
+        super().__init__(creator, **kw)
+        self.settings = settings
+        self.label = label
+        self.slots = Slots(settings.max_active)
+        self.problem = ""  # why the last connection could not be opened
+        self.closed = False
+        self._on_open = on_open
+        self._query: str = settings.validation_query or self._default_query(kw["dialect"])
+
+    @property
+    @abstractmethod
+    def idle(self) -> int: ...
+
+    @abstractmethod
+    def keep_spare(self, count: int) -> None:
+        """Opens connections until this many are idle, as far as `max_active` allows."""
+
+    @abstractmethod
+    def _run_validation(self, driver: Any) -> None:
+        """Raises unless the validation query works. Leaves no transaction open."""
+
+    @staticmethod
+    def _default_query(dialect: sqlalchemy.Dialect) -> str:
+        return str(sqlalchemy.select(sqlalchemy.literal_column("1")).compile(dialect=dialect))
+
+    def connect(self) -> PoolProxiedConnection:
+        if self.closed:
+            raise PoolError(f"the {self.label} pool is closed")
+        if not self.slots.take(self.settings.max_wait_ms / 1000):
+            raise PoolError(self._exhausted())
+        try:
+            connection = self._validated() if self.settings.test_on_borrow else super().connect()
+        except BaseException:
+            self.slots.give_back()
+            raise
+        assert connection.record_info is not None
+        connection.record_info["lent"] = True
+        return connection
+
+    def _exhausted(self) -> str:
+        size, wait = self.settings.max_active, self.settings.max_wait_ms
+        text = (
+            f"the {self.label} pool's connections (max_active = {size}) stayed busy for {wait} ms"
+        )
+        return (
+            f"{text}. The last try at opening one failed: {self.problem}" if self.problem else text
+        )
+
+    def _validated(self) -> PoolProxiedConnection:
+        for _ in range(2):
+            connection = super().connect()
+            if not (fault := self._fault(connection.dbapi_connection)):
+                return connection
+            connection.invalidate()
+            self.dispose()  # the other spares are likely as dead, and each could cost a timeout
+        raise PoolError(f"the {self.label} pool's validation query failed: {fault}")
+
+    def _fault(self, driver: Any) -> str:
+        """Why this connection is unfit for use, or nothing."""
+        guard = Guard(driver, self.settings.validation_timeout_ms / 1000)
+        try:
+            with guard:
+                self._run_validation(driver)
+        except Exception as error:
+            if not guard.fired:
+                return describe(error)
+        return guard.complaint if guard.fired else ""
+
+    def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
+        assert record.record_info is not None
+        lent = record.record_info.pop("lent", False)
+        try:
+            driver = record.dbapi_connection
+            if driver and lent and self.settings.test_on_return and self._fault(driver):
+                record.invalidate()
+            if self.closed:
+                record.close()
+            if record.dbapi_connection:
+                super()._do_return_conn(record)
+        finally:
+            if lent:
+                self.slots.give_back()
+
+    def test_idle(self) -> None:
+        """Takes the spares one at a time, oldest first, so that a hung test withholds no other."""
+        for _ in range(self.idle):
+            if not (self.idle and self.slots.take(0)):
+                return
+            try:
+                connection = super().connect()
+                if self._fault(connection.dbapi_connection):
+                    connection.invalidate()
+                else:
+                    connection.close()
+            finally:
+                self.slots.give_back()
+
+    def close(self) -> None:
+        self.closed = True
+        self.dispose()
+
+    def recreate(self) -> Self:
+        """`Engine.dispose` drops the spares and asks for a new pool, but this one can go on."""
+        return self

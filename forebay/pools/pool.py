@@ -1,0 +1,143 @@
+"""A pool: its URL, its engine, and the thread that looks after its spare connections."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+from typing import Any, cast
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
+
+from forebay.errors import ConfigError
+from forebay.pools.deadlines import Guard
+from forebay.pools.lender import CONNECT_TIMEOUT, Lender, OnConnect
+from forebay.pools.messages import describe
+from forebay.pools.queued import QueuedLender
+from forebay.pools.settings import PoolSettings
+from forebay.secrets import hide
+
+_TOP_UP = 1.0  # seconds between looks at min_idle
+_EXAMPLE = "Write it like postgresql://user:password@host/database or sqlite:///file.db."
+
+
+class Pool:
+    """Connects in the background, so it can be made while its database is down."""
+
+    def __init__(
+        self, url: str, settings: PoolSettings, name: str, *, on_connect: OnConnect | None = None
+    ) -> None:
+        self.engine = _engine(parse_url(url, name), settings, name, on_connect or (lambda _: None))
+        self._lender = cast(Lender, self.engine.pool)
+        self._settings = settings
+        self._closing = threading.Event()
+        self._keeper = threading.Thread(target=self._keep, name=f"pool-{name}", daemon=True)
+        self._keeper.start()
+
+    def stats(self) -> dict[str, int]:
+        return {
+            "active": self._lender.slots.taken,
+            "idle": self._lender.idle,
+            "waiting": self._lender.slots.waiting,
+            "max_active": self._settings.max_active,
+        }
+
+    def close(self) -> None:
+        """Closes the spare connections now, and borrowed ones as they come back."""
+        self._closing.set()
+        self._keeper.join(0.25)  # if it is stuck in connecting, it will close what it gets
+        self._lender.close()
+
+    def _keep(self) -> None:
+        settings, lender = self._settings, self._lender
+        failures = (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error)
+        interval = settings.idle_test_interval_ms / 1000 if settings.test_while_idle else math.inf
+        next_test = time.monotonic() + interval
+        spare = max(settings.initial_size, settings.min_idle)
+        while True:
+            with suppress(*failures):  # the next borrower is told, and the next round tries again
+                if time.monotonic() >= next_test:
+                    next_test = time.monotonic() + interval
+                    lender.test_idle()
+                lender.keep_spare(spare)
+            spare = settings.min_idle
+            if self._closing.wait(min(_TOP_UP, next_test - time.monotonic())):
+                return
+
+
+def parse_url(text: str, name: str) -> URL:
+    """The URL with Forebay's choice of driver. No complaint quotes it: it may hold a password."""
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        raise ConfigError(f"The database URL of {name} is not a URL. {_EXAMPLE}") from None
+    for password in (url.password, *url.normalized_query.get("password", ())):
+        hide(password or "")
+    if url.password is not None and "@" in f"{url.host}{url.database}{list(url.query)}":
+        raise ConfigError(f"The database URL of {name} has an @ in its password. Write it as %40.")
+    backend = url.get_backend_name()
+    if backend == "sqlite" and url.database in (None, "", ":memory:"):
+        raise ConfigError(f"The database URL of {name} names no file. {_EXAMPLE}")
+    if backend in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername in ("mysql", "mariadb"):
+        return url.set(drivername=f"{backend}+pymysql")
+    return url
+
+
+def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) -> Engine:
+    options: dict[str, Any] = {"poolclass": QueuedLender}
+    if url.get_backend_name() == "postgresql":
+        from forebay.pools.postgres import PostgresLender
+
+        options = {"poolclass": PostgresLender, "address": url, "use_native_hstore": False}
+    try:
+        if url.get_dialect().is_async:
+            raise ConfigError(f"The database URL of {name} names an async driver. {_EXAMPLE}")
+        engine = create_engine(
+            url, hide_parameters=True, settings=settings, label=name, on_open=on_connect, **options
+        )
+    except NoSuchModuleError:
+        problem = f"starts with {url.drivername}://, which is no database that SQLAlchemy knows"
+        raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
+    except ImportError as error:
+        package = "'forebay[mysql]'" if error.name == "pymysql" else "it"
+        problem = f"needs the driver {error.name}, which is not installed"
+        raise ConfigError(f"The database URL of {name} {problem}. Install {package}.") from None
+    except (ArgumentError, ValueError, TypeError) as error:
+        problem = "cannot be used" if url.password else f"cannot be used: {describe(error)}"
+        raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
+    if engine.dialect.name != "sqlite":
+        _guard_housekeeping(engine)
+    if engine.dialect.driver == "pymysql":
+        _guard_handshake(engine)
+    return engine
+
+
+def _guard_housekeeping(engine: Engine) -> None:
+    """Puts deadlines on the calls that SQLAlchemy makes outside any borrower's own deadline."""
+    dialect = engine.dialect
+    initialize, rollback = dialect.initialize, dialect.do_rollback
+
+    def guarded_initialize(connection: Connection) -> None:
+        with Guard(connection.connection.dbapi_connection, CONNECT_TIMEOUT):
+            initialize(connection)
+
+    def guarded_rollback(dbapi_connection: Any) -> None:
+        with Guard(dbapi_connection.dbapi_connection, CONNECT_TIMEOUT):
+            rollback(dbapi_connection)
+
+    dialect.initialize = guarded_initialize  # type: ignore[method-assign]
+    dialect.do_rollback = guarded_rollback  # type: ignore[method-assign]
+
+
+def _guard_handshake(engine: Engine) -> None:
+    """PyMySQL's connect_timeout ends at the TCP handshake, which a frozen server completes."""
+
+    @event.listens_for(engine, "do_connect")
+    def limit(dialect: Any, record: Any, args: Any, options: dict[str, Any]) -> None:
+        options["read_timeout"] = options.setdefault("connect_timeout", CONNECT_TIMEOUT)
+
+    @event.listens_for(engine, "connect")
+    def lift(driver: Any, record: Any) -> None:
+        driver._read_timeout = None
