@@ -1,0 +1,241 @@
+"""What every source has, whatever its type."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hmac import compare_digest
+from ipaddress import ip_address
+from typing import Annotated, ClassVar, Literal, Self
+from uuid import uuid4
+
+from pydantic import AfterValidator, IPvAnyNetwork, field_validator, model_validator
+
+from capture.messages import Capture, Reply, Request
+from capture.sources.redaction import Redactor
+from capture.sources.responses import FORM, JSON, XML, Response
+from forebay.secrets import Secret
+from forebay.settings import OneOrMore, Settings, Timeout
+
+NO_MATCH = "no secret matches"
+
+_CONTENT_TYPES = {"json": JSON, "jsonl": "application/x-ndjson", "form": FORM, "xml": XML}
+_LOOKS_LIKE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?P<xml><)|(?P<form>[\w.%+-][][\w.%+-]*=))")
+
+
+class Rejected(Exception):
+    """A request that is not let in. The reason reveals no secret and no expected signature."""
+
+    def __init__(self, reason: str, *, status: int = 401, recheckable: bool = False) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.status = status
+        self.recheckable = recheckable  # safe to keep, and may verify once the secret is mended
+
+
+@dataclass(frozen=True, slots=True)
+class Defaults:
+    """The expressions that a source gives a processor that does not set its own."""
+
+    records: str | None = None
+    dedupe: tuple[str, ...] = ()
+    version: str | None = None
+    event_type: str | None = None
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+        raise ValueError('write the name of the header alone, like "X-Webhook-Signature"')
+    return name
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+
+
+def wire(text: str) -> bytes:
+    """The bytes that a header value or URL arrived as."""
+    return text.encode("latin-1", "backslashreplace")
+
+
+def required_header(request: Request, name: str) -> str:
+    value = request.headers.get(name.lower())
+    if not value:
+        raise Rejected(f"the header {name} is {'missing' if value is None else 'empty'}")
+    return value
+
+
+def with_headers(request: Request, headers: dict[str, str]) -> Request:
+    """The request with those of these headers that it lacks."""
+    added = {name.lower(): value for name, value in headers.items()}
+    return replace(request, headers=added | request.headers)
+
+
+class Source(Settings):
+    """An endpoint, at /hooks/NAME."""
+
+    type: str
+    """How requests are verified: hmac, basic, api-key, bearer, open, or the name of a sender."""
+    title: str | None = None
+    """A name for people, shown in the console."""
+    icon: str | None = None
+    """An emoji or a few letters, shown beside the title."""
+    draft: bool = False
+    """A draft can be tested but takes no traffic."""
+    format: Literal["json", "jsonl", "form", "xml"] | None = None
+    """How bodies are decoded. By default each body's content type and content decide."""
+    allow_ips: OneOrMore[IPvAnyNetwork] | None = None
+    """The addresses or CIDR ranges that may call. By default any may."""
+    response: Response | None = None
+    """The answer to a stored request, in place of the type's own."""
+    probes: bool = False
+    """Whether to answer a GET or HEAD that has no body with 200, storing nothing."""
+    expect_every: Timeout | None = None
+    """How long the source may go without a capture before it is reported as silent."""
+    event_type: str | None = None
+    """An expression for the kind of event, in place of the type's own."""
+
+    # What a type states about its sender.
+    methods: ClassVar[frozenset[str]] = frozenset({"POST"})
+    challenge: ClassVar[str | None] = None  # the WWW-Authenticate header of a 401
+    brings: ClassVar[Defaults] = Defaults()
+    brings_to_xml: ClassVar[Defaults | None] = None  # where the above would not be XPath
+    usual_response: ClassVar[Response] = Response(body='{"id": "${capture_id()}"}')
+    needs_200: ClassVar[bool] = False
+    id_header: ClassVar[str | None] = None
+
+    @field_validator("allow_ips")
+    @classmethod
+    def _allows_someone(cls, networks: tuple[object, ...] | None) -> tuple[object, ...] | None:
+        if networks == ():
+            raise ValueError("an empty list would let nobody in. Add a range, or remove the key")
+        return networks
+
+    @model_validator(mode="after")
+    def _response_suits_sender(self) -> Self:
+        if self.answer.status != 200 and self.needs_200:
+            raise ValueError(f"{self.type} takes only 200 as success. Remove the response's status")
+        return self
+
+    @cached_property
+    def answer(self) -> Response:
+        return self.response.over(self.usual_response) if self.response else self.usual_response
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor([secret.reveal() for secret in self.secrets()], *self.token_places())
+
+    @property
+    def defaults(self) -> Defaults:
+        brought = (self.format == "xml" and self.brings_to_xml) or self.brings
+        return replace(brought, event_type=self.event_type or brought.event_type)
+
+    def secrets(self) -> tuple[Secret, ...]:
+        return ()
+
+    def token_places(self) -> tuple[str | None, str | None]:
+        """The header and the query parameter that carry a credential."""
+        return None, None
+
+    def prepare(self) -> None:
+        """Reads and checks the secrets, so that no request has to."""
+        _ = self.redactor
+
+    def admit(self, request: Request) -> Reply | str | None:
+        """The reply to a handshake, or the label of the secret that verified an event."""
+        if self.allow_ips:
+            self._check_address(request.client)
+        return self.handshake(request) or self.verify(request)
+
+    def _check_address(self, client: str) -> None:
+        try:
+            address = ip_address(client)
+        except ValueError:
+            raise Rejected("allow_ips is set and the client has no address", status=403) from None
+        address = getattr(address, "ipv4_mapped", None) or address
+        if not any(address in network for network in self.allow_ips or ()):
+            raise Rejected(f"the address {address} is not in allow_ips", status=403)
+
+    def handshake(self, request: Request) -> Reply | None:
+        """The reply, if this is a handshake that is answered without verifying it."""
+        return None
+
+    def verify(self, request: Request) -> Reply | str | None:
+        raise NotImplementedError
+
+    def redact(self, request: Request) -> tuple[str, dict[str, str]]:
+        """The URL and headers, fit to store."""
+        return self.redactor.redact(request)
+
+    def reply(self, capture: Capture) -> Reply:
+        return self.answer.render(capture)
+
+    def mask(self, body: bytes) -> bytes:
+        """The body without the secrets that its sender put in it."""
+        return body
+
+    def sign(self, request: Request) -> Request:
+        """The request as the sender would send it. Headers that it already has are kept."""
+        return self.add_credentials(with_headers(request, self.usual_headers(request)))
+
+    def usual_headers(self, request: Request) -> dict[str, str]:
+        look = _LOOKS_LIKE.match(request.body)
+        content_type = _CONTENT_TYPES[self.format or (look and look.lastgroup) or "json"]
+        ids = {self.id_header: str(uuid4())} if self.id_header else {}
+        return {"content-type": content_type, **ids}
+
+    def add_credentials(self, request: Request) -> Request:
+        return request
+
+
+class Open(Source):
+    """Takes any request."""
+
+    def verify(self, request: Request) -> None:
+        return None
+
+
+class Guarded(Source):
+    """A source whose sender must prove itself."""
+
+    secret: OneOrMore[Secret]
+    """The secret, or during a rotation a list of them with the newest first."""
+
+    @field_validator("secret")
+    @classmethod
+    def _has_a_secret(cls, secrets: tuple[Secret, ...]) -> tuple[Secret, ...]:
+        if not secrets:
+            raise ValueError("the list is empty. Give at least one secret")
+        return secrets
+
+    @cached_property
+    def keys(self) -> dict[str, bytes]:
+        """The key of each secret, by a label that says where the secret is kept."""
+        keys: dict[str, bytes] = {}
+        for number, secret in enumerate(self.secret, 1):
+            label = secret.file.name if secret.file else secret.env
+            if not label or label in keys:
+                label = f"{label} #{number}".lstrip()
+            keys[label] = self.key(secret)
+        return keys
+
+    @property
+    def newest_key(self) -> bytes:
+        return next(iter(self.keys.values()))
+
+    def key(self, secret: Secret) -> bytes:
+        return secret.reveal().encode()
+
+    def secrets(self) -> tuple[Secret, ...]:
+        return self.secret
+
+    def prepare(self) -> None:
+        super().prepare()
+        _ = self.keys
+
+    def match_token(self, tokens: Iterable[bytes]) -> str:
+        """The label of the secret that one of these tokens equals."""
+        for token in tokens:
+            for label, key in self.keys.items():
+                if compare_digest(token, key):
+                    return label
+        raise Rejected(NO_MATCH)
