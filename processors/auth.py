@@ -1,0 +1,131 @@
+"""The `auth` and `headers` tables, shared by HTTP destinations and APIs."""
+
+import re
+from base64 import b64encode
+from typing import Annotated, Literal, Self
+from urllib.parse import quote_plus
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from forebay.errors import ConfigError
+from forebay.secrets import Secret, hide
+from forebay.settings import OneOrMore, Settings
+
+CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")  # what no header value may hold
+
+# These describe one connection or the framing of one request, so only the client may set them.
+CONNECTION_HEADERS = frozenset(
+    {"connection", "keep-alive", "proxy-connection", "te", "trailer", "upgrade", "expect"}
+    | {"transfer-encoding", "content-length"}
+)
+# Were these secrets, "application/json" would be blanked out of every error message.
+_PUBLIC_HEADERS = frozenset({"accept", "accept-language", "content-type", "user-agent"})
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError(f'{name!r} is not a header name. Write one like "X-Tenant"')
+    if name.lower() in CONNECTION_HEADERS:
+        raise ValueError(f"Forebay sets the {name} header itself. Remove it")
+    return name.lower()
+
+
+def _keep_secret(headers: dict[str, str | Secret]) -> dict[str, str | Secret]:
+    for name, value in headers.items():
+        if isinstance(value, str):
+            if CONTROL.search(value):
+                raise ValueError(f"the {name} header has a line break in it. Write it on one line")
+            if "${" not in value and name not in _PUBLIC_HEADERS:
+                headers[name] = Secret(value)
+    return headers
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_HeaderValue = Annotated[_Text | Secret, Field(union_mode="left_to_right")]
+Headers = Annotated[dict[HeaderName, _HeaderValue], AfterValidator(_keep_secret)]
+
+
+def header_value(value: str | Secret) -> str:
+    if isinstance(value, str):
+        return value
+    if CONTROL.search(text := value.reveal()):
+        raise ConfigError(f"{value.where}: it has a line break in it. Write it on one line.")
+    hide(text.rpartition(" ")[2])  # the token of "Bearer TOKEN", which a reply may quote alone
+    return text
+
+
+def _basic(username: str, password: str) -> dict[str, str]:
+    hide(pair := f"{username}:{password}")
+    return {"authorization": f"Basic {b64encode(pair.encode()).decode()}"}
+
+
+class BasicAuth(Settings):
+    type: Literal["basic"]
+    """HTTP Basic authentication."""
+    username: Secret
+    """The user's name."""
+    password: Secret | None = None
+    """The password. Left out for an API that takes its key as the user's name."""
+
+    def headers(self) -> dict[str, str]:
+        return _basic(self.username.reveal(), self.password.reveal() if self.password else "")
+
+
+class BearerAuth(Settings):
+    type: Literal["bearer"]
+    """A fixed token in the Authorization header."""
+    token: Secret
+    """The token."""
+
+    def headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {header_value(self.token).removeprefix('Bearer ')}"}
+
+
+class ApiKeyAuth(Settings):
+    type: Literal["api-key"]
+    """A key in a header or in the query."""
+    key: Secret
+    """The key."""
+    header: HeaderName | None = None
+    """The header that carries it."""
+    query: _Text | None = None
+    """The query parameter that carries it."""
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if (self.header is None) == (self.query is None):
+            raise ValueError('give either header = "X-API-Key" or query = "api_key"')
+        return self
+
+    def headers(self) -> dict[str, str]:
+        return {self.header: header_value(self.key)} if self.header else {}
+
+
+class OAuth2(Settings):
+    type: Literal["oauth2"]
+    """OAuth 2.0 client credentials."""
+    token_url: Secret
+    """Where tokens are issued."""
+    client_id: Secret
+    """The client's id, or key."""
+    client_secret: Secret
+    """The client's secret."""
+    scope: OneOrMore[str] = ()
+    """The scopes to ask for."""
+    audience: str | None = None
+    """The audience to ask for, where the issuer wants one."""
+    credentials_in: Literal["header", "body"] = "header"
+    """Whether the id and secret go as HTTP Basic or as form fields."""
+
+    def token_request(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The headers and the form that ask for a token."""
+        client_id, secret = self.client_id.reveal(), self.client_secret.reveal()
+        wishes = {"scope": " ".join(self.scope), "audience": self.audience}
+        form = {"grant_type": "client_credentials"} | {k: v for k, v in wishes.items() if v}
+        if self.credentials_in == "body":
+            return {}, form | {"client_id": client_id, "client_secret": secret}
+        return _basic(quote_plus(client_id), quote_plus(secret)), form  # RFC 6749, 2.3.1
+
+
+Auth = Annotated[BasicAuth | BearerAuth | ApiKeyAuth | OAuth2, Field(discriminator="type")]

@@ -1,0 +1,14 @@
+"""The kinds of destination, by the `type` that names them in forebay.toml."""
+
+from processors.destinations.base import Destination
+from processors.destinations.file import FileDestination
+from processors.destinations.http import HttpDestination
+from processors.destinations.rabbitmq import RabbitMqDestination
+from processors.destinations.sns import SnsDestination
+
+DESTINATION_TYPES: dict[str, type[Destination]] = {
+    "http": HttpDestination,
+    "file": FileDestination,
+    "rabbitmq": RabbitMqDestination,
+    "sns": SnsDestination,
+}
