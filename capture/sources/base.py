@@ -14,6 +14,7 @@ from pydantic import AfterValidator, IPvAnyNetwork, field_validator, model_valid
 from capture.messages import Capture, Reply, Request
 from capture.sources.redaction import Redactor
 from capture.sources.responses import FORM, JSON, XML, Response
+from forebay.errors import ForebayError
 from forebay.secrets import Secret
 from forebay.settings import OneOrMore, Settings, Timeout
 
@@ -175,7 +176,10 @@ class Source(Settings):
 
     def sign(self, request: Request) -> Request:
         """The request as the sender would send it. Headers that it already has are kept."""
-        return self.add_credentials(with_headers(request, self.usual_headers(request)))
+        try:
+            return self.add_credentials(with_headers(request, self.usual_headers(request)))
+        except Rejected as error:
+            raise ForebayError(f"This request cannot be signed: {error.reason}.") from None
 
     def usual_headers(self, request: Request) -> dict[str, str]:
         look = _LOOKS_LIKE.match(request.body)
@@ -207,16 +211,23 @@ class Guarded(Source):
             raise ValueError("the list is empty. Give at least one secret")
         return secrets
 
-    @cached_property
-    def keys(self) -> dict[str, bytes]:
-        """The key of each secret, by a label that says where the secret is kept."""
-        keys: dict[str, bytes] = {}
+    def labelled(self) -> dict[str, Secret]:
+        """The secrets by where each is kept, which says nothing of its value."""
+        secrets: dict[str, Secret] = {}
         for number, secret in enumerate(self.secret, 1):
             label = secret.file.name if secret.file else secret.env
-            if not label or label in keys:
+            if not label or label in secrets:
                 label = f"{label} #{number}".lstrip()
-            keys[label] = self.key(secret)
-        return keys
+            secrets[label] = secret
+        return secrets
+
+    @cached_property
+    def tokens(self) -> dict[str, bytes]:
+        return {label: secret.reveal().encode() for label, secret in self.labelled().items()}
+
+    @cached_property
+    def keys(self) -> dict[str, bytes]:
+        return {label: self.key(secret) for label, secret in self.labelled().items()}
 
     @property
     def newest_key(self) -> bytes:
@@ -235,7 +246,7 @@ class Guarded(Source):
     def match_token(self, tokens: Iterable[bytes]) -> str:
         """The label of the secret that one of these tokens equals."""
         for token in tokens:
-            for label, key in self.keys.items():
-                if compare_digest(token, key):
+            for label, expected in self.tokens.items():
+                if compare_digest(token, expected):
                     return label
         raise Rejected(NO_MATCH)

@@ -39,13 +39,15 @@ class Redactor:
         address, _, query = request.url.partition("?")
         if not query:
             return request.url, headers
-        return f"{address}?{'&'.join(map(self._redact_pair, query.split('&')))}", headers
+        suspect = bool(self._whole) or self._encodes_secret(query)
+        pairs = [self._redact_pair(pair, suspect) for pair in query.split("&")]
+        return f"{address}?{'&'.join(pairs)}", headers
 
-    def _redact_pair(self, pair: str) -> str:
+    def _redact_pair(self, pair: str, suspect: bool) -> str:
         name, _, value = pair.partition("=")
-        if unquote_plus(name) in self._parameters or self._encodes_secret(value):
-            return REDACTED if self._encodes_secret(name) else f"{name}={REDACTED}"
-        return REDACTED if self._encodes_secret(pair) else pair
+        if unquote_plus(name) in self._parameters or (suspect and self._encodes_secret(value)):
+            pair = f"{name}={REDACTED}"
+        return REDACTED if suspect and self._encodes_secret(pair) else pair
 
     def _encodes_secret(self, text: str) -> bool:
         return any(map(self._holds_secret, {text, unquote(text), unquote_plus(text)}))

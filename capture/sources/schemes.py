@@ -25,7 +25,7 @@ def check_age(timestamp: str, now: float, tolerance: float) -> None:
     if abs(age) > tolerance:
         when = "old" if age > 0 else "in the future"
         raise Rejected(
-            f"the timestamp is {abs(age):.0f} s {when}; the tolerance is {tolerance:g} s"
+            f"the timestamp is {abs(age):.0f} s {when}; the tolerance is {tolerance:.10g} s"
         )
 
 

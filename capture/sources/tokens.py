@@ -51,17 +51,17 @@ class Token(Guarded):
 
     def verify(self, request: Request) -> str:
         header, parameter = self.token_places()
-        tokens = []
-        if parameter and (not header or parameter in request.query):
-            tokens += query_tokens(request, parameter)
-        if header and not tokens:
-            tokens.append(self._header_token(request, header))
-        return self.match_token(tokens)
-
-    def _header_token(self, request: Request, header: str) -> bytes:
+        if not header:
+            return self.match_token(query_tokens(request, parameter or ""))
+        if parameter and parameter in request.query:
+            try:
+                return self.match_token(query_tokens(request, parameter))
+            except Rejected:
+                if header.lower() not in request.headers:
+                    raise
         if self.challenge:
-            return authorization(request, self.challenge)
-        return wire(required_header(request, header))
+            return self.match_token([authorization(request, self.challenge)])
+        return self.match_token([wire(required_header(request, header))])
 
     def add_credentials(self, request: Request) -> Request:
         header, parameter = self.token_places()

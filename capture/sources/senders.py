@@ -1,0 +1,74 @@
+"""The senders that are no more than data over a general scheme.
+
+A default reaches through body() or a header for what belongs to the whole request, so that it
+still names the same thing when a processor selects its own records.
+"""
+
+from capture.messages import Request
+from capture.sources.base import Defaults
+from capture.sources.schemes import Scheme
+from capture.sources.signatures import Hmac, Signed, Timestamped
+from capture.sources.tokens import Token
+
+
+class PersonApi(Token):
+    """UW-Madison's Person API. The secret is the webhook's token."""
+
+    places = ("X-Person-Api-Token", None)
+    needs_200 = True
+    brings = Defaults(dedupe=("body().data.id",), event_type="body().data.attributes.eventType")
+
+    def usual_headers(self, request: Request) -> dict[str, str]:
+        return {"content-type": "application/vnd.api+json"}
+
+
+class SyteLine(Hmac):
+    """Infor SyteLine. Each site writes its own sender, so all the keys of hmac apply."""
+
+    # Two updates can share a BODID, and a body without a time can recur as a new event.
+    brings = Defaults(
+        dedupe=("body().ApplicationArea.CreationDateTime", "body_hash()"),
+        version='body().DataArea.*.*[].DocumentID.ID."@variationID" | [0]',
+    )
+    brings_to_xml = Defaults(
+        dedupe=("(/*/ApplicationArea/CreationDateTime)[1]", "body_hash()"),
+        version="(/*/DataArea/*/*/DocumentID/ID/@variationID)[1]",
+        event_type="local-name(/*)",
+    )
+
+
+class GitHub(Signed):
+    """GitHub. The secret is the webhook's secret."""
+
+    scheme = Scheme("X-Hub-Signature-256", encoding="hex", prefix="sha256=")
+    id_header = "X-GitHub-Delivery"
+    brings = Defaults(
+        dedupe=("header('X-GitHub-Delivery')",),
+        event_type="header('X-GitHub-Event') && "
+        "join('.', [header('X-GitHub-Event'), body().action][?type(@) == 'string'])",
+    )
+
+
+class Stripe(Timestamped):
+    """Stripe. The secret is the endpoint's signing secret, whsec_ included."""
+
+    scheme = Scheme(
+        "Stripe-Signature",
+        "${timestamp}.${body}",
+        encoding="hex",
+        prefix="v1=",
+        timestamp_prefix="t=",
+    )
+    brings = Defaults(dedupe=("body().id",), version="body().created", event_type="body().type")
+
+
+class Shopify(Signed):
+    """Shopify. The secret is the app's client secret, or the key on the webhooks page."""
+
+    scheme = Scheme("X-Shopify-Hmac-Sha256", encoding="base64", prefix="")
+    id_header = "X-Shopify-Webhook-Id"
+    brings = Defaults(
+        dedupe=("header('X-Shopify-Webhook-Id')",),
+        version="header('X-Shopify-Triggered-At')",
+        event_type="header('X-Shopify-Topic')",
+    )
