@@ -1,0 +1,5 @@
+"""The SQL destination: a table that holds the newest output for each key."""
+
+from processors.destinations.sql.settings import SqlDestination
+
+__all__ = ["SqlDestination"]
