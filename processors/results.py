@@ -19,6 +19,10 @@ class TransientError(ForebayError):
         self.retry = retry
 
 
+class NotFound(ForebayError):
+    """A fetch was answered with 404 or 410."""
+
+
 @dataclass(slots=True)
 class Output:
     id: str
@@ -40,3 +44,4 @@ class Result:
     outputs: list[Output] = field(default_factory=list)
     error: str | None = None
     retry: tuple[float, ...] = ()
+    event_type: str | None = None

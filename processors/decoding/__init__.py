@@ -1,0 +1,112 @@
+"""Turns the bytes of a body into documents that expressions can read."""
+
+import re
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.decoding import forms, json_text, xml
+from processors.decoding.text import MediaType, media_type, to_utf8
+
+LARGEST_BODY = 25 * 2**20
+
+_FORM = "application/x-www-form-urlencoded"
+_LOOKS_LIKE_FORM = re.compile(rb"[\w.%+\[\]-]+=\S*\s*")
+_FIRST_BYTE = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*(.?)", re.DOTALL)
+_FILE_TYPES = {
+    ".jsonl": "application/x-ndjson",
+    ".ndjson": "application/x-ndjson",
+    ".xml": "application/xml",
+    ".form": _FORM,
+}
+
+
+@dataclass(slots=True)
+class Body:
+    format: str  # "json", "jsonl", "form" or "xml"
+    # One JSON value or XML root element. JSON Lines has one a line, or the line's DataError.
+    documents: list[Json]
+    surrogates: bool = False  # whether some text in it may be half of a character
+
+
+def decode(
+    content: bytes,
+    headers: Mapping[str, str],
+    format: str | None = None,
+    mask: Callable[[bytes], bytes] = bytes,
+    limit: int = LARGEST_BODY,
+) -> Body:
+    """Raises DataError. Without a `format` the content decides, since labels are often wrong."""
+    coding = headers.get("content-encoding")
+    if coding or content.startswith(b"\x1f\x8b"):
+        content = _inflate(content, (coding or "gzip").strip().lower(), limit)
+    content = mask(content)
+    media = media_type(headers.get("content-type", ""))
+    first = b"{" if content.startswith(b"{") else _first_byte(content)
+    if not first:
+        raise DataError("The body is empty.")
+    if format == "xml" or (first == b"<" and not format):
+        return Body("xml", [xml.parse(content, media.charset)])
+    if format == "form" or (format != "jsonl" and first not in b"{[" and _is_form(content, media)):
+        fields = forms.parse(content, media)
+        if payload := forms.payload(fields):
+            return Body("json", [json_text.parse(payload)], json_text.has_surrogates(payload))
+        if format == "json":
+            raise DataError('The body is a form, but the source has format = "json".')
+        return Body("form", [fields])
+    content = to_utf8(content, media.charset)
+    surrogates = json_text.has_surrogates(content)
+    if format != "jsonl":
+        try:
+            return Body("json", [json_text.parse(content)], surrogates)
+        except DataError:
+            if not json_text.has_lines(content, media):
+                raise
+    return Body("jsonl", json_text.parse_lines(content), surrogates)
+
+
+def content_type_of(path: Path) -> str:
+    """The Content-Type with which a sample file would be sent."""
+    return _FILE_TYPES.get(Path(path.name.lower().removesuffix(".gz")).suffix, "application/json")
+
+
+def decode_file(path: Path, format: str | None = None) -> Body:
+    try:
+        return decode(path.read_bytes(), {"content-type": content_type_of(path)}, format)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+
+
+def _first_byte(content: bytes) -> bytes:
+    match = _FIRST_BYTE.match(content)
+    return match[1] if match else b""
+
+
+def _is_form(content: bytes, media: MediaType) -> bool:
+    return media.name in (_FORM, forms.MULTIPART) or bool(_LOOKS_LIKE_FORM.fullmatch(content))
+
+
+def _inflate(content: bytes, coding: str, limit: int) -> bytes:
+    if coding in ("br", "zstd", "compress"):
+        raise DataError(f"Content-Encoding {coding} is not supported. Have the sender use gzip.")
+    if "gzip" not in coding and coding != "deflate":
+        return content  # "identity", or a charset put in the wrong header
+    inflated = bytearray()
+    for _ in range(1000):  # gzip allows several members in a row
+        member = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        try:
+            inflated += member.decompress(content, limit + 1 - len(inflated))
+        except zlib.error as error:
+            raise DataError(f"The body is not valid {coding}: {error}.") from None
+        if len(inflated) > limit:
+            raise DataError(f"The body inflates to more than the limit of {limit:,} bytes.")
+        if not member.eof:
+            raise DataError(f"The {coding} body is cut short after {len(content):,} bytes.")
+        if not (content := member.unused_data.lstrip(b"\0\r\n")):
+            return bytes(inflated)
+    raise DataError("The gzip body has more than the limit of 1,000 members.")

@@ -1,0 +1,94 @@
+"""URL-encoded and multipart forms."""
+
+from collections.abc import Iterator
+from urllib.parse import unquote_to_bytes
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, parse_options_header
+
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.decoding.limits import MOST_RECORDS
+from processors.decoding.text import MediaType, media_type, to_text, to_utf8
+
+MULTIPART = "multipart/form-data"
+
+
+def parse(content: bytes, media: MediaType) -> dict[str, Json]:
+    """Each field is text. One that repeats, or is named like `tags[]`, is a list."""
+    read = _multipart if media.name == MULTIPART else _urlencoded
+    found: dict[str, list[Json]] = {}
+    for count, (name, value) in enumerate(read(content, media)):
+        if count == MOST_RECORDS:
+            raise DataError(f"The form has more than the limit of {MOST_RECORDS:,} fields.")
+        found.setdefault(name, []).append(value)
+    fields = {}
+    for name, values in found.items():
+        listed = name.endswith("[]")
+        key = name[:-2] if listed and name[:-2] not in found else name
+        fields[key] = values if listed or len(values) > 1 else values[0]
+    return fields
+
+
+def payload(fields: dict[str, Json]) -> bytes | None:
+    """The JSON in `payload`, if the form has nothing else but uploaded files."""
+    text = fields.get("payload")
+    alone = sum(not isinstance(value, dict) for value in fields.values()) == 1
+    if alone and isinstance(text, str) and text.lstrip().startswith(("{", "[")):
+        return text.encode()
+    return None
+
+
+def _urlencoded(content: bytes, media: MediaType) -> Iterator[tuple[str, str]]:
+    if b"=" not in content or content.lstrip().startswith((b"{", b"<")):
+        raise DataError("The body is not a form: it does not start with name=value.")
+    for field in content.strip().split(b"&"):
+        if field:
+            name, _, value = field.replace(b"+", b" ").partition(b"=")
+            yield _text(unquote_to_bytes(name), media), _text(unquote_to_bytes(value), media)
+
+
+def _multipart(content: bytes, media: MediaType) -> Iterator[tuple[str, Json]]:
+    for headers, data in _parts(content, media.boundary):
+        _, options = parse_options_header(headers.get("content-disposition", ""))
+        name = _text(options.get(b"name", b""), media)
+        own = media_type(headers.get("content-type", ""))
+        if b"filename" in options:
+            filename = to_text(options[b"filename"], "utf-8")
+            yield name, {"filename": filename, "content_type": own.name, "size": len(data)}
+        else:
+            yield name, _text(bytes(data), own if own.charset else media)
+
+
+def _parts(content: bytes, boundary: bytes | None) -> list[tuple[dict[str, str], bytearray]]:
+    if not boundary:
+        raise DataError("The multipart body's Content-Type names no boundary.")
+    parts: list[tuple[dict[str, str], bytearray]] = []
+    name, value, ended = bytearray(), bytearray(), []
+
+    def end_header() -> None:
+        parts[-1][0][name.decode("latin-1").lower()] = value.decode("latin-1")
+        name.clear()
+        value.clear()
+
+    try:
+        MultipartParser(
+            boundary,
+            {
+                "on_part_begin": lambda: parts.append(({}, bytearray())),
+                "on_header_field": lambda data, start, end: name.extend(data[start:end]),
+                "on_header_value": lambda data, start, end: value.extend(data[start:end]),
+                "on_header_end": end_header,
+                "on_part_data": lambda data, start, end: parts[-1][1].extend(data[start:end]),
+                "on_end": lambda: ended.append(True),
+            },
+        ).write(content)
+    except FormParserError as error:
+        raise DataError(f"Invalid multipart body: {error}.") from None
+    if not ended:
+        raise DataError("The multipart body is cut short: it has no closing boundary.")
+    return parts
+
+
+def _text(content: bytes, media: MediaType) -> str:
+    return to_utf8(content, media.charset or "utf-8").decode()

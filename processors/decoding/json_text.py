@@ -1,0 +1,99 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from decimal import Decimal
+from typing import NoReturn
+
+import msgspec
+
+from forebay import exact_json
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.decoding.limits import DEEPEST, MOST_RECORDS, too_deep, too_many
+from processors.decoding.text import MediaType
+
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+def parse(content: bytes, line: int = 1) -> Json:
+    try:
+        try:
+            value = exact_json.loads(content)
+        except msgspec.DecodeError as error:
+            value = _parse_slowly(content, line, error)
+    except RecursionError:
+        raise too_deep() from None
+    except (ArithmeticError, ValueError):
+        raise DataError("The JSON has a number that is too long or too large to read.") from None
+    if len(content) > 2 * DEEPEST and content.count(b"{") + content.count(b"[") > DEEPEST:
+        _check_depth(value)
+    return value
+
+
+def has_surrogates(content: bytes) -> bool:
+    """If so, one may be unpaired: no store can hold that, but only its own record should die."""
+    return _SURROGATE.search(content) is not None
+
+
+def escape_surrogates(value: Json) -> Json:
+    if isinstance(value, list):
+        return [escape_surrogates(item) for item in value]
+    if isinstance(value, dict):
+        return {escape_surrogates(key): escape_surrogates(item) for key, item in value.items()}
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def has_lines(content: bytes, media: MediaType) -> bool:
+    """Whether what is not one JSON value is meant as one a line."""
+    if media.name.endswith(("ndjson", "jsonl", "jsonlines", "json-lines")):
+        return True
+    first, _, rest = content.lstrip().partition(b"\n")
+    try:
+        return isinstance(parse(first), dict | list) and bool(rest.strip())
+    except DataError:
+        return False
+
+
+def parse_lines(content: bytes) -> list[Json]:
+    documents: list[Json] = []
+    for number, line in enumerate(content.splitlines(), 1):
+        if not line.strip():
+            continue
+        if len(documents) == MOST_RECORDS:
+            raise too_many()
+        try:
+            documents.append(parse(line, number))
+        except DataError as error:
+            documents.append(DataError(str(error)))
+    if documents and all(isinstance(document, DataError) for document in documents):
+        raise documents[0]
+    return documents
+
+
+def _parse_slowly(content: bytes, line: int, refusal: msgspec.DecodeError) -> Json:
+    """The standard parser says where a fault is, and reads past unpaired surrogates."""
+
+    def refuse(constant: str) -> NoReturn:
+        raise DataError(f"The JSON holds {constant}, which is not a JSON value ({refusal}).")
+
+    try:
+        return json.loads(content.decode(), parse_float=Decimal, parse_constant=refuse)
+    except json.JSONDecodeError as error:
+        where = f"line {line + error.lineno - 1}, column {error.colno}"
+        problem = error.msg.removesuffix(" at").removesuffix(" starting")
+        raise DataError(f"Invalid JSON at {where}: {problem[0].lower()}{problem[1:]}.") from None
+
+
+def _check_depth(value: Json) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise too_deep()

@@ -1,0 +1,148 @@
+"""XML and forms as JSON, in the types that a schema names.
+
+Nothing in one XML document says which elements may repeat. So a child is a list unless a schema
+declares it as something else, and the count never decides the shape.
+"""
+
+import re
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from forebay.exact_json import Json
+from processors.decoding.xml import Element, text_of
+
+# What a schema made of each element, each (element, "@attribute") and each (element, "child").
+Typed = dict[Any, Json]
+
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,4})?")
+_BOOLEANS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
+_KINDS = {str: "string", bool: "boolean", int: "integer", Decimal: "number", type(None): "null"}
+
+
+def read_number(text: str) -> int | Decimal | None:
+    text = text.strip()
+    if len(text) > 1000 or not _NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else Decimal(text)
+
+
+class Shape:
+    """What a JSON Schema says about the type of one value, and of those inside it."""
+
+    def __init__(self, schemas: list[Json], root: Json) -> None:
+        self._root = root
+        self._schemas: list[dict[str, Json]] = []
+        self._children: dict[str, Shape] = {}
+        for schema in schemas:
+            self._gather(schema)
+        self.types = {kind for schema in self._schemas for kind in _types(schema)}
+
+    def child(self, name: str) -> "Shape":
+        if name in self._children:
+            return self._children[name]
+        found = [each for schema in self._schemas for each in _property(schema, name)]
+        shape = Shape(found, self._root) if found else UNDECLARED
+        if found and len(self._children) < 1000:  # the sender chooses the names
+            self._children[name] = shape
+        return shape
+
+    @cached_property
+    def items(self) -> "Shape":
+        return Shape([schema.get("items") for schema in self._schemas], self._root)
+
+    def read(self, text: str | None) -> Json:
+        """A text that is not of a named type stays text, for validation to report."""
+        if text is None or not self.types or "string" in self.types:
+            return text
+        if self.types & {"integer", "number"} and (number := read_number(text)) is not None:
+            return number
+        if "boolean" in self.types and text.strip().lower() in _BOOLEANS:
+            return _BOOLEANS[text.strip().lower()]
+        return None if "null" in self.types and not text.strip() else text
+
+    def _gather(self, schema: Json) -> None:
+        if isinstance(schema, dict) and not any(schema is seen for seen in self._schemas):
+            self._schemas.append(schema)
+            self._gather(self._resolve(schema.get("$ref", "")))
+            for keyword in ("allOf", "anyOf", "oneOf"):
+                for branch in schema.get(keyword, ()):
+                    self._gather(branch)
+
+    def _resolve(self, reference: str) -> Json:
+        if reference != "#" and not reference.startswith("#/"):
+            return None
+        target = self._root
+        for step in unquote(reference).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key)] if isinstance(target, list) else (target or {}).get(key)
+        return target
+
+
+UNDECLARED = Shape([], None)
+
+
+def _types(schema: dict[str, Json]) -> list[str]:
+    if declared := schema.get("type"):
+        return [declared] if isinstance(declared, str) else declared
+    if "properties" in schema or "items" in schema:
+        return ["object" if "properties" in schema else "array"]
+    values = [schema["const"]] if "const" in schema else schema.get("enum", ())
+    if not values and schema.keys() & {"pattern", "format", "minLength", "maxLength"}:
+        return ["string"]
+    return [_KINDS.get(type(value), "object") for value in values]
+
+
+def _property(schema: dict[str, Json], name: str) -> list[Json]:
+    if name in schema.get("properties", ()):
+        return [schema["properties"][name]]
+    patterns = schema.get("patternProperties", {})
+    matched = [each for pattern, each in patterns.items() if re.search(pattern, name)]
+    others = schema.get("additionalProperties")
+    return matched or ([others] if isinstance(others, dict) else [])
+
+
+def form_as_json(value: Json, shape: Shape) -> Json:
+    if isinstance(value, list):
+        return [form_as_json(item, shape.items) for item in value]
+    if "array" in shape.types:
+        return form_as_json([value], shape)
+    if isinstance(value, dict):
+        return {name: form_as_json(item, shape.child(name)) for name, item in value.items()}
+    return shape.read(value) if isinstance(value, str) else value
+
+
+def xml_as_json(element: Element, shape: Shape = UNDECLARED, typed: Typed | None = None) -> Json:
+    """The element as an object. `typed` is filled in, for paths to give the same values."""
+    typed = {} if typed is None else typed
+    fields: dict[str, Json] = {}
+    for name, text in element.items():
+        key = f"@{name}"
+        fields[key] = typed[element, key] = shape.child(key).read(text)
+    for child in element:
+        name = str(child.tag)
+        declared = shape.child(name)
+        inner = declared.items if "array" in declared.types else declared
+        fields.setdefault(name, []).append(_child_as_json(child, inner, typed))
+    for name in [name for name in fields if not name.startswith("@")]:
+        types = shape.child(name).types
+        if "array" in types:
+            typed[element, name] = fields[name]
+        elif types and len(fields[name]) == 1:  # more than one is for validation to report
+            fields[name] = fields[name][0]
+    typed[element] = fields
+    if own := text_of(element):
+        fields["#text"] = shape.child("#text").read(own)
+        if not len(element):
+            typed[element] = fields["#text"]
+    return fields
+
+
+def _child_as_json(element: Element, shape: Shape, typed: Typed) -> Json:
+    text = text_of(element)
+    wants_object = "object" in shape.types if shape.types else bool(element.attrib)
+    if len(element) or (wants_object and text is not None):
+        return xml_as_json(element, shape, typed)
+    value = typed[element] = shape.read(text)
+    return value

@@ -1,0 +1,200 @@
+"""Plain paths, JMESPath, XPath and `${...}` templates, compiled once and called for each record.
+
+Compiling raises ConfigError and calling raises DataError. `xml` says that the source has
+`format = "xml"`, which makes what is not a plain path XPath.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+
+from forebay.errors import ConfigError, DataError
+from forebay.exact_json import Json, as_text
+from processors.expressions import paths
+from processors.expressions.jmes import compile_jmespath
+from processors.expressions.jmes_syntax import QUOTED, refuse_constant
+from processors.expressions.nodes import Nodes, contents, settle
+from processors.expressions.scope import FUNCTIONS, Expression, Origin, Scope, holds, is_true
+from processors.expressions.xpath import compile_xpath, find_nodes
+
+__all__ = [
+    "Expression",
+    "Origin",
+    "Scope",
+    "calls",
+    "compile_condition",
+    "compile_required",
+    "compile_selector",
+    "compile_value",
+    "explain_miss",
+    "reads_body",
+]
+
+# Makes a template's value safe where it goes. It is also given the text that precedes it.
+Escape = Callable[[str, str], str]
+
+_TOKEN = re.compile(rf"{QUOTED.pattern}|\|\||[{{}}()\[\]]", re.DOTALL)
+_LONGEST = 5000
+
+
+def compile_value(text: str, *, xml: bool = False, escape: Escape | None = None) -> Expression:
+    """A template if it has `${`, and otherwise an expression, which gives None for a miss."""
+    if "${" in text:
+        return _template(text, xml, escape)
+    text = _checked(text)
+    if path := paths.parse(text, xml=xml):
+        return path.compile()
+    if not _is_xpath(text, xml):
+        inner = compile_jmespath(text)
+        return lambda node, scope: settle(inner(node, scope), scope)
+    first, rest = _alternatives(text)
+    if rest is None:
+        return compile_xpath(text)
+    left, right = compile_value(first, xml=xml), compile_value(rest, xml=xml)
+    return lambda node, scope: v if is_true(v := left(node, scope)) else right(node, scope)
+
+
+def compile_required(text: str, *, xml: bool = False, escape: Escape | None = None) -> Expression:
+    """Like `compile_value`, but a miss is a DataError that shows what was there."""
+    inner = compile_value(text, xml=xml, escape=escape)
+
+    def required(node: Json, scope: Scope) -> Json:
+        value = inner(node, scope)
+        if value is None:
+            raise DataError(explain_miss(text, node, scope, "the record", xml=xml))
+        return value
+
+    return required
+
+
+def compile_condition(text: str, *, xml: bool = False) -> Expression:
+    text = _checked(text)
+    if "${" in QUOTED.sub("", text) or re.search(r"['\"]\$\{", text):
+        raise ConfigError(f"{text!r} is a template, not a condition. Leave out the ${{ and }}.")
+    if path := paths.parse(text, xml=xml):
+        inner = path.compile()
+    elif _is_xpath(text, xml):
+        first, rest = _alternatives(text)
+        if rest is not None:
+            left, right = compile_condition(first, xml=xml), compile_condition(rest, xml=xml)
+            return lambda node, scope: left(node, scope) or right(node, scope)
+        inner = compile_xpath(text, condition=True)
+    else:
+        inner = compile_jmespath(text, condition=True)
+    return lambda node, scope: holds(settle(inner(node, scope), scope))
+
+
+def compile_selector(text: str, *, xml: bool = False) -> Expression:
+    """Gives a list of what it finds, with XML left as elements, or None for a miss."""
+    text = _checked(text)
+    if alone := re.fullmatch(r"\$\{([^}]*)\}", text):
+        text = _checked(alone[1])
+    find: Expression
+    if path := paths.parse(text, xml=xml):
+
+        def find(node: Json, scope: Scope) -> Json:  # type: ignore[no-redef]
+            return path.find(node, scope, strict=True)
+    else:
+        find = find_nodes(text) if _is_xpath(text, xml) else compile_jmespath(text)
+
+    def select(node: Json, scope: Scope) -> Json:
+        found = find(node, scope)
+        if not isinstance(found, list):
+            return None if found is None else [found]
+        # XML has no empty arrays: to find no element is to miss.
+        return found if found or not (xml or isinstance(found, Nodes)) else None
+
+    return select
+
+
+def explain_miss(text: str, node: Json, scope: Scope, whole: str, *, xml: bool) -> str:
+    path = paths.parse(text.strip(), xml=xml)
+    there = path.explain(node, scope, whole) if path else f"{whole} {contents(node)}"
+    return f"{text.strip()!r} found nothing: {there}."
+
+
+def calls(text: str, function: str) -> bool:
+    return any(re.search(rf"\b{function}\s*\(", code) for code in _code(text))
+
+
+def reads_body(text: str) -> bool:
+    """False if the expression surely needs no more than the request's headers and URL."""
+    names = "|".join(name for name in FUNCTIONS if name != "body")
+    harmless = re.compile(rf"\b(?:{names}|contains|starts_with|ends_with|not_null|to_number)\(")
+    return any(re.search(r'[\w@$*."]', harmless.sub("", code)) for code in _code(text))
+
+
+def _code(text: str) -> list[str]:
+    """The text's expressions, without their literals."""
+    expressions = _split_template(text)[1::2] if "${" in text else [text]
+    return [QUOTED.sub(lambda m: '"' if m[0][0] == '"' else "", each) for each in expressions]
+
+
+def _checked(text: str) -> str:
+    text = text.strip()
+    if not text:
+        raise ConfigError("the expression is empty. For an empty text, write \"''\".")
+    if len(text) > _LONGEST or sum(map(text.count, "([{!|&.=<>*")) > 200:
+        raise ConfigError("the expression is too long. Use a transform.")
+    refuse_constant(text)
+    return text
+
+
+def _is_xpath(text: str, xml: bool) -> bool:
+    """A fetched reply is JSON whatever the source, and a lone literal has one spelling."""
+    return xml and not (calls(text, "fetched") or re.fullmatch(r"`[^`]*`|body\(\)\..*", text))
+
+
+def _alternatives(text: str) -> tuple[str, str | None]:
+    """Splits at the first `||`, which XPath lacks."""
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in ("(", "[")) - (token[0] in (")", "]"))
+        if token[0] == "||" and not depth:
+            return text[: token.start()], text[token.end() :]
+    return text, None
+
+
+def _split_template(text: str) -> list[str]:
+    """Literal text and expressions in turn, starting and ending with the former."""
+    parts, position = [""], 0
+    while (start := text.find("${", position)) >= 0:
+        if text[position:start].endswith("\\"):
+            parts[-1] += text[position : start - 1] + "${"
+            position = start + 2
+            continue
+        depth = 0
+        for token in _TOKEN.finditer(text, start):
+            depth += (token[0] == "{") - (token[0] == "}")
+            if not depth:
+                break
+        else:
+            raise ConfigError(f"in {text!r}, the ${{ at column {start + 1} is never closed.")
+        parts[-1] += text[position:start]
+        parts += [text[start + 2 : token.start()], ""]
+        position = token.end()
+    parts[-1] += text[position:]
+    return parts
+
+
+def _template(text: str, xml: bool, escape: Escape | None) -> Expression:
+    parts = _split_template(text)
+    slots = [
+        (code, compile_value(code, xml=xml), literal)
+        for code, literal in zip(parts[1::2], parts[2::2], strict=True)
+    ]
+
+    def render(node: Json, scope: Scope) -> str:
+        rendered = parts[0]
+        for code, evaluate, literal in slots:
+            value = evaluate(node, scope)
+            if value is None:
+                miss = explain_miss(code, node, scope, "the record", xml=xml)
+                raise DataError(f"{miss} If it may be absent, write ${{{code} || ''}}.")
+            if type(value) is not str:
+                plain = isinstance(value, Decimal) and abs(value.adjusted()) < 100
+                value = format(value, "f") if plain else as_text(value)
+            rendered += (escape(value, rendered) if escape else value) + literal
+        return rendered
+
+    return render

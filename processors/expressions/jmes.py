@@ -1,0 +1,208 @@
+"""Compiles JMESPath to closures, which keep numbers exact and can also step through XML."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from forebay.errors import ConfigError, DataError, suggest
+from forebay.exact_json import Json, dumps
+from processors.decoding.xml import Element
+from processors.expressions.jmes_functions import Functions, equal, kind_of, reference
+from processors.expressions.jmes_syntax import Tree, parse
+from processors.expressions.nodes import ROOT, Nodes, settle, step
+from processors.expressions.scope import FUNCTIONS, Expression, Scope, holds, is_true
+
+_LIBRARY = Functions()
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+
+
+def compile_jmespath(text: str, *, condition: bool = False) -> Expression:
+    """The result may still hold XML nodes: see `settle`."""
+    tree, literals = parse(text)
+    return _Compiler(text, literals, holds if condition else is_true).compile(tree)
+
+
+class _Compiler:
+    """Has a method for each type of node in the library's syntax tree."""
+
+    def __init__(self, text: str, literals: list[Json], truth: Callable[[Json], bool]) -> None:
+        self._text = text
+        self._literals = literals
+        self._truth = truth
+
+    def compile(self, tree: Tree) -> Expression:
+        method: Callable[..., Expression] = getattr(self, tree["type"])
+        return method(tree.get("value"), *tree["children"])
+
+    def _settled(self, tree: Tree) -> Expression:
+        inner = self.compile(tree)
+        if tree["type"] in ("literal", "comparator"):
+            return inner
+        return lambda node, scope: settle(inner(node, scope), scope)
+
+    def _refuse(self, problem: str) -> ConfigError:
+        return ConfigError(f"in {self._text!r}, {problem}")
+
+    def literal(self, value: Json) -> Expression:
+        constant = value if isinstance(value, str) else self._literals[value]
+        return lambda node, scope: constant
+
+    def identity(self, _: None) -> Expression:
+        return lambda node, scope: node
+
+    current = identity
+
+    def field(self, name: str) -> Expression:
+        def field(node: Json, scope: Scope) -> Json:
+            if scope.typed is not None and name == ROOT:
+                return scope.document
+            if type(node) is dict:
+                return node.get(name)
+            return step(node, name, scope) if isinstance(node, Element | Nodes) else None
+
+        return field
+
+    def subexpression(self, _: None, *trees: Tree) -> Expression:
+        if trees[0]["type"] == "not_expression":
+            raise self._refuse("! applies to the first name alone. Write !(a.b).")
+        return self.pipe(None, *trees)
+
+    index_expression = subexpression
+
+    def pipe(self, _: None, *trees: Tree) -> Expression:
+        stages = [self.compile(tree) for tree in trees]
+
+        def pipe(node: Json, scope: Scope) -> Json:
+            for stage in stages:
+                node = stage(node, scope)
+            return node
+
+        return pipe
+
+    def index(self, at: int) -> Expression:
+        return lambda node, scope: (
+            node[at] if isinstance(node, list) and -len(node) <= at < len(node) else None
+        )
+
+    def slice(self, _: None, *bounds: int | None) -> Expression:
+        if bounds[2] == 0:
+            raise self._refuse("a slice's step cannot be 0.")
+        part = slice(*bounds)
+        return lambda node, scope: node[part] if isinstance(node, list) else None
+
+    def flatten(self, _: None, tree: Tree) -> Expression:
+        inner = self.compile(tree)
+
+        def flatten(node: Json, scope: Scope) -> Json:
+            items = inner(node, scope)
+            if not isinstance(items, list):
+                return None
+            return [each for item in items for each in (item if isinstance(item, list) else [item])]
+
+        return flatten
+
+    def projection(self, _: None, left: Tree, right: Tree) -> Expression:
+        return self._project(self.compile(left), right, None)
+
+    def filter_projection(self, _: None, left: Tree, right: Tree, test: Tree) -> Expression:
+        return self._project(self.compile(left), right, self._settled(test))
+
+    def value_projection(self, _: None, left: Tree, right: Tree) -> Expression:
+        inner = self._settled(left)
+
+        def values(node: Json, scope: Scope) -> Json:
+            found = inner(node, scope)
+            return list(found.values()) if isinstance(found, dict) else None
+
+        return self._project(values, right, None)
+
+    def _project(self, source: Expression, right: Tree, test: Expression | None) -> Expression:
+        each, truth = self.compile(right), self._truth
+
+        def project(node: Json, scope: Scope) -> Json:
+            items = source(node, scope)
+            if not isinstance(items, list):
+                return None
+            found = (each(item, scope) for item in items if not test or truth(test(item, scope)))
+            return [v for v in found if v is not None and not (isinstance(v, Nodes) and not v)]
+
+        return project
+
+    def multi_select_list(self, _: None, *trees: Tree) -> Expression:
+        items = [self._settled(tree) for tree in trees]
+        return lambda node, scope: None if node is None else [item(node, scope) for item in items]
+
+    def multi_select_dict(self, _: None, *pairs: Tree) -> Expression:
+        fields = [(pair["value"], self._settled(pair["children"][0])) for pair in pairs]
+        return lambda node, scope: (
+            None if node is None else {name: value(node, scope) for name, value in fields}
+        )
+
+    def or_expression(self, _: None, *trees: Tree) -> Expression:
+        (left, right), truth = map(self._settled, trees), self._truth
+        if trees[0]["type"] == "comparator" and trees[1]["type"] == "literal":
+            raise self._refuse("what follows || is not compared. Write a == 'x' || a == 'y'.")
+        return lambda node, scope: v if truth(v := left(node, scope)) else right(node, scope)
+
+    def and_expression(self, _: None, *trees: Tree) -> Expression:
+        (left, right), truth = map(self._settled, trees), self._truth
+        return lambda node, scope: right(node, scope) if truth(v := left(node, scope)) else v
+
+    def not_expression(self, _: None, tree: Tree) -> Expression:
+        inner, truth = self._settled(tree), self._truth
+        return lambda node, scope: not truth(inner(node, scope))
+
+    def comparator(self, name: str, *trees: Tree) -> Expression:
+        if trees[0]["type"] == "not_expression":
+            raise self._refuse("! applies before the comparison. Write !(a == b) or a != b.")
+        left, right = map(self._settled, trees)
+        if name == "eq":
+            return lambda node, scope: equal(left(node, scope), right(node, scope))
+        if name == "ne":
+            return lambda node, scope: not equal(left(node, scope), right(node, scope))
+        if trees[0]["type"] == "comparator":
+            raise self._refuse("comparisons do not chain. Write a < b && b < c.")
+        ordering = _ORDERINGS[name]
+
+        def compare(node: Json, scope: Scope) -> Json:
+            a, b = left(node, scope), right(node, scope)
+            kinds = {kind_of(a), kind_of(b)}
+            if not kinds <= {"number", "string"}:
+                return None
+            if len(kinds) == 2:
+                raise DataError(
+                    f"cannot order {dumps(a)[:60]} against {dumps(b)[:60]}: one is text and one "
+                    "a number. Use to_number(), or name the type in a schema."
+                )
+            return ordering(a, b)
+
+        return compare
+
+    def expref(self, _: None, tree: Tree) -> Expression:
+        raise self._refuse("& marks an argument of sort_by, min_by, max_by or map. Write &&.")
+
+    def function_expression(self, name: str, *trees: Tree) -> Expression:
+        arguments = [self._argument(tree) for tree in trees]
+        if name in FUNCTIONS:
+            count, function = FUNCTIONS[name]
+            self._check_count(name, count, len(trees) == count)
+            if count and trees[0]["type"] == "field":
+                raise self._refuse(f"put the name in quotes: {name}('{trees[0]['value']}').")
+            return lambda node, scope: function(scope, *[each(node, scope) for each in arguments])
+        table: dict[str, Any] = _LIBRARY.FUNCTION_TABLE
+        if name not in table:
+            raise self._refuse(f"{name}() is unknown. {suggest(name, [*table, *FUNCTIONS])}")
+        signature = table[name]["signature"]
+        count, variadic = len(signature), signature[-1].get("variadic")
+        self._check_count(name, count, len(trees) >= count if variadic else len(trees) == count)
+        return lambda node, scope: _LIBRARY.call(name, [each(node, scope) for each in arguments])
+
+    def _argument(self, tree: Tree) -> Expression:
+        if tree["type"] != "expref":
+            return self._settled(tree)
+        inner = self._settled(tree["children"][0])
+        return lambda node, scope: reference(lambda item: inner(item, scope))
+
+    def _check_count(self, name: str, count: int, fits: bool) -> None:
+        if not fits:
+            raise self._refuse(f"{name}() takes {count} argument{'' if count == 1 else 's'}.")

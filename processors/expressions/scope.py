@@ -1,0 +1,70 @@
+"""What an expression can reach beyond the record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+
+from capture.messages import Capture
+from forebay.clock import instant
+from forebay.exact_json import Json
+from processors.decoding.shapes import Typed
+
+
+class Origin:
+    """A capture, and what is worked out once for all of its records."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+
+    @cached_property
+    def query(self) -> dict[str, str]:
+        return self.capture.query
+
+    @cached_property
+    def body_hash(self) -> str:
+        return sha256(self.capture.body).hexdigest()
+
+
+@dataclass(slots=True)
+class Scope:
+    origin: Origin
+    document: Json = None  # the decoded body, or the record's line of it
+    typed: Typed | None = None  # None unless the body is XML
+    event_type: str | None = None
+    fetched: Json = None
+
+
+# Called with the record, which is JSON or an XML element. Raises DataError.
+Expression = Callable[[Json, Scope], Json]
+
+
+def _header(scope: Scope, name: Json) -> str | None:
+    value = scope.origin.capture.headers.get(str(name).lower())
+    try:
+        return value and value.encode("latin-1").decode()
+    except UnicodeError:
+        return value
+
+
+# Each function, after the number of arguments that it takes.
+FUNCTIONS: dict[str, tuple[int, Callable[..., Json]]] = {
+    "header": (1, _header),
+    "query": (1, lambda scope, name: scope.origin.query.get(str(name))),
+    "body": (0, lambda scope: scope.document),
+    "body_hash": (0, lambda scope: scope.origin.body_hash),
+    "event_type": (0, lambda scope: scope.event_type),
+    "capture_id": (0, lambda scope: scope.origin.capture.id),
+    "received_at": (0, lambda scope: instant(scope.origin.capture.received_at)),
+    "fetched": (0, lambda scope: scope.fetched),
+}
+
+
+def is_true(value: Json) -> bool:
+    """JMESPath's truth: all but null, false and what is empty."""
+    return bool(value) or not (value is None or isinstance(value, bool | str | list | dict))
+
+
+def holds(value: Json) -> bool:
+    """A condition's truth. Forms, XML and databases say no with 0 or "false"."""
+    return bool(value) and not (isinstance(value, str) and value.lower() in ("false", "0"))

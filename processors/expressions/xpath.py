@@ -1,0 +1,152 @@
+"""XPath 1.0, with namespaces ignored."""
+
+import math
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any
+
+from lxml import etree
+
+from forebay.errors import ConfigError, DataError, suggest
+from forebay.exact_json import Json
+from processors.decoding.shapes import read_number
+from processors.expressions.jmes_functions import total
+from processors.expressions.nodes import ROOT, only, settle
+from processors.expressions.scope import FUNCTIONS, Expression, Scope
+
+_STANDARD = """last position count id local-name namespace-uri name string concat starts-with
+    contains substring-before substring-after substring string-length normalize-space translate
+    boolean not true false lang number sum floor ceiling round text node comment
+    processing-instruction and or div mod"""
+_QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
+_PREFIX = re.compile(r"(?<![\w.-])[^\W\d][\w.-]*+:(?=[^\W\d]|\*)")
+_TRAPS = {
+    r"==": "XPath compares with a single =.",
+    r"&&": "XPath writes && as and.",
+    r"`": "XPath writes numbers without backticks.",
+    r"\[0\]": "XPath counts from 1, so [0] matches nothing.",
+    r"=\s*(true|false)\b(?![\w(/.-])": "true and false would be read as elements. Write 'true'.",
+    r"[^\W\d]\w*\.[^\W\d@]|\.@": "XPath separates steps with /, as in a/b.",
+}
+_scope: ContextVar[Scope] = ContextVar("scope")
+
+
+def compile_xpath(text: str, *, condition: bool = False) -> Expression:
+    """Gives one value, or a list if the text ends with [*]."""
+    exact = re.fullmatch(r"(number|sum)\((.+)\)", text, re.DOTALL)
+    if exact and _is_balanced(exact[2]):
+        return _exactly(exact[1], find_nodes(exact[2]))
+    find, listed = find_nodes(text), text.endswith("[*]")
+
+    def evaluate(node: Json, scope: Scope) -> Json:
+        found = find(node, scope)
+        if not isinstance(found, list):
+            return found
+        if listed:
+            return settle(found, scope)
+        if condition and (len(found) != 1 or settle(found[0], scope) in ("", None)):
+            return bool(found)
+        return only(found, scope)
+
+    return evaluate
+
+
+def find_nodes(text: str) -> Expression:
+    """Gives a list of nodes, or the text, number or boolean that was computed."""
+    query = _query(text)
+
+    def find(node: Json, scope: Scope) -> Json:
+        _scope.set(scope)
+        try:
+            found = query(node, root=scope.document)
+        except (etree.XPathError, TypeError, ValueError) as error:
+            raise DataError(f"{text!r} failed: {error}.") from None
+        if isinstance(found, list):
+            return [_node(each) for each in found]
+        if isinstance(found, float):
+            return _number(found)
+        return str(found) if isinstance(found, str) else found
+
+    return find
+
+
+def _query(text: str) -> Any:
+    pieces = _QUOTED.split(text.removesuffix("[*]"))
+    bare = "''".join(pieces[::2])
+    for pattern, advice in _TRAPS.items():
+        if re.search(pattern, bare):
+            raise ConfigError(f"in {text!r}: {advice}")
+    known = [*_STANDARD.split(), *FUNCTIONS]
+    for name in re.findall(r"([^\W\d][\w-]*+)\s*\(", bare):
+        if name not in known:
+            raise ConfigError(f"in {text!r}, {name}() is unknown. {suggest(name, known)}")
+    if "$" in bare:
+        raise ConfigError(f"in {text!r}: XPath here has no variables. Leave out the $.")
+    pieces[::2] = [
+        re.sub(rf"(?<![\w/@.-])/?{ROOT}(?![\w.-])", "$root", _PREFIX.sub("", piece))
+        for piece in pieces[::2]
+    ]
+    try:
+        return etree.XPath("".join(pieces), extensions=_EXTENSIONS, regexp=False)
+    except (etree.XPathError, ValueError):
+        raise ConfigError(f"cannot read {text!r} as XPath 1.0.") from None
+
+
+def _extension(function: Callable[..., Json]) -> Callable[..., Json]:
+    def call(context: object, *arguments: Json) -> Json:
+        value = function(_scope.get(), *arguments)
+        return [] if value is None else value if isinstance(value, str) else [value]
+
+    return call
+
+
+_EXTENSIONS: Any = {(None, name): _extension(function) for name, (_, function) in FUNCTIONS.items()}
+
+
+def _node(found: Any) -> Any:
+    if not isinstance(found, str):
+        return found
+    attribute: Any = found
+    if getattr(attribute, "is_attribute", False):
+        return attribute.getparent(), f"@{attribute.attrname}"
+    return str(found)
+
+
+def _number(value: float) -> int | Decimal | None:
+    """XPath computes in binary floating point, of which 15 digits can be trusted."""
+    if math.isnan(value):
+        return None
+    if abs(value) >= 1e15:
+        raise DataError("XPath would round a number this large. Compute it in a transform.")
+    return read_number(f"{value:.15g}")
+
+
+def _exactly(function: str, find: Expression) -> Expression:
+    """number() or sum() around a whole expression, from the digits themselves."""
+
+    def number(value: Json) -> Json:
+        if not isinstance(value, str):
+            return int(value) if isinstance(value, bool) else value
+        if (found := read_number(value)) is None and value.strip():
+            raise DataError(f"{value[:60]!r} is not a number. Write one like 1299.90.")
+        return found
+
+    def evaluate(node: Json, scope: Scope) -> Json:
+        found = find(node, scope)
+        nodes = found if isinstance(found, list) else [found]
+        if function == "number":
+            return number(only(nodes, scope))
+        return total([number(value) or 0 for value in settle(nodes, scope)])
+
+    return evaluate
+
+
+def _is_balanced(text: str) -> bool:
+    depth = 0
+    for character in _QUOTED.sub("", text):
+        depth += (character == "(") - (character == ")")
+        if depth < 0:
+            return False
+    return True

@@ -1,0 +1,55 @@
+"""A processor's JSON Schema."""
+
+from itertools import islice
+from pathlib import Path
+
+import jsonschema_rs
+
+from forebay.errors import ConfigError, DataError
+from forebay.exact_json import Json
+from processors.decoding import json_text
+from processors.decoding.shapes import Shape
+from processors.decoding.text import to_utf8
+
+_MOST_SHOWN = 5
+
+
+class Schema:
+    def __init__(self, path: Path) -> None:
+        try:
+            document = json_text.parse(to_utf8(path.read_bytes(), None))
+        except OSError as error:
+            raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
+        except DataError as error:
+            problem = str(error).partition(" Send UTF-8")[0].replace("The body", "It")
+            raise ConfigError(f"{path} must be JSON in UTF-8. {problem}") from None
+        if not isinstance(document, dict):
+            raise ConfigError(f'{path} must hold an object, like {{"type": "object"}}.')
+        try:
+            self._validator = jsonschema_rs.validator_for(
+                document, validate_formats=True, offline=True
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            problem = str(error).partition("\n")[0]
+            if "retriev" in problem.lower():
+                problem += ". A $ref must point into the same file, like #/$defs/address"
+            raise ConfigError(f"{path} is not a usable JSON Schema: {problem}.") from None
+        self._name = path.name
+        self.shape = Shape([document], document)
+
+    def validate(self, record: Json) -> None:
+        if self._validator.is_valid(record):
+            return
+        errors = list(islice(self._validator.iter_errors(record), _MOST_SHOWN + 1))
+        problems = "; ".join(_describe(error) for error in errors[:_MOST_SHOWN])
+        more = "; and more" if len(errors) > _MOST_SHOWN else ""
+        raise DataError(f"The record does not match {self._name}: {problems}{more}.")
+
+
+def _describe(error: jsonschema_rs.ValidationError) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in error.instance_path)
+    where = "".join(steps).removeprefix(".")
+    # A message starts with the value, which may be huge, and ends with the reason.
+    text = error.message
+    text = text if len(text) <= 200 else f"{text[:80]}...{text[-120:]}"
+    return f"{where}: {text}" if where else text
