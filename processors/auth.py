@@ -69,7 +69,9 @@ class BasicAuth(Settings):
     """The password. Left out for an API that takes its key as the user's name."""
 
     def headers(self) -> dict[str, str]:
-        return _basic(self.username.reveal(), self.password.reveal() if self.password else "")
+        if self.password:
+            return _basic(self.username.reveal(hidden=False), self.password.reveal())
+        return _basic(self.username.reveal(), "")
 
 
 class BearerAuth(Settings):
@@ -120,7 +122,7 @@ class OAuth2(Settings):
 
     def token_request(self) -> tuple[dict[str, str], dict[str, str]]:
         """The headers and the form that ask for a token."""
-        client_id, secret = self.client_id.reveal(), self.client_secret.reveal()
+        client_id, secret = self.client_id.reveal(hidden=False), self.client_secret.reveal()
         wishes = {"scope": " ".join(self.scope), "audience": self.audience}
         form = {"grant_type": "client_credentials"} | {k: v for k, v in wishes.items() if v}
         if self.credentials_in == "body":

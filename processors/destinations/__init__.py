@@ -5,9 +5,11 @@ from processors.destinations.file import FileDestination
 from processors.destinations.http import HttpDestination
 from processors.destinations.rabbitmq import RabbitMqDestination
 from processors.destinations.sns import SnsDestination
+from processors.destinations.sql import SqlDestination
 
 DESTINATION_TYPES: dict[str, type[Destination]] = {
     "http": HttpDestination,
+    "sql": SqlDestination,
     "file": FileDestination,
     "rabbitmq": RabbitMqDestination,
     "sns": SnsDestination,

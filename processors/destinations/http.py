@@ -4,11 +4,11 @@ import hmac
 import re
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Literal, Self
-from urllib.parse import quote
+from urllib.parse import SplitResult, quote
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from forebay.errors import ConfigError, DataError
 from forebay.pools import PoolSettings
@@ -17,27 +17,37 @@ from forebay.settings import OneOrMore, Settings
 from processors.auth import CONTROL, Auth, Headers, header_value
 from processors.destinations.base import Attempt, Delivery, Destination, Outlet
 from processors.destinations.headers import headers_of
-from processors.destinations.templates import DeliveryTemplate
+from processors.destinations.templates import SLOT, compile_template
 from processors.http_client import Client, RequestError, UnreachableError
 from processors.settings import ProcessorSettings
 from processors.urls import parse_url
 
 
-class UrlTemplate:
-    """A URL whose path and query may hold values. Raises ValueError if it is no such thing."""
+def _sample(url: str) -> SplitResult:
+    """The URL with a stand-in for each value, or ValueError."""
+    if "${" in url and not re.match(r"[^$/]*//[^$/?#]+[/?]", url):
+        raise ValueError("a ${...} may stand in the URL's path or query, but not in its host")
+    if "${" in (filled := SLOT.sub("x", url)):
+        raise ValueError("a ${ in the URL is never closed")
+    return parse_url(filled)
 
-    def __init__(self, text: str) -> None:
-        if "${" in text and not re.match(r"[^$/]*//[^$/?#]+[/?]", text):
-            raise ValueError("a ${...} may stand in the URL's path or query, but not in its host")
-        self._template = DeliveryTemplate(text)
-        self.sample = parse_url(self._template.blanked("x"))
+
+class UrlTemplate:
+    """A URL whose path and query may hold values."""
+
+    def __init__(self, url: Secret) -> None:
+        try:
+            self.sample = _sample(text := url.reveal())
+        except ValueError as error:
+            raise ConfigError(f"{url.where}: {error}.") from None
+        self._template = compile_template(text, url.where, lambda value: quote(value, safe=""))
         self._fixed = None if "${" in text else self.sample.geturl()
 
     def render(self, delivery: Delivery) -> str:
         if self._fixed:
             return self._fixed
         try:
-            url = parse_url(self._template.render(delivery, lambda value: quote(value, safe="")))
+            url = parse_url(self._template(delivery))
         except ValueError as error:
             raise DataError(f"a value cannot go into the URL: {error}") from None
         # DELETE /people/ is a different request from DELETE /people/7.
@@ -48,15 +58,8 @@ class UrlTemplate:
 
 def _check_url(value: object) -> object:
     if isinstance(value, str):  # one from the environment or a file is checked when opened
-        UrlTemplate(value)
+        _sample(value)
     return value
-
-
-def _check_templates(headers: Headers) -> Headers:
-    for value in headers.values():
-        if isinstance(value, str):
-            DeliveryTemplate(value)
-    return headers
 
 
 def _parse_status(value: object) -> str:
@@ -86,7 +89,7 @@ class HttpDestination(Destination):
     """Where to send. Its path and query may hold `${...}`."""
     method: Method = "POST"
     """The request's method."""
-    headers: Annotated[Headers, AfterValidator(_check_templates)] = Field(default_factory=dict)
+    headers: Headers = Field(default_factory=dict)
     """Further headers, each a secret or a `${...}` template."""
     auth: Auth | None = None
     """How to authenticate: basic, bearer, api-key or oauth2."""
@@ -110,23 +113,24 @@ class HttpDestination(Destination):
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
     ) -> Outlet:
-        return HttpOutlet(self)
+        return HttpOutlet(name, self)
 
 
 class HttpOutlet(Outlet):
-    def __init__(self, settings: HttpDestination) -> None:
+    def __init__(self, name: str, settings: HttpDestination) -> None:
         self.concurrency = settings.concurrency
         self._settings = settings
-        self._route = self._delete_route = (settings.method, _open_url(settings.url))
+        self._route = self._delete_route = (settings.method, UrlTemplate(settings.url))
         if delete := settings.delete:
-            self._delete_route = (delete.method, _open_url(delete.url or settings.url))
+            self._delete_route = (delete.method, UrlTemplate(delete.url or settings.url))
         self._headers: dict[str, str] = {}
-        self._templates: dict[str, DeliveryTemplate] = {}
-        for name, value in settings.headers.items():
+        self._templates: dict[str, Callable[[Delivery], str]] = {}
+        for header, value in settings.headers.items():
             if isinstance(value, str) and "${" in value:
-                self._templates[name] = DeliveryTemplate(value)
+                where = f"destinations.{name}.headers.{header}"
+                self._templates[header] = compile_template(value, where)
             else:
-                self._headers[name] = header_value(value)
+                self._headers[header] = header_value(value)
         self._key = _signing_key(settings.secret, settings.signing) if settings.secret else None
         self._urls = [url.sample for _, url in (self._route, self._delete_route)]
         self._client = Client(settings.auth, settings.timeout, self._urls)
@@ -156,7 +160,7 @@ class HttpOutlet(Outlet):
         method, url = self._delete_route if delivery.action == "delete" else self._route
         headers = headers_of(delivery) | self._headers
         for name, template in self._templates.items():
-            headers[name] = template.render(delivery)
+            headers[name] = template(delivery)
             if CONTROL.search(headers[name]):
                 raise DataError(f"the {name} header would hold a line break or control character")
         if self._key:
@@ -184,13 +188,6 @@ class HttpOutlet(Outlet):
 
     async def close(self) -> None:
         await self._client.close()
-
-
-def _open_url(url: Secret) -> UrlTemplate:
-    try:
-        return UrlTemplate(url.reveal())
-    except ValueError as error:
-        raise ConfigError(f"{url.where}: {error}.") from None
 
 
 def _signing_key(secret: Secret, signing: str) -> bytes:

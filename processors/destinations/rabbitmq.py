@@ -7,20 +7,21 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret, hide, scrub
 from processors.destinations.base import Attempt, Delivery, Destination, Outlet
 from processors.destinations.headers import headers_of
-from processors.destinations.templates import DeliveryTemplate
+from processors.destinations.templates import compile_template
 from processors.settings import ProcessorSettings
 
 if TYPE_CHECKING:
     from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange
 
 _SHORT_STRING = 255  # bytes: AMQP's limit on a routing key or a property
+_FIELD_NAME = 128  # and on the name of a header
 
 
 class RabbitMqDestination(Destination):
@@ -32,12 +33,6 @@ class RabbitMqDestination(Destination):
     """An existing exchange. Left out, `routing_key` names a queue."""
     routing_key: str = ""
     """The routing key, which may hold `${...}`."""
-
-    @field_validator("routing_key")
-    @classmethod
-    def _is_template(cls, text: str) -> str:
-        DeliveryTemplate(text)
-        return text
 
     @model_validator(mode="after")
     def _leads_somewhere(self) -> Self:
@@ -52,15 +47,17 @@ class RabbitMqDestination(Destination):
             raise ConfigError(
                 f"destinations.{name} needs aio-pika. Run: pip install 'forebay[rabbitmq]'"
             )
-        return RabbitMqOutlet(self)
+        return RabbitMqOutlet(name, self)
 
 
 class RabbitMqOutlet(Outlet):
     batch = 100
 
-    def __init__(self, settings: RabbitMqDestination) -> None:
+    def __init__(self, name: str, settings: RabbitMqDestination) -> None:
         self._settings = settings
-        self._routing_key = DeliveryTemplate(settings.routing_key)
+        self._routing_key = compile_template(
+            settings.routing_key, f"destinations.{name}.routing_key"
+        )
         self._host = _host_of(settings.url)
         self._connection: AbstractConnection | None = None
         self._channel: AbstractChannel | None = None
@@ -69,10 +66,10 @@ class RabbitMqOutlet(Outlet):
     async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
         attempts = await self._publish_all(deliveries)
         # The broker closes the channel over a message that it will not take, and so fails the
-        # rest of the batch in the same words. Sent alone, each gets its own answer.
-        if len(deliveries) > 1:
+        # rest of the batch too. Sent alone, each gets its own answer.
+        if len(deliveries) > 1 and any(attempt.outcome == "refused" for attempt in attempts):
             for index, attempt in enumerate(attempts):
-                if attempt.outcome == "refused":
+                if attempt.outcome != "delivered":
                     [attempts[index]] = await self._publish_all([deliveries[index]])
         return attempts
 
@@ -91,7 +88,7 @@ class RabbitMqOutlet(Outlet):
         from aio_pika import DeliveryMode, Message, exceptions
 
         try:
-            key = _short("the routing key", self._routing_key.render(delivery))
+            key = _short("the routing key", self._routing_key(delivery))
             headers = headers_of(delivery)
             content_type, encoding = (
                 _short(f"the {name} header", headers.pop(name, "")) or None
@@ -99,7 +96,9 @@ class RabbitMqOutlet(Outlet):
             )
             message = Message(
                 delivery.body,
-                headers={name: value for name, value in headers.items() if len(name) <= 128},
+                headers={
+                    name: value for name, value in headers.items() if len(name) <= _FIELD_NAME
+                },
                 content_type=content_type,
                 content_encoding=encoding,
                 delivery_mode=DeliveryMode.PERSISTENT,

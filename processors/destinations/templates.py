@@ -2,42 +2,47 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
+from capture.messages import Capture
 from forebay import exact_json
-from forebay.errors import DataError
+from forebay.errors import ConfigError
 from processors.destinations.base import Delivery
 
-_FUNCTIONS = ("record_id()", "event_type()", "capture_id()")
+SLOT = re.compile(r"\$\{[^}]*\}")
 
 
-class DeliveryTemplate:
-    def __init__(self, text: str) -> None:
-        self._parts = re.split(r"\$\{\s*(.*?)\s*\}", text)
-        if "${" in self._parts[-1]:
-            raise ValueError("a ${ is not closed with }")
-        for name in self._parts[1::2]:
-            if "(" in name and name not in _FUNCTIONS:
-                raise ValueError(f"{name} is not one of {', '.join(_FUNCTIONS)}")
+def compile_template(
+    text: str, where: str, escape: Callable[[str], str] = str
+) -> Callable[[Delivery], str]:
+    """Raises ConfigError, and the function that it returns raises DataError."""
+    if "${" not in text:
+        return lambda delivery: text
+    # Not at the top: these load lxml, and the receiver loads the destinations' settings.
+    from processors.expressions import Origin, Scope, calls, compile_value, reads_body
+    from processors.expressions.scope import FUNCTIONS
 
-    def blanked(self, blank: str) -> str:
-        return blank.join(self._parts[::2])
-
-    def render(self, delivery: Delivery, escape: Callable[[str], str] = str) -> str:
-        parts = list(self._parts)
-        parts[1::2] = [escape(_value(name, delivery)) for name in parts[1::2]]
-        return "".join(parts)
-
-
-def _value(name: str, delivery: Delivery) -> str:
     try:
-        if name in _FUNCTIONS:
-            value = getattr(delivery, name[:-2])
-        else:
-            value = exact_json.loads(delivery.body)
-            for key in name.split("."):
-                value = value[key]
-    except (ValueError, KeyError, TypeError):
-        value = None
-    if value is None:
-        raise DataError(f"${{{name}}} has no value")
-    return exact_json.as_text(value)
+        for name in FUNCTIONS.keys() - {"event_type", "capture_id"}:
+            if calls(text, name):
+                raise ConfigError(f"{name}() is not known here. Put it in the output with `map`.")
+        # A delivery has no use for body(), so its place in the scope carries the record's id.
+        template = compile_value(_record_id_as("body()", text), escape=lambda v, _: escape(v))
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    reads_output = reads_body(_record_id_as("capture_id()", text))
+
+    def render(delivery: Delivery) -> str:
+        output = None
+        if reads_output:
+            with suppress(ValueError, ArithmeticError, RecursionError):  # a raw body is anything
+                output = exact_json.loads(delivery.body)
+        origin = Origin(Capture("", "", {}, b"", "", 0, id=delivery.capture_id, source=""))
+        scope = Scope(origin, document=delivery.record_id, event_type=delivery.event_type)
+        return str(template(output, scope))
+
+    return render
+
+
+def _record_id_as(call: str, text: str) -> str:
+    return SLOT.sub(lambda slot: re.sub(r"\brecord_id\s*\(\s*\)", call, slot[0]), text)

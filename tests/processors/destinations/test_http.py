@@ -1,5 +1,7 @@
 import hashlib
 import hmac
+import ssl
+import subprocess
 import threading
 import time
 from base64 import b64encode
@@ -13,10 +15,11 @@ from pydantic import ValidationError
 from standardwebhooks import Webhook
 
 from forebay.errors import ConfigError, DataError, ForebayError
-from forebay.secrets import REDACTED, scrub
+from forebay.secrets import REDACTED, Secret, scrub
 from processors.destinations.http import UrlTemplate
 from tests.processors.destinations.sending import deletion, delivery, destination, opened
 from tests.support.endpoint import Endpoint
+from tests.support.servers import program
 
 
 @pytest.fixture
@@ -126,6 +129,20 @@ def test_a_server_that_is_down_is_unreachable():
     assert attempt.detail == f"cannot connect to 127.0.0.1:{endpoint.port}: Connection refused"
 
 
+def test_an_untrusted_certificate_is_unreachable(tmp_path):
+    command = "req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out cert"
+    openssl = program("openssl", "openssl")
+    subprocess.run([openssl, *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    server = Endpoint()
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server, opened(type="http", url=f"https://127.0.0.1:{server.port}/") as out:
+        attempt = out.send()
+    assert (attempt.outcome, server.requests) == ("unreachable", [])
+    assert "TLS failed (self" in attempt.detail
+
+
 def test_a_handshake_that_never_ends_is_unreachable():
     silent = Endpoint()  # listens, but never accepts
     with opened(type="http", url=f"https://127.0.0.1:{silent.port}/T0KEN", timeout="200ms") as out:
@@ -204,7 +221,10 @@ def test_a_raw_relay_keeps_the_senders_bytes_and_headers(endpoint):
 
 def test_templates_in_the_url_and_headers(endpoint, monkeypatch):
     monkeypatch.setenv("TENANT_KEY", "not a ${template}")
-    headers = {"X-From": "${event_type()} in ${capture_id()}", "X-Key": {"env": "TENANT_KEY"}}
+    headers = {
+        "X-From": "${event_type()} in ${capture_id()}${absent || ''}",
+        "X-Key": {"env": "TENANT_KEY"},
+    }
     with http(endpoint, "/a b/${at.city}/${record_id()}?n=${n}&q=${q}", headers=headers) as out:
         out.send(delivery({"at": {"city": "São/P"}, "n": 2**70, "q": "a&b=c#"}, event_type="new"))
     [request] = endpoint.requests
@@ -243,7 +263,7 @@ def test_a_raw_body_has_fields_only_if_it_is_json(endpoint):
 @given(st.text("./\\%2eE?#@:&= \t\né", max_size=6))
 @example("plain")
 def test_a_value_stays_in_its_place(value):
-    template = UrlTemplate("https://crm.example/people/${v}/notes?v=${v}")
+    template = UrlTemplate(Secret("https://crm.example/people/${v}/notes?v=${v}"))
     try:
         url = urlsplit(template.render(delivery({"v": value})))
     except DataError:
@@ -262,7 +282,7 @@ def test_a_value_stays_in_its_place(value):
         ({"url": "https://crm.example${path}"}, "not in its host"),
         ({"url": "https://crm.example:${port}/a"}, "not in its host"),
         ({"url": "${link}"}, "not in its host"),
-        ({"url": "https://crm.example/${id"}, "}"),
+        ({"url": "https://crm.example/${id"}, "never closed"),
         ({"url": "crm.example/a"}, "must start with http"),
         ({"url": "https://crm.example:none/"}, "host or port"),
         ({"url": "https://ann:pw@crm.example/"}, "auth"),
@@ -270,7 +290,6 @@ def test_a_value_stays_in_its_place(value):
         ({"headers": {"X Y": "1"}}, "not a header name"),
         ({"headers": {"Content-Length": "1"}}, "itself"),
         ({"headers": {"X-A": "1\n2"}}, "line break"),
-        ({"headers": {"X-A": "${nope()}"}}, "nope"),
         ({"retry_on": [200]}, "not a failing status"),
         ({"signing": "standard-webhooks"}, "needs a `secret`"),
     ],
@@ -284,10 +303,13 @@ def test_load_errors(settings, problem):
     ("settings", "problem"),
     [
         ({"url": {"env": "SETTING"}}, "not in its host"),
+        ({"url": "https://crm.example/T0KEN/${a ==}"}, "a =="),
+        ({"headers": {"X-A": "${nope()}"}}, "destinations.out.headers.x-a: .*nope"),
+        ({"headers": {"X-A": "${header('a')}"}}, "with `map`"),
         ({"secret": {"env": "SETTING"}, "signing": "standard-webhooks"}, "base64"),
     ],
 )
-def test_a_secret_is_checked_when_opened(monkeypatch, settings, problem):
+def test_secrets_and_expressions_are_checked_when_opened(monkeypatch, settings, problem):
     monkeypatch.setenv("SETTING", "https://${tenant}/T0KEN")
     settings = {"type": "http", "url": "https://crm.example/"} | settings
     with pytest.raises(ConfigError, match=problem) as raised, opened(**settings):

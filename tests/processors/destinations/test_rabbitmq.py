@@ -1,0 +1,153 @@
+import asyncio
+import signal
+import uuid
+
+import aio_pika
+import pytest
+from pydantic import ValidationError
+
+from forebay.errors import ConfigError, ForebayError
+from tests.processors.destinations.sending import deletion, delivery, destination, opened
+from tests.support.rabbitmq import LARGEST_MESSAGE, PASSWORD, RabbitMq
+
+
+@pytest.fixture(scope="module")
+def broker():
+    with RabbitMq() as server:
+        yield server
+
+
+class Queue:
+    def __init__(self, broker, binding=None, **arguments):
+        self.url, self.name = broker.url, uuid.uuid4().hex
+
+        async def declare():
+            async with await aio_pika.connect(self.url) as connection:
+                channel = await connection.channel()
+                queue = await channel.declare_queue(self.name, durable=True, arguments=arguments)
+                if binding:
+                    await queue.bind("amq.topic", binding)
+
+        asyncio.run(declare())
+
+    def take(self):
+        async def take():
+            async with await aio_pika.connect(self.url) as connection:
+                queue = await (await connection.channel()).get_queue(self.name)
+                messages = []
+                while message := await queue.get(no_ack=True, fail=False):
+                    messages.append(message)
+                return messages
+
+        return asyncio.run(take())
+
+
+def rabbitmq(broker, **settings):
+    return opened(**{"type": "rabbitmq", "url": broker.url} | settings)
+
+
+def outcomes(attempts):
+    return [attempt.outcome for attempt in attempts]
+
+
+def test_publishes_persistent_messages_in_order(broker):
+    queue = Queue(broker)
+    sent = [*(delivery({"n": n}) for n in range(99)), deletion()]
+    with rabbitmq(broker, routing_key=queue.name) as out:
+        assert "signed in" in out.check()
+        assert outcomes(out.send_batch(sent)) == ["delivered"] * 100
+    messages = queue.take()
+    assert [(m.message_id, m.body) for m in messages] == [(each.id, each.body) for each in sent]
+    assert {(m.delivery_mode, m.content_type) for m in messages} == {(2, "application/json")}
+    assert messages[-1].headers["x-forebay-action"] == "delete"
+
+
+def test_each_message_of_a_batch_gets_its_own_outcome(broker):
+    queue = Queue(broker, "people.madison")
+    cities = [{"city": "madison"}, {"city": "oslo"}, {}, {"city": "é" * 200}, {"city": "madison"}]
+    with rabbitmq(broker, exchange="amq.topic", routing_key="people.${city}") as out:
+        attempts = out.send_batch([delivery(city) for city in cities])
+    assert outcomes(attempts) == ["delivered", "failed", "refused", "refused", "delivered"]
+    assert "no queue is bound" in attempts[1].detail
+    assert len(queue.take()) == 2
+
+
+def test_a_message_that_closes_the_channel_is_refused_alone(broker):
+    queue = Queue(broker)
+    sent = [delivery(), delivery({"pad": "x" * LARGEST_MESSAGE}), *(delivery() for _ in range(20))]
+    with rabbitmq(broker, routing_key=queue.name) as out:
+        attempts = out.send_batch(sent)
+    assert outcomes(attempts) == ["delivered", "refused", *["delivered"] * 20]
+    assert {m.message_id for m in queue.take()} == {each.id for each in sent} - {sent[1].id}
+
+
+def test_a_full_queue_fails(broker):
+    queue = Queue(broker, **{"x-max-length": 1, "x-overflow": "reject-publish"})
+    with rabbitmq(broker, routing_key=queue.name) as out:
+        assert outcomes([out.send(), out.send()]) == ["delivered", "failed"]
+
+
+def test_a_raw_relay(broker):
+    queue = Queue(broker)
+    headers = {"content-type": "text/xml", "x-github-event": "push", "x-token": "[redacted]"}
+    with rabbitmq(broker, routing_key=queue.name) as out:
+        out.send(delivery(action="raw", body=b"\xff<a/>", headers=headers))
+    [message] = queue.take()
+    assert (message.body, message.content_type) == (b"\xff<a/>", "text/xml")
+    assert message.headers["x-github-event"] == "push"
+    assert "x-token" not in message.headers
+
+
+@pytest.mark.parametrize(
+    ("password", "exchange", "problem"),
+    [(PASSWORD, "missing", "no exchange 'missing'"), ("wrong-pass", "amq.topic", "ACCESS_REFUSED")],
+)
+def test_a_wrong_setting_is_unreachable(broker, password, exchange, problem):
+    with rabbitmq(broker, url=broker.url.replace(PASSWORD, password), exchange=exchange) as out:
+        attempt = out.send()
+        with pytest.raises(ForebayError, match=problem):
+            out.check()
+    assert attempt.outcome == "unreachable"
+    assert password not in attempt.detail
+
+
+def test_recovers_from_a_frozen_broker(broker):
+    queue = Queue(broker)
+    with rabbitmq(broker, routing_key=queue.name, timeout="2s") as out:
+        assert out.send().outcome == "delivered"
+        broker.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(TimeoutError):
+                out.run(asyncio.wait_for(out.outlet.send([delivery()]), 0.2))
+            assert out.send().outcome == "unreachable"
+        finally:
+            broker.send_signal(signal.SIGCONT)
+        assert out.send().outcome == "delivered"
+
+
+def test_what_was_confirmed_survives_a_crash(broker):
+    queue = Queue(broker)
+    before, after = delivery(), delivery()
+    with rabbitmq(broker, routing_key=queue.name) as out:
+        assert out.send(before).outcome == "delivered"
+
+        async def crash_while_sending():
+            broker.send_signal(signal.SIGSTOP)
+            sending = asyncio.create_task(out.outlet.send([delivery(), delivery()]))
+            await asyncio.sleep(0.05)
+            broker.crash()
+            return await sending
+
+        assert outcomes(out.run(crash_while_sending())) == ["failed"] * 2
+        assert out.send().outcome == "unreachable"
+        broker.start()
+        assert out.send(after).outcome == "delivered"
+    assert [message.message_id for message in queue.take()] == [before.id, after.id]
+
+
+def test_settings_that_cannot_work():
+    with pytest.raises(ValidationError, match="give an `exchange`"):
+        destination(type="rabbitmq", url="amqp://broker.example")
+    settings = {"type": "rabbitmq", "url": "amqp://ann:p/w@broker.example", "exchange": "x"}
+    with pytest.raises(ConfigError, match="percent-encoded"), opened(**settings):
+        pass
