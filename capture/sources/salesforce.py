@@ -37,7 +37,7 @@ class Salesforce(Token):
     # The second part keeps the Id of a record from being taken for that of a notification.
     brings = Defaults(
         records="//notifications/Notification",
-        dedupe=("Id", "(sObject/Id)[1]"),
+        dedupe=("(Id)[1]", "(sObject/Id)[1]"),
         version="(sObject/LastModifiedDate)[1]",
         event_type="substring-after(sObject/@type, ':')",
     )

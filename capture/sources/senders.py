@@ -28,11 +28,11 @@ class SyteLine(Hmac):
     # Two updates can share a BODID, and a body without a time can recur as a new event.
     brings = Defaults(
         dedupe=("body().ApplicationArea.CreationDateTime", "body_hash()"),
-        version='body().DataArea.*.*[].DocumentID.ID."@variationID" | [0]',
+        version='body().DataArea.SalesOrder[0].SalesOrderHeader.DocumentID.ID."@variationID"',
     )
     brings_to_xml = Defaults(
         dedupe=("(/*/ApplicationArea/CreationDateTime)[1]", "body_hash()"),
-        version="(/*/DataArea/*/*/DocumentID/ID/@variationID)[1]",
+        version="(/*/DataArea/*/*[1]/DocumentID/ID/@variationID)[1]",
         event_type="local-name(/*)",
     )
 

@@ -108,9 +108,10 @@ class Basic(Guarded):
 
     def verify(self, request: Request) -> str:
         try:
-            username, _, password = b64decode(authorization(request, "Basic")).partition(b":")
+            credentials = b64decode(authorization(request, "Basic"), validate=True)
         except ValueError:
             raise Rejected("the credentials in the header Authorization are not base64") from None
+        username, _, password = credentials.partition(b":")
         label = self.match_token([password])
         if not compare_digest(username, self.username.encode()):
             raise Rejected("the user name does not match")

@@ -1,0 +1,92 @@
+"""No request makes a source raise anything but Rejected."""
+
+import subprocess
+import sys
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from capture.sources import SOURCE_TYPES, Rejected
+from forebay.errors import ForebayError
+from tests.capture.sources.making import SECRET, URL, captured, request, source
+
+PUBLIC_KEY = ec.derive_private_key(7, ec.SECP256R1()).public_key()
+KEYS = {
+    "sendgrid": {
+        "secret": b64encode(
+            PUBLIC_KEY.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        ).decode(),
+        "tolerance": "1h",
+    },
+    "meta": {"verify_token": "verify-me"},
+    "salesforce": {"organization_id": "00D000000000001"},
+}
+SENDGRID = {
+    "x-twilio-email-event-webhook-signature": "MAYCAQECAQE=",
+    "x-twilio-email-event-webhook-timestamp": "1800000000",
+}
+HEADERS = """webhook-challenge webhook-request-origin webhook-signature x-gitlab-token
+    x-twilio-webhooks-signature-settings content-type"""
+WORDS = """t= v1= v1, sha256= Basic Bearer algorithm= 9e999 nan 0001-01-01T00:00+23:59 9999-12-31
+    ? & = % %ff %00 // :443 [ ] validationToken= hub.mode=subscribe&hub.challenge= bodySHA256=
+    hub.verify_token= token= access_token= payload= ssl_check=1 <SessionId> <OrganizationId> { } "
+    \\ \\ud83d , : "clientState": "token": {"value":[ {"type":"url_verification","challenge":
+    {"event":"endpoint.url_validation","payload":{"plainToken":"""
+
+latin_1 = st.characters(max_codepoint=255)
+texts = st.lists(st.sampled_from([*WORDS.split(), " "]) | st.text(latin_1, max_size=5)).map("".join)
+
+
+@pytest.mark.parametrize("type", SOURCE_TYPES)
+@settings(max_examples=60)
+@given(data=st.data())
+def test_any_request_is_admitted_answered_or_rejected(type, data):
+    receiver = source(type, **KEYS.get(type, {}))
+    # Starting from a request that verifies reaches the code behind the first check.
+    sent = request(data.draw(texts).encode("latin-1"), SENDGRID if type == "sendgrid" else {})
+    with suppress(ForebayError):
+        sent = receiver.sign(sent)
+    names = st.sampled_from([*sent.headers, *HEADERS.split()])
+    sent = replace(
+        sent,
+        method=data.draw(st.sampled_from(sorted(receiver.methods))),
+        url=data.draw(st.just(sent.url) | texts | texts.map(f"{URL}?".__add__)),
+        headers=sent.headers | data.draw(st.dictionaries(names, texts | st.text(), max_size=2)),
+    )
+    try:
+        receiver.admit(sent)
+    except Rejected as rejection:
+        assert SECRET not in rejection.reason
+        assert rejection.reason.isascii()
+    receiver.redact(sent)
+    receiver.reply(captured(sent))
+    assert receiver.mask(receiver.mask(sent.body)) == receiver.mask(sent.body)
+
+
+@pytest.mark.parametrize("type", ["slack", "zoom", "microsoft-graph"])
+def test_a_deeply_nested_body_is_no_surprise(type):
+    start = f'{{"clientState":"{SECRET}","url_verification":"endpoint.url_validation","a":'
+    sent = request(start.encode() + b"[" * 100_000)
+    if type == "microsoft-graph":
+        with pytest.raises(Rejected, match="not JSON"):
+            source(type).admit(sent)
+    else:
+        assert source(type).admit(source(type).sign(sent)) == "#1"
+
+
+def test_importing_the_sources_loads_nothing_heavy():
+    code = "import sys, capture.sources; print({'lxml', 'cryptography'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_every_key_is_described():
+    for model in SOURCE_TYPES.values():
+        assert all(
+            key.get("description") for key in model.model_json_schema()["properties"].values()
+        )
