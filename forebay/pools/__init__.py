@@ -2,7 +2,7 @@
 
 from forebay.pools.deadlines import deadline
 from forebay.pools.messages import describe
-from forebay.pools.pool import Pool
+from forebay.pools.pool import Pool, parse_url
 from forebay.pools.settings import PoolConfig, PoolSettings
 
-__all__ = ["Pool", "PoolConfig", "PoolSettings", "deadline", "describe"]
+__all__ = ["Pool", "PoolConfig", "PoolSettings", "deadline", "describe", "parse_url"]

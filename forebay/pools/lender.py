@@ -1,7 +1,8 @@
 """The rules of pool_config.toml that are the same on every database: waiting and validating."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import sqlalchemy
@@ -15,6 +16,7 @@ from forebay.pools.slots import Slots
 
 OnConnect = Callable[[Any], None]
 CONNECT_TIMEOUT = 5  # seconds
+LEAST_WAIT = 1.0  # seconds allowed for the pool's own work, however small max_wait_ms is
 NO_ROWS = "it returned no rows"
 
 
@@ -34,8 +36,13 @@ class Lender(sqlalchemy.Pool, ABC):
         self.slots = Slots(settings.max_active)
         self.problem = ""  # why the last connection could not be opened
         self.closed = False
+        self._tending = False  # the background thread holds a slot
         self._on_open = on_open
         self._query: str = settings.validation_query or self._default_query(kw["dialect"])
+
+    @property
+    def active(self) -> int:
+        return max(0, self.slots.taken - self._tending)
 
     @property
     @abstractmethod
@@ -56,7 +63,7 @@ class Lender(sqlalchemy.Pool, ABC):
     def connect(self) -> PoolProxiedConnection:
         if self.closed:
             raise PoolError(f"the {self.label} pool is closed")
-        if not self.slots.take(self.settings.max_wait_ms / 1000):
+        if not self.slots.take(max(self.settings.max_wait_ms / 1000, LEAST_WAIT * self._tending)):
             raise PoolError(self._exhausted())
         try:
             connection = self._validated() if self.settings.test_on_borrow else super().connect()
@@ -114,16 +121,25 @@ class Lender(sqlalchemy.Pool, ABC):
     def test_idle(self) -> None:
         """Takes the spares one at a time, oldest first, so that a hung test withholds no other."""
         for _ in range(self.idle):
-            if not (self.idle and self.slots.take(0)):
-                return
-            try:
+            with self._free_slot() as free:
+                if not (free and self.idle):
+                    return
                 connection = super().connect()
                 if self._fault(connection.dbapi_connection):
                     connection.invalidate()
                 else:
                     connection.close()
-            finally:
+
+    @contextmanager
+    def _free_slot(self) -> Iterator[bool]:
+        """Background work takes a slot too, if one is free, so that `max_active` always holds."""
+        self._tending = free = self.slots.take(0)
+        try:
+            yield free
+        finally:
+            if free:
                 self.slots.give_back()
+            self._tending = False
 
     def close(self) -> None:
         self.closed = True

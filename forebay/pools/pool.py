@@ -25,7 +25,12 @@ class Pool:
     """Connects in the background, so it can be made while its database is down."""
 
     def __init__(
-        self, url: str, settings: PoolSettings, name: str, *, on_connect: OnConnect | None = None
+        self,
+        url: str | URL,
+        settings: PoolSettings,
+        name: str,
+        *,
+        on_connect: OnConnect | None = None,
     ) -> None:
         self.engine = _engine(parse_url(url, name), settings, name, on_connect or (lambda _: None))
         self._lender = cast(Lender, self.engine.pool)
@@ -36,7 +41,7 @@ class Pool:
 
     def stats(self) -> dict[str, int]:
         return {
-            "active": self._lender.slots.taken,
+            "active": self._lender.active,
             "idle": self._lender.idle,
             "waiting": self._lender.slots.waiting,
             "max_active": self._settings.max_active,
@@ -65,7 +70,7 @@ class Pool:
                 return
 
 
-def parse_url(text: str, name: str) -> URL:
+def parse_url(text: str | URL, name: str) -> URL:
     """The URL with Forebay's choice of driver. No complaint quotes it: it may hold a password."""
     try:
         url = make_url(text)

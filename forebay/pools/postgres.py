@@ -12,14 +12,13 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from sqlalchemy import URL, NullPool
 
 from forebay.pools.deadlines import Guard
-from forebay.pools.lender import CONNECT_TIMEOUT, NO_ROWS, Lender, PoolError
+from forebay.pools.lender import CONNECT_TIMEOUT, LEAST_WAIT, NO_ROWS, Lender, PoolError
 from forebay.pools.messages import describe
 
 # It warns of every failed try, unscrubbed. Borrowers are told the reason instead.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
 _RETRY = 0.25  # seconds between tries at connecting, while somebody waits
-_LEAST_WAIT = 1.0  # seconds allowed for opening a connection, however small max_wait_ms is
 _NEVER = 10**9  # seconds
 _DEFAULTS = {
     "connect_timeout": CONNECT_TIMEOUT,
@@ -92,7 +91,7 @@ class PostgresLender(Lender, NullPool):
             )
 
     def _borrow(self) -> Any:
-        seconds = max(self.settings.max_wait_ms / 1000, _LEAST_WAIT)
+        seconds = max(self.settings.max_wait_ms / 1000, LEAST_WAIT)
         give_up = time.monotonic() + seconds
         self._resize(borrowers=1)
         try:

@@ -38,12 +38,10 @@ class QueuedLender(Lender, QueuePool):
 
     def keep_spare(self, count: int) -> None:
         while self.idle < min(count, self.settings.max_active - self.slots.taken):
-            if self.closed or not self.slots.take(0):
-                return
-            try:
+            with self._free_slot() as free:
+                if self.closed or not free:
+                    return
                 self._do_return_conn(self._create_connection())
-            finally:
-                self.slots.give_back()
 
     def _run_validation(self, driver: Any) -> None:
         with closing(driver.cursor()) as cursor:
