@@ -1,0 +1,115 @@
+"""What the SQL destination needs from a database, with the SQL that is the same on most."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import Connection, CursorResult
+
+from processors.destinations.sql.names import LONGEST_NAME
+from processors.destinations.sql.tables import Column, Table
+
+Kind = Literal["text", "integer", "number", "boolean", "instant", "date", "json", "unknown"]
+Fault = Literal["refused", "failed", "unreachable", "slow"]
+Rows = Sequence[Sequence[Any]]
+
+
+class Database(ABC):
+    """One transaction. Every statement first calls `check_time`, which raises if it is up."""
+
+    types: ClassVar[Mapping[Kind, str]]  # for the columns of a new table
+    most_columns: ClassVar[int] = 1000
+    mark: ClassVar[str] = "%s"
+
+    def __init__(self, connection: Connection, check_time: Callable[[], None]) -> None:
+        self._connection = connection
+        self._check_time = check_time
+        self.quote = connection.dialect.identifier_preparer.quote_identifier
+
+    @staticmethod
+    @abstractmethod
+    def prepare(driver: Any) -> None:
+        """Sets up a new connection."""
+
+    @staticmethod
+    @abstractmethod
+    def judge(error: Any) -> Fault:
+        """What an error of the driver's says about the rows being written."""
+
+    @abstractmethod
+    def begin(self, seconds: float, *, writing: bool) -> None:
+        """Has the server give up by itself, so that abandoned work does not keep its locks."""
+
+    @abstractmethod
+    def reflect(self, name: str) -> Table | None: ...
+
+    @abstractmethod
+    def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        """Sets these columns and no others. No two of the rows have the same key."""
+
+    @abstractmethod
+    def create(
+        self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
+    ) -> None:
+        """Makes a table with an index on its key."""
+
+    def column_name(self, field: str) -> str | None:
+        """What a new table calls this field, if it can have it."""
+        usable = field.isprintable() and field == field.strip()
+        return field if usable and 0 < len(field.encode()) <= LONGEST_NAME else None
+
+    def insert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        self.run_many(self.insert_sql(table, columns), rows)
+
+    def delete(self, table: Table, keys: Rows) -> None:
+        self.run_many(f"DELETE FROM {table.sql} WHERE {self._where(table)}", keys)
+
+    def update_or_insert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        """Row by row. Unlike the databases' own upserts, it asks nothing of absent columns."""
+        size = len(table.key)
+        changes = ", ".join(f"{self.quote(each.name)} = {self.mark}" for each in columns[size:])
+        first = self.quote(table.key[0].name)
+        update = f"UPDATE {table.sql} SET {changes or f'{first} = {first}'}"
+        update += f" WHERE {self._where(table)}"
+        insert = self.insert_sql(table, columns)
+        for row in rows:
+            if not self.run(update, *row[size:], *row[:size]).rowcount:
+                self.run(insert, *row)
+
+    def run(self, statement: str, *parameters: Any) -> CursorResult[*tuple[Any, ...]]:
+        self._check_time()
+        return self._connection.exec_driver_sql(statement, [parameters])
+
+    def run_many(self, statement: str, rows: Rows) -> None:
+        self._check_time()
+        self._connection.exec_driver_sql(statement, [tuple(row) for row in rows])
+
+    def qualified(self, name: str) -> str:
+        return ".".join(map(self.quote, name.split(".")))
+
+    def names(self, columns: Iterable[Column]) -> str:
+        return ", ".join(self.quote(column.name) for column in columns)
+
+    def insert_sql(self, table: Table, columns: Sequence[Column]) -> str:
+        marks = ", ".join([self.mark] * len(columns))
+        return f"INSERT INTO {table.sql} ({self.names(columns)}) VALUES ({marks})"
+
+    def _where(self, table: Table) -> str:
+        return " AND ".join(f"{self.quote(column.name)} = {self.mark}" for column in table.key)
+
+    def create_sql(
+        self, name: str, types: Mapping[str, str], key: Sequence[str], index: str
+    ) -> str:
+        """`index` is the words that put an index on the key, if any."""
+        parts = [
+            f"{self.quote(column)} {declared}{' NOT NULL' * (column in key)}"
+            for column, declared in types.items()
+        ]
+        if index:
+            parts.append(f"{index} ({', '.join(map(self.quote, key))})")
+        return f"CREATE TABLE IF NOT EXISTS {self.qualified(name)} ({', '.join(parts)})"
+
+
+def covers(table: Table, columns: Sequence[Column]) -> bool:
+    """Whether these columns are enough for a new row."""
+    return all(column in columns for column in table.columns.values() if column.required)

@@ -1,0 +1,209 @@
+"""MySQL and MariaDB."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from forebay.errors import ConfigError, DataError
+from forebay.exact_json import Json, as_text, dumps
+from processors.destinations.sql import values
+from processors.destinations.sql.database import Database, Fault, Kind, Rows, covers
+from processors.destinations.sql.tables import Column, Table
+
+# Whatever the server's own mode, a value that does not fit is an error and 0 is a key like any.
+_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+_KEY_CHARACTERS = 768  # InnoDB's 3,072 bytes for an index entry
+_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+_LONGEST = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}
+
+_BAD_VALUE = [1264, 1265, 1267, 1292, 1366, 1367, 1406, 1416, 1690, 3140, 3988]
+_BAD_ROW = [1048, 1062, 1118, 1364, 1526, 1586, 1644, 3819, 4025]
+_FOREIGN_KEY_OR_DEADLOCK = [1213, 1216, 1217, 1451, 1452]
+_TIMED_OUT = [1205, 1969]
+_DOWN_OR_FULL = [0, 1021, 1030, 1040, 1047, 1053, 1114, 1317, 1927, 4031, *range(2000, 2100)]
+_DENIED_OR_MISSING = [1044, 1045, 1049, 1054, 1142, 1143, 1146, 1290, 1792, 1836]
+_FAULTS: dict[int, Fault] = {
+    **dict.fromkeys(_BAD_VALUE + _BAD_ROW, "refused"),
+    **dict.fromkeys(_FOREIGN_KEY_OR_DEADLOCK, "failed"),
+    **dict.fromkeys(_TIMED_OUT, "slow"),
+    **dict.fromkeys(_DOWN_OR_FULL + _DENIED_OR_MISSING, "unreachable"),
+}
+
+_THIS_TABLE = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
+_ENGINE = f"SELECT engine, @@max_allowed_packet FROM information_schema.tables WHERE {_THIS_TABLE}"
+_COLUMNS = f"""
+SELECT column_name, column_type,
+       is_nullable = 'NO' AND column_default IS NULL AND extra <> 'auto_increment'
+FROM information_schema.columns
+WHERE {_THIS_TABLE} AND COALESCE(generation_expression, '') = '' ORDER BY ordinal_position"""
+_UNIQUE = f"""
+SELECT index_name, IF(sub_part IS NULL, column_name, NULL) FROM information_schema.statistics
+WHERE {_THIS_TABLE} AND non_unique = 0"""
+
+
+class MySql(Database):
+    types: ClassVar[Mapping[Kind, str]] = {
+        "text": "LONGTEXT",
+        "integer": "DECIMAL(65,0)",
+        "number": "DECIMAL(65,30)",
+        "boolean": "BOOLEAN",
+        "instant": "DATETIME(6)",
+        "date": "DATE",
+        "json": "LONGTEXT",  # MySQL's JSON type turns decimals into doubles
+        "unknown": "LONGTEXT",
+    }
+    most_columns = 190  # more of them could outgrow an InnoDB row
+
+    @staticmethod
+    def prepare(driver: Any) -> None:
+        with driver.cursor() as cursor:
+            cursor.execute("SET sql_mode = %s, time_zone = '+00:00'", [_MODE])
+
+    @staticmethod
+    def judge(error: Any) -> Fault:
+        return _FAULTS.get(error.args[0], "failed")
+
+    @property
+    def _is_mariadb(self) -> bool:
+        return bool(getattr(self._connection.dialect, "is_mariadb", False))
+
+    def begin(self, seconds: float, *, writing: bool) -> None:
+        wait = math.ceil(seconds)
+        limits = f"SET lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}"
+        self.run(f"{limits}, max_statement_time = {seconds:f}" if self._is_mariadb else limits)
+
+    def reflect(self, name: str) -> Table | None:
+        schema, _, bare = name.rpartition(".")
+        where = (schema or None, bare)
+        if not (found := self.run(_ENGINE, *where).first()):
+            return None
+        engine, packet = found
+        if engine in ("MyISAM", "Aria", "MEMORY"):
+            raise ConfigError(
+                f"Table {name} uses {engine}, which cannot roll back. "
+                f"Run: ALTER TABLE {name} ENGINE = InnoDB"
+            )
+        columns = {
+            column: Column(column, declared, converter(declared), bool(required))
+            for column, declared, required in self.run(_COLUMNS, *where)
+        }
+        unique: dict[str, set[str | None]] = {}
+        for index, column in self.run(_UNIQUE, *where):
+            unique.setdefault(index, set()).add(column)
+        return Table(name, self.qualified(name), columns, list(unique.values()), packet=packet)
+
+    def column_name(self, field: str) -> str | None:
+        return super().column_name(field) if max(field, default="") <= "\uffff" else None
+
+    def create(
+        self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
+    ) -> None:
+        types = {column: self.types[kind] for column, kind in kinds.items()}
+        # Unlike utf8mb4_bin, these also tell "a" from "a ".
+        collation = "utf8mb4_nopad_bin" if self._is_mariadb else "utf8mb4_0900_bin"
+        for column in key:
+            if types[column] == "LONGTEXT":
+                types[column] = f"VARCHAR({_KEY_CHARACTERS // len(key)}) COLLATE {collation}"
+        statement = self.create_sql(name, types, key, "PRIMARY KEY" if unique else "INDEX")
+        self.run(f"{statement} ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4")
+
+    def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        _check_size(table, rows)
+        names = [self.quote(column.name) for column in columns[len(table.key) :]]
+        changes = ", ".join(f"{name} = VALUES({name})" for name in names)
+        # ON DUPLICATE KEY answers to any unique index, so a second one could change the wrong row.
+        # PyMySQL does not unescape a % in that clause.
+        plain = len(table.unique) == 1 and changes and "%" not in changes
+        if len(rows) > 1 and plain and covers(table, columns):
+            insert = self.insert_sql(table, columns)
+            self.run_many(f"{insert} ON DUPLICATE KEY UPDATE {changes}", rows)
+        else:
+            self.update_or_insert(table, columns, rows)
+
+    def insert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        _check_size(table, rows)
+        super().insert(table, columns, rows)
+
+
+def _check_size(table: Table, rows: Rows) -> None:
+    """The server hangs up on a longer statement, which would pass for an outage at every try."""
+    for row in rows:
+        texts = [value for value in row if isinstance(value, str)]
+        if sum(map(len, texts)) * 8 < table.packet:
+            continue
+        written = "".join(texts).encode()
+        size = len(written) + sum(map(written.count, b"\0\n\r\x1a\\'\"")) + 200 * len(row)
+        if size > table.packet:
+            raise DataError(
+                f"A row of {size} bytes for table {table.name} is over the server's "
+                f"max_allowed_packet of {table.packet}. Raise that, or map less."
+            )
+
+
+def converter(declared: str) -> values.Converter:
+    words, sizes = values.split_type(declared)
+    name = words.split()[0]
+    match name, sizes:
+        case "tinyint" | "bit", [1]:
+            small = converter("tinyint" + words.removeprefix(name))
+            return lambda value: (values.boolean if value in ("true", "false") else small)(value)
+        case _ if bits := _BITS.get(name):
+            return values.integer(0, 2**bits - 1) if "unsigned" in words else values.signed(bits)
+        case "bit", [bits]:
+            return values.integer(0, 2**bits - 1)
+        case "year", _:
+            return values.integer(1901, 2155)
+        case "decimal", [precision, scale]:
+            return values.decimal(precision, scale)
+        case "float" | "double", [precision, scale]:
+            fixed, floating = values.decimal(precision, scale), converter(name)
+            return values.blank_is_null(lambda value: floating(fixed(value)))
+        case "float", _:
+            return values.single(6)
+        case "double", _:
+            return values.double
+        case "date", _:
+            return values.date
+        case "datetime" | "timestamp", _:
+            return values.timestamp(sum(sizes), zoned=name == "timestamp")
+        case "time", _:
+            return values.time_of_day(sum(sizes), zoned=False)
+        case "char" | "varchar", [longest]:
+            return values.text(longest)
+        case _ if longest := _LONGEST.get(name, 0):
+            return values.text(longest)
+        case "enum", _:
+            return _enum(
+                [each.replace("''", "'") for each in re.findall("'((?:[^']|'')*)'", declared)]
+            )
+        case "json", _:
+            return _json
+    return as_text
+
+
+def _enum(choices: list[str]) -> values.Converter:
+    def convert(value: Json) -> str:
+        # The server would take "2" for the second choice.
+        if (written := as_text(value)) not in choices:
+            raise ValueError("is not one of the choices")
+        return written
+
+    return convert
+
+
+def _json(value: Json) -> str:
+    """MySQL keeps a number in JSON as a 64-bit integer or a double. MariaDB's JSON is text."""
+    parts = [value]
+    while parts:
+        match parts.pop():
+            case dict() as part:
+                parts += part.values()
+            case list() as part:
+                parts += part
+            case int() as part if -(2**63) <= part < 2**64:
+                pass
+            case int() | Decimal() as part if values.exact_float(Decimal(part)) is None:
+                raise ValueError(f"holds the number {part}, which would be rounded")
+    return dumps(value)

@@ -1,0 +1,208 @@
+"""PostgreSQL. Rows travel as one JSON parameter, so a statement's text never grows with them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from forebay.exact_json import Json, as_text, dumps
+from processors.destinations.sql import values
+from processors.destinations.sql.database import Database, Fault, Kind, Rows
+from processors.destinations.sql.tables import Column, Table
+
+_SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_FAULTS: dict[str, Fault] = {  # by SQLSTATE, or else its class
+    **dict.fromkeys(["21", "22", "23", "44", "54", "P0", "428C9"], "refused"),
+    **dict.fromkeys(["23503", "23001"], "failed"),
+    **dict.fromkeys(["57014", "55P03"], "slow"),
+    **dict.fromkeys(
+        ["", "08", "25", "28", "3D", "3F", "42", "53", "55", "57", "58"], "unreachable"
+    ),
+}
+
+_BEGIN = """
+SELECT set_config('statement_timeout', %s, true), set_config('TimeZone', 'UTC', true),
+       set_config('idle_in_transaction_session_timeout', %s, true)"""
+
+# The recursion follows each domain down to the type that it is made of.
+_COLUMNS = """
+WITH RECURSIVE typed AS (
+    SELECT attnum, attname, atttypid AS type, atttypmod AS size,
+           attnotnull AND NOT atthasdef AND attidentity = '' AS required
+    FROM pg_attribute
+    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+  UNION ALL
+    SELECT attnum, attname, typbasetype, typtypmod, required
+    FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
+)
+SELECT attname, format_type(type, size), required, format_type(type, -1)
+FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum"""
+
+_UNIQUE = """
+SELECT ARRAY(
+    SELECT attname::text FROM unnest(indkey[0:indnkeyatts - 1]) AS part
+    LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = part)
+FROM pg_index
+WHERE indrelid = %s AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL"""
+
+
+class Postgres(Database):
+    types: ClassVar[Mapping[Kind, str]] = {
+        "text": "text",
+        "integer": "numeric",
+        "number": "numeric",
+        "boolean": "boolean",
+        "instant": "timestamptz",
+        "date": "date",
+        "json": "jsonb",
+        "unknown": "text",
+    }
+
+    @staticmethod
+    def prepare(driver: Any) -> None:
+        """Nothing: behind PgBouncer, only what a transaction sets for itself is sure to hold."""
+
+    @staticmethod
+    def judge(error: Any) -> Fault:
+        if error.diag.source_function == "ExecWithCheckOptions":
+            return "refused"  # a row-level policy, which has the code of a missing privilege
+        state = error.sqlstate or ""
+        return _FAULTS.get(state) or _FAULTS.get(state[:2], "failed")
+
+    def begin(self, seconds: float, *, writing: bool) -> None:
+        limit = str(int(seconds * 1000) + 1)
+        self.run(_BEGIN, limit, limit)
+
+    def reflect(self, name: str) -> Table | None:
+        # CREATE TABLE People makes a table named people, and that is the one meant.
+        for spelling in dict.fromkeys([name, name.lower()]):
+            sql = self.qualified(spelling)
+            if oid := self.run("SELECT to_regclass(%s)::oid", sql.replace("%%", "%")).scalar():
+                columns = {
+                    column: Column(column, declared, _converter(declared), required, cast)
+                    for column, declared, required, cast in self.run(_COLUMNS, oid)
+                }
+                return Table(name, sql, columns, list(map(set, self.run(_UNIQUE, oid).scalars())))
+        return None
+
+    def column_name(self, field: str) -> str | None:
+        return f"{field}_" if field in _SYSTEM_COLUMNS else super().column_name(field)
+
+    def create(
+        self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
+    ) -> None:
+        types = {column: self.types[kind] for column, kind in kinds.items()}
+        self.run(self.create_sql(name, types, key, "PRIMARY KEY" if unique else ""))
+        if not unique:
+            self.run(f"CREATE INDEX ON {self.qualified(name)} ({', '.join(map(self.quote, key))})")
+
+    def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        insert = self._insert(table, columns)
+        conflict = f"ON CONFLICT ({self.names(table.key)}) DO"
+        changed = [(n, self.quote(column.name)) for n, column in enumerate(columns)]
+        del changed[: len(table.key)]
+        if changed:
+            again = ", ".join(f"{name} = excluded.{name}" for _, name in changed)
+            conflict += f" UPDATE SET {again}"
+            changes = ", ".join(f"{name} = given.c{n}" for n, name in changed)
+            found = f"UPDATE {table.sql} AS target SET {changes} FROM given"
+            found += f" WHERE {self._joined(table)} RETURNING given.n"
+        else:
+            conflict += " NOTHING"
+            found = f"SELECT given.n FROM given JOIN {table.sql} AS target ON {self._joined(table)}"
+        if len(columns) < len(table.columns):
+            # ON CONFLICT alone would hold the absent columns to NOT NULL and CHECK, even in a
+            # row that already has them.
+            insert = f", found AS ({found}) {insert} WHERE n NOT IN (SELECT n FROM found)"
+        self.run(f"{_given(columns)} {insert} {conflict}", dumps(rows))
+
+    def insert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        self.run(f"{_given(columns)} {self._insert(table, columns)}", dumps(rows))
+
+    def delete(self, table: Table, keys: Rows) -> None:
+        delete = f"DELETE FROM {table.sql} AS target USING given WHERE {self._joined(table)}"
+        self.run(f"{_given(table.key)} {delete}", dumps(keys))
+
+    def _insert(self, table: Table, columns: Sequence[Column]) -> str:
+        picked = ", ".join(f"c{n}" for n in range(len(columns)))
+        target = f"{table.sql} ({self.names(columns)}) OVERRIDING SYSTEM VALUE"
+        return f"INSERT INTO {target} SELECT {picked} FROM given"
+
+    def _joined(self, table: Table) -> str:
+        names = (self.quote(column.name) for column in table.key)
+        return " AND ".join(f"target.{name} = given.c{n}" for n, name in enumerate(names))
+
+
+def _given(columns: Sequence[Column]) -> str:
+    cells = ", ".join(f"(cells->>{n})::{each.cast} AS c{n}" for n, each in enumerate(columns))
+    rows = "jsonb_array_elements(%s::jsonb) WITH ORDINALITY AS rows (cells, n)"
+    return f"WITH given AS (SELECT n, {cells} FROM {rows})"
+
+
+def _converter(declared: str) -> values.Converter:
+    if declared.endswith("[]"):
+        return _array(_converter(declared.removesuffix("[]")))
+    match values.split_type(declared):
+        case "smallint" | "integer" | "bigint" as name, _:
+            return values.signed({"smallint": 16, "integer": 32, "bigint": 64}[name])
+        case "numeric", [precision, scale]:
+            return values.decimal(precision, scale)
+        case "numeric", _:
+            return values.decimal(131072 + 16383, 16383)
+        case "money", _:
+            return values.decimal(19, 2)
+        case "double precision", _:
+            return values.double
+        case "real", _:
+            return values.single(9)
+        case "boolean", _:
+            return values.boolean
+        case "json" | "jsonb", _:
+            return dumps
+        case "date", _:
+            return values.date
+        case "timestamp with time zone" | "timestamp without time zone" as name, sizes:
+            return values.timestamp(sizes[0] if sizes else 6, zoned="without" not in name)
+        case "time with time zone" | "time without time zone" as name, sizes:
+            return values.time_of_day(sizes[0] if sizes else 6, zoned="without" not in name)
+        case "interval", sizes:
+            return _interval(sizes[0] if sizes else 6)
+        case "bytea", _:
+            return lambda value: f"\\x{as_text(value).encode().hex()}"
+        case "character varying" | "character", [longest]:
+            return _text(values.text(longest))
+        case '"char"' | "name" as name, _:
+            return _text(values.text(63 if name == "name" else 1))
+    return _text(as_text)  # text, or a type such as uuid or an enum that the server reads from text
+
+
+def _text(convert: values.Converter) -> values.Converter:
+    def without_nul(value: Json) -> Any:
+        if "\0" in (written := convert(value)):
+            raise ValueError("has a NUL character, which PostgreSQL cannot store")
+        return written
+
+    return without_nul
+
+
+def _interval(places: int) -> values.Converter:
+    def convert(value: Json) -> str:
+        for fraction in re.findall(r"\.[0-9]+", written := as_text(value)):
+            if not values.fits_scale(Decimal(fraction), places):
+                raise ValueError(f"would be rounded to {places} decimal places")
+        return written
+
+    return values.blank_is_null(convert)
+
+
+def _array(convert: values.Converter) -> values.Converter:
+    def element(item: Json) -> str:
+        if item is None or (converted := convert(item)) is None:
+            return "NULL"
+        return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", as_text(converted)))
+
+    def literal(value: Json) -> str:
+        items = value if isinstance(value, list) else [value]  # XML cannot say "a list of one"
+        return f"{{{','.join(map(element, items))}}}"
+
+    return values.blank_is_null(literal)

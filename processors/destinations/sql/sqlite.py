@@ -1,0 +1,150 @@
+"""SQLite, where a column's type is only a leaning that may turn a text into a number."""
+
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from forebay.exact_json import Json, as_text, dumps
+from processors.destinations.sql import values
+from processors.destinations.sql.database import Database, Fault, Kind, Rows, covers
+from processors.destinations.sql.tables import Column, Table
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_FAULTS: dict[str, Fault] = {
+    **dict.fromkeys(["CONSTRAINT", "MISMATCH", "TOOBIG"], "refused"),
+    **dict.fromkeys(["BUSY", "LOCKED", "INTERRUPT"], "slow"),
+    "ERROR": "failed",
+}
+
+_COLUMNS = """
+SELECT name, type, "notnull" AND dflt_value IS NULL, pk FROM pragma_table_info(?, ?)"""
+_UNIQUE = """
+SELECT list.name, part.name
+FROM pragma_index_list(?, ?) AS list, pragma_index_info(list.name) AS part
+WHERE list."unique" AND NOT list.partial"""
+
+
+class Sqlite(Database):
+    types: ClassVar[Mapping[Kind, str]] = {
+        "text": "TEXT",
+        "integer": "",  # with no type, it keeps as text a number too long for 64 bits
+        "number": "",
+        "boolean": "BOOLEAN",
+        "instant": "TEXT",
+        "date": "TEXT",
+        "json": "TEXT",
+        "unknown": "",
+    }
+    mark = "?"
+
+    @staticmethod
+    def prepare(driver: Any) -> None:
+        driver.isolation_level = None  # `begin` does it
+        driver.execute("PRAGMA foreign_keys = ON")
+
+    @staticmethod
+    def judge(error: Any) -> Fault:
+        if "FOREIGN KEY" in str(error):  # ON DELETE RESTRICT has the code of a trigger
+            return "failed"
+        code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
+        return _FAULTS.get(code.split("_")[1], "unreachable")
+
+    def begin(self, seconds: float, *, writing: bool) -> None:
+        self.run(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
+        self.run("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+    def reflect(self, name: str) -> Table | None:
+        schema, _, bare = name.rpartition(".")
+        where = (bare, schema or "main")
+        if not (found := self.run(_COLUMNS, *where).all()):
+            return None
+        columns = {
+            column: _column(column, declared, bool(required))
+            for column, declared, required, _ in found
+        }
+        # An INTEGER PRIMARY KEY is the row id, and has no index to list.
+        unique: dict[str, set[str | None]] = {"": {each.name for each in found if each.pk}}
+        for index, column in self.run(_UNIQUE, *where):
+            unique.setdefault(index, set()).add(column)
+        return Table(name, self.qualified(name), columns, list(unique.values()))
+
+    def create(
+        self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
+    ) -> None:
+        types = {column: self.types[kind] for column, kind in kinds.items()}
+        self.run(self.create_sql(name, types, key, "PRIMARY KEY" if unique else ""))
+        if not unique:
+            index, bare = self.qualified(f"{name}_parent"), self.quote(name.rpartition(".")[2])
+            columns = ", ".join(map(self.quote, key))
+            self.run(f"CREATE INDEX IF NOT EXISTS {index} ON {bare} ({columns})")
+
+    def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
+        names = [self.quote(column.name) for column in columns[len(table.key) :]]
+        if len(rows) > 1 and names and covers(table, columns):
+            changes = ", ".join(f"{name} = excluded.{name}" for name in names)
+            conflict = f"ON CONFLICT ({self.names(table.key)}) DO UPDATE SET {changes}"
+            self.run_many(f"{self.insert_sql(table, columns)} {conflict}", rows)
+        else:
+            self.update_or_insert(table, columns, rows)
+
+
+def _column(name: str, declared: str, required: bool) -> Column:
+    convert = _converter(declared)
+    convert_key = _untyped_key if convert is _as_it_is else None
+    return Column(name, declared, convert, required, convert_key=convert_key)
+
+
+def _converter(declared: str) -> values.Converter:
+    """By SQLite's rules of affinity, in their order."""
+
+    def has(*words: str) -> bool:
+        return any(word in declared.upper() for word in words)
+
+    if has("INT"):
+        return values.signed(64)
+    if has("CHAR", "CLOB", "TEXT"):
+        return as_text
+    if has("BLOB") or not declared:
+        return _as_it_is
+    if has("REAL", "FLOA", "DOUB"):
+        return values.double
+    if has("BOOL"):
+        return values.boolean
+    if has("NUM", "DEC", "MONEY"):
+        return _numeric
+    return (lambda value: _not_made_a_number(dumps(value))) if has("JSON") else _not_made_a_number
+
+
+def _stored(amount: Decimal) -> int | float | None:
+    if values.fits_scale(amount, 0) and -(2**63) <= amount < 2**63:
+        return int(amount)
+    return values.exact_float(amount)
+
+
+def _as_it_is(value: Json) -> Any:
+    if isinstance(value, int | Decimal) and (stored := _stored(Decimal(value))) is not None:
+        return stored
+    return as_text(value)
+
+
+def _untyped_key(text: str) -> Any:
+    """Such a column tells 7 from "7", which name the same row, so both are written as 7."""
+    return _as_it_is(int(text)) if _PLAIN_INTEGER.fullmatch(text) else text
+
+
+@values.blank_is_null
+def _numeric(value: Json) -> Any:
+    stored = _stored(values.number(value))
+    return values.double(value) if stored is None else stored
+
+
+def _not_made_a_number(value: Json) -> Any:
+    """DATETIME, UUID and any other type that SQLite does not know turn digits into a number."""
+    if isinstance(value, int | Decimal):
+        return _numeric(value)
+    if not values.NUMBER.fullmatch((written := as_text(value)).strip()):
+        return written
+    if str(stored := _numeric(written)) != written:
+        raise ValueError(f"would be turned into the number {stored}")
+    return stored

@@ -1,0 +1,66 @@
+import subprocess
+import sys
+from decimal import Decimal
+
+import pytest
+from pydantic import ValidationError
+
+from forebay.errors import ConfigError, DataError
+from forebay.pools import PoolSettings
+from processors.destinations.sql import SqlDestination
+from tests.support.samples import ROOT
+
+
+def destination(**settings):
+    defaults = {"type": "sql", "url": "sqlite:///w.db", "table": "orders", "key": "order_id"}
+    return SqlDestination.model_validate(defaults | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"table": "q" * 63 + "_eu"}, "66 bytes long, and the limit for a name is 63"),
+        ({"table": "é" * 32}, "64 bytes long"),
+        ({"key": "k" * 64}, "limit for a name is 63"),
+        ({"table": "a.b.c"}, "schema.table"),
+        ({"table": "a."}, "is not a name"),
+        ({"key": []}, "at least one column"),
+        ({"key": ["order_id", "orderId"]}, "each only once"),
+        ({"children": {"table": "l", "from": "l", "parent_key": ["a", "b"]}}, "one column for"),
+        ({"children": {"table": "Orders", "from": "l", "parent_key": "a"}}, "table of its own"),
+    ],
+)
+def test_unusable_names_are_refused_on_load(settings, complaint):
+    with pytest.raises(ValidationError, match=complaint):
+        destination(**settings)
+
+
+def test_the_key_is_found_whatever_its_case_and_underscores():
+    orders = destination(key=["site", "order_id"])
+    assert orders.key_of({"OrderID": Decimal("7.0"), "site": "Köln"}) == ["Köln", "7"]
+    assert destination(key="id").key_of({"_id": 1, "ID": 2**64 + 1}) == ["18446744073709551617"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "complaint"),
+    [
+        ({"number": 1, "total": 2}, "absent in an output with these fields: number, total"),
+        ({"orderId": None}, "is null"),
+        ({"order_id": [1]}, "not one value"),
+        ({"orderId": 1, "OrderID": 2}, "matches both 'orderId' and 'OrderID'"),
+        ([1], "must be an object"),
+    ],
+)
+def test_an_output_without_a_clear_key_is_explained(payload, complaint):
+    with pytest.raises(DataError, match=complaint):
+        destination().key_of(payload)
+
+
+def test_other_databases_are_refused():
+    with pytest.raises(ConfigError, match="starts with oracle://"):
+        destination(url="oracle://ann:swordfish@127.0.0.1/x").open("w", PoolSettings(), {})
+
+
+def test_importing_the_settings_loads_no_driver():
+    code = "import sys, processors.destinations.sql; print({'psycopg', 'pymysql'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
