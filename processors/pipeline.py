@@ -24,7 +24,7 @@ from processors.expressions.maps import Map
 from processors.identity import digest, make_id, make_version
 from processors.results import NotFound, Output, Result, TransientError
 from processors.routes import Route
-from processors.selection import Candidate, Selector, failure, quietly
+from processors.selection import Candidate, Selector, by_default, failure, quietly
 from processors.settings import ProcessorSettings
 from processors.transform import Transform
 
@@ -168,7 +168,7 @@ class Pipeline:
         value, scope = None, candidate.scope
         try:
             if self._usual_version:
-                value = quietly(self._usual_version, candidate.event, scope)
+                value = by_default(self._usual_version, candidate.event, scope)
             elif self._own_version and gone:  # it may have been in the reply that never came
                 value = quietly(self._own_version, candidate.node, scope)
             elif self._own_version:

@@ -1,5 +1,6 @@
 """A processor's JSON Schema."""
 
+import json
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from processors.decoding import json_text
 from processors.decoding.shapes import Shape
-from processors.decoding.text import to_utf8
 
 _MOST_SHOWN = 5
 
@@ -17,12 +17,14 @@ _MOST_SHOWN = 5
 class Schema:
     def __init__(self, path: Path) -> None:
         try:
-            document = json_text.parse(to_utf8(path.read_bytes(), None))
+            content = path.read_bytes()
+            document = json_text.parse(content.decode(json.detect_encoding(content)).encode())
         except OSError as error:
             raise ConfigError(f"cannot read {path}: {error.strerror}.") from None
+        except UnicodeError:
+            raise ConfigError(f"save {path} as UTF-8 text.") from None
         except DataError as error:
-            problem = str(error).partition(" Send UTF-8")[0].replace("The body", "It")
-            raise ConfigError(f"{path} must be JSON in UTF-8. {problem}") from None
+            raise ConfigError(f"{path}: {error}") from None
         if not isinstance(document, dict):
             raise ConfigError(f'{path} must hold an object, like {{"type": "object"}}.')
         try:
@@ -30,7 +32,9 @@ class Schema:
                 document, validate_formats=True, offline=True
             )
         except (ValueError, jsonschema_rs.ReferencingError) as error:
-            problem = str(error).partition("\n")[0]
+            problem = str(error)
+            if isinstance(error, jsonschema_rs.ValidationError):
+                problem = _describe(error)
             if "retriev" in problem.lower():
                 problem += ". A $ref must point into the same file, like #/$defs/address"
             raise ConfigError(f"{path} is not a usable JSON Schema: {problem}.") from None

@@ -54,8 +54,17 @@ def failure(error: Exception) -> str:
     return scrub(f"Unexpected {type(error).__name__}: {str(error)[:500]}")
 
 
+def by_default(expression: Expression, event: Json, scope: Scope) -> Json:
+    """One of a sender's defaults, which suit most of its bodies but not all."""
+    if event is not scope.document:
+        return quietly(expression, event, scope)
+    known, key = scope.origin.defaults, (expression, id(event))
+    if key not in known:
+        known[key] = quietly(expression, event, scope)
+    return known[key]
+
+
 def quietly(expression: Expression, node: Json, scope: Scope) -> Json:
-    """For a sender's defaults, which suit most of its bodies but not all."""
     try:
         return expression(node, scope)
     except DataError:
@@ -214,7 +223,9 @@ class Selector:
             if self._own_dedupe:
                 dedupe = dedupe_digest([part(node, scope) for part in self._own_dedupe])
             elif self._usual_dedupe:
-                dedupe = dedupe_digest([quietly(part, event, scope) for part in self._usual_dedupe])
+                dedupe = dedupe_digest(
+                    [by_default(part, event, scope) for part in self._usual_dedupe]
+                )
         except Exception as error:
             shown = None if isinstance(record, Element) else escape_surrogates(record)
             return Result(
@@ -226,9 +237,9 @@ class Selector:
         self, find: Expression, node: Json, event: Json, scope: Scope
     ) -> str | None:
         first, second = (node, event) if self._source.event_type else (event, node)
-        value = quietly(find, first, scope)
+        value = by_default(find, first, scope)
         if value is None and second is not first:
-            value = quietly(find, second, scope)
+            value = by_default(find, second, scope)
         return None if value in (None, "") else scrub(as_text(value))[:200]
 
 
@@ -240,16 +251,15 @@ def _describe(capture: Capture) -> Json:
 def sample_records(path: Path, format: str | None = None, records: str | None = None) -> list[Json]:
     """The records of a sample file as JSON. Raises DataError, or ConfigError for `records`."""
     body = decode_file(path, format)
-    origin = Origin(Capture("POST", "", {}, b"", "", 0, "", ""))
     select = compile_selector(records, xml=format == "xml") if records else None
     found: list[Json] = []
     for document in body.documents:
         if isinstance(document, DataError):
             raise DataError(f"{path}: {document}")
-        scope = Scope(origin, document, {} if body.format == "xml" else None)
+        scope = Scope(Origin.blank(), document, {} if body.format == "xml" else None)
         nodes = document if isinstance(document, list) else [document]
         if select and (nodes := select(document, scope)) is None:
             miss = explain_miss(records or "", document, scope, "the body", xml=format == "xml")
             raise DataError(f"{path}: {miss}")
         found += [xml_as_json(node) if isinstance(node, Element) else node for node in nodes]
-    return escape_surrogates(found) if body.surrogates else found  # type: ignore[no-any-return]
+    return escape_surrogates(found) if body.surrogates else found

@@ -90,7 +90,7 @@ class Transform:
         outputs: dict[str, Output] = {}
         for index, item in enumerate(value):
             if item is not None:
-                output = _output(given, *item, index if kind == "list" else None)
+                output = _output(given, item[0], item[1], index if kind == "list" else None)
                 if outputs.setdefault(output.id, output) is not output:
                     raise DataError(f"it returned the id {output.id!r} twice.")
         return list(outputs.values())

@@ -1,5 +1,6 @@
 """URL-encoded and multipart forms."""
 
+import logging
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
@@ -12,6 +13,8 @@ from processors.decoding.limits import MOST_RECORDS
 from processors.decoding.text import MediaType, media_type, to_text, to_utf8
 
 MULTIPART = "multipart/form-data"
+
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it raises what it logs
 
 
 def parse(content: bytes, media: MediaType) -> dict[str, Json]:

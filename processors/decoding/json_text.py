@@ -13,6 +13,7 @@ from forebay.exact_json import Json
 from processors.decoding.limits import DEEPEST, MOST_RECORDS, too_deep, too_many
 from processors.decoding.text import MediaType
 
+_CONSTANT = re.compile(r'"(?:\\.|[^"\\])*+"|NaN|-?Infinity')
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
@@ -20,8 +21,8 @@ def parse(content: bytes, line: int = 1) -> Json:
     try:
         try:
             value = exact_json.loads(content)
-        except msgspec.DecodeError as error:
-            value = _parse_slowly(content, line, error)
+        except msgspec.DecodeError:
+            value = _parse_slowly(content, line)
     except RecursionError:
         raise too_deep() from None
     except (ArithmeticError, ValueError):
@@ -71,18 +72,32 @@ def parse_lines(content: bytes) -> list[Json]:
     return documents
 
 
-def _parse_slowly(content: bytes, line: int, refusal: msgspec.DecodeError) -> Json:
+def _parse_slowly(content: bytes, line: int) -> Json:
     """The standard parser says where a fault is, and reads past unpaired surrogates."""
+    text = content.decode()
 
     def refuse(constant: str) -> NoReturn:
-        raise DataError(f"The JSON holds {constant}, which is not a JSON value ({refusal}).")
+        at = next(match.start() for match in _CONSTANT.finditer(text) if match[0] == constant)
+        raise json.JSONDecodeError(f"{constant} is not a JSON value", text, at)
 
     try:
-        return json.loads(content.decode(), parse_float=Decimal, parse_constant=refuse)
+        return json.loads(text, parse_float=Decimal, parse_constant=refuse)
     except json.JSONDecodeError as error:
         where = f"line {line + error.lineno - 1}, column {error.colno}"
-        problem = error.msg.removesuffix(" at").removesuffix(" starting")
-        raise DataError(f"Invalid JSON at {where}: {problem[0].lower()}{problem[1:]}.") from None
+        raise DataError(f"Invalid JSON at {where}: {_cause(error)}.") from None
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 2]
+    if not after:
+        return "it ends too soon" if before else "it is empty"
+    if after in ("//", "/*"):
+        return "JSON has no comments"
+    if after[0] in "]}" and before.endswith(","):
+        return f"a comma cannot come before {after[0]}"
+    if error.msg.startswith("Expecting"):
+        return f"expected {error.msg.removeprefix('Expecting ')}, found {after[0]!r}"
+    return error.msg.removesuffix(" at").removesuffix(" starting")
 
 
 def _check_depth(value: Json) -> None:

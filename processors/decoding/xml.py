@@ -11,6 +11,8 @@ from processors.decoding.text import to_utf8
 Element = etree._Element
 
 _DOCTYPE = re.compile(rb"(?:\s+|<\?.*?\?>|<!--.*?-->)*+<!DOCTYPE", re.DOTALL)
+# .NET declares UTF-16 for XML that it writes to a string, which is then sent as UTF-8.
+_MISLABELLED = re.compile(rb"<\?xml[^>]{1,40}encoding=.utf-16", re.IGNORECASE)
 _NO_DTD = "The XML has a DOCTYPE. DTDs are refused: have the sender leave it out."
 
 
@@ -22,7 +24,7 @@ def parse(content: bytes, charset: str | None) -> Element:
     if _DOCTYPE.match(content):
         raise DataError(_NO_DTD)
     parser = etree.XMLParser(
-        encoding="utf-8" if charset else None,
+        encoding="utf-8" if charset or _MISLABELLED.match(content) else None,
         resolve_entities=False,
         remove_comments=True,
         remove_pis=True,

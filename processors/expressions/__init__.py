@@ -7,13 +7,14 @@ Compiling raises ConfigError and calling raises DataError. `xml` says that the s
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 
 from forebay.errors import ConfigError, DataError
-from forebay.exact_json import Json, as_text
+from forebay.exact_json import Json, as_text, dumps
 from processors.expressions import paths
 from processors.expressions.jmes import compile_jmespath
 from processors.expressions.jmes_syntax import QUOTED, refuse_constant
-from processors.expressions.nodes import Nodes, contents, settle
+from processors.expressions.nodes import contents, settle
 from processors.expressions.scope import FUNCTIONS, Expression, Origin, Scope, holds, is_true
 from processors.expressions.xpath import compile_xpath, find_nodes
 
@@ -91,18 +92,18 @@ def compile_selector(text: str, *, xml: bool = False) -> Expression:
         text = _checked(alone[1])
     find: Expression
     if path := paths.parse(text, xml=xml):
-
-        def find(node: Json, scope: Scope) -> Json:  # type: ignore[no-redef]
-            return path.find(node, scope, strict=True)
+        find = partial(path.find, strict=True)
     else:
         find = find_nodes(text) if _is_xpath(text, xml) else compile_jmespath(text)
 
     def select(node: Json, scope: Scope) -> Json:
         found = find(node, scope)
+        if isinstance(found, str | int | Decimal):
+            raise DataError(f"{text!r} found {dumps(found)[:60]}, not an object or a list.")
         if not isinstance(found, list):
             return None if found is None else [found]
         # XML has no empty arrays: to find no element is to miss.
-        return found if found or not (xml or isinstance(found, Nodes)) else None
+        return found if found or scope.typed is None else None
 
     return select
 

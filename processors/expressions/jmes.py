@@ -182,8 +182,8 @@ class _Compiler:
         raise self._refuse("& marks an argument of sort_by, min_by, max_by or map. Write &&.")
 
     def function_expression(self, name: str, *trees: Tree) -> Expression:
-        arguments = [self._argument(tree) for tree in trees]
         if name in FUNCTIONS:
+            arguments = [self._settled(tree) for tree in trees]
             count, function = FUNCTIONS[name]
             self._check_count(name, count, len(trees) == count)
             if count and trees[0]["type"] == "field":
@@ -195,13 +195,30 @@ class _Compiler:
         signature = table[name]["signature"]
         count, variadic = len(signature), signature[-1].get("variadic")
         self._check_count(name, count, len(trees) >= count if variadic else len(trees) == count)
+        arguments = [
+            self._argument(tree, signature[min(index, count - 1)]["types"])
+            for index, tree in enumerate(trees)
+        ]
         return lambda node, scope: _LIBRARY.call(name, [each(node, scope) for each in arguments])
 
-    def _argument(self, tree: Tree) -> Expression:
-        if tree["type"] != "expref":
+    def _argument(self, tree: Tree, types: list[str]) -> Expression:
+        if tree["type"] == "expref":
+            key = self._settled(tree["children"][0])
+            return lambda node, scope: reference(lambda item: key(item, scope))
+        if not any(kind.startswith("array") for kind in types):
             return self._settled(tree)
-        inner = self._settled(tree["children"][0])
-        return lambda node, scope: reference(lambda item: inner(item, scope))
+        inner = self.compile(tree)
+
+        def listed(node: Json, scope: Scope) -> Json:
+            """So that length(Line) counts XML elements, also when there is one."""
+            found = inner(node, scope)
+            if not isinstance(found, Nodes):
+                return settle(found, scope)
+            items = settle(list(found), scope)
+            is_text = "string" in types and len(items) == 1 and isinstance(items[0], str)
+            return items[0] if is_text else items
+
+        return listed
 
     def _check_count(self, name: str, count: int, fits: bool) -> None:
         if not fits:

@@ -52,7 +52,7 @@ def parse(text: str) -> tuple[Tree, list[Json]]:
         problem = f"cannot read {text!r} at column {column}. {_hint(text)}"
         raise ConfigError(problem.strip()) from None
     _refuse_traps(text)
-    return jmespath.compile(numbered).parsed, literals
+    return dict(jmespath.compile(numbered).parsed), literals
 
 
 def refuse_constant(text: str) -> None:

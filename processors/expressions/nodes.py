@@ -29,10 +29,19 @@ def step(node: Json, name: str, scope: Scope) -> Json:
         elif name == "#text":
             found.append((parent, name))
         else:
-            found.extend(child for child in parent if child.tag == name)
+            found.extend(_children(parent, scope).get(name, ()))
     if not found and isinstance(node, Element) and name in (ROOT, scope.document.tag):
         found.append(scope.document)
     return found
+
+
+def _children(parent: Element, scope: Scope) -> dict[object, list[Element]]:
+    by_name = scope.origin.children.get(parent)
+    if by_name is None:
+        by_name = scope.origin.children[parent] = {}
+        for child in parent:
+            by_name.setdefault(child.tag, []).append(child)
+    return by_name
 
 
 def settle(value: Json, scope: Scope) -> Json:

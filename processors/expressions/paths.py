@@ -108,7 +108,7 @@ def _spread(node: Json, steps: tuple[Step, ...], scope: Scope, strict: bool) -> 
         return None
     found = [node]
     for current in steps:
-        reached = []
+        reached: list[Json] = []
         for each in found:
             if current is None:
                 reached.extend(each if isinstance(each, list) else [each])

@@ -9,6 +9,7 @@ from capture.messages import Capture
 from forebay.clock import instant
 from forebay.exact_json import Json
 from processors.decoding.shapes import Typed
+from processors.decoding.xml import Element
 
 
 class Origin:
@@ -16,6 +17,13 @@ class Origin:
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
+        # Without these, thousands of records that each look up the same header take square time.
+        self.children: dict[Element, dict[object, list[Element]]] = {}
+        self.defaults: dict[tuple[object, int], Json] = {}
+
+    @classmethod
+    def blank(cls) -> "Origin":
+        return cls(Capture("POST", "", {}, b"", "", 0, "", ""))
 
     @cached_property
     def query(self) -> dict[str, str]:

@@ -13,8 +13,8 @@ from forebay.errors import ConfigError, DataError, suggest
 from forebay.exact_json import Json
 from processors.decoding.shapes import read_number
 from processors.expressions.jmes_functions import total
-from processors.expressions.nodes import ROOT, only, settle
-from processors.expressions.scope import FUNCTIONS, Expression, Scope
+from processors.expressions.nodes import ROOT, contents, only, settle
+from processors.expressions.scope import FUNCTIONS, Expression, Origin, Scope
 
 _STANDARD = """last position count id local-name namespace-uri name string concat starts-with
     contains substring-before substring-after substring string-length normalize-space translate
@@ -24,6 +24,7 @@ _QUOTED = re.compile(r"""('[^']*'|"[^"]*")""")
 _PREFIX = re.compile(r"(?<![\w.-])[^\W\d][\w.-]*+:(?=[^\W\d]|\*)")
 _TRAPS = {
     r"==": "XPath compares with a single =.",
+    r"namespace\s*::": "Namespaces are dropped, so there are none to select.",
     r"&&": "XPath writes && as and.",
     r"`": "XPath writes numbers without backticks.",
     r"\[0\]": "XPath counts from 1, so [0] matches nothing.",
@@ -89,9 +90,14 @@ def _query(text: str) -> Any:
         for piece in pieces[::2]
     ]
     try:
-        return etree.XPath("".join(pieces), extensions=_EXTENSIONS, regexp=False)
-    except (etree.XPathError, ValueError):
-        raise ConfigError(f"cannot read {text!r} as XPath 1.0.") from None
+        query = etree.XPath("".join(pieces), extensions=_EXTENSIONS, regexp=False)
+        blank: Any = etree.Element("blank")
+        _scope.set(Scope(Origin.blank(), blank, {}))
+        query(blank, root=blank)  # a function's arguments are checked only when it is called
+    except (etree.XPathError, TypeError, ValueError) as error:
+        problem = "Invalid number of arguments" if isinstance(error, TypeError) else error
+        raise ConfigError(f"cannot read {text!r} as XPath 1.0: {problem}.") from None
+    return query
 
 
 def _extension(function: Callable[..., Json]) -> Callable[..., Json]:
@@ -127,6 +133,8 @@ def _exactly(function: str, find: Expression) -> Expression:
     """number() or sum() around a whole expression, from the digits themselves."""
 
     def number(value: Json) -> Json:
+        if isinstance(value, dict):
+            raise DataError(f"{function}() needs text, but the element {contents(value)}.")
         if not isinstance(value, str):
             return int(value) if isinstance(value, bool) else value
         if (found := read_number(value)) is None and value.strip():
