@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
+HOOKS = "/hooks/"
+
 
 @dataclass(slots=True)
 class Request:

@@ -31,3 +31,7 @@ class Ids:
         with self._lock:
             self._last = micros = max(int(now * 1e6), self._last + 1)
         return f"{micros:014x}{self._origin}"
+
+
+def time_of(id: str) -> float:
+    return int(id[:14], 16) / 1e6

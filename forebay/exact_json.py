@@ -9,6 +9,7 @@ Json = Any
 
 loads = msgspec.json.Decoder(float_hook=Decimal).decode
 encode = msgspec.json.Encoder(decimal_format="number").encode
+canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
 def dumps(value: Json) -> str:

@@ -62,10 +62,12 @@ class Secret:
     def _origin(self) -> tuple[str, str, Path | None]:
         return self._text, self.env, self.file
 
-    def reveal(self) -> str:
+    def reveal(self, *, hidden: bool = True) -> str:
+        """`hidden=False` is for a value that is written like a secret but is public."""
         if not self._value:
             self._value = self._read()
-            hide(self._value)
+            if hidden:
+                hide(self._value)
         return self._value
 
     def _read(self) -> str:

@@ -6,20 +6,17 @@ from decimal import Decimal
 from email.utils import parsedate_to_datetime
 from hashlib import blake2b
 
-import msgspec
-
 from forebay.errors import DataError
-from forebay.exact_json import Json, as_key, dumps
+from forebay.exact_json import Json, as_key, canonical, dumps
 from processors.decoding.shapes import read_number
 from processors.results import LONGEST_ID
 
-_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 _FRACTION = re.compile(r"(?<=:[0-9]{2})[.,]([0-9]{1,18})[0-9]*")
 
 
 def digest(value: Json) -> str:
     """32 hex digits, whatever the order of the keys."""
-    return blake2b(_sorted(value), digest_size=16).hexdigest()
+    return blake2b(canonical(value), digest_size=16).hexdigest()
 
 
 def dedupe_digest(parts: list[Json]) -> str | None:

@@ -1,7 +1,6 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from capture.messages import Capture
@@ -9,7 +8,7 @@ from capture.sources import Source
 from forebay.errors import DataError
 from forebay.exact_json import Json, as_text, encode
 from forebay.secrets import scrub
-from processors.decoding import Body, decode, decode_file
+from processors.decoding import Body, decode
 from processors.decoding.json_text import escape_surrogates
 from processors.decoding.limits import MOST_RECORDS, too_many
 from processors.decoding.shapes import UNDECLARED, form_as_json, xml_as_json
@@ -246,20 +245,3 @@ class Selector:
 def _describe(capture: Capture) -> Json:
     content_type = capture.headers.get("content-type")
     return {"capture_id": capture.id, "content_type": content_type, "size": len(capture.body)}
-
-
-def sample_records(path: Path, format: str | None = None, records: str | None = None) -> list[Json]:
-    """The records of a sample file as JSON. Raises DataError, or ConfigError for `records`."""
-    body = decode_file(path, format)
-    select = compile_selector(records, xml=format == "xml") if records else None
-    found: list[Json] = []
-    for document in body.documents:
-        if isinstance(document, DataError):
-            raise DataError(f"{path}: {document}")
-        scope = Scope(Origin.blank(), document, {} if body.format == "xml" else None)
-        nodes = document if isinstance(document, list) else [document]
-        if select and (nodes := select(document, scope)) is None:
-            miss = explain_miss(records or "", document, scope, "the body", xml=format == "xml")
-            raise DataError(f"{path}: {miss}")
-        found += [xml_as_json(node) if isinstance(node, Element) else node for node in nodes]
-    return escape_surrogates(found) if body.surrogates else found

@@ -41,6 +41,12 @@ class Attempt:
     status: int | None = None
     retry_after: float | None = None
 
+    @property
+    def summary(self) -> str:
+        return (
+            f"HTTP {self.status}: {self.detail}".removesuffix(": ") if self.status else self.detail
+        )
+
 
 class Outlet(ABC):
     """An open destination. It connects when first used, and again after a failure."""

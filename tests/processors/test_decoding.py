@@ -1,7 +1,6 @@
 import gzip
 import zlib
 from contextlib import suppress
-from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -11,7 +10,6 @@ from forebay.errors import DataError
 from forebay.exact_json import encode
 from processors.decoding import decode
 from processors.results import WHOLE_CAPTURE
-from processors.selection import sample_records
 from tests.processors.pipelines import build, data, error, one, run, sender
 
 FORM = {"content-type": "application/x-www-form-urlencoded"}
@@ -150,16 +148,6 @@ def test_records_are_selected_from_each_line():
     pipeline = build(records="items", map={"n": "n", "of": "body().of"})
     results = run(pipeline, '{"of":"a","items":[{"n":1}]}\n{"of":"b","items":[{"n":2}]}')
     assert [r.outputs[0].data for r in results] == [{"n": 1, "of": "a"}, {"n": 2, "of": "b"}]
-
-
-def test_sample_files(tmp_path):
-    path = tmp_path / "sample.json"
-    path.write_bytes(b'\xef\xbb\xbf{"rows": [{"n": 1.50}]}\r\n')
-    assert sample_records(path, records="rows") == [{"n": Decimal("1.50")}]
-    with pytest.raises(DataError, match="the body has rows"):
-        sample_records(path, records="lines")
-    with pytest.raises(DataError, match="Cannot read"):
-        sample_records(tmp_path / "absent.json")
 
 
 PIECES = [

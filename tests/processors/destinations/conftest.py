@@ -3,13 +3,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.processors.destinations.warehouse import Warehouse
-from tests.support.mariadb import MariaDb
-
-
-@pytest.fixture(scope="session")
-def mariadb():
-    with MariaDb() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgres", "mariadb"])

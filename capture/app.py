@@ -1,0 +1,195 @@
+"""The receiver: verify, store, answer."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+
+from starlette.requests import Request as StarletteRequest
+from starlette.responses import JSONResponse
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from capture.messages import HOOKS, Capture, Reply, Request
+from capture.rejections import RejectionLog
+from capture.settings import ReceiverSettings
+from capture.sources import Rejected, Source
+from capture.writer import Writer
+from forebay import exact_json, meters
+from forebay.clock import Clock, Ids
+
+log = logging.getLogger(__name__)
+
+_SMALL_BODY = 2**20
+_TIME_TO_ANSWER = 0.06  # the share of the budget kept for the reply to get out
+
+
+def _error(status: int, message: str, **headers: str) -> Reply:
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    body = exact_json.encode({"error": message})
+    return Reply(status, body, {"content-type": "application/json", **headers})
+
+
+_UNKNOWN = _error(404, "No source has this address.")
+_TOO_SLOW = _error(408, "The body did not arrive in time.", connection="close")
+_UNAVAILABLE = _error(503, "The request could not be stored. Send it again.", retry_after="5")
+
+
+class _Refused(Exception):
+    def __init__(self, reply: Reply, reason: str | None = None) -> None:
+        self.reply = reply
+        self.reason = reason
+
+
+class Receiver:
+    """An ASGI app. Hooks skip the router, which would cost a tenth of their time."""
+
+    def __init__(
+        self,
+        settings: ReceiverSettings,
+        sources: Mapping[str, Source],
+        writer: Writer,
+        clock: Clock = time.time,
+    ) -> None:
+        self.writer = writer
+        self.rejections = RejectionLog(writer.store)
+        self._clock = clock
+        self._ids = Ids()
+        self._in_memory = 0
+        self._router = Router(
+            [Route("/healthz", self._healthz), Route("/readyz", self._readyz)],
+            redirect_slashes=False,
+        )
+        self.configure(settings, sources)
+
+    def configure(self, settings: ReceiverSettings, sources: Mapping[str, Source]) -> None:
+        """Raises ConfigError, and changes nothing, if a secret is missing."""
+        live = {name: source for name, source in sources.items() if not source.draft}
+        for source in live.values():
+            source.prepare()
+        self._origin = settings.public_origin()
+        self._settings, self._sources = settings, live
+        self.writer.spooling = settings.spool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path: str = scope["path"]
+        if not path.startswith(HOOKS):
+            await self._router(scope, receive, send)
+            return
+        started = time.monotonic()
+        name = path[len(HOOKS) :].removesuffix("/")
+        reply = _UNKNOWN
+        if source := self._sources.get(name):
+            try:
+                outcome, reply = await self._take(name, source, scope, receive, started)
+            except Exception:
+                log.exception("A request to %s could not be taken", name)
+                outcome, reply = "refused", _UNAVAILABLE
+            meters.observe("request", name, outcome, time.monotonic() - started)
+        headers = [(key.encode(), value.encode("latin-1")) for key, value in reply.headers.items()]
+        if reply.status != 204:
+            headers.append((b"content-length", b"%d" % len(reply.body)))
+        await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        await send({"type": "http.response.body", "body": reply.body})
+
+    async def _take(
+        self, name: str, source: Source, scope: Scope, receive: Receive, started: float
+    ) -> tuple[str, Reply]:
+        deadline = started + self._settings.budget * (1 - _TIME_TO_ANSWER)
+        request = self._head(scope)
+        if request.method not in source.methods:
+            if source.probes and request.method in ("GET", "HEAD"):
+                return "answered", Reply(200)
+            return "answered", _error(405, "Use POST.", allow=", ".join(sorted(source.methods)))
+        try:
+            request.body = await self._read_body(request, receive, deadline)
+        except _Refused as refusal:
+            if refusal.reason:
+                self._log_rejection(name, source, request, Rejected(refusal.reason))
+            return "rejected" if refusal.reason else "refused", refusal.reply
+        self._in_memory += len(request.body)
+        try:
+            return await self._admit(name, source, request, deadline)
+        finally:
+            self._in_memory -= len(request.body)
+
+    async def _admit(
+        self, name: str, source: Source, request: Request, deadline: float
+    ) -> tuple[str, Reply]:
+        try:
+            verdict = source.admit(request)
+        except Rejected as rejection:
+            if source.probes and request.method == "GET" and "?" not in request.url:
+                return "answered", Reply(200)
+            self._log_rejection(name, source, request, rejection)
+            challenge = {"www_authenticate": source.challenge} if source.challenge else {}
+            return "rejected", _error(rejection.status, "Not authorized.", **challenge)
+        if isinstance(verdict, Reply):
+            return "answered", verdict
+        url, headers = source.redact(request)
+        now = request.received_at
+        id = self._ids.new(now)
+        capture = Capture(
+            request.method, url, headers, request.body, request.client, now, id, name, verdict
+        )
+        if outcome := await self.writer.keep(capture, deadline - time.monotonic()):
+            log.debug("Capture %s from %s", outcome, name, extra={"capture": id})
+            return outcome, source.reply(capture)
+        return "refused", _UNAVAILABLE
+
+    def _log_rejection(self, name: str, source: Source, request: Request, why: Rejected) -> None:
+        self.rejections.add(self._ids.new(request.received_at), name, source, request, why)
+
+    def _head(self, scope: Scope) -> Request:
+        headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        origin = self._origin or f"{scope['scheme']}://{headers.get('host', '')}"
+        url = origin + scope["raw_path"].decode("latin-1")
+        if query := scope["query_string"]:
+            url += "?" + query.decode("latin-1")
+        client = scope["client"][0] if scope["client"] else ""
+        return Request(scope["method"], url, headers, b"", client, self._clock())
+
+    async def _read_body(self, request: Request, receive: Receive, deadline: float) -> bytes:
+        announced = int(request.headers.get("content-length", 0))
+        self._check_size(announced)
+        chunks = []
+        size = 0
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                while True:
+                    message = await receive()
+                    if message["type"] != "http.request":
+                        raise _Refused(_TOO_SLOW, "the sender hung up before the body ended")
+                    chunks.append(chunk := message["body"])
+                    size += len(chunk)
+                    self._in_memory += len(chunk)
+                    self._check_size(max(size, announced))
+                    if not message["more_body"]:
+                        return b"".join(chunks)
+        except TimeoutError:
+            raise _Refused(_TOO_SLOW, "the body did not arrive within the budget") from None
+        finally:
+            self._in_memory -= size
+
+    def _check_size(self, size: int) -> None:
+        settings = self._settings
+        if size > settings.max_body:
+            reason = f"the body is over the limit of {settings.max_body:,} bytes"
+            raise _Refused(_error(413, f"{reason.capitalize()}."), f"{reason} (receiver.max_body)")
+        # A quarter is kept for ordinary requests, so a few huge ones cannot shut them out.
+        if self._in_memory > settings.max_memory * (1 if size <= _SMALL_BODY else 0.75):
+            raise _Refused(_UNAVAILABLE)
+
+    async def _healthz(self, request: StarletteRequest) -> JSONResponse:
+        return JSONResponse({"alive": True})
+
+    async def _readyz(self, request: StarletteRequest) -> JSONResponse:
+        # The port is public, so the reasons stay in the log and in `forebay status`.
+        writer = self.writer
+        spool = "off" if not writer.spooling else "full" if writer.spool_problem else "ok"
+        store = "down" if writer.store_problem else "ok"
+        state = {"ready": writer.ready, "store": store, "spool": spool}
+        return JSONResponse(state, 200 if writer.ready else 503)

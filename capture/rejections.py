@@ -1,0 +1,110 @@
+"""The log of rejected requests, and their second chance once a secret is mended."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import delete, func, insert, select
+
+from capture.messages import Capture, Request
+from capture.sources import Rejected, Source
+from capture.tables import rejections, store_captures
+from forebay import exact_json
+from forebay.database import Store
+from forebay.secrets import scrub
+
+KEPT_BYTES = 128 * 2**20  # for each source, so that a flood at one spares the others' requests
+_BURST_BYTES = 32 * 2**20
+_BYTES_PER_SECOND = 2 * 2**20
+_ROW_BYTES = 2048
+
+
+class RejectionLog:
+    """Holds rejections in memory until `flush`. Past its allowance it drops them, since anyone
+    can send these, and they must not take the disk or the write lock from good traffic."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._rows: list[dict[str, Any]] = []
+        self._held = 0
+        self._spent_until: dict[str, float] = {}
+        self._unpruned: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def add(self, id: str, name: str, source: Source, request: Request, why: Rejected) -> None:
+        body = request.body if why.recheckable else None
+        size = _ROW_BYTES + len(body or b"") + len(request.url)
+        size += sum(len(header) + len(value) for header, value in request.headers.items())
+        now = request.received_at
+        spent_until = max(self._spent_until.get(name, 0), now) + size / _BYTES_PER_SECOND
+        if max((spent_until - now) * _BYTES_PER_SECOND, self._held + size) > _BURST_BYTES:
+            return
+        self._spent_until[name] = spent_until
+        url, headers = source.redact(request)
+        row = {
+            "id": id,
+            "source": name,
+            "received_at": now,
+            "method": request.method,
+            "url": scrub(url),
+        }
+        row |= {"client": request.client, "headers": scrub(exact_json.dumps(headers)), "body": body}
+        with self._lock:
+            self._rows.append(row | {"reason": scrub(why.reason), "size": size})
+            self._held += size
+
+    def flush(self) -> None:
+        with self._lock:
+            rows, self._rows, self._held = self._rows, [], 0
+        if not rows:
+            return
+        with self._store.write(within=10) as transaction:
+            transaction.connection.execute(insert(rejections), rows)
+        for row in rows:
+            self._unpruned[row["source"]] += row["size"]
+        for name, size in self._unpruned.items():
+            if size > KEPT_BYTES / 32:
+                prune_to_size(self._store, name)
+                self._unpruned[name] = 0
+
+
+def prune_to_size(store: Store, name: str, size: int = KEPT_BYTES) -> None:
+    newer = func.sum(rejections.c.size).over(order_by=rejections.c.id.desc()).label("newer")
+    totals = select(rejections.c.id, newer).where(rejections.c.source == name).subquery()
+    with store.read() as transaction:
+        last = transaction.run(select(func.max(totals.c.id)).where(totals.c.newer > size)).scalar()
+    if last:
+        with store.write() as transaction:
+            transaction.run(
+                delete(rejections).where(rejections.c.source == name, rejections.c.id <= last)
+            )
+
+
+def recheck(store: Store, name: str, source: Source) -> Iterator[bool]:
+    """Verifies each kept request again, as of its arrival, and says whether it was admitted."""
+    kept = (rejections.c.source == name) & rejections.c.body.is_not(None)
+    with store.read() as transaction:
+        ids = transaction.run(select(rejections.c.id).where(kept).order_by("id")).scalars().all()
+    for id in ids:
+        this = rejections.c.id == id
+        with store.read() as transaction:
+            row = transaction.run(select(rejections).where(this)).first()
+        if row is None:
+            continue
+        headers = exact_json.loads(row.headers)
+        capture = Capture(
+            row.method, row.url, headers, row.body, row.client, row.received_at, id, name
+        )
+        try:
+            verdict = source.admit(capture)
+        except Rejected:
+            yield False
+            continue
+        if isinstance(verdict, str):  # a handshake is no event, and its moment has passed
+            capture.secret = verdict
+            capture.url, capture.headers = source.redact(capture)
+            store_captures(store, [capture])  # under the same id, so a second run is harmless
+            with store.write() as transaction:
+                transaction.run(delete(rejections).where(this))
+        yield isinstance(verdict, str)

@@ -1,0 +1,96 @@
+"""Runs the receiver: its port, and the thread that drains its spool."""
+
+import logging
+import resource
+import socket
+import ssl
+import threading
+import time
+from contextlib import suppress
+
+import uvicorn
+
+from capture.app import Receiver
+from capture.protocol import GuardedProtocol
+from capture.settings import ReceiverSettings
+from forebay.errors import ConfigError, StoreError
+
+log = logging.getLogger(__name__)
+
+_LAST_DRAIN_SECONDS = 5
+
+
+def serve(receiver: Receiver, settings: ReceiverSettings, port: socket.socket) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests in flight have their answers."""
+    config = uvicorn.Config(
+        receiver,
+        http=GuardedProtocol,
+        loop="uvloop",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        backlog=4096,
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=[str(network) for network in settings.trusted_proxies],
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        timeout_keep_alive=75,  # longer than a proxy's, so that we never close first
+        timeout_graceful_shutdown=int(settings.budget) + 2,
+    )
+    check_tls(settings)
+    _allow_many_connections()
+    stopping, tried_store = threading.Event(), threading.Event()
+    keeper = threading.Thread(
+        target=_keep_house, args=(receiver, stopping, tried_store), name="drain", daemon=True
+    )
+    keeper.start()
+    tried_store.wait(1)
+    try:
+        uvicorn.Server(config).run([port])
+    finally:
+        stopping.set()
+        keeper.join(_LAST_DRAIN_SECONDS)
+
+
+def check_tls(settings: ReceiverSettings) -> None:
+    if settings.tls_cert:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            raise ConfigError(
+                f"receiver.tls_cert: cannot use {settings.tls_cert} with {settings.tls_key}: "
+                f"{error.strerror}. Give a PEM certificate and its key, without a passphrase."
+            ) from None
+
+
+def _allow_many_connections() -> None:
+    """At the usual soft limit, a thousand stalled clients would shut out every sender."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _keep_house(receiver: Receiver, stopping: threading.Event, tried: threading.Event) -> None:
+    while True:
+        last_round = stopping.is_set()
+        more = False
+        try:
+            more = receiver.writer.drain()
+            if not receiver.writer.store_problem:
+                receiver.rejections.flush()
+        except StoreError as error:
+            log.warning("Rejected requests were not logged. %s", error)
+        except Exception:
+            log.exception("The spool could not be drained")
+        tried.set()
+        if more:
+            time.sleep(0.005)  # lets the processors at SQLite's write lock
+        elif last_round:
+            return
+        else:
+            stopping.wait(0.25)

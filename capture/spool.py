@@ -1,0 +1,99 @@
+"""The local file that keeps captures while the store cannot."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from capture.messages import Capture
+from capture.tables import as_row, from_row
+from forebay.errors import StoreError
+
+_FORMAT = 1
+_PAGE = 4096
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS captures (
+  id TEXT PRIMARY KEY, source TEXT, received_at REAL, method TEXT, url TEXT, client TEXT,
+  headers TEXT, secret TEXT, body BLOB
+)"""
+
+
+class Spool:
+    def __init__(self, file: Path, size: int) -> None:
+        self.file = file
+        self._size = size
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
+
+    def add(self, batch: Sequence[Capture]) -> None:
+        with self._transaction() as connection:
+            connection.executemany(
+                "INSERT OR IGNORE INTO captures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                map(as_row, batch),
+            )
+
+    def oldest(self, count: int, size: int) -> list[Capture]:
+        """Up to `count` captures, stopping once their bodies reach `size` bytes."""
+        batch = []
+        with self._transaction() as connection:
+            for row in connection.execute("SELECT * FROM captures ORDER BY id LIMIT ?", [count]):
+                batch.append(capture := from_row(row))
+                if (size := size - len(capture.body)) <= 0:
+                    break
+        return batch
+
+    def remove(self, batch: Sequence[Capture]) -> None:
+        with self._transaction() as connection:
+            connection.executemany("DELETE FROM captures WHERE id = ?", [[c.id] for c in batch])
+
+    def count(self) -> int:
+        if not self.file.exists():
+            return 0
+        with self._transaction() as connection:
+            return int(connection.execute("SELECT count(*) FROM captures").fetchone()[0])
+
+    def probe(self) -> None:
+        """Raises StoreError unless there is room for an ordinary request."""
+        with self._transaction() as connection:
+            connection.execute("INSERT INTO captures (id, body) VALUES ('', zeroblob(65536))")
+            connection.execute("DELETE FROM captures WHERE id = ''")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock:
+                # Opened late, so that a full disk does not keep a receiver from its store.
+                self._connection = self._connection or self._open()
+                with self._connection:
+                    yield self._connection
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"The spool {self.file} cannot be used: {error}") from error
+
+    def _open(self) -> sqlite3.Connection:
+        self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        connection = sqlite3.connect(self.file, check_same_thread=False, timeout=3)
+        try:
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            if version > _FORMAT:
+                raise sqlite3.DatabaseError("a newer Forebay wrote it. Upgrade to drain it")
+            if version == 0:
+                connection.executescript(f"""
+                    PRAGMA page_size = {_PAGE}; PRAGMA auto_vacuum = FULL;
+                    PRAGMA journal_mode = WAL; {_SCHEMA}; PRAGMA user_version = {_FORMAT};
+                """)
+            connection.executescript(f"""
+                PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+                PRAGMA journal_size_limit = {8 * 2**20};
+                PRAGMA max_page_count = {max(1, self._size // _PAGE)};
+            """)
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection

@@ -1,0 +1,100 @@
+"""The tables of what was received, and the way captures go in and come out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Row, Table, Text, select
+
+from capture.messages import Capture
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.database import Key, Store, Transaction, metadata
+
+
+def _request_columns() -> list[Column[Any]]:
+    return [
+        Column("id", Key, primary_key=True),
+        Column("source", Key, nullable=False),
+        Column("received_at", Double, nullable=False),
+        Column("method", Text, nullable=False),
+        Column("url", Text, nullable=False),
+        Column("client", Text, nullable=False),
+        Column("headers", Text, nullable=False),
+    ]
+
+
+# Bodies come last in a row, so that SQLite reads the other columns without them.
+captures = Table(
+    "forebay_captures",
+    metadata,
+    *_request_columns(),
+    Column("secret", Text),
+    Column("body", LargeBinary, nullable=False),
+    Index("forebay_captures_by_source", "source", "id"),
+)
+
+# Captures that no processor has taken. A trigger on `captures` fills it, so a capture cannot be
+# stored without waiting, and one that is written twice waits once.
+inbox = Table(
+    "forebay_inbox",
+    metadata,
+    Column("source", Key, primary_key=True),
+    Column("capture_id", Key, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+rejections = Table(
+    "forebay_rejections",
+    metadata,
+    *_request_columns(),
+    Column("reason", Text, nullable=False),
+    Column("size", Integer, nullable=False),  # what the row counts against the bound
+    Column("body", LargeBinary),  # only where a mended secret could admit the request
+    Index("forebay_rejections_by_source", "source", "id", "size"),
+)
+
+_COLUMNS = ", ".join(captures.c.keys())
+_INSERT_POSTGRES = f"""
+INSERT INTO {captures.name} ({_COLUMNS})
+SELECT * FROM unnest(%b::text[], %b::text[], %b::float8[], %b::text[], %b::text[], %b::text[],
+                     %b::text[], %b::text[], %b::bytea[])
+ON CONFLICT DO NOTHING
+"""
+_BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
+
+
+def as_row(capture: Capture) -> tuple[Any, ...]:
+    return (
+        capture.id,
+        capture.source,
+        capture.received_at,
+        capture.method,
+        capture.url,
+        capture.client,
+        exact_json.dumps(capture.headers),
+        capture.secret,
+        capture.body,
+    )
+
+
+def from_row(row: Row[*tuple[Any, ...]] | tuple[Any, ...]) -> Capture:
+    id, source, received_at, method, url, client, headers, secret, body = row
+    headers = exact_json.loads(headers)
+    return Capture(method, url, headers, body, client, received_at, id, source, secret)
+
+
+def store_captures(store: Store, batch: Sequence[Capture]) -> None:
+    """Commits them in one statement. Those that are there already are left alone."""
+    rows = [as_row(capture) for capture in batch]
+    with store.write(within=10) as transaction:
+        if store.file:
+            slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(rows))
+            sql = f"INSERT INTO {captures.name} ({_COLUMNS}) VALUES {slots} ON CONFLICT DO NOTHING"
+            values = tuple(value for row in rows for value in row)
+        else:
+            sql, values = _INSERT_POSTGRES, tuple(map(list, zip(*rows, strict=True)))
+        transaction.connection.exec_driver_sql(sql, values)
+
+
+def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:
+    return [from_row(row) for row in transaction.run(_BY_ID, ids=ids).all()]

@@ -1,0 +1,95 @@
+"""Statements over many rows or values, which travel as one JSON parameter.
+
+Their SQL does not grow with the batch, so it is compiled once, and a batch costs one round trip.
+"""
+
+from functools import cache
+from typing import Any, Literal
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    ColumnElement,
+    Dialect,
+    Executable,
+    Table,
+    TableValuedAlias,
+    Text,
+    TypeDecorator,
+    bindparam,
+    cast,
+    func,
+    text,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
+
+from forebay import exact_json
+
+Verb = Literal["insert", "upsert", "update"]
+
+_POSTGRES_TYPES = {str: "text", int: "bigint", float: "float8", bool: "boolean"}
+
+
+class _JsonList(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str:
+        return exact_json.dumps(list(value))
+
+
+class _Among(FunctionElement[bool]):
+    type = Boolean()
+    inherit_cache = True
+
+
+def among(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+    """`column IN (...)`, for the texts that are passed as `parameter`."""
+    return _Among(column, bindparam(parameter, type_=_JsonList())).as_comparison(1, 2)
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"({column} IN (SELECT value FROM json_each({values})))"
+    return f"({column} = ANY (ARRAY(SELECT json_array_elements_text(CAST({values} AS json)))))"
+
+
+def each(parameter: str, dialect: str) -> TableValuedAlias:
+    """A table whose column `value` holds the texts that are passed as `parameter`."""
+    values = bindparam(parameter, type_=_JsonList())
+    if dialect == "sqlite":
+        return func.json_each(values).table_valued("value")
+    return func.json_array_elements_text(cast(values, JSON)).table_valued("value")
+
+
+@cache
+def statement(verb: Verb, table: Table, names: tuple[str, ...], dialect: str) -> Executable:
+    """Writes `rows`, a list of tuples in the order of `names`, all of them our own columns."""
+    if dialect == "sqlite":
+        source = "json_each(:rows) AS batch"
+        values = {name: f"json_extract(batch.value, '$[{n}]')" for n, name in enumerate(names)}
+    else:
+        source = "jsonb_array_elements(CAST(:rows AS jsonb)) AS batch (value)"
+        values = {
+            name: f"CAST(batch.value ->> {n} AS {_POSTGRES_TYPES[table.c[name].type.python_type]})"
+            for n, name in enumerate(names)
+        }
+    keys = [column.name for column in table.primary_key]
+    rest = [name for name in names if name not in keys]
+    if verb == "update":
+        changes = ", ".join(f"{name} = {values[name]}" for name in rest)
+        match = " AND ".join(f"{table.name}.{key} = {values[key]}" for key in keys)
+        sql = f"UPDATE {table.name} SET {changes} FROM {source} WHERE {match}"
+    else:
+        columns, fields = ", ".join(names), ", ".join(values.values())
+        # Without a WHERE, SQLite would read the ON of an upsert as a join's.
+        sql = f"INSERT INTO {table.name} ({columns}) SELECT {fields} FROM {source} WHERE true"
+        if verb == "upsert":
+            changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
+            sql += f" ON CONFLICT ({', '.join(keys)}) DO "
+            sql += f"UPDATE SET {changes}" if rest else "NOTHING"
+    return text(sql).bindparams(bindparam("rows", type_=_JsonList()))

@@ -1,0 +1,142 @@
+"""The store: SQLite or PostgreSQL behind one kind of transaction."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, CursorResult, Executable, MetaData, Table, Text, exc, make_url
+
+from forebay import bulk
+from forebay.clock import Clock
+from forebay.errors import ConfigError, StoreError
+from forebay.pools import Pool, PoolSettings, deadline, describe
+
+metadata = MetaData()  # every name starts with forebay_, so the database can hold other things
+
+# Ids and keys sort by their bytes on both stores, whatever the server's locale.
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+
+_POSTGRES_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
+
+# Local to the transaction, so that they hold behind PgBouncer. A frozen host must not keep its
+# locks, and every write finds its rows by index, however stale the statistics of a queue are.
+_BEGIN_POSTGRES = f"""{_POSTGRES_NOW},
+  set_config('idle_in_transaction_session_timeout', '30s', true),
+  set_config('enable_seqscan', 'off', true),
+  set_config('jit', 'off', true),
+  CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
+"""
+_SQLITE_LOCK_WAIT = 15
+
+
+@dataclass(slots=True)
+class Transaction:
+    connection: Connection
+    now: float  # on the database's clock, which all hosts share
+
+    def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(statement, parameters)
+
+    def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._write("insert", table, rows)
+
+    def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        self._write("upsert", table, rows)
+
+    def update(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Each row holds its primary key and the columns to set."""
+        self._write("update", table, rows)
+
+    def _write(self, verb: bulk.Verb, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        if rows:
+            names = tuple(rows[0])
+            statement = bulk.statement(verb, table, names, self.connection.dialect.name)
+            self.run(statement, rows=list(map(itemgetter(*names), rows)))
+
+
+class Store:
+    def __init__(self, url: str, pool: PoolSettings, name: str, clock: Clock | None = None) -> None:
+        """`clock` stands in for the database's own."""
+        self.file = _sqlite_file(url)
+        self.pool = Pool(url, pool, name, on_connect=_configure_sqlite if self.file else None)
+        self._clock = clock
+        self._turn = threading.Lock()
+
+    def close(self) -> None:
+        self.pool.close()
+
+    @contextmanager
+    def connect(self, within: float) -> Iterator[Connection]:
+        """A bare connection, which is cut off after `within` seconds even if the server hangs."""
+        try:
+            with self.pool.engine.connect() as connection, deadline(connection, within):
+                yield connection
+        except exc.DataError:
+            raise  # no outage, but a value that should not have got this far
+        except exc.SQLAlchemyError as error:
+            raise StoreError(f"The store cannot be used: {describe(error)}") from error
+
+    @contextmanager
+    def read(self, within: float = 30) -> Iterator[Transaction]:
+        """Everything read inside comes from one snapshot."""
+        with self.connect(within) as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN")
+                now = time.time()
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+                now = connection.exec_driver_sql(_POSTGRES_NOW).scalar_one()
+            yield Transaction(connection, self._clock() if self._clock else now)
+
+    @contextmanager
+    def write(self, within: float = 120, *, commit: bool = True) -> Iterator[Transaction]:
+        with self._sqlite_turn(), self.connect(within) as connection:
+            if self.file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                now = time.time()
+            else:
+                now = connection.exec_driver_sql(_BEGIN_POSTGRES).scalar_one()
+            yield Transaction(connection, self._clock() if self._clock else now)
+            if commit:
+                connection.commit()
+
+    @contextmanager
+    def _sqlite_turn(self) -> Iterator[None]:
+        """SQLite polls for its write lock, so threads queue here and wake the moment it is free."""
+        if not self.file:
+            yield
+            return
+        if not self._turn.acquire(timeout=_SQLITE_LOCK_WAIT):
+            raise StoreError("The store cannot be used: database is locked")
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+
+def _sqlite_file(url: str) -> Path | None:
+    if url.startswith(("postgres://", "postgresql://", "postgresql+psycopg://")):
+        return None
+    if not url.startswith("sqlite:///") or make_url(url).database in ("", ":memory:"):
+        raise ConfigError("store.url: write postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
+    file = Path(make_url(url).database or "")
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"Cannot make the folder {file.parent}: {error.strerror}.") from None
+    return file
+
+
+def _configure_sqlite(connection: sqlite3.Connection) -> None:
+    connection.isolation_level = None  # transactions begin where the code says so
+    connection.execute(f"PRAGMA busy_timeout = {_SQLITE_LOCK_WAIT * 1000}")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the drive's cache
+    connection.execute(f"PRAGMA journal_size_limit = {32 * 2**20}")

@@ -1,0 +1,231 @@
+"""The commands that put things right."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from forebay.errors import ConfigError, ForebayError
+from operations.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    Format,
+    Limit,
+    ListFormat,
+    ProcessorName,
+    Since,
+    SourceName,
+    Until,
+    project,
+    window,
+)
+from operations.wording import cause, counted
+
+if TYPE_CHECKING:
+    from forebay.database import Store
+
+dead = typer.Typer()
+
+Letters = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="Dead letters' ids.")]
+Every = Annotated[bool, typer.Option("--all", help="Every dead letter that the filters leave.")]
+OfProcessor = Annotated[str | None, typer.Option("--processor", help="Only this processor's.")]
+OfDestination = Annotated[
+    str | None, typer.Option("--destination", help="Only this destination's.")
+]
+Resend = Annotated[
+    bool, typer.Option("--resend", help="Send everything selected, unchanged or outdated too.")
+]
+DestinationName = Annotated[
+    str, typer.Argument(metavar="DESTINATION", help="A destination's name.")
+]
+
+
+def reprocess(
+    name: ProcessorName,
+    since: Since = None,
+    until: Until = None,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", help="A capture's or a record's id.")
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Captures with a dead letter.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Every stored capture of its source.")
+    ] = False,
+    to: Annotated[list[str] | None, typer.Option(help="Only to this destination.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the differences and change nothing.")
+    ] = False,
+    resend: Resend = False,
+    retract: Annotated[
+        bool, typer.Option("--retract", help="Delete rows that are no longer produced.")
+    ] = False,
+    refetch: Annotated[
+        bool, typer.Option("--refetch", help="Call the API again, ignoring kept replies.")
+    ] = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Run stored captures through today's config, and deliver what has changed."""
+    from operations.cli import rounds
+    from processors.commit import Options
+    from processors.reprocess import Selection
+
+    selection = Selection(since, until, tuple(ids or ()), failed)
+    if selection == Selection() and not every:
+        raise typer.BadParameter("Choose captures with --since, --until, --id, --failed or --all.")
+    with project(config_file) as (config, store):
+        for destination in to or ():
+            config.plan.destination(destination)
+            if destination not in config.plan.processor(name).to:
+                raise ConfigError(f"{name} does not send to {destination}. Add it to its `to`.")
+        options = Options(resend, retract, frozenset(to or ()))
+        rounds.reprocess(config, store, name, selection, options, dry_run=dry_run, refetch=refetch)
+
+
+@dead.callback(invoke_without_command=True)
+def list_letters(
+    context: typer.Context,
+    processor: OfProcessor = None,
+    destination: OfDestination = None,
+    since: Since = None,
+    until: Until = None,
+    format: ListFormat = Format.table,
+    limit: Limit = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """List dead letters, or retry or discard them."""
+    if context.invoked_subcommand:
+        if processor or destination or since or until:
+            raise typer.BadParameter(f"Put the filters after `{context.invoked_subcommand}`.")
+        os.environ["FOREBAY_CONFIG"] = str(config_file)
+        return
+    from operations import listings
+    from operations.cli import output
+
+    with project(config_file) as (_, store):
+        scope = window(since, until, format, limit)
+        output.listing(
+            format,
+            listings.DEAD_COLUMNS,
+            listings.list_dead(store, scope, processor=processor, destination=destination),
+            limit=limit,
+            brief=lambda row: {
+                "id": row["id"],
+                "where": row["destination"] or row["processor"],
+                "record": row["record"],
+                "error": cause(row["error"]),
+            },
+            empty="There are no dead letters.",
+        )
+
+
+@dead.command()
+def retry(
+    ids: Letters = None,
+    every: Every = False,
+    processor: OfProcessor = None,
+    destination: OfDestination = None,
+    since: Since = None,
+    until: Until = None,
+    resend: Resend = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Try dead letters again now, with a fresh set of retries."""
+    from operations.cli import rounds
+
+    with project(config_file) as (config, store):
+        letters = _chosen(store, ids, every, processor, destination, since, until)
+        rounds.retry(config, store, letters, resend=resend)
+
+
+@dead.command()
+def discard(
+    ids: Letters = None,
+    every: Every = False,
+    processor: OfProcessor = None,
+    destination: OfDestination = None,
+    since: Since = None,
+    until: Until = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Give dead letters up. Their captures stay, and can still be reprocessed."""
+    from processors import dead_letters
+
+    with project(config_file) as (_, store):
+        letters = _chosen(store, ids, every, processor, destination, since, until)
+        count = dead_letters.discard(store, [letter["id"] for letter in letters])
+    print(f"Discarded {counted(count, 'dead letter')}.")
+
+
+def _chosen(
+    store: "Store",
+    ids: list[str] | None,
+    every: bool,
+    processor: str | None,
+    destination: str | None,
+    since: float | None,
+    until: float | None,
+) -> list[dict[str, Any]]:
+    from operations.listings import Window, list_dead
+
+    if bool(ids) == every:
+        raise typer.BadParameter("Give the ids of dead letters, or --all.")
+    wanted = set(ids or ())
+    letters = [
+        {key: row[key] for key in ("id", "processor", "destination")}
+        for row in list_dead(
+            store, Window(since, until), processor=processor, destination=destination
+        )
+        if every or row["id"] in wanted
+    ]
+    if missing := wanted - {letter["id"] for letter in letters}:
+        raise ForebayError(f"There is no dead letter {min(missing)!r}. `forebay dead` lists them.")
+    return letters
+
+
+def recheck(name: SourceName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Admit the rejected requests that verify now that a secret is mended."""
+    from capture import rejections
+    from operations.cli import output
+
+    with project(config_file) as (config, store):
+        source = config.plan.source(name)
+        source.prepare()
+        verdicts = []
+        with output.progress(name, None) as step:
+            for admitted in rejections.recheck(store, name, source):
+                verdicts.append(admitted)
+                step(1)
+    print(f"Admitted {sum(verdicts):,} of {counted(len(verdicts), 'kept request')}.")
+
+
+def pause(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Hold a destination's deliveries, on every host."""
+    _set_paused(config_file, name, True)
+    print(f"Deliveries to {name} wait until `forebay resume {name}`.")
+
+
+def resume(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Let a paused destination's deliveries go."""
+    _set_paused(config_file, name, False)
+    print(f"Deliveries to {name} go on.")
+
+
+def _set_paused(config_file: Path, name: str, paused: bool) -> None:
+    from processors.queue import set_paused
+
+    with project(config_file) as (config, store):
+        config.plan.destination(name)
+        set_paused(store, name, paused)
+
+
+def retire(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="What has left the config.")],
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Discard the work that a removed processor or destination has left waiting."""
+    from processors import retirement
+
+    with project(config_file) as (config, store):
+        count = retirement.retire(store, config.plan, name)
+    print(f"Discarded {counted(count, 'waiting item')} of {name}.")

@@ -1,0 +1,154 @@
+"""The status, a trace and a trial, laid out for a terminal."""
+
+from typing import Any
+
+from forebay import exact_json
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from operations.cli.output import TABLE_ROWS, say, table
+from operations.trial import Trial
+from operations.wording import counted
+from processors.results import Result
+
+_SHOWN_BODY = 2000
+_SHOWN_FIELDS = 7
+
+
+def spread(id: str | None, data: Json) -> dict[str, Any]:
+    """A record as a table's row, with its first fields as columns."""
+    if not isinstance(data, dict):
+        return {"id": id, "data": data}
+    fields = [(name, value) for name, value in data.items() if name != "id"]
+    more = {"…": f"{len(fields) - _SHOWN_FIELDS} more"} if len(fields) > _SHOWN_FIELDS else {}
+    return {"id": id} | dict(fields[:_SHOWN_FIELDS]) | more
+
+
+def print_status(status: dict[str, Any]) -> None:
+    totals = [f"{status[name]:,} {name}" for name in ("waiting", "dead", "spooled")]
+    say(", ".join([counted(status["captures"], "capture"), *totals]), "bold")
+    for kind, columns in {
+        "source": ("type", "captures", "waiting", "last_received"),
+        "processor": ("schedule", "waiting", "dead", "last_run", "next_run"),
+        "destination": ("type", "state", "delivered", "waiting", "dead"),
+    }.items():
+        section = status[f"{kind}s"]
+        if section:
+            say()
+            table(
+                [
+                    {kind: name} | {c: _short(one[c]) for c in columns}
+                    for name, one in section.items()
+                ]
+            )
+        for name, one in section.items():
+            for remark in _remarks(kind, name, one):
+                say(f"  {name}: {remark}", "yellow")
+
+
+def _short(value: Any) -> Any:
+    return f"{value[:19]}Z" if isinstance(value, str) and value.endswith("Z") else value
+
+
+def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
+    remarks = [one[key] for key in ("error", "note") if one.get(key)]
+    if one.get("draft"):
+        remarks.append("a draft, which takes no traffic")
+    if not one["configured"] and one["waiting"]:
+        give_up = "" if kind == "source" else f", or give it up with `forebay retire {name}`"
+        remarks.append(f"not in this config. Its work is kept: put it back{give_up}")
+    if len(one.get("secrets", ())) > 1:
+        for label, use in one["secrets"].items():
+            remarks.append(
+                f"secret {label} verified {use['captures']:,} of late, last at {use['last_used']}"
+            )
+    return remarks
+
+
+def print_trace(trace: dict[str, Any]) -> None:
+    say(f"Capture {trace['id']} from {trace['source']}", "bold")
+    verified = f", verified with {trace['secret']}" if trace["secret"] else ""
+    say(f"Received {trace['received_at']} from {trace['client']}{verified}\n")
+    say(f"{trace['method']} {trace['url']}")
+    for name, value in trace["headers"].items():
+        say(f"{name}: {value}", "dim")
+    say(f"\n{trace['body'][:_SHOWN_BODY].rstrip()}")
+    if len(trace["body"]) > _SHOWN_BODY:
+        say(f"… {trace['bytes']:,} bytes in all. See them with --raw.", "dim")
+    if not trace["processors"]:
+        say("\nNo processor has taken it yet.", "yellow")
+    for name, job in trace["processors"].items():
+        say(f"\nProcessor {name}: {job['state']}", "bold")
+        for record in job["records"]:
+            _print_record(record)
+        if job["earlier_deliveries"]:
+            say("  From before it was reprocessed:", "dim")
+            for delivery in job["earlier_deliveries"]:
+                _print_delivery(delivery)
+
+
+def _print_record(record: dict[str, Any]) -> None:
+    number = f"#{record['position'] + 1}"
+    which = "the body" if record["position"] < 0 else f"record {record['id'] or number}"
+    letter = (
+        f" (dead letter {record['dead_letter']})"
+        if record["outcome"] == "dead" and record["dead_letter"]
+        else ""
+    )
+    say(f"  {which}: {record['outcome']}{letter}")
+    for line in (record["error"] or "").splitlines():
+        say(f"    {line}", "red")
+    if record["data"] is not None:
+        say(f"    {exact_json.dumps(record['data'])[:_SHOWN_BODY]}", "dim")
+    for delivery in record["deliveries"]:
+        _print_delivery(delivery)
+
+
+def _print_delivery(delivery: dict[str, Any]) -> None:
+    again = f", next attempt {delivery['next_attempt']}" if delivery["next_attempt"] else ""
+    which = f"{delivery['action']} {delivery['id']}"
+    say(f"    → {delivery['destination']}: {delivery['state']}{again} ({which})")
+    if delivery["payload"] is not None:
+        say(f"      {exact_json.dumps(delivery['payload'])[:_SHOWN_BODY]}", "dim")
+    for attempt in delivery["attempts"]:
+        took = attempt["seconds"] is not None and f"in {attempt['seconds'] * 1000:.0f} ms"
+        parts = (attempt["at"], attempt["outcome"], attempt["status"], took, attempt["detail"])
+        say("      " + " ".join(str(part) for part in parts if part))
+    if delivery["error"] and not delivery["attempts"]:
+        say(f"      {delivery['error']}", "red")
+
+
+def print_trial(trial: Trial) -> None:
+    say(f"Verdict:  {trial.verdict}", "green" if trial.accepted else "red")
+    say(f"Response: {trial.reply.status} {trial.reply.body.decode(errors='replace')}")
+    for name, results in trial.results.items():
+        title = f"Processor {name}: {counted(len(results), 'record')}"
+        if rows := [row for result in results[:TABLE_ROWS] for row in _trial_rows(result)]:
+            table(rows, title)
+        else:
+            say(f"\n{title}", "bold")
+        for result in results[:TABLE_ROWS]:
+            if result.error:
+                say(f"  #{max(result.position, 0) + 1}: {result.error}", "red")
+            for output in result.outputs:
+                for destination, payload in output.payloads.items():
+                    failed = isinstance(payload, DataError)
+                    shown = (
+                        payload
+                        if failed
+                        else "delete"
+                        if output.deleted
+                        else exact_json.dumps(payload)
+                    )
+                    say(f"  {output.id} → {destination}: {shown}", "red" if failed else "")
+        for line in trial.null_fields[name]:
+            say(f"  The map's field {line}.", "yellow")
+
+
+def _trial_rows(result: Result) -> list[dict[str, Any]]:
+    head = {"#": max(result.position, 0) + 1}
+    rows = [
+        head | {"outcome": "delete" if out.deleted else "ok"} | spread(out.id, out.data)
+        for out in result.outputs
+    ]
+    outcome = "failed" if result.outcome == "retry" else result.outcome
+    return rows or [head | {"outcome": outcome, "id": result.id}]

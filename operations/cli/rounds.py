@@ -1,0 +1,162 @@
+"""Work that a command does itself before it exits, with its progress and its outcome."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from forebay.database import Store
+from forebay.errors import ConfigError
+from operations.cli import output
+from operations.config import Config
+from operations.diffs import field_changes
+from operations.status import status
+from operations.wording import counted
+from processors import dead_letters
+from processors.commit import Options
+from processors.host import Host
+from processors.reprocess import Reprocessing, Selection
+from processors.tally import Change, Tally
+
+_SHOWN_CHANGES = 200
+
+
+def process_once(config: Config, store: Store, names: Collection[str]) -> bool:
+    """False if a processor could not run. The others have."""
+    config.compile()
+    plan = config.plan
+    to = {name for processor in names for name in plan.processor(processor).to}
+    ran = True
+    with Host(store, plan, names or plan.processors, to if names else plan.destinations) as host:
+        host.register()
+        for name, runner in host.runners.items():
+            try:
+                if names or not runner.schedule.manual:
+                    before = status(config, store)
+                    total = before["sources"][runner.pipeline.settings.source]["waiting"]
+                    with output.progress(
+                        name, total + before["processors"][name]["waiting"]
+                    ) as step:
+                        host.process_now(name, step)
+                    output.say(f"{name}: {_summary(runner.tally)}")
+                else:
+                    host.process_now(name, new=False)  # its retries, which keep to no schedule
+            except ConfigError as error:
+                output.say(str(error), "red")
+                ran = False
+        deliver(config, host)
+    return ran
+
+
+def deliver(config: Config, host: Host) -> None:
+    before = status(config, host.store)["destinations"]
+    with output.progress(
+        "delivering", sum(before[name]["waiting"] for name in host.couriers)
+    ) as step:
+        host.deliver_due(step)
+    after = status(config, host.store)
+    for name in host.couriers:
+        now = after["destinations"][name]
+        counts = {
+            "delivered": now["delivered"] - before[name]["delivered"],
+            "waiting": now["waiting"],
+        }
+        counts["dead"] = max(0, now["dead"] - before[name]["dead"])
+        if any(counts.values()):
+            state = "" if now["state"] == "active" else f" ({now['state']})"
+            output.say(f"{name}: {_counts(counts)}{state}")
+    if after["dead"]:
+        output.say(f"{counted(after['dead'], 'dead letter')} in all. See `forebay dead`.", "red")
+
+
+def reprocess(
+    config: Config,
+    store: Store,
+    name: str,
+    selection: Selection,
+    options: Options,
+    *,
+    dry_run: bool,
+    refetch: bool,
+) -> None:
+    changes = 0
+
+    def show(change: Change) -> None:
+        nonlocal changes
+        if (changes := changes + 1) <= _SHOWN_CHANGES:
+            output.say(
+                f"{change.place}: record {change.record_id} (capture {change.capture_id})", "bold"
+            )
+            for field, before, after in field_changes(change.before, change.after):
+                output.say(f"  {field}: {before or '(absent)'} → {after or '(absent)'}")
+
+    config.compile()
+    to = options.to or config.plan.processor(name).to
+    with Host(store, config.plan, [name], () if dry_run else to) as host:
+        host.runners[name].pipeline.check()
+        if not dry_run:
+            host.register()
+        options = replace(options, on_change=show if dry_run else None)
+        work = Reprocessing(
+            host.evaluator(name, refetch=refetch), selection, options, dry_run=dry_run
+        )
+        with output.progress(name, work.total) as step:
+            tally = work.run(step)
+        if changes > _SHOWN_CHANGES:
+            output.say(f"… and {counted(changes - _SHOWN_CHANGES, 'more change')}.", "dim")
+        _report(name, tally)
+        if dry_run:
+            output.say("This was a dry run: nothing has changed.")
+        else:
+            deliver(config, host)
+
+
+def retry(config: Config, store: Store, letters: list[dict[str, Any]], *, resend: bool) -> None:
+    config.compile()
+    plan = config.plan
+    names = {letter["processor"] for letter in letters} & plan.processors.keys()
+    to = {letter["destination"] for letter in letters} & plan.destinations.keys()
+    for letter in letters:
+        if not letter["destination"] and letter["processor"] in names:
+            to.update(plan.processors[letter["processor"]].to)
+    with Host(store, plan, names, to) as host:
+        host.register()
+        counts = dead_letters.retry(
+            store, plan, [letter["id"] for letter in letters], resend=resend
+        )
+        output.say(f"{counted(len(letters), 'dead letter')}: {_counts(counts) or 'nothing to do'}")
+        if counts["held back"]:
+            output.say(
+                "Those held back stay dead: a newer record with their id has gone since. "
+                "Send them with --resend, or discard them.",
+                "yellow",
+            )
+        for name, runner in host.runners.items():
+            host.process_now(name, new=False)
+            if runner.tally.captures:
+                _report(name, runner.tally)
+        deliver(config, host)
+
+
+def _report(name: str, tally: Tally) -> None:
+    output.say(f"{name}: {_summary(tally)}")
+    for place, counts in tally.places.items():
+        if counts.total():
+            output.say(f"  {place}: {_counts(counts)}")
+    for error, count in tally.errors.items():
+        output.say(f"  {count:,} × {error}", "red")
+    hints = {
+        "held back": "Held back: a newer record with the id has gone. --resend sends them.",
+        "not produced": "Rows that are no longer produced stay. --retract deletes them.",
+    }
+    for outcome, hint in hints.items():
+        if any(counts[outcome] for counts in tally.places.values()):
+            output.say(hint, "yellow")
+
+
+def _summary(tally: Tally) -> str:
+    summary = f"{counted(tally.captures, 'capture')}, {counted(tally.records.total(), 'record')}"
+    return f"{summary} ({_counts(tally.records)})" if tally.records else summary
+
+
+def _counts(counts: Mapping[str, Any]) -> str:
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)

@@ -1,0 +1,63 @@
+"""The commands that run Forebay."""
+
+from typing import Annotated
+
+import typer
+
+from operations.cli.options import DEFAULT_CONFIG, ConfigFile, project
+
+
+def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Run the receiver, the processors and the console, and restart any that dies."""
+    from operations import logs
+    from operations.config import load
+    from operations.sending import endpoint
+    from operations.supervisor import CONFIG_EXIT, supervise
+
+    config = load(config_file)
+    config.compile()
+    logs.configure(config.settings.log, "up")
+    print("Forebay is starting. Ctrl-C stops it.")
+    for name, source in config.plan.sources.items():
+        if not source.draft:
+            print(f"  source {name}: {endpoint(config, name)}", flush=True)
+    if not supervise(["receive", "process"], config.file):
+        raise typer.Exit(CONFIG_EXIT)
+
+
+def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Run the receiver alone. It also serves /healthz and /readyz."""
+    from operations import services
+    from operations.config import load
+
+    services.receive(load(config_file))
+
+
+def process(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME...]", help="With --once: only these processors."),
+    ] = None,
+    once: Annotated[
+        bool,
+        typer.Option(
+            "--once", help="Run now whatever the schedule, deliver what is due, and exit."
+        ),
+    ] = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Run the processors on their schedules, and deliver their records."""
+    from operations import services
+    from operations.config import load
+
+    if names and not once:
+        raise typer.BadParameter("Processors can be named only with --once.")
+    if not once:
+        services.process(load(config_file))
+        return
+
+    from operations.cli import rounds
+
+    with project(config_file) as (config, store):
+        if not rounds.process_once(config, store, names or []):
+            raise typer.Exit(1)

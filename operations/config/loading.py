@@ -1,0 +1,169 @@
+"""From the two files to a checked config."""
+
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from capture.sources import SOURCE_TYPES
+from forebay.errors import ConfigError, suggest
+from forebay.pools import PoolConfig
+from forebay.secrets import Secret
+from operations.config.complaints import Model, validate
+from operations.config.settings import FileSettings
+from processors.destinations import DESTINATION_TYPES
+from processors.plan import Plan
+from processors.schedules import Schedule
+
+POOL_FILE = "pool_config.toml"
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: FileSettings
+    plan: Plan
+
+    @property
+    def file(self) -> Path:
+        return self.plan.file
+
+    @property
+    def folder(self) -> Path:
+        """Where this host keeps its own state."""
+        return self.settings.store.folder
+
+    @property
+    def spool_file(self) -> Path:
+        return self.folder / "spool.db"
+
+    def store_url(self) -> str:
+        if not self.settings.store.url:
+            return f"sqlite:///{self.folder / 'store.db'}"
+        url = self.settings.store.url.reveal()
+        if url.startswith("sqlite:///"):
+            return f"sqlite:///{self.file.parent / url.removeprefix('sqlite:///')}"
+        return url
+
+    def compile(self) -> None:
+        """Checks the expressions and schemas too, with libraries that the receiver does without."""
+        with _in_file(self.file):
+            for name in self.plan.processors:
+                self.plan.pipeline(name).close()
+
+    def secrets(self) -> Iterator[tuple[str, Secret]]:
+        """Every secret and URL, with its key."""
+        plan = self.plan
+        yield from _secrets(self.settings, "")
+        yield from _secrets({"sources": plan.sources, "destinations": plan.destinations}, "")
+
+
+def load(file: Path) -> Config:
+    if not file.is_file():
+        raise ConfigError(
+            f"There is no {file.absolute()}. Make one with `forebay init`, or give --config."
+        )
+    return parse(_read(file), file)
+
+
+def parse(text: str, file: Path) -> Config:
+    """The config that `file` would give if it held `text`. No secret is read."""
+    file = file.absolute()
+    folder = file.parent
+    with _in_file(file):
+        settings = validate(FileSettings, _toml(text), folder)
+        sources = _typed("sources", settings.sources, SOURCE_TYPES, folder)
+        destinations = _typed("destinations", settings.destinations, DESTINATION_TYPES, folder)
+        for name, processor in settings.processors.items():
+            Schedule(name, processor)
+            where = f"processors.{name}"
+            _must_exist(f"{where}.source", "source", [processor.source], sources)
+            _must_exist(f"{where}.to", "destination", processor.to, destinations)
+            if processor.fetch:
+                _must_exist(f"{where}.fetch.api", "API", [processor.fetch.api], settings.apis)
+    tables = [name for name, destination in destinations.items() if destination.type == "sql"]
+    pools = _load_pools(folder / POOL_FILE, tables, settings.receiver.budget)
+    limit = settings.receiver.max_body
+    plan = Plan(file, sources, settings.processors, destinations, settings.apis, pools, limit)
+    config = Config(settings, plan)
+    for key, secret in config.secrets():
+        secret.where = f"{file.name}: {key}"
+    return config
+
+
+def _load_pools(file: Path, tables: list[str], budget: float) -> PoolConfig:
+    text = _read(file) if file.exists() else ""
+    with _in_file(file):
+        pools = validate(PoolConfig, _toml(text), file.parent)
+        for name in pools.destinations:
+            _must_exist(f"destinations.{name}", "SQL destination", [name], tables)
+        capture = pools.for_capture()
+        if "max_wait_ms" in capture.model_fields_set and capture.max_wait_ms >= budget * 1000:
+            raise ConfigError(
+                f"capture.max_wait_ms: a wait of {capture.max_wait_ms} ms does not fit in the "
+                f"receiver's budget of {budget:g} s. Lower it under [capture]."
+            )
+    return pools
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeError:
+        raise ConfigError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        hint = "Text goes in plain \"quotes\", or in 'single' ones if it has backslashes."
+        raise ConfigError(f"this is not valid TOML: {error}. {hint}") from None
+
+
+def _typed(
+    section: str,
+    tables: Mapping[str, dict[str, Any]],
+    types: Mapping[str, type[Model]],
+    folder: Path,
+) -> dict[str, Model]:
+    models = {}
+    for name, table in tables.items():
+        if (kind := str(table.get("type", ""))) not in types:
+            problem = f"there is no type {kind!r}" if kind else "this key is required"
+            raise ConfigError(f"{section}.{name}.type: {problem}. {suggest(kind, types)}")
+        models[name] = validate(types[kind], table, folder, section, name)
+    return models
+
+
+def _must_exist(key: str, kind: str, names: Iterable[str], known: Iterable[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"{key}: there is no {kind} {name!r}. {suggest(name, known)}")
+
+
+@contextmanager
+def _in_file(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        lines = str(error).splitlines()
+        raise ConfigError("\n".join(f"{file.name}: {line}" for line in lines)) from None
+
+
+def _secrets(value: object, key: str) -> Iterator[tuple[str, Secret]]:
+    if isinstance(value, Secret):
+        yield key, value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _secrets(item, key)
+    elif isinstance(value, BaseModel):
+        yield from _secrets({name: getattr(value, name) for name in type(value).model_fields}, key)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets(item, f"{key}.{name}".lstrip("."))

@@ -1,0 +1,29 @@
+"""How two outputs differ, field by field."""
+
+from collections.abc import Iterator
+
+from forebay import exact_json
+from forebay.exact_json import Json
+
+
+def field_changes(
+    before: str | None, after: str | None
+) -> list[tuple[str, str | None, str | None]]:
+    """Each field's path, with its JSON before and after. None is a field that is absent."""
+    old, new = (
+        dict(_fields(exact_json.loads(text), "")) if text else {} for text in (before, after)
+    )
+    return [
+        (path, old.get(path), new.get(path)) for path in old | new if old.get(path) != new.get(path)
+    ]
+
+
+def _fields(value: Json, path: str) -> Iterator[tuple[str, str]]:
+    if value and isinstance(value, dict):
+        for name, item in value.items():
+            yield from _fields(item, f"{path}.{name}" if path else name)
+    elif value and isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _fields(item, f"{path}[{index}]")
+    else:
+        yield path or "(value)", exact_json.dumps(value)

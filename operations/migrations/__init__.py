@@ -1,0 +1,74 @@
+"""Creates the store, or brings it up to this release's format."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect
+
+from forebay.database import Store
+from forebay.errors import StoreError
+
+VERSION_TABLE = "forebay_version"
+_FOLDER = Path(__file__).parent
+_LOCK = 0x466F7265626179  # "Forebay"
+
+
+def revisions() -> list[str]:
+    return sorted(file.name.partition("_")[0] for file in _FOLDER.glob("versions/[0-9]*.py"))
+
+
+def migrate(store: Store) -> None:
+    """Safe to run from any number of processes at once."""
+    with _sqlite_lock(store):
+        with store.read(within=5) as transaction:
+            if _is_current(transaction.connection):
+                return
+        if store.file:
+            with store.connect(within=30) as connection:
+                connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        with store.write(within=3600) as transaction:
+            if not store.file:
+                _lock_postgres(transaction.connection)
+            if not _is_current(transaction.connection):
+                _upgrade(transaction.connection)
+
+
+def _is_current(connection: Connection) -> bool:
+    if not inspect(connection).has_table(VERSION_TABLE):
+        return False
+    found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    if found not in revisions():
+        raise StoreError(f"A newer Forebay has put the store in format {found}. Upgrade this one.")
+    return bool(found == revisions()[-1])
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config  # heavy, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    command.upgrade(settings, "head")
+
+
+def _lock_postgres(connection: Connection) -> None:
+    connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_LOCK})")
+    if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+        raise StoreError(f"The store's database is in {encoding}. Create one with ENCODING 'UTF8'.")
+
+
+@contextmanager
+def _sqlite_lock(store: Store) -> Iterator[None]:
+    """The switch to WAL happens outside any transaction, so a file of its own guards it."""
+    if not store.file:
+        yield
+        return
+    try:
+        lock = store.file.with_suffix(".lock").open("a")
+    except OSError as error:
+        raise StoreError(f"Cannot write in {store.file.parent}: {error.strerror}.") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

@@ -1,0 +1,19 @@
+"""Times as people type them."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from forebay.settings import parse_duration
+
+
+def parse_moment(text: str) -> float:
+    """A date, an instant, or a duration ago. Without an offset it is UTC, as in the output."""
+    with suppress(ValueError):
+        return time.time() - parse_duration(text)
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        forms = "2026-03-02, 2026-03-02T09:15-06:00 or 2h"
+        raise ValueError(f"{text!r} is not a time. Write one like {forms}.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

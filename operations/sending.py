@@ -1,0 +1,83 @@
+"""Plays the sender: signs a payload as it would, and posts it."""
+
+import re
+import ssl
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlencode, urlsplit
+
+from capture.messages import HOOKS, Reply, Request
+from capture.sources import Source
+from forebay.errors import ForebayError
+from forebay.secrets import Secret
+from operations.config import Config
+
+
+def endpoint(config: Config, name: str) -> str:
+    """The URL to give the sender."""
+    receiver = config.settings.receiver
+    return f"{receiver.public_origin() or receiver.local_url}{HOOKS}{name}"
+
+
+def parse_headers(lines: Iterable[str]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        if not (
+            match := re.fullmatch(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[:=]([^\r\n\0]*)", line, re.ASCII)
+        ):
+            raise ValueError(f"{line[:30]!r} is not a header. Write it as 'Name: value'.")
+        headers[match[1]] = match[2].strip()
+    return headers
+
+
+def parse_query(pairs: Iterable[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+
+
+def compose(url: str, body: bytes, headers: Mapping[str, str], query: Mapping[str, str]) -> Request:
+    url += f"?{urlencode(query)}" if query else ""
+    wire = {name.lower(): value.encode().decode("latin-1") for name, value in headers.items()}
+    return Request("POST", url, wire, body, "127.0.0.1", time.time())
+
+
+def sign(source: Source, request: Request, secret: str | None = None) -> Request:
+    """With `secret` in place of the source's own, to see what a sender that holds it would get."""
+    if secret:
+        fields = {name: getattr(source, name) for name in type(source).model_fields}
+        fields["secret"] = (Secret(secret),)
+        source = type(source).model_construct(**fields)
+    return source.sign(request)
+
+
+def post(config: Config, name: str, request: Request, *, remote: bool, wait: float) -> Reply:
+    """To this host's receiver, or if `remote` to the request's own URL."""
+    receiver = config.settings.receiver
+    if not remote:
+        query = urlsplit(request.url).query
+        request = replace(request, url=f"{receiver.local_url}{HOOKS}{name}?{query}".rstrip("?"))
+    url = urlsplit(request.url)
+    connection = HTTPConnection(url.netloc, timeout=30)
+    if url.scheme == "https":
+        context = ssl.create_default_context(cafile=None if remote else receiver.tls_cert)
+        if not remote:  # we know its very certificate, which names its public address
+            context.check_hostname = False
+            context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+        connection = HTTPSConnection(url.netloc, timeout=30, context=context)
+    target = f"{url.path}?{url.query}".rstrip("?")
+    give_up = time.monotonic() + wait
+    while True:
+        try:
+            connection.request("POST", target, request.body, request.headers)
+            response = connection.getresponse()
+            return Reply(response.status, response.read())
+        except (OSError, HTTPException, ValueError) as error:
+            if not isinstance(error, ConnectionRefusedError) or time.monotonic() > give_up:
+                raise ForebayError(
+                    f"Nothing answers at {url.scheme}://{url.netloc}: {error}. "
+                    "Start the receiver with `forebay up`."
+                ) from None
+            time.sleep(0.1)
+        finally:
+            connection.close()

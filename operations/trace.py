@@ -1,0 +1,106 @@
+"""One capture's whole story: the request, its records, their outputs and each attempt."""
+
+from typing import Any
+
+from sqlalchemy import select
+
+from capture.masking import masked_body
+from capture.messages import Capture
+from capture.tables import load_captures
+from forebay import exact_json
+from forebay.clock import instant
+from forebay.database import Store
+from forebay.errors import ForebayError
+from forebay.secrets import scrub
+from operations.config import Config
+from processors.dead_letters import LETTERS
+from processors.tables import deliveries, entries, jobs
+
+# A record with several deliveries stands as the first of these that any of them is in.
+_STANDINGS = ("dead", "waiting", "discarded", "delivered", "superseded")
+
+
+def find_capture(config: Config, store: Store, id: str) -> Capture:
+    """By its own id or a dead letter's, with the secrets in its body masked."""
+    with store.read() as transaction:
+        id = scrub(id.strip())
+        letter = transaction.run(select(LETTERS.c.capture).where(LETTERS.c.id == id)).scalar()
+        found = load_captures(transaction, [letter or id])
+    if not found:
+        raise ForebayError(f"There is no capture {id!r}. `forebay captures` lists them.")
+    found[0].body = masked_body(found[0], config.plan.sources)
+    return found[0]
+
+
+def trace(store: Store, capture: Capture) -> dict[str, Any]:
+    with store.read() as transaction:
+        runs, listed, sent = (
+            transaction.run(select(table).filter_by(capture_id=capture.id).order_by(*order)).all()
+            for table, order in (
+                (jobs, ["processor"]),
+                (entries, ["position", "part"]),
+                (deliveries, ["destination", "seq"]),
+            )
+        )
+    processors: dict[str, dict[str, Any]] = {
+        job.processor: {"state": job.state, "records": [], "earlier_deliveries": []} for job in runs
+    }
+    by_place = {}
+    for entry in listed:
+        by_place[entry.processor, entry.position, entry.part, entry.record_id] = record = _record(
+            entry
+        )
+        processors[entry.processor]["records"].append(record)
+    for row in sent:
+        owner = by_place.get((row.processor, row.position, row.part, row.record_id))
+        if owner and owner["outcome"] == "routed" and not row.replaced:
+            owner["deliveries"].append(_delivery(row))
+        else:
+            processors[row.processor]["earlier_deliveries"].append(_delivery(row))
+    for record in by_place.values():
+        if record["outcome"] == "routed":
+            states = {delivery["state"] for delivery in record["deliveries"]}
+            record["outcome"] = next((state for state in _STANDINGS if state in states), "kept")
+    return {
+        "id": capture.id,
+        "source": capture.source,
+        "received_at": instant(capture.received_at),
+        "method": capture.method,
+        "url": capture.url,
+        "client": capture.client,
+        "secret": capture.secret,
+        "headers": capture.headers,
+        "bytes": len(capture.body),
+        "body": capture.body.decode(errors="replace"),
+        "processors": processors,
+    }
+
+
+def _record(entry: Any) -> dict[str, Any]:
+    return {
+        "position": entry.position,
+        "id": entry.record_id,
+        "outcome": entry.outcome,
+        "event_type": entry.event_type,
+        "version": entry.version,
+        "dead_letter": entry.letter,
+        "attempts": entry.attempts,
+        "error": entry.error,
+        "data": entry.data and exact_json.loads(entry.data),
+        "deliveries": [],
+    }
+
+
+def _delivery(row: Any) -> dict[str, Any]:
+    attempts = exact_json.loads(row.history or "[]")
+    return {
+        "id": row.id,
+        "destination": row.destination,
+        "record": row.record_id,
+        "action": row.action,
+        "state": row.state,
+        "next_attempt": instant(row.due_at) if row.due_at else None,
+        "error": row.error,
+        "payload": row.payload and exact_json.loads(row.payload),
+        "attempts": [attempt | {"at": instant(float(attempt["at"]))} for attempt in attempts],
+    }

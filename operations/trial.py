@@ -1,0 +1,75 @@
+"""What would become of a request. Nothing is stored, and nothing is sent."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from capture.messages import Capture, Reply, Request
+from capture.sources import Rejected
+from forebay.clock import Ids
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.plan import Plan
+from processors.results import Result
+
+
+@dataclass
+class Trial:
+    accepted: bool
+    verdict: str
+    reply: Reply
+    results: dict[str, list[Result]] = field(default_factory=dict)  # by processor
+    null_fields: dict[str, list[str]] = field(default_factory=dict)  # map fields, as sentences
+
+    @property
+    def passed(self) -> bool:
+        results = [result for results in self.results.values() for result in results]
+        payloads = [
+            p for result in results for out in result.outputs for p in out.payloads.values()
+        ]
+        failed = any(r.error for r in results) or any(isinstance(p, DataError) for p in payloads)
+        return self.accepted and not failed
+
+
+def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -> Trial:
+    """`fetched` stands in for the reply to every fetch."""
+    source = plan.source(name)
+    source.prepare()
+    if source.allow_ips:
+        request = replace(request, client=str(source.allow_ips[0][0]))
+    try:
+        verdict = source.admit(request)
+    except Rejected as rejection:
+        return Trial(False, f"rejected: {rejection.reason}", Reply(rejection.status))
+    if isinstance(verdict, Reply):
+        return Trial(True, "a handshake: answered, and not stored", verdict)
+    url, headers = source.redact(request)
+    now = request.received_at
+    id = Ids().new(now)
+    capture = Capture(request.method, url, headers, request.body, request.client, now, id, name)
+    verified = f"verified with the secret {verdict}" if verdict else "accepted: the source is open"
+    trial = Trial(True, verified, source.reply(capture))
+
+    def fetch(url: str) -> Json:
+        if fetched is None:
+            raise DataError(f"It would fetch {url}. Give a reply with --fetched FILE to go on.")
+        return fetched
+
+    for processor, settings in plan.processors.items():
+        if settings.source == name:
+            with closing(plan.pipeline(processor)) as pipeline:
+                items = pipeline.select(capture)
+                results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
+            trial.results[processor] = results
+            outputs = [out.data for result in results for out in result.outputs if not out.deleted]
+            trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
+    return trial
+
+
+def _null_fields(mapped: dict[str, Json], outputs: list[Json]) -> Iterator[str]:
+    for name, expression in mapped.items():
+        values = [output[name] for output in outputs if isinstance(output, dict) and name in output]
+        if nulls := sum(value is None for value in values):
+            yield f"{name} ({expression}) is null in {nulls} of {len(values)}"
+        elif isinstance(expression, dict):
+            yield from (f"{name}.{inner}" for inner in _null_fields(expression, values))

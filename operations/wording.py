@@ -1,0 +1,34 @@
+"""Values as people read them, in the terminal and in the console."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str, *, lines: bool = False) -> str:
+    """A sender's text, unable to steer a terminal or to pass for another line of a log."""
+    text = text.replace("\r\n", "\n") if lines else " ".join(text.splitlines())
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def counted(count: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return (
+        f"{seconds:.0f} s"
+        if seconds >= 10
+        else f"{seconds:.1f} s"
+        if seconds >= 1
+        else f"{seconds * 1000:.0f} ms"
+    )
+
+
+def cause(error: str | None) -> str:
+    """The line of an error that says most: of a traceback, its last."""
+    return (error or "").strip().rpartition("\n")[2]

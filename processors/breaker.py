@@ -1,0 +1,48 @@
+"""The circuit breaker: tells a destination that is down from a delivery that is bad."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from processors.destinations.base import Attempt
+
+LONGEST_RETRY_AFTER = 6 * 3600
+_LONGEST_REST = 30
+
+
+@dataclass(slots=True)
+class Breaker:
+    """While it is open, one delivery at a time probes the destination and uses up no retry."""
+
+    threshold: int
+    streak: int
+    opened_at: float | None
+    hold_until: float | None
+    error: str | None
+
+    def hear(self, attempts: Sequence[tuple[Attempt, bool]], now: float) -> None:
+        """Each attempt comes with whether its delivery has failed before.
+
+        Only first failures count, so one poison record can neither open it nor hold it open.
+        """
+        if not attempts:
+            return
+        outcomes = {attempt.outcome for attempt, _ in attempts}
+        if outcomes & {"delivered", "refused"}:
+            self.streak = 0
+        else:
+            self.streak += sum(one.outcome == "failed" and not again for one, again in attempts)
+        down = self.threshold and (self.streak >= self.threshold or "unreachable" in outcomes)
+        if down:
+            self.opened_at = self.opened_at or now
+            self._hold(now + min(_LONGEST_REST, max(1, (now - self.opened_at) / 4)))
+        elif self.opened_at:
+            self.opened_at = self.hold_until = None
+        self.error = None
+        for attempt, _ in attempts:
+            if attempt.outcome in ("failed", "unreachable"):
+                self.error = attempt.summary
+            if attempt.status == 429 and attempt.retry_after:
+                self._hold(now + min(attempt.retry_after, LONGEST_RETRY_AFTER))
+
+    def _hold(self, until: float) -> None:
+        self.hold_until = max(self.hold_until or 0, until)

@@ -1,0 +1,138 @@
+"""Carries one destination's deliveries from its queue to its outlet."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from forebay import meters
+from forebay.errors import StoreError
+from forebay.secrets import scrub
+from processors.destinations.base import Attempt, Outlet
+from processors.queue import START_WITHIN, Claim, Queue
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_CLAIM_AHEAD = 16  # rounds of single sends, so that one transaction serves many
+_GRACE = 1  # seconds for an outlet to report its own timeout
+_LONGEST_DETAIL = 1000
+_UNSENT = Attempt("unsent")
+
+
+class Courier:
+    def __init__(self, queue: Queue, outlet: Outlet) -> None:
+        self.queue = queue
+        self.outlet = outlet
+        self.outcomes: Counter[str] = Counter()
+        self.wake = asyncio.Event()
+        self._slots = asyncio.Semaphore(outlet.concurrency)
+        self._capacity = outlet.concurrency * (outlet.batch if outlet.batch > 1 else _CLAIM_AHEAD)
+        self._running: set[str] = set()
+        self._ended: list[Claim] = []
+        self._calls: set[asyncio.Task[None]] = set()
+        self._stopping = False
+
+    async def step(self) -> None:
+        """Settles the attempts that have ended, and starts those that are due."""
+        self.wake.clear()
+        room = 0 if self._stopping else self._capacity - len(self._running)
+        if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
+            return
+        ended, running = self._ended[:], set(self._running)
+        start_by = time.monotonic() + START_WITHIN
+        claims = await asyncio.to_thread(
+            self.queue.exchange, ended, running, room, self.outlet.note
+        )
+        del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
+        self._running.update(claim.delivery.id for claim in claims)
+        for at in range(0, len(claims), self.outlet.batch):
+            call = asyncio.create_task(self._call(claims[at : at + self.outlet.batch], start_by))
+            self._calls.add(call)
+            call.add_done_callback(self._calls.discard)
+
+    async def serve(self) -> None:
+        """Until `stop`, and then until the attempts in flight are settled."""
+        while not self._stopping or self._running or self._ended:
+            try:
+                await self.step()
+            except Exception as error:
+                outage = isinstance(error, StoreError)
+                log.warning(
+                    "Deliveries to %s wait. %s", self.queue.name, error, exc_info=not outage
+                )
+                if self._stopping:
+                    return
+                await asyncio.sleep(1)
+            await self._rest()
+
+    async def deliver_due(self, progress: Callable[[int], None]) -> None:
+        """Until nothing is due of what was queued by now, whichever host delivers it."""
+        up_to = await asyncio.to_thread(self.queue.begin_round)
+        reported = 0
+        while True:
+            await self.step()
+            progress(self.outcomes.total() - reported)
+            reported = self.outcomes.total()
+            idle = not (self._running or self._ended)
+            if idle and (self._stopping or not await asyncio.to_thread(self.queue.has_due, up_to)):
+                return
+            await self._rest()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake.set()
+
+    async def _rest(self) -> None:
+        rate = self.queue.settings.rate
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS / (5 if rate else 1)):
+                await self.wake.wait()
+
+    async def _call(self, claims: list[Claim], start_by: float) -> None:
+        async with self._slots:
+            started = time.monotonic()
+            # Started any later, the call could outlive the lease.
+            late = started > start_by or self._stopping
+            attempts = [_UNSENT] * len(claims) if late else await self._send(claims)
+            seconds = time.monotonic() - started
+        for claim, attempt in zip(claims, attempts, strict=True):
+            self._note(claim, attempt, seconds)
+            self._running.remove(claim.delivery.id)
+        self._ended += claims
+        # Settling each attempt alone would spend a transaction on it.
+        if len(self._running) <= self.outlet.concurrency or len(self._ended) * 2 >= self._capacity:
+            self.wake.set()
+
+    async def _send(self, claims: list[Claim]) -> list[Attempt]:
+        timeout = self.queue.settings.timeout
+        try:
+            async with asyncio.timeout(timeout + _GRACE * self.queue.is_state):
+                return await self.outlet.send([claim.delivery for claim in claims])
+        except TimeoutError:
+            problem = f"No answer within {timeout:g} s."
+        except Exception as error:
+            log.exception("Sending to %s failed unexpectedly", self.queue.name)
+            problem = f"{type(error).__name__}: {error}"
+        return [Attempt("failed", problem)] * len(claims)
+
+    def _note(self, claim: Claim, attempt: Attempt, seconds: float) -> None:
+        if attempt.detail:
+            attempt = replace(attempt, detail=scrub(attempt.detail)[:_LONGEST_DETAIL])
+        claim.attempt, claim.seconds = attempt, round(seconds, 4)
+        if attempt.outcome == "unsent":
+            return
+        self.outcomes[attempt.outcome] += 1
+        meters.observe("attempt", self.queue.name, attempt.outcome, seconds)
+        level = logging.DEBUG if attempt.outcome == "delivered" else logging.WARNING
+        if log.isEnabledFor(level):
+            about = (claim.delivery.record_id, self.queue.name, attempt.outcome, attempt.summary)
+            log.log(
+                level,
+                "Record %r to %s: %s. %s",
+                *about,
+                extra={"capture": claim.delivery.capture_id},
+            )

@@ -1,0 +1,125 @@
+"""A job is one capture for one processor. This is where jobs come from."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import Row, bindparam, delete, func, select
+
+from capture.messages import Capture
+from capture.tables import captures, inbox, load_captures
+from forebay.bulk import among
+from forebay.database import Store, Transaction
+from processors.results import WHOLE_CAPTURE, Result
+from processors.tables import entries, is_, jobs, registrations
+
+BATCH_BYTES = 8 * 2**20
+_TAKEN_AT_ONCE = 1000
+
+
+class Pending(NamedTuple):
+    """How a record stands before it is run."""
+
+    attempts: int = 0
+    hold_back: bool = False
+
+
+@dataclass
+class Job:
+    capture: Capture
+    generation: int = 0
+    entries: int = 0
+    deliveries: int = 0
+    crashes: int = 0
+    # By position, what is to be run. WHOLE_CAPTURE stands for every record.
+    pending: dict[int, Pending] = field(default_factory=lambda: {WHOLE_CAPTURE: Pending()})
+    results: list[Result] = field(default_factory=list)
+    replies: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # newly fetched
+
+    @property
+    def whole(self) -> bool:
+        return WHOLE_CAPTURE in self.pending
+
+    def covers(self, position: int) -> bool:
+        return self.whole or position in self.pending
+
+    def standing(self, position: int) -> Pending:
+        return self.pending.get(position) or self.pending.get(WHOLE_CAPTURE) or Pending()
+
+    def settled(self, position: int) -> bool:
+        """Whether this run has given its last word on the record at this position."""
+        return self.covers(position) and self._failed.isdisjoint((position, WHOLE_CAPTURE))
+
+    @cached_property
+    def _failed(self) -> set[int]:
+        return {result.position for result in self.results if result.outcome in ("dead", "retry")}
+
+
+_OF_SOURCE = inbox.c.source == bindparam("source")
+_OLDEST = select(inbox.c.capture_id).where(_OF_SOURCE).order_by("capture_id").limit(_TAKEN_AT_ONCE)
+_TAKE = delete(inbox).where(_OF_SOURCE, inbox.c.capture_id.in_(_OLDEST))
+_TAKERS = select(registrations.c.processor).where(registrations.c.source == bindparam("source"))
+
+SIZE = func.length(captures.c.body).label("size")
+_SIZE_OF_JOB = select(SIZE).where(captures.c.id == jobs.c.capture_id).scalar_subquery()
+_JOBS = select(jobs, _SIZE_OF_JOB.label("size")).where(jobs.c.processor == bindparam("processor"))
+_JOBS = _JOBS.where(_SIZE_OF_JOB.is_not(None)).limit(bindparam("limit"))
+IS_NEW = is_(jobs.c.state, "waiting") & jobs.c.retry_at.is_(None)
+_NEW = _JOBS.where(IS_NEW).order_by(jobs.c.capture_id)
+_DUE = _JOBS.where(jobs.c.retry_at <= bindparam("now")).order_by(jobs.c.retry_at, jobs.c.capture_id)
+_WAITING = select(*entries.c["capture_id", "position", "attempts", "hold_back"]).where(
+    among(entries.c.capture_id, "ids"),
+    entries.c.processor == bindparam("processor"),
+    entries.c.outcome == "waiting",
+)
+
+
+def take(store: Store, processor: str, source: str) -> bool:
+    """Turns the oldest captures in a source's inbox into a job for each of its processors."""
+    with store.write() as transaction:
+        ids = transaction.run(_TAKE.returning(inbox.c.capture_id), source=source).scalars().all()
+        if ids:
+            takers = {processor, *transaction.run(_TAKERS, source=source).scalars()}
+            add_jobs(transaction, ids, takers)
+    return bool(ids)
+
+
+def add_jobs(transaction: Transaction, ids: Iterable[str], takers: Collection[str]) -> None:
+    rows = [{"capture_id": id, "processor": taker} for id in sorted(ids) for taker in takers]
+    transaction.upsert(jobs, rows)
+
+
+def next_jobs(store: Store, processor: str, limit: int, *, new: bool) -> list[Job]:
+    """The retries that are due or, if there are none and `new` is set, the oldest new jobs."""
+    with store.read() as transaction:
+        due = transaction.run(_DUE, processor=processor, limit=limit, now=transaction.now).all()
+        rows = due or (transaction.run(_NEW, processor=processor, limit=limit).all() if new else [])
+        batch = load_jobs(transaction, rows)
+        if due:
+            by_id = {job.capture.id: job for job in batch}
+            for job in batch:
+                job.pending = {}
+            for id, position, *standing in transaction.run(
+                _WAITING, ids=by_id, processor=processor
+            ):
+                by_id[id].pending[position] = Pending(*standing)
+    return batch
+
+
+def load_jobs(transaction: Transaction, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Job]:
+    """The first of these rows that fit in a batch, with their captures, oldest first."""
+    fitting = {}
+    size = 0
+    for row in rows:
+        fitting[row.capture_id] = row
+        if (size := size + row.size) >= BATCH_BYTES:
+            break
+    batch = []
+    for capture in load_captures(transaction, fitting) if fitting else []:
+        job, row = Job(capture), fitting[capture.id]
+        if row.generation is not None:  # else it has no job yet
+            job.generation, job.crashes = row.generation, row.crashes
+            job.entries, job.deliveries = row.entries, row.deliveries
+        batch.append(job)
+    return batch

@@ -1,0 +1,106 @@
+"""For each key of a destination, the newest thing that was queued for it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Executable, bindparam, select
+
+from forebay.bulk import among
+from forebay.database import Transaction
+from processors.rank import OLDEST, Rank, newest
+from processors.tables import deliveries, entries, marks
+
+_MARKS = select(
+    *marks.c["key", "version", "capture_id", "position", "part"],
+    *marks.c["processor", "delivery_id", "deleted", "owner"],
+).where(marks.c.destination == bindparam("destination"))
+_BY_KEY = _MARKS.where(among(marks.c.key, "values"))
+_BY_OWNER = _MARKS.where(among(marks.c.owner, "values"), marks.c.owner.is_not(None))
+_DEAD = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), deliveries.c.state == "dead")
+_CAPTURES = select(entries.c.capture_id).where(entries.c.record_id == bindparam("id"))
+_SENT = select(*deliveries.c["version", "capture_id", "position", "part"]).where(
+    deliveries.c.capture_id.in_(_CAPTURES),
+    deliveries.c.destination == bindparam("destination"),
+    deliveries.c.key == bindparam("key"),
+    deliveries.c.state.in_(("waiting", "delivered")),
+)
+
+
+class Mark(NamedTuple):
+    rank: Rank
+    processor: str
+    delivery_id: str
+    deleted: bool
+    owner: str | None
+
+
+class Marks:
+    """Some of a destination's marks. The caller has locked the destination."""
+
+    def __init__(self, transaction: Transaction, destination: str) -> None:
+        self._transaction = transaction
+        self._destination = destination
+        self._marks: dict[str, Mark] = {}
+        self._owned: dict[str | None, set[str]] = defaultdict(set)
+        self._changed: set[str] = set()
+        self._dead: set[str] | None = None
+        self._sent: dict[str, Rank] = {}
+
+    def load(self, keys: Iterable[str], owners: Iterable[str] = ()) -> "Marks":
+        self._load(_BY_KEY, set(keys))
+        self._load(_BY_OWNER, set(owners))
+        return self
+
+    def _load(self, query: Executable, values: set[str]) -> None:
+        if values:
+            for row in self._transaction.run(
+                query, destination=self._destination, values=values
+            ).all():
+                self._marks[row[0]] = mark = Mark(Rank(*row[1:5]), *row[5:])
+                self._owned[mark.owner].add(row[0])
+
+    def get(self, key: str) -> Mark | None:
+        return self._marks.get(key)
+
+    def put(self, key: str, mark: Mark) -> None:
+        self._marks[key] = mark
+        self._owned[mark.owner].add(key)
+        self._changed.add(key)
+
+    def owned_by(self, processor: str, record_id: str) -> list[str]:
+        """The keys of the rows that this record was the last to write."""
+        return [
+            key
+            for key in sorted({record_id, *self._owned[record_id]})
+            if (mark := self._marks.get(key))
+            and mark.processor == processor
+            and (mark.owner or key) == record_id
+        ]
+
+    def overtaken(self, key: str, record_id: str, rank: Rank) -> bool:
+        """Whether an event destination has been sent a newer record with this id, or is to be."""
+        mark = self._marks.get(key)
+        if not (mark and mark.rank.newer_than(rank)):
+            return False
+        if self._dead is None:
+            ids = [mark.delivery_id for mark in self._marks.values()]
+            self._dead = set(self._transaction.run(_DEAD, ids=ids).scalars())
+        if mark.delivery_id not in self._dead:
+            return True
+        # After an outage every record with an id may be dead, and then all can go again in order.
+        if key not in self._sent:
+            sent = self._transaction.run(
+                _SENT, destination=self._destination, key=key, id=record_id
+            )
+            self._sent[key] = newest([OLDEST, *map(Rank.of, sent)])
+        return self._sent[key].newer_than(rank)
+
+    def write(self) -> None:
+        rows = []
+        for key in self._changed:
+            row = self._marks[key]._asdict()
+            rows.append(
+                row.pop("rank")._asdict() | row | {"destination": self._destination, "key": key}
+            )
+        self._transaction.upsert(marks, rows)

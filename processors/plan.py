@@ -1,0 +1,61 @@
+"""The part of the config that processing follows."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capture.sources import Source
+from forebay.errors import ConfigError, suggest
+from forebay.pools import PoolConfig
+from processors.apis import ApiSettings
+from processors.destinations.base import Destination, Outlet
+from processors.settings import ProcessorSettings
+
+if TYPE_CHECKING:
+    from processors.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Plan:
+    file: Path
+    sources: Mapping[str, Source]
+    processors: Mapping[str, ProcessorSettings]
+    destinations: Mapping[str, Destination]
+    apis: Mapping[str, ApiSettings]
+    pools: PoolConfig
+    max_body: int
+
+    @property
+    def host(self) -> str:
+        """Names this installation among those that share a store."""
+        return f"{socket.gethostname()}:{self.file}"
+
+    def source(self, name: str) -> Source:
+        self._require("source", name, self.sources)
+        return self.sources[name]
+
+    def processor(self, name: str) -> ProcessorSettings:
+        self._require("processor", name, self.processors)
+        return self.processors[name]
+
+    def destination(self, name: str) -> Destination:
+        self._require("destination", name, self.destinations)
+        return self.destinations[name]
+
+    def pipeline(self, name: str) -> "Pipeline":
+        from processors.pipeline import Pipeline  # which the receiver never loads
+
+        settings = self.processor(name)
+        to = {destination: self.destinations[destination] for destination in settings.to}
+        source = self.sources[settings.source]
+        return Pipeline(name, settings, source, to, self.file.parent, self.max_body)
+
+    def open(self, name: str) -> Outlet:
+        senders = {key: one for key, one in self.processors.items() if name in one.to}
+        return self.destinations[name].open(name, self.pools.for_destination(name), senders)
+
+    def _require(self, kind: str, name: str, known: Mapping[str, object]) -> None:
+        if name not in known:
+            raise ConfigError(f"{self.file.name} has no {kind} {name!r}. {suggest(name, known)}")

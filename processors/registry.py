@@ -1,0 +1,41 @@
+"""Tells the store which processors and destinations this installation has."""
+
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import delete, select
+from sqlalchemy.dialects import postgresql, sqlite
+
+from forebay.database import Store
+from processors.schedules import Schedule
+from processors.settings import ProcessorSettings
+from processors.tables import destinations, processors, registrations
+
+# A host that has gone for good cannot withdraw its processors, so they lapse.
+LAPSE = 7 * 86400
+
+
+def register(
+    store: Store, host: str, settings: Mapping[str, ProcessorSettings], outlets: Iterable[str]
+) -> None:
+    """Replaces what `host` declared before. Other hosts' processors stay, known here or not."""
+    insert = sqlite.insert if store.file else postgresql.insert
+    with store.write() as transaction:
+        now = transaction.now
+        for table, names in ((processors, settings), (destinations, outlets)):
+            for name in sorted(names):
+                transaction.run(insert(table).values(name=name).on_conflict_do_nothing())
+        rows = select(processors).where(processors.c.name.in_(settings)).order_by("name")
+        for row in transaction.run(rows.with_for_update()).all():
+            schedule = Schedule(row.name, settings[row.name])
+            if row.schedule != schedule.text:
+                change = {"schedule": schedule.text, "next_run_at": schedule.first(now)}
+                transaction.update(processors, [{"name": row.name, **change}])
+        gone = (registrations.c.host == host) | (registrations.c.seen_at < now - LAPSE)
+        transaction.run(delete(registrations).where(gone))
+        transaction.upsert(
+            registrations,
+            [
+                {"host": host, "processor": name, "source": processor.source, "seen_at": now}
+                for name, processor in settings.items()
+            ],
+        )

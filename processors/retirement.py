@@ -1,0 +1,75 @@
+"""Gives up the work that something removed from the config has left waiting."""
+
+from sqlalchemy import delete, select, update
+
+from forebay.database import Store
+from forebay.errors import ForebayError
+from processors.jobs import IS_NEW
+from processors.plan import Plan
+from processors.results import WHOLE_CAPTURE
+from processors.tables import deliveries, entries, is_, jobs, registrations
+
+_AT_ONCE = 1000
+
+
+def retire(store: Store, plan: Plan, name: str) -> int:
+    """Its captures stay, and `reprocess` can still run them. Returns how much was discarded."""
+    count = 0
+    if name not in plan.processors:
+        with store.write() as transaction:
+            transaction.run(delete(registrations).filter_by(processor=name))
+        while done := _discard_jobs(store, name):
+            count += done
+    if name not in plan.destinations:
+        while done := _discard_deliveries(store, name):
+            count += done
+    if not count and (name in plan.processors or name in plan.destinations):
+        raise ForebayError(f"{name} is still in {plan.file.name}. Remove it there first.")
+    return count
+
+
+def _discard_jobs(store: Store, name: str) -> int:
+    with store.write() as transaction:
+        rows = [
+            row
+            for waiting in (IS_NEW, jobs.c.retry_at.is_not(None))
+            for row in transaction.run(
+                select(jobs)
+                .filter_by(processor=name)
+                .where(waiting)
+                .limit(_AT_ONCE)
+                .with_for_update()
+            )
+        ]
+        unrun = [row.capture_id for row in rows if not row.generation]
+        whole = {"processor": name, "position": WHOLE_CAPTURE, "part": 0, "outcome": "discarded"}
+        whole |= {"attempts": 0, "hold_back": False}
+        transaction.insert(entries, [{"capture_id": id} | whole for id in unrun])
+        transaction.run(
+            update(entries)
+            .where(entries.c.capture_id.in_([row.capture_id for row in rows]))
+            .filter_by(processor=name, outcome="waiting")
+            .values(outcome="discarded")
+        )
+        done = {"processor": name, "state": "done", "retry_at": None}
+        transaction.update(
+            jobs,
+            [
+                done
+                | {"capture_id": row.capture_id, "generation": row.generation + 1}
+                | {"entries": row.entries + (not row.generation)}
+                for row in rows
+            ],
+        )
+    return len(rows)
+
+
+def _discard_deliveries(store: Store, name: str) -> int:
+    waiting = (
+        select(deliveries.c.id)
+        .filter_by(destination=name)
+        .where(is_(deliveries.c.state, "waiting"))
+    )
+    some = update(deliveries).where(deliveries.c.id.in_(waiting.limit(_AT_ONCE)))
+    with store.write() as transaction:
+        return transaction.run(some.values(state="discarded", due_at=None)).rowcount

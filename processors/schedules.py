@@ -1,0 +1,49 @@
+"""When a processor runs."""
+
+from datetime import datetime
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+
+from forebay.errors import ConfigError, suggest
+from forebay.settings import parse_duration
+from processors.settings import ProcessorSettings
+
+
+class Schedule:
+    def __init__(self, name: str, settings: ProcessorSettings) -> None:
+        self._line = " ".join(settings.schedule.lower().split())
+        self.continuous = self._line == "continuous"
+        self.manual = self._line == "manual"
+        self.text = self._line
+        self._interval: float | None = None
+        try:
+            self._zone = ZoneInfo(settings.timezone)
+        except (KeyError, ValueError, OSError):
+            hint = suggest(settings.timezone, available_timezones())
+            hint = hint if hint.startswith("Did") else 'Write one like "America/Chicago".'
+            where = f"processors.{name}.timezone"
+            raise ConfigError(f"{where}: {settings.timezone!r} is no time zone. {hint}") from None
+        try:
+            if self._line.startswith("every "):
+                period = self._line.removeprefix("every ")
+                self._interval = parse_duration(period if period[0].isdigit() else f"1{period}")
+            elif not (self.continuous or self.manual):
+                self.text += f" ({settings.timezone})"
+                self.after(0)
+        except (ValueError, CronSimError, StopIteration) as error:
+            raise ConfigError(
+                f"processors.{name}.schedule: {settings.schedule!r} is no schedule ({error}). "
+                'Write "every 30s", "continuous", "manual" or a cron line like "0 2 * * *".'
+            ) from None
+
+    def first(self, now: float) -> float | None:
+        return now if self._interval is not None else self.after(now)
+
+    def after(self, start: float) -> float | None:
+        """When the run after one that starts at `start` is due. However late, it runs once."""
+        if self.continuous or self.manual:
+            return None
+        if self._interval is not None:
+            return start + self._interval
+        return next(CronSim(self._line, datetime.fromtimestamp(start, self._zone))).timestamp()

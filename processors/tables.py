@@ -1,0 +1,197 @@
+"""The books: what became of each capture, record and delivery."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    literal_column,
+    text,
+)
+
+from forebay.database import Key, metadata
+
+
+def _partial(name: str, *columns: str, where: str) -> Index:
+    """An index of unfinished work alone, so that finding it never reads history."""
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def is_(column: ColumnElement[str], value: str) -> ColumnElement[bool]:
+    """Spells the value out, as a planner needs it to choose a partial index."""
+    return column == literal_column(f"'{value}'")
+
+
+def _counter(name: str) -> Column[int]:
+    return Column(name, BigInteger, nullable=False, server_default="0")
+
+
+def _lease() -> list[Column[Any]]:
+    return [Column("lease", Text), Column("lease_until", Double)]
+
+
+def _rank() -> list[Column[Any]]:
+    return [
+        Column("version", Text),
+        Column("capture_id", Key, nullable=False),
+        Column("position", Integer, nullable=False),
+        Column("part", Integer, nullable=False),
+    ]
+
+
+# Which installations have which processors in their config.
+registrations = Table(
+    "forebay_registrations",
+    metadata,
+    Column("host", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("source", Key, nullable=False),
+    Column("seen_at", Double, nullable=False),
+)
+
+processors = Table(
+    "forebay_processors",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("schedule", Text),
+    Column("next_run_at", Double),
+    Column("last_run_at", Double),
+    *_lease(),
+)
+
+# One capture, for one processor.
+jobs = Table(
+    "forebay_jobs",
+    metadata,
+    Column("capture_id", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("state", Text, nullable=False, server_default="waiting"),  # or done
+    Column("retry_at", Double),  # set while only some of its records wait
+    _counter("generation"),  # rises with each commit, so that a slower worker's is refused
+    _counter("crashes"),
+    _counter("entries"),  # this and the next are for the audit
+    _counter("deliveries"),
+    _partial(
+        "forebay_jobs_new",
+        "processor",
+        "capture_id",
+        where="state = 'waiting' AND retry_at IS NULL",
+    ),
+    _partial("forebay_jobs_to_retry", "processor", "retry_at", where="retry_at IS NOT NULL"),
+    sqlite_with_rowid=False,
+)
+
+# What became of each record of a job. A record with several outputs has a part for each.
+entries = Table(
+    "forebay_entries",
+    metadata,
+    Column("capture_id", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("part", Integer, primary_key=True, autoincrement=False),
+    # routed (see its deliveries), kept, filtered, duplicate, waiting, dead, discarded
+    Column("outcome", Text, nullable=False),
+    Column("record_id", Key),
+    Column("version", Text),
+    Column("dedupe", Key),
+    Column("event_type", Text),
+    Column("attempts", Integer, nullable=False),
+    Column("hold_back", Boolean, nullable=False),  # run again by a person, so maybe outdated
+    Column("letter", Key),  # its id as a dead letter
+    Column("error", Text),
+    Column("data", Text),  # the output, or the record that failed, if no delivery carries it
+    Index("forebay_entries_by_record", "record_id"),
+    _partial("forebay_entries_by_dedupe", "dedupe", where="dedupe IS NOT NULL"),
+    _partial("forebay_entries_waiting", "processor", "record_id", where="outcome = 'waiting'"),
+    _partial("forebay_entries_dead", "letter", where="outcome = 'dead'"),
+)
+
+records = Table(
+    "forebay_records",
+    metadata,
+    Column("processor", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    *_rank(),
+    Column("anonymous", Boolean, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("data", Text),  # null once deleted: the row stays, so that the id does not come back
+    Index("forebay_records_by_capture", "capture_id"),
+)
+
+# Everything that changes a destination's queue locks its row here first.
+destinations = Table(
+    "forebay_destinations",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("paused", Boolean, nullable=False, server_default=text("false")),
+    *_lease(),
+    Column("in_flight", Text, nullable=False, server_default="[]"),  # the ids under the lease
+    _counter("queued"),  # the last `seq` given out
+    _counter("delivered"),
+    _counter("streak"),  # new deliveries that failed since the last success
+    Column("opened_at", Double),  # set while the breaker is open
+    Column("hold_until", Double),  # nothing starts before this: breaker, Retry-After
+    Column("rate_until", Double),  # the rate limit is spent up to this time
+    Column("error", Text),
+    Column("note", Text),
+)
+
+deliveries = Table(
+    "forebay_deliveries",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("destination", Key, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+    Column("processor", Key, nullable=False),
+    Column("record_id", Key, nullable=False),
+    *_rank(),
+    Column("key", Key, nullable=False),  # what order and marks go by
+    Column("action", Text, nullable=False),
+    Column("event_type", Text),
+    Column("state", Text, nullable=False),  # waiting, delivered, superseded, dead, discarded
+    Column("replaced", Boolean, nullable=False),  # reprocessing has since given another result
+    Column("due_at", Double),  # 0: in its turn. Null: behind another with its key, or ended
+    Column("attempts", Integer, nullable=False),  # those that count against its retries
+    Column("created_at", Double, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("error", Text),
+    Column("history", Text),  # its attempts, as JSON
+    Column("payload", Text),  # null for "raw", which sends the capture, or if none could be made
+    Index("forebay_deliveries_by_capture", "capture_id"),
+    _partial("forebay_deliveries_due", "destination", "due_at", "seq", where="due_at IS NOT NULL"),
+    _partial("forebay_deliveries_waiting", "destination", "key", "seq", where="state = 'waiting'"),
+    _partial("forebay_deliveries_dead", "id", where="state = 'dead'"),
+)
+
+# The newest thing queued for each key of each destination.
+marks = Table(
+    "forebay_marks",
+    metadata,
+    Column("destination", Key, primary_key=True),
+    Column("key", Key, primary_key=True),
+    *_rank(),
+    Column("processor", Key, nullable=False),
+    Column("delivery_id", Key, nullable=False),
+    Column("deleted", Boolean, nullable=False),
+    Column("owner", Key),  # the record's id, where a SQL key differs from it
+    _partial("forebay_marks_by_owner", "destination", "owner", where="owner IS NOT NULL"),
+    sqlite_with_rowid=False,
+)
+
+replies = Table(
+    "forebay_replies",
+    metadata,
+    Column("capture_id", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("url", Key, primary_key=True),  # a digest
+    Column("status", Integer, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)

@@ -1,0 +1,124 @@
+"""A project in a folder, driven as a user would: by its command line and its ports."""
+
+import hashlib
+import hmac
+import http.client
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import closing, suppress
+from textwrap import dedent
+
+from forebay import exact_json
+from tests.support.servers import free_port, listening, wait_until
+
+FOREBAY = [sys.executable, "-P", "-m", "operations.cli"]
+SECRET = "correct-horse-battery"
+SIGNED_SOURCE = f"""
+[sources.hr]
+type = "hmac"
+secret = "{SECRET}"
+"""
+
+
+def signature(body, secret=SECRET):
+    return {"X-Webhook-Signature": hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()}
+
+
+class Project:
+    def __init__(self, folder, store_url=None):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.store_url = store_url
+        self.file = folder / "forebay.toml"
+        self.port = free_port()
+        self.console_port = free_port()
+        self.environment = dict(os.environ)
+        self._processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        print(self.log()[-10_000:])  # which pytest shows if the test failed
+
+    def configure(self, tables, receiver=""):
+        """Writes forebay.toml: this project's store and ports, then `tables`."""
+        store = f'[store]\nurl = "{self.store_url}"\n' if self.store_url else ""
+        self.file.write_text(
+            f'{store}[receiver]\nlisten = "127.0.0.1:{self.port}"\n{receiver}\n'
+            f'[console]\nlisten = "127.0.0.1:{self.console_port}"\n{dedent(tables)}'
+        )
+
+    def edit(self, old, new):
+        text = self.file.read_text()
+        assert old in text
+        self.file.write_text(text.replace(old, new))
+
+    def call(self, *arguments):
+        return subprocess.run(
+            [*FOREBAY, *map(str, arguments)],
+            cwd=self.folder,
+            env=self.environment,
+            capture_output=True,
+            timeout=120,
+        )
+
+    def run(self, *arguments, code=0):
+        """What a command prints: its output, and if it is expected to fail its errors too."""
+        done = self.call(*arguments)
+        everything = (done.stdout + done.stderr).decode()
+        assert done.returncode == code and "Traceback" not in done.stderr.decode(), everything
+        return everything if code else done.stdout.decode()
+
+    def rows(self, *arguments):
+        lines = self.run(*arguments, "--format", "jsonl").encode().splitlines()
+        return [exact_json.loads(line) for line in lines]
+
+    def status(self):
+        return json.loads(self.run("status", "--json"))
+
+    def start(self, command="up"):
+        """Starts a long-running command in a process group of its own."""
+        with (self.folder / "log").open("a") as log:
+            process = subprocess.Popen(
+                [*FOREBAY, command],
+                cwd=self.folder,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._processes.append(process)
+        if command in ("up", "receive"):
+            wait_until(lambda: listening(self.port) or process.poll() is not None, 60)
+            assert process.poll() is None, self.log()
+        return process
+
+    def log(self):
+        log = self.folder / "log"
+        return log.read_text() if log.exists() else ""
+
+    def request(self, method, path, body=None, headers=()):
+        """The response, with its body as `content`."""
+        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:
+            connection.request(method, path, body, dict(headers))
+            response = connection.getresponse()
+            response.content = response.read()
+        return response
+
+    def post(self, body, source="hr", headers=()):
+        """Signed for SIGNED_SOURCE."""
+        body = body if isinstance(body, bytes) else exact_json.encode(body)
+        return self.request("POST", f"/hooks/{source}", body, signature(body) | dict(headers))
+
+    def settle(self):
+        """Waits until the running processes have nothing left to do."""
+        wait_until(lambda: not any(map(self.status().get, ("waiting", "spooled"))), 90)

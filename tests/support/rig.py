@@ -1,0 +1,121 @@
+"""The processors and a real store in the test's own process, a step at a time, on a fake clock."""
+
+from textwrap import dedent
+
+from sqlalchemy import text
+
+from capture.messages import Capture
+from capture.tables import store_captures
+from forebay import exact_json
+from forebay.clock import Ids
+from forebay.database import Store
+from forebay.pools import PoolSettings
+from operations import listings
+from operations.config import parse
+from operations.migrations import migrate
+from operations.status import status
+from operations.trace import find_capture, trace
+from processors import dead_letters
+from processors.commit import Options
+from processors.host import Host
+from processors.reprocess import Reprocessing, Selection
+
+OPEN_SOURCE = '[sources.hr]\ntype = "open"\n'
+
+
+class Rig:
+    def __init__(self, folder, store_url, clock):
+        self.folder = folder
+        self.clock = clock
+        self.store = Store(store_url, PoolSettings(max_wait_ms=10_000), "test", clock)
+        self.host = None
+        self._ids = Ids()
+        migrate(self.store)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.host:
+            self.host.close()
+        self.store.close()
+
+    def configure(self, tables):
+        """Starts over with this config, as a restart would. It has the open source `hr`."""
+        self.text = dedent(tables)
+        source = "" if "[sources.hr]" in self.text else OPEN_SOURCE
+        self.config = parse(source + self.text, self.folder / "forebay.toml")
+        if self.host:
+            self.host.close()
+        self.host = None
+        plan = self.config.plan
+        self.host = Host(self.store, plan, plan.processors, plan.destinations)
+        self.host.register()
+
+    def edit(self, old, new):
+        assert old in self.text
+        self.configure(self.text.replace(old, new))
+
+    def make(self, body, headers=(), source="hr"):
+        body = body if isinstance(body, bytes) else exact_json.encode(body)
+        now, url = self.clock(), f"http://127.0.0.1/hooks/{source}"
+        return Capture(
+            "POST", url, dict(headers), body, "127.0.0.1", now, self._ids.new(now), source
+        )
+
+    def capture(self, body, headers=(), source="hr"):
+        store_captures(self.store, [capture := self.make(body, headers, source)])
+        return capture.id
+
+    def process(self):
+        for name in self.host.runners:
+            self.host.process_now(name)
+
+    def deliver(self):
+        self.host.deliver_due()
+
+    def run(self, *bodies):
+        """Captures these, processes all that waits and delivers what is due."""
+        ids = [self.capture(body) for body in bodies]
+        self.process()
+        self.deliver()
+        return ids
+
+    def later(self, seconds):
+        self.clock.advance(seconds)
+        self.run()
+
+    def reprocess(self, name=None, selection=None, *, dry_run=False, refetch=False, **options):
+        """Queues, but does not deliver."""
+        evaluator = self.host.evaluator(name or next(iter(self.host.runners)), refetch=refetch)
+        work = Reprocessing(
+            evaluator, selection or Selection(), Options(**options), dry_run=dry_run
+        )
+        return work.run(lambda count: None)
+
+    def dead(self):
+        return list(listings.list_dead(self.store, listings.Window()))
+
+    def retry(self, **options):
+        ids = [letter["id"] for letter in self.dead()]
+        return dead_letters.retry(self.store, self.config.plan, ids, **options)
+
+    def records(self, name=None):
+        name = name or next(iter(self.host.runners))
+        rows = listings.list_records(self.store, listings.Window(), name)
+        return {row["id"]: row["data"] for row in rows}
+
+    def status(self):
+        return status(self.config, self.store)
+
+    def trace(self, id):
+        return trace(self.store, find_capture(self.config, self.store, id))
+
+    def outcomes(self, id):
+        jobs = self.trace(id)["processors"].values()
+        return [record["outcome"] for job in jobs for record in job["records"]]
+
+    def sql(self, statement):
+        with self.store.write() as transaction:
+            result = transaction.run(text(statement))
+            return [tuple(row) for row in result] if result.returns_rows else None
