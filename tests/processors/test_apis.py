@@ -15,12 +15,6 @@ WAITS = (1, 5, 30, 300, 3600)
 
 
 @pytest.fixture
-def endpoint():
-    with Endpoint() as server:
-        yield server
-
-
-@pytest.fixture
 def clock():
     return FakeClock(0)
 

@@ -16,12 +16,6 @@ def basic(pair):
 
 
 @pytest.fixture
-def endpoint():
-    with Endpoint() as server:
-        yield server
-
-
-@pytest.fixture
 def issuer():
     with Endpoint() as server:
         server.respond = lambda _: (

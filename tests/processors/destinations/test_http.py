@@ -22,12 +22,6 @@ from tests.support.endpoint import Endpoint
 from tests.support.servers import program
 
 
-@pytest.fixture
-def endpoint():
-    with Endpoint() as server:
-        yield server
-
-
 def http(endpoint, path="/inbox", **settings):
     return opened(type="http", url=endpoint.url + path, **settings)
 

@@ -1,0 +1,218 @@
+import pytest
+
+from forebay.errors import ForebayError
+from processors.commit import Options
+from processors.reprocess import Reprocessing, Selection
+from tests.processors.projects import sent, to_http, to_table, warehouse
+
+MAP_A, MAP_B = 'map = { n = "a" }', 'map = { n = "b" }'
+NAMED = 'map = { id = "id", name = "name" }'
+TABLES = ("jobs", "entries", "records", "deliveries", "marks", "destinations", "inbox")
+
+
+def again(rig, **options):
+    tally = rig.reprocess(**options)
+    rig.deliver()
+    return tally
+
+
+def test_only_changes_are_sent_also_back_to_an_earlier_map(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.run({"id": 1, "a": "A", "b": "B"})
+    rig.run({"id": 2, "a": "same", "b": "same"})
+    for old, new in ((MAP_A, MAP_B), (MAP_B, MAP_A)):
+        rig.edit(old, new)
+        assert again(rig).places["crm"] == {"changed": 1, "unchanged": 1}
+        assert again(rig).places["crm"] == {"unchanged": 2}
+    assert sent(endpoint) == ["A", "same", "B", "A"]
+    assert len({request.headers["idempotency-key"] for request in endpoint.requests}) == 4
+
+
+def test_the_order_of_a_maps_keys_is_no_change(rig, endpoint):
+    rig.configure(to_http(endpoint, 'map = { a = "a", b = "b" }'))
+    rig.run({"id": 1, "a": 1, "b": 2})
+    rig.edit('a = "a", b = "b"', 'b = "b", a = "a"')
+    assert again(rig).places["crm"] == {"unchanged": 1}
+
+
+def test_a_broken_map_in_between_sends_nothing_twice(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.run({"id": 1, "a": "A"})
+    rig.edit('"a"', '"${absent}"')
+    assert again(rig, retract=True).records == {"dead": 1}
+    assert rig.records() == {"1": {"n": "A"}}
+    rig.edit('"${absent}"', '"a"')
+    again(rig, selection=Selection(failed=True))
+    assert (sent(endpoint), rig.dead()) == (["A"], [])
+
+
+def test_a_dry_run_shows_the_diff_and_changes_nothing(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.run({"id": 1, "a": "A", "b": "B"})
+    rig.capture({"id": 2, "b": "new"})
+    rig.edit(MAP_A, MAP_B)
+    before = [rig.sql(f"SELECT * FROM forebay_{table}") for table in TABLES]
+    changes = []
+    assert rig.reprocess(dry_run=True, on_change=changes.append).places["crm"] == {"changed": 2}
+    assert [(c.before, c.after) for c in changes if c.place == "crm"] == [
+        ('{"n":"A"}', '{"n":"B"}'),
+        (None, '{"n":"new"}'),
+    ]
+    assert [rig.sql(f"SELECT * FROM forebay_{table}") for table in TABLES] == before
+
+
+def test_an_old_event_is_held_back_unless_resent(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.run({"id": 1, "a": "a1", "b": "b1"}, {"id": 1, "a": "a2", "b": "b2"})
+    rig.edit(MAP_A, MAP_B)
+    assert again(rig).places["crm"] == {"held back": 1, "changed": 1}
+    assert sent(endpoint) == ["a1", "a2", "b2"]
+    again(rig, resend=True)
+    assert sent(endpoint)[3:] == ["b1", "b2"]
+
+
+def test_waiting_deliveries_are_replaced_in_their_place(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    first = rig.capture({"id": 1, "a": "a1", "b": "b1"})
+    rig.capture({"id": 1, "a": "a2", "b": "b2"})
+    rig.process()
+    rig.edit(MAP_A, MAP_B)
+    again(rig, selection=Selection(ids=(first,)))
+    assert sent(endpoint) == ["b1", "a2"]
+
+
+def test_a_waiting_delivery_that_is_now_filtered_is_not_sent(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.capture([{"id": 1, "a": "secret"}, {"id": 1, "a": "public"}])
+    rig.process()
+    rig.edit(MAP_A, f"{MAP_A}\nwhen = \"a != 'secret'\"")
+    again(rig)
+    assert sent(endpoint) == ["public"]
+
+
+def test_selectors(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    start, ids = rig.clock(), []
+    for body in ({"id": "a"}, {"id": "b"}, {"no id": 1}, {"id": "a"}):
+        ids += rig.run(body)
+        rig.clock.advance(10)
+
+    def count(**selectors):
+        return rig.reprocess(selection=Selection(**selectors)).captures
+
+    assert count() == 4
+    assert count(since=start + 10) == 3
+    assert count(since=start + 10, until=start + 30) == 2
+    assert count(failed=True) == 1
+    assert count(ids=(ids[1],)) == 1
+    assert count(ids=("a",)) == 2
+    assert count(ids=("a",), until=start + 5) == 1
+    with pytest.raises(ForebayError, match="no capture or record with the id 'z'"):
+        count(ids=("z",))
+
+
+def test_rows_no_longer_produced_are_reported_and_retracted_on_request(rig):
+    rig.configure(to_table(NAMED))
+    rig.run([{"id": 1, "name": "keep"}, {"id": 2, "name": "drop"}], {"id": 1, "name": "drop"})
+    rig.edit(NAMED, f"{NAMED}\nwhen = \"name == 'keep'\"")
+    assert again(rig).places["warehouse"]["not produced"] == 2
+    assert warehouse(rig) == [(1, "drop"), (2, "drop")]
+
+    assert again(rig, retract=True).places["warehouse"]["retracted"] == 2
+    assert warehouse(rig) == [(1, "keep")]
+    assert list(rig.records()) == ["1"]
+    assert set(again(rig, retract=True).places["warehouse"]) == {"unchanged"}
+
+    rig.edit("== 'keep'", "!= ''")
+    again(rig)
+    assert warehouse(rig) == [(1, "drop"), (2, "drop")]
+
+
+@pytest.mark.parametrize("wrong", ["", 'version = "wrong"'])
+def test_a_mended_version_replaces_the_old_ones(rig, wrong):
+    rig.configure(to_table(f"{NAMED}\n{wrong} # the version"))
+    rig.run({"id": 1, "name": "newest", "right": 2, "wrong": 100})
+    rig.run({"id": 1, "name": "older", "right": 1, "wrong": 900})
+    rig.edit(f"{wrong} # the version", 'version = "right"')
+    again(rig)
+    assert warehouse(rig) == [(1, "newest")]
+    assert rig.records()["1"]["name"] == "newest"
+
+
+def test_to_fills_one_destination_and_loses_nothing_for_the_others(rig, endpoint):
+    rig.configure(to_http(endpoint, 'map = { n = "${a}" }'))
+    rig.run([{"id": 1, "a": "A", "b": "B"}, {"id": 2, "b": "mended"}])
+    rig.configure(
+        to_http(endpoint, MAP_B).replace('["crm"]', '["crm", "archive"]')
+        + '[destinations.archive]\ntype = "file"\npath = "all.jsonl"\n'
+    )
+    again(rig, to=frozenset({"archive"}))
+    assert (rig.folder / "all.jsonl").read_text() == '{"n":"B"}\n{"n":"mended"}\n'
+    assert sent(endpoint) == ["A"]
+    assert [(letter["destination"], letter["record"]) for letter in rig.dead()] == [("crm", "2")]
+    rig.retry()
+    rig.run()
+    assert (sent(endpoint), rig.dead()) == (["A", "mended"], [])
+
+
+def test_an_interrupted_run_is_finished_by_the_next(rig, endpoint):
+    rig.configure(to_http(endpoint, f"{MAP_A}\nbatch = 2"))
+    rig.run(*({"id": n, "a": "A", "b": n} for n in range(5)))
+    rig.edit(MAP_A, MAP_B)
+
+    def interrupt(count):
+        raise KeyboardInterrupt
+
+    work = Reprocessing(rig.host.evaluator("people"), Selection(), Options(), dry_run=False)
+    with pytest.raises(KeyboardInterrupt):
+        work.run(interrupt)
+    assert again(rig).places["crm"] == {"unchanged": 2, "changed": 3}
+    assert sorted(sent(endpoint)[5:]) == [0, 1, 2, 3, 4]
+
+
+def test_a_live_run_in_the_middle_of_it_sends_nothing_twice(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    rig.capture({"id": 1, "n": 1})
+    evaluator = rig.host.evaluator("people")
+    evaluator.stopping = lambda: rig.process()  # called between reading and committing
+    Reprocessing(evaluator, Selection(), Options(), dry_run=False).run(lambda count: None)
+    rig.deliver()
+    assert sent(endpoint) == [1]
+
+
+def test_kept_replies_spend_no_quota(rig, endpoint):
+    names = {"/people/1": "first", "/people/2": "second"}
+    endpoint.respond = lambda r: (200, {}, {"name": names[r.path]}) if r.path in names else 404
+    rig.configure(
+        to_table("""
+            fetch = { api = "directory", url = "people/${id}", not_found = "delete" }
+            map = { id = "id", name = "fetched().name" }
+        """)
+        + f'[apis.directory]\nbase_url = "{endpoint.url}"\n'
+    )
+    rig.run({"id": 1}, {"id": 2})
+    names = {"/people/1": "renamed"}
+    rig.run({"id": 2})
+    assert warehouse(rig) == [(1, "first")]
+
+    rig.edit('"fetched().name"', '"${fetched().name}!"')
+    again(rig)
+    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "first!")], 3)
+    again(rig, refetch=True)
+    again(rig)
+    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "renamed!")], 6)
+
+
+def test_a_failed_fetch_is_retried_while_other_records_flow(rig, endpoint):
+    endpoint.respond = lambda request: 503 if request.path == "/1" else (200, {}, {"name": "ok"})
+    rig.configure(
+        to_table(
+            'fetch = { api = "a", url = "${id}" }\nmap = { id = "id", name = "fetched().name" }'
+        )
+        + f'[apis.a]\nbase_url = "{endpoint.url}"\n'
+    )
+    rig.run([{"id": 1}, {"id": 2}])
+    assert warehouse(rig) == [(2, "ok")]
+    endpoint.respond = lambda request: (200, {}, {"name": "late"})
+    rig.later(1)
+    assert warehouse(rig) == [(1, "late"), (2, "ok")]

@@ -1,0 +1,206 @@
+"""Retries, the breaker, and the other things that hold a delivery."""
+
+import pytest
+
+from processors.destinations.base import Attempt
+from processors.queue import Queue, set_paused
+from tests.processors.projects import sent, to_http
+from tests.support.endpoint import Endpoint
+from tests.support.servers import wait_until
+
+
+def crm(rig):
+    return rig.status()["destinations"]["crm"]
+
+
+def people(count, start=0):
+    return [{"id": n, "n": n} for n in range(start, start + count)]
+
+
+def test_the_default_waits_and_then_a_dead_letter(rig, endpoint):
+    rig.configure(to_http(endpoint, 'schedule = "manual"'))
+    endpoint.respond = lambda request: (502, {}, "upstream gone")
+    (id,) = rig.run({"id": 1})
+    for count, wait in enumerate([1, 5, 30, 300, 3600], 1):
+        rig.clock.advance(wait - 0.25)
+        rig.deliver()
+        assert len(endpoint.requests) == count
+        rig.clock.advance(0.25)
+        rig.deliver()
+        assert len(endpoint.requests) == count + 1
+    rig.later(86400)
+
+    (letter,) = rig.dead()
+    assert (letter["attempts"], letter["error"]) == (6, "HTTP 502: upstream gone")
+    assert len({request.headers["idempotency-key"] for request in endpoint.requests}) == 1
+    (delivery,) = rig.trace(id)["processors"]["people"]["records"][0]["deliveries"]
+    assert [(a["status"], a["detail"]) for a in delivery["attempts"]] == [
+        (502, "upstream gone")
+    ] * 6
+    assert all(attempt["seconds"] > 0 for attempt in delivery["attempts"])
+
+
+def test_four_attempts_are_exactly_four(rig, endpoint):
+    rig.configure(to_http(endpoint, destination='retry = ["0s", "0s", "0s"]'))
+    endpoint.respond = lambda request: 502
+    rig.run({"id": 1})
+    assert len(endpoint.requests) == rig.dead()[0]["attempts"] == 4
+
+
+def test_attempt_four_thousand_waits_no_longer_than_its_listed_wait(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="retry = [" + '"2h", ' * 5000 + "]"))
+    endpoint.respond = lambda request: 502
+    rig.capture({"id": 1})
+    rig.process()
+    rig.sql("UPDATE forebay_deliveries SET attempts = 3999")
+    rig.deliver()
+    assert rig.sql("SELECT attempts, due_at FROM forebay_deliveries") == [
+        (4000, rig.clock() + 7200)
+    ]
+
+
+@pytest.mark.parametrize(("setting", "dead"), [("", 1), ("retry_on = [404]", 0)])
+def test_a_404_is_retried_if_configured_and_else_can_be_replayed(rig, endpoint, setting, dead):
+    rig.configure(to_http(endpoint, destination=setting))
+    endpoint.respond = lambda request: 404 if len(endpoint.requests) == 1 else 200
+    (id,) = rig.run({"id": 1})
+    assert len(rig.dead()) == dead
+    rig.retry()
+    rig.later(1)
+    assert rig.outcomes(id) == ["delivered"]
+
+
+def test_a_2xx_is_delivered_whatever_its_body(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    endpoint.respond = lambda request: (200, {"content-type": "application/json"}, b"")
+    rig.run({"id": 1})
+    rig.later(3600)
+    assert len(endpoint.requests) == crm(rig)["delivered"] == 1
+
+
+def test_retry_after_on_a_429_holds_the_whole_destination(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    endpoint.respond = lambda request: (429, {"retry-after": "120"}, b"")
+    rig.run({"id": 1})
+    endpoint.respond = lambda request: 200
+    rig.capture({"id": 2})
+    rig.later(119)
+    assert len(endpoint.requests) == 1
+    rig.later(1)
+    assert crm(rig)["delivered"] == 2
+
+
+def test_an_outage_of_hours_uses_up_no_attempts(rig, endpoint):
+    rig.configure(to_http(endpoint, destination='retry = ["1s"]'))
+    endpoint.respond = lambda request: 503
+    rig.run(people(400))
+    assert crm(rig)["state"] == "breaker open"
+    before = len(endpoint.requests)
+    for _ in range(12):
+        rig.later(3600)
+    assert len(endpoint.requests) == before + 12  # one probe each time
+
+    endpoint.respond = lambda request: 200
+    rig.later(30)
+    assert (crm(rig)["state"], crm(rig)["delivered"], rig.dead()) == ("active", 400, [])
+
+
+def test_a_destination_that_cannot_be_reached_costs_even_a_lone_delivery_nothing(rig):
+    with Endpoint() as gone:
+        rig.configure(to_http(gone, destination="retry = []"))
+    rig.run({"id": 1, "n": 1}, {"id": 1, "n": 2})
+    for _ in range(3):
+        rig.later(3600)
+    assert (crm(rig)["state"], rig.dead()) == ("breaker open", [])
+    with Endpoint(gone.port) as back:
+        rig.later(30)
+    assert sent(back) == [1, 2]
+
+
+def test_a_poison_record_ends_dead_and_cannot_hold_the_breaker_open(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    endpoint.respond = lambda request: 503
+    rig.run(people(20))
+    assert crm(rig)["state"] == "breaker open"
+
+    endpoint.respond = lambda request: 500 if request.json["id"] == 0 else 200
+    for _ in range(9):
+        rig.later(3600)
+    assert (crm(rig)["state"], crm(rig)["delivered"]) == ("active", 19)
+    assert [letter["record"] for letter in rig.dead()] == ["0"]
+
+
+def test_a_paused_or_inactive_destination_keeps_its_deliveries(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="active = false"))
+    rig.run({"id": 1})
+    assert (crm(rig)["state"], crm(rig)["waiting"]) == ("inactive", 1)
+    set_paused(rig.store, "crm", True)
+    rig.edit("active = false", "")
+    rig.run({"id": 2})
+    assert (crm(rig)["state"], endpoint.requests) == ("paused", [])
+    set_paused(rig.store, "crm", False)
+    rig.deliver()
+    assert crm(rig)["delivered"] == 2
+
+
+def queue_of(rig):
+    return Queue(rig.store, "crm", rig.config.plan.destinations["crm"], {})
+
+
+def test_the_rate_limit_is_shared_by_all_hosts(rig, endpoint):
+    rig.configure(to_http(endpoint, destination='rate = "2/s"'))
+    rig.capture(people(100))
+    rig.process()
+    started = 0
+    for _ in range(40):
+        queue = queue_of(rig)
+        claims = queue.exchange([], [], 100, None)
+        for claim in claims:
+            claim.attempt = Attempt("delivered")
+        queue.exchange(claims, [], 0, None)
+        started += len(claims)
+        rig.clock.advance(0.25)
+    assert started == 20
+
+
+def test_a_lost_attempt_counts_and_the_stale_worker_changes_nothing(rig, endpoint):
+    rig.configure(to_http(endpoint, destination='retry = ["1s"]'))
+    id = rig.capture({"id": 1})
+    rig.process()
+    first, second, third = queue_of(rig), queue_of(rig), queue_of(rig)
+    (claim,) = first.exchange([], [], 10, None)
+    rig.clock.advance(10)
+    assert second.exchange([], [], 10, None) == []
+
+    rig.clock.advance(10)
+    (again,) = second.exchange([], [], 10, None)
+    assert (again.delivery.id, again.attempts) == (claim.delivery.id, 1)
+    claim.attempt = Attempt("delivered")
+    first.exchange([claim], [], 10, None)
+    assert rig.outcomes(id) == ["waiting"]
+
+    rig.clock.advance(20)
+    assert third.exchange([], [], 10, None) == []
+    assert "worker stopped" in rig.dead()[0]["error"]
+
+
+def test_destinations_fail_apart(rig, endpoint):
+    rig.configure(
+        to_http(endpoint).replace('["crm"]', '["crm", "archive", "strict"]')
+        + '[destinations.archive]\ntype = "file"\npath = "all.jsonl"\n'
+        + '[destinations.strict]\ntype = "file"\npath = "s.jsonl"\nmap = { x = "${absent}" }\n'
+    )
+    endpoint.respond = lambda request: 500
+    rig.capture({"id": 1})
+    rig.process()
+    rig.host.start_couriers()
+    wait_until(lambda: rig.status()["destinations"]["archive"]["delivered"] and endpoint.requests)
+    assert crm(rig)["waiting"] == 1
+    assert [letter["destination"] for letter in rig.dead()] == ["strict"]
+
+    rig.edit("${absent}", "${id}")
+    rig.retry()
+    rig.run()
+    assert (rig.folder / "s.jsonl").read_text() == '{"x":"1"}\n'
+    assert (rig.folder / "all.jsonl").read_text() == '{"id":1}\n'
+    assert rig.dead() == []
