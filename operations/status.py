@@ -1,7 +1,9 @@
 """How things stand: the totals, then each source, processor and destination."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import closing
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import func, select
@@ -10,7 +12,8 @@ from capture.tables import captures, inbox
 from forebay.clock import instant, time_of
 from forebay.database import Store, Transaction
 from operations.config import Config
-from operations.stores import spool_of
+from operations.pulse import live_processes
+from operations.stores import spool_name, spool_of
 from processors.dead_letters import LETTERS
 from processors.jobs import IS_NEW
 from processors.tables import deliveries, destinations, is_, jobs, processors
@@ -29,40 +32,70 @@ def status(config: Config, store: Store) -> dict[str, Any]:
     """`waiting` counts captures that a processor has yet to finish, and deliveries not yet made."""
     in_spool = spooled(config)  # first, so that a capture on its way to the store is not missed
     with store.read() as transaction:
-        letters = select(LETTERS.c.processor, LETTERS.c.destination, func.count()).group_by(
-            LETTERS.c.processor, LETTERS.c.destination
-        )
-        dead = transaction.run(letters).all()
-        sources = _sources(transaction, config)
-        runs = _processors(transaction, config)
-        outlets = _destinations(transaction, config)
-    for processor, destination, count in dead:
+        counts = select(captures.c.source, func.count()).group_by(captures.c.source)
+        stored = dict(transaction.run(counts).all())
+        details = standing(transaction, config, stored)
+        running = live_processes(transaction)
+    for name, source in details["sources"].items():
+        source["captures"] = stored.get(name, 0)
+    spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
+    return {
+        "captures": sum(stored.values()),
+        "waiting": sum(one["waiting"] for one in _all(details)),
+        "dead": sum(one.get("dead", 0) for one in _all(details)),
+        "spooled": sum(spools.values()),
+        **details,
+        "processes": running,
+    }
+
+
+def standing(
+    transaction: Transaction, config: Config, more_sources: Iterable[str] = ()
+) -> dict[str, Details]:
+    """Each source, processor and destination, found without counting finished work."""
+    runs = _processors(transaction, config)
+    outlets = _destinations(transaction, config)
+    letters = select(LETTERS.c.processor, LETTERS.c.destination, func.count())
+    for processor, destination, count in transaction.run(
+        letters.group_by(LETTERS.c.processor, LETTERS.c.destination)
+    ):
         (outlets[destination] if destination else runs[processor])["dead"] += count
-    details = {"sources": sources, "processors": runs, "destinations": outlets}
     for section in (runs, outlets):
         for name, one in list(section.items()):
             if not (one["configured"] or one["waiting"] or one["dead"]):
                 del section[name]
-    return {
-        "captures": sum(source["captures"] for source in sources.values()),
-        "waiting": sum(one["waiting"] for section in details.values() for one in section.values()),
-        "dead": sum(count for *_, count in dead),
-        "spooled": in_spool,
-        **{key: dict(sorted(section.items())) for key, section in details.items()},
-    }
+    sources = _sources(transaction, config, more_sources)
+    details = {"sources": sources, "processors": runs, "destinations": outlets}
+    return {key: dict(sorted(section.items())) for key, section in details.items()}
 
 
-def _when(seconds: float | None) -> str | None:
-    return None if seconds is None else instant(seconds)
+def backlog(config: Config, store: Store) -> tuple[int, float]:
+    """How much is waiting, and for how many seconds the oldest has."""
+    with store.read() as transaction:
+        queues = _all(standing(transaction, config))
+    now = transaction.now
+    ages = [now - seconds(one["oldest_waiting"]) for one in queues if one["waiting"]]
+    return sum(one["waiting"] for one in queues), max([0, *ages])
 
 
-def _sources(transaction: Transaction, config: Config) -> Details:
-    counts = select(captures.c.source, func.count()).group_by(captures.c.source)
-    stored = dict(transaction.run(counts).all())
+def seconds(when: str) -> float:
+    """One of the status's instants, as seconds since the epoch."""
+    return datetime.fromisoformat(when).timestamp()
+
+
+def _all(details: dict[str, Details]) -> list[dict[str, Any]]:
+    return [one for section in details.values() for one in section.values()]
+
+
+def _when(moment: float | None) -> str | None:
+    return None if moment is None else instant(moment)
+
+
+def _sources(transaction: Transaction, config: Config, more: Iterable[str]) -> Details:
     untaken = select(inbox.c.source, func.count(), func.min(inbox.c.capture_id))
     waiting = {name: rest for name, *rest in transaction.run(untaken.group_by(inbox.c.source))}
     found = {}
-    for name in {*config.plan.sources, *stored}:
+    for name in {*config.plan.sources, *waiting, *more}:
         source = config.plan.sources.get(name)
         count, oldest = waiting.get(name, (0, None))
         recent = select(captures.c.secret, captures.c.received_at).filter_by(source=name)
@@ -73,7 +106,6 @@ def _sources(transaction: Transaction, config: Config) -> Details:
             "configured": source is not None,
             "type": source and source.type,
             "draft": bool(source and source.draft),
-            "captures": stored.get(name, 0),
             "waiting": count,
             "oldest_waiting": _when(oldest and time_of(oldest)),
             "last_received": _when(max((last for *_, last in used), default=None)),

@@ -1,5 +1,6 @@
 """Opens the store that a config names."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -21,3 +22,8 @@ def open_store(config: Config) -> Iterator[Store]:
 
 def spool_of(config: Config) -> Spool:
     return Spool(config.spool_file, config.settings.receiver.max_spool)
+
+
+def spool_name(config: Config) -> str:
+    """Tells this spool from other hosts', and is the same for receivers that share it."""
+    return f"{socket.gethostname()}:{config.spool_file.resolve()}"

@@ -48,6 +48,18 @@ _HAS_LZ4 = "SELECT 'lz4' = ANY (enumvals) FROM pg_settings WHERE name = 'default
 
 def _create_tables() -> None:
     op.create_table(
+        "forebay_alerts",
+        sa.Column("kind", KEY, nullable=False),
+        sa.Column("subject", KEY, nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.Column("told_at", sa.Double(), nullable=True),
+        sa.Column("amount", sa.BigInteger(), nullable=False),
+        sa.Column("newest", KEY, nullable=False),
+        sa.Column("untold", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("kind", "subject"),
+    )
+    op.create_table(
         "forebay_captures",
         sa.Column("id", KEY, nullable=False),
         sa.Column("source", KEY, nullable=False),
@@ -176,6 +188,26 @@ def _create_tables() -> None:
         postgresql_where=sa.text("outcome = 'waiting'"),
     )
     op.create_table(
+        "forebay_figures",
+        sa.Column("span", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("start", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("process", KEY, nullable=False),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("span", "start", "process"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "forebay_heartbeats",
+        sa.Column("process", KEY, nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("pid", sa.Integer(), nullable=False),
+        sa.Column("started_at", sa.Double(), nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.Column("report", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("process"),
+    )
+    op.create_table(
         "forebay_inbox",
         sa.Column("source", KEY, nullable=False),
         sa.Column("capture_id", KEY, nullable=False),
@@ -235,6 +267,15 @@ def _create_tables() -> None:
         postgresql_where=sa.text("owner IS NOT NULL"),
     )
     op.create_table(
+        "forebay_notices",
+        sa.Column("id", KEY, nullable=False),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("subject", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("due_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
         "forebay_processors",
         sa.Column("name", KEY, nullable=False),
         sa.Column("schedule", sa.Text(), nullable=True),
@@ -291,4 +332,11 @@ def _create_tables() -> None:
         sa.Column("status", sa.Integer(), nullable=False),
         sa.Column("body", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("capture_id", "processor", "url"),
+    )
+    op.create_table(
+        "forebay_turns",
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("taken_at", sa.Double(), server_default="0", nullable=False),
+        sa.Column("reached", KEY, server_default="", nullable=False),
+        sa.PrimaryKeyConstraint("name"),
     )

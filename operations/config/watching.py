@@ -1,0 +1,153 @@
+"""Follows edits to the config and to the files that it names."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from forebay.clock import Clock
+from forebay.errors import ConfigError
+from forebay.secrets import scrub
+from operations.config.loading import POOL_FILE, Config, load
+
+log = logging.getLogger(__name__)
+
+Contents = dict[Path, bytes]
+
+_QUIET = 0.2  # seconds for which any edit must hold still
+_DOUBT = 3  # and one that could be a file half written
+
+# What a process reads only as it starts, and the role that does. None stands for every role.
+_FIXED = {
+    "store.url": None,
+    "store.folder": None,
+    "receiver.listen": "receiver",
+    "receiver.tls_cert": "receiver",
+    "receiver.tls_key": "receiver",
+    "receiver.trusted_proxies": "receiver",
+    "receiver.max_spool": "receiver",
+    "console.listen": "console",
+}
+
+
+class Watcher:
+    def __init__(
+        self,
+        config: Config,
+        apply: Callable[[Config], None] | None = None,
+        *,
+        role: str | None = None,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        """`apply` puts a new config to work, or raises ConfigError. By default it only compiles.
+
+        With a `role`, only the keys that this process itself is stuck with need a restart.
+        """
+        self.config = config
+        self.problem: str | None = None
+        self.needs_restart: list[str] = []
+        self._apply = apply or Config.compile
+        self._role = role
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._at_start = self._fixed(config)
+        self._judged = self._good = _contents(_files(config))
+        self._doubted: tuple[Contents, float] = ({}, 0)
+        with suppress(ConfigError):
+            if load(config.file) != config:  # it was edited while this process started
+                self._judged = dict.fromkeys(self._good, b"")
+
+    def step(self) -> None:
+        with self._lock:
+            found = _contents(self._judged)
+            if found == self._judged:
+                self._doubted = ({}, 0)
+                return
+            time.sleep(_QUIET)
+            if found != _contents(found):
+                return
+            if found != self._doubted[0]:
+                self._doubted = (found, self._clock())
+            self._reload(found, trusted=self._clock() - self._doubted[1] >= _DOUBT)
+
+    def reload(self) -> None:
+        """At once, for a caller that has itself written the files, and so knows them whole."""
+        with self._lock:
+            self._reload(_contents(self._judged), trusted=True)
+
+    def _reload(self, found: Contents, *, trusted: bool) -> None:
+        if not trusted and any(len(found[at]) < len(self._good.get(at, b"")) for at in found):
+            return
+        try:
+            new = load(self.config.file)
+            if not trusted and self.config.plan.sources.keys() - new.plan.sources.keys():
+                return
+            if found != _contents(found):
+                return
+            # A refused config's files are followed too: one of them may be what it lacks.
+            found = _contents(_files(new) - found.keys()) | found
+            if not new.settings.model_fields_set and self.config.settings.model_fields_set:
+                raise ConfigError(f"{new.file.name} is empty. Put its tables back.")
+            fixed = self._fixed(new)
+            self._apply(new := self._with_old_values(new))
+        except ConfigError as error:
+            self.problem = scrub(str(error))
+            log.error("The last good config stays in force. %s", self.problem)
+        else:
+            self.config, self.problem = new, None
+            self._good = found = {file: found[file] for file in _files(new) & found.keys()}
+            self.needs_restart = [key for key in fixed if fixed[key] != self._at_start[key]]
+            log.info("The config has been reloaded")
+            if self.needs_restart:
+                log.warning("A restart is needed to change %s", ", ".join(self.needs_restart))
+        self._judged = found
+
+    def _keys(self) -> list[str]:
+        return [key for key, role in _FIXED.items() if not self._role or role in (None, self._role)]
+
+    def _fixed(self, config: Config) -> dict[str, object]:
+        values: dict[str, object] = {}
+        for key in self._keys():
+            table, _, name = key.partition(".")
+            value = getattr(getattr(config.settings, table), name)
+            values[key] = _contents([value]) if value and name.startswith("tls_") else value
+        values["store.url"] = config.settings.store.url and config.store_url()
+        pools = config.plan.pools
+        if self._role in (None, "receiver"):
+            values[f"{POOL_FILE} [capture]"] = pools.for_capture().model_dump()
+        if self._role != "receiver":
+            values[f"{POOL_FILE} [processors]"] = pools.for_processors().model_dump()
+        return values
+
+    def _with_old_values(self, new: Config) -> Config:
+        settings = new.settings
+        for key in self._keys():
+            table, _, name = key.partition(".")
+            old = {name: getattr(getattr(self.config.settings, table), name)}
+            kept = getattr(settings, table).model_copy(update=old)
+            settings = settings.model_copy(update={table: kept})
+        return replace(new, settings=settings)
+
+
+def _files(config: Config) -> set[Path]:
+    folder, receiver = config.file.parent, config.settings.receiver
+    files = [config.file, folder / POOL_FILE, receiver.tls_cert, receiver.tls_key]
+    files += [secret.file for _, secret in config.secrets()]
+    for processor in config.plan.processors.values():
+        files.append(processor.schema_file)
+        if processor.transform:
+            files.append(folder / Path(processor.transform.strip().rpartition(":")[0]).expanduser())
+    return {file for file in files if file}
+
+
+def _contents(files: Iterable[Path]) -> Contents:
+    """Contents, not times: these files are small, and a mounted secret changes by symlink."""
+    found = dict.fromkeys(files, b"")
+    for file in found:
+        with suppress(OSError):
+            if file.is_file():  # reading a pipe would take what it holds, or wait for ever
+                found[file] = file.read_bytes()
+    return found

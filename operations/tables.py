@@ -1,0 +1,63 @@
+"""What the running processes tell each other, and the operator."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
+
+from forebay.database import Key, metadata
+
+heartbeats = Table(
+    "forebay_heartbeats",
+    metadata,
+    Column("process", Key, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("pid", Integer, nullable=False),
+    Column("started_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("report", Text, nullable=False),  # JSON
+)
+
+# What one process did in the `span` seconds from `start`. Only it writes the row, and always whole,
+# so a write can be repeated.
+figures = Table(
+    "forebay_figures",
+    metadata,
+    Column("span", Integer, primary_key=True, autoincrement=False),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("process", Key, primary_key=True),
+    Column("data", Text, nullable=False),  # JSON
+    sqlite_with_rowid=False,
+)
+
+# Work that any host may do, one at a time: whoever does it locks its row.
+turns = Table(
+    "forebay_turns",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("taken_at", Double, nullable=False, server_default="0"),
+    Column("reached", Key, nullable=False, server_default=""),
+)
+
+# The conditions that hold now.
+alerts = Table(
+    "forebay_alerts",
+    metadata,
+    Column("kind", Key, primary_key=True),
+    Column("subject", Key, primary_key=True),
+    Column("host", Text, nullable=False),  # the last that knew the subject
+    Column("since", Double, nullable=False),
+    Column("told_at", Double),  # null until it has held for long enough to fire
+    Column("amount", BigInteger, nullable=False),  # this and the next show new dead letters
+    Column("newest", Key, nullable=False),
+    Column("untold", Boolean, nullable=False),
+)
+
+# Alerts that their destination has yet to take.
+notices = Table(
+    "forebay_notices",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("event", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("due_at", Double, nullable=False),
+)
