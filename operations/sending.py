@@ -4,6 +4,7 @@ import re
 import ssl
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlencode, urlsplit
@@ -37,7 +38,11 @@ def parse_query(pairs: Iterable[str]) -> dict[str, str]:
 
 
 def compose(url: str, body: bytes, headers: Mapping[str, str], query: Mapping[str, str]) -> Request:
-    url += f"?{urlencode(query)}" if query else ""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+        raise ValueError("Write the URL like https://hooks.example/hooks/NAME, with no user in it.")
+    _ = parts.port  # which raises ValueError if it is no port
+    url += f"{'&' if parts.query else '?'}{urlencode(query)}" if query else ""
     wire = {name.lower(): value.encode().decode("latin-1") for name, value in headers.items()}
     return Request("POST", url, wire, body, "127.0.0.1", time.time())
 
@@ -65,18 +70,22 @@ def post(config: Config, name: str, request: Request, *, remote: bool, wait: flo
             context.check_hostname = False
             context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         connection = HTTPSConnection(url.netloc, timeout=30, context=context)
-    target = f"{url.path}?{url.query}".rstrip("?")
+    target = f"{url.path or '/'}?{url.query}".rstrip("?")
+    hint = "Check the URL." if remote else "Start the receiver with `forebay up`."
     give_up = time.monotonic() + wait
     while True:
         try:
-            connection.request("POST", target, request.body, request.headers)
+            connection.connect()
+            # A receiver that refuses a large body answers, and hangs up, before it has all come.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                connection.request("POST", target, request.body, request.headers)
             response = connection.getresponse()
             return Reply(response.status, response.read())
         except (OSError, HTTPException, ValueError) as error:
             if not isinstance(error, ConnectionRefusedError) or time.monotonic() > give_up:
+                reason = getattr(error, "strerror", None) or error
                 raise ForebayError(
-                    f"Nothing answers at {url.scheme}://{url.netloc}: {error}. "
-                    "Start the receiver with `forebay up`."
+                    f"Cannot post to {url.scheme}://{url.netloc}: {reason}. {hint}"
                 ) from None
             time.sleep(0.1)
         finally:

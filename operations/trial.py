@@ -9,8 +9,10 @@ from capture.sources import Rejected
 from forebay.clock import Ids
 from forebay.errors import DataError
 from forebay.exact_json import Json
+from processors import row_keys
+from processors.destinations.sql import SqlDestination
 from processors.plan import Plan
-from processors.results import Result
+from processors.results import Output, Result
 
 
 @dataclass
@@ -35,6 +37,9 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
     """`fetched` stands in for the reply to every fetch."""
     source = plan.source(name)
     source.prepare()
+    if len(request.body) > plan.max_body:
+        size = f"{len(request.body):,} bytes, and receiver.max_body is {plan.max_body:,}"
+        return Trial(False, f"rejected: the body has {size}", Reply(413))
     if source.allow_ips:
         request = replace(request, client=str(source.allow_ips[0][0]))
     try:
@@ -61,9 +66,24 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
                 items = pipeline.select(capture)
                 results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
             trial.results[processor] = results
+            _find_row_keys(plan, [out for result in results for out in result.outputs])
             outputs = [out.data for result in results for out in result.outputs if not out.deleted]
             trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
     return trial
+
+
+def _find_row_keys(plan: Plan, outputs: list[Output]) -> None:
+    """An output without its table's key would be a dead letter, so it fails here too."""
+    for output in outputs:
+        for name, payload in output.payloads.items():
+            table = plan.destinations[name]
+            if output.deleted or isinstance(payload, DataError):
+                continue
+            try:
+                if isinstance(table, SqlDestination):
+                    row_keys.of(table, payload)
+            except DataError as error:
+                output.payloads[name] = error
 
 
 def _null_fields(mapped: dict[str, Json], outputs: list[Json]) -> Iterator[str]:

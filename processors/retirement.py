@@ -1,19 +1,32 @@
 """Gives up the work that something removed from the config has left waiting."""
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select, union, update
 
 from forebay.database import Store
-from forebay.errors import ForebayError
+from forebay.errors import ConfigError, ForebayError, suggest
 from processors.jobs import IS_NEW
 from processors.plan import Plan
 from processors.results import WHOLE_CAPTURE
-from processors.tables import deliveries, entries, is_, jobs, registrations
+from processors.tables import (
+    deliveries,
+    destinations,
+    entries,
+    is_,
+    jobs,
+    processors,
+    registrations,
+)
 
 _AT_ONCE = 1000
 
 
 def retire(store: Store, plan: Plan, name: str) -> int:
     """Its captures stay, and `reprocess` can still run them. Returns how much was discarded."""
+    with store.read() as transaction:
+        seen = union(select(processors.c.name), select(destinations.c.name))
+        known = {*transaction.run(seen).scalars(), *plan.processors, *plan.destinations}
+    if name not in known:
+        raise ConfigError(f"There is no processor or destination {name!r}. {suggest(name, known)}")
     count = 0
     if name not in plan.processors:
         with store.write() as transaction:

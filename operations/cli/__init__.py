@@ -8,14 +8,16 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import looking, mending, serving, trying
+from operations.cli import auditing, looking, mending, serving, trying
+from operations.cli.help import Command, Group
 
 app = typer.Typer(
     name="forebay",
+    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 done, 1 it failed, 2 wrong usage or config, 3 the store is out of reach.",
 )
@@ -26,14 +28,17 @@ for panel, commands in {
     "Mend": (mending.reprocess, mending.recheck, mending.pause, mending.resume, mending.retire),
 }.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
-app.add_typer(mending.dead, name="dead", rich_help_panel="Mend")
+        app.command(cls=Command, rich_help_panel=panel)(command)
+app.command(rich_help_panel="Look")(auditing.audit)
+app.add_typer(mending.dead, name="dead", cls=Group, rich_help_panel="Mend")
 
 
 @app.callback(invoke_without_command=True)
 def forebay(
+    context: typer.Context,
     config: Annotated[
-        Path | None, typer.Option("--config", "-c", help="The config file, for any command.")
+        Path | None,
+        typer.Option("--config", "-c", metavar="FILE", help="The config file, for any command."),
     ] = None,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
@@ -43,13 +48,22 @@ def forebay(
 
         print(f"forebay {metadata.version('forebay')}")
         raise typer.Exit
+    if not context.invoked_subcommand:
+        context.fail("Give a command.")
     if config:
         os.environ["FOREBAY_CONFIG"] = str(config)
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="forebay")
+        try:
+            app(prog_name="forebay")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`. What is still buffered has nowhere to go.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (ForebayError, OSError) as error:
         from forebay.secrets import scrub
         from operations.wording import printable

@@ -1,6 +1,5 @@
 """The commands that show what is there."""
 
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +14,7 @@ from operations.cli.options import (
     ProcessorName,
     Since,
     Until,
+    check_names,
     project,
     window,
 )
@@ -23,7 +23,7 @@ OfSource = Annotated[str | None, typer.Option("--source", help="Only this source
 
 
 def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Show what is stored, waiting, dead and spooled, then the detail by name."""
+    """Show what is stored, waiting, dead and spooled."""
     from forebay.errors import StoreError
     from operations import status as standing
     from operations.cli import output, reports
@@ -46,6 +46,10 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
 def captures(
     source: OfSource = None,
     record: Annotated[str | None, typer.Option(help="Only those that gave this record id.")] = None,
+    text: Annotated[
+        str | None,
+        typer.Option(help="Only those whose body holds this. A table searches the newest 20,000."),
+    ] = None,
     since: Since = None,
     until: Until = None,
     format: ListFormat = Format.table,
@@ -56,7 +60,8 @@ def captures(
     from operations import listings
     from operations.cli import output
 
-    with project(config_file) as (_, store):
+    with project(config_file) as (config, store):
+        check_names(config, store, source=source)
         scope = window(since, until, format, limit)
         output.listing(
             format,
@@ -64,7 +69,9 @@ def captures(
             listings.list_captures(store, scope, source=source, record=record),
             limit=limit,
             brief=lambda row: _pick(row, "id", "source", "received_at", "bytes", "secret"),
-            empty="There are no captures. Send one with `forebay send SOURCE FILE`.",
+            empty="No capture matches."
+            if source or record or since or until
+            else "There are no captures. Send one with `forebay send SOURCE FILE`.",
         )
 
 
@@ -76,7 +83,10 @@ def rejected(
     limit: Limit = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """List rejected requests, and why. Those that are kept can be rechecked."""
+    """List rejected requests, and why.
+
+    Those that are kept can be admitted by `forebay recheck`.
+    """
     from operations import listings
     from operations.cli import output
 
@@ -87,7 +97,7 @@ def rejected(
             listings.list_rejected(store, window(since, until, format, limit), source=source),
             limit=limit,
             brief=lambda row: _pick(row, "received_at", "source", "client", "reason", "kept"),
-            empty="No request has been rejected.",
+            empty="None matches." if source or since or until else "No request has been rejected.",
         )
 
 
@@ -99,17 +109,16 @@ def show(
     as_json: AsJson = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Show one capture: its request, its records, their outputs and each attempt."""
+    """Show one capture's request, records, outputs and attempts."""
+    from operations.cli import output, reports
     from operations.trace import find_capture, trace
 
     with project(config_file) as (config, store):
         capture = find_capture(config, store, id)
         if raw:
-            sys.stdout.buffer.write(capture.body)
-            return
-        from operations.cli import output, reports
-
-        (output.as_json if as_json else reports.print_trace)(trace(store, capture))
+            output.write([capture.body])
+        else:
+            (output.as_json if as_json else reports.print_trace)(trace(store, capture))
 
 
 def records(
@@ -121,7 +130,7 @@ def records(
     limit: Limit = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """List a processor's records table: the newest output for each id."""
+    """List a processor's records: the newest output for each id."""
     from dataclasses import replace
 
     from operations import listings

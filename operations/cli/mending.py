@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from forebay.errors import ConfigError, ForebayError
+from operations.cli.help import Command
 from operations.cli.options import (
     DEFAULT_CONFIG,
     ConfigFile,
@@ -17,6 +18,9 @@ from operations.cli.options import (
     Since,
     SourceName,
     Until,
+    UsageError,
+    check_names,
+    check_order,
     project,
     window,
 )
@@ -24,6 +28,7 @@ from operations.wording import cause, counted
 
 if TYPE_CHECKING:
     from forebay.database import Store
+    from operations.config import Config
 
 dead = typer.Typer()
 
@@ -46,13 +51,17 @@ def reprocess(
     since: Since = None,
     until: Until = None,
     ids: Annotated[
-        list[str] | None, typer.Option("--id", help="A capture's or a record's id.")
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="A capture's or a record's id. May be repeated."),
     ] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Captures with a dead letter.")] = False,
     every: Annotated[
         bool, typer.Option("--all", help="Every stored capture of its source.")
     ] = False,
-    to: Annotated[list[str] | None, typer.Option(help="Only to this destination.")] = None,
+    to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DESTINATION", help="Only to this one. May be repeated."),
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the differences and change nothing.")
     ] = False,
@@ -65,14 +74,18 @@ def reprocess(
     ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Run stored captures through today's config, and deliver what has changed."""
+    """Run stored captures again, and deliver what has changed.
+
+    They go through today's config. Choose them with --since, --until, --id, --failed or --all.
+    """
     from operations.cli import rounds
     from processors.commit import Options
     from processors.reprocess import Selection
 
+    check_order(since, until)
     selection = Selection(since, until, tuple(ids or ()), failed)
     if selection == Selection() and not every:
-        raise typer.BadParameter("Choose captures with --since, --until, --id, --failed or --all.")
+        raise UsageError("Choose captures with --since, --until, --id, --failed or --all.")
     with project(config_file) as (config, store):
         for destination in to or ():
             config.plan.destination(destination)
@@ -96,13 +109,14 @@ def list_letters(
     """List dead letters, or retry or discard them."""
     if context.invoked_subcommand:
         if processor or destination or since or until:
-            raise typer.BadParameter(f"Put the filters after `{context.invoked_subcommand}`.")
+            raise UsageError(f"Put the filters after `{context.invoked_subcommand}`.")
         os.environ["FOREBAY_CONFIG"] = str(config_file)
         return
     from operations import listings
     from operations.cli import output
 
-    with project(config_file) as (_, store):
+    with project(config_file) as (config, store):
+        check_names(config, store, processor=processor, destination=destination)
         scope = window(since, until, format, limit)
         output.listing(
             format,
@@ -115,11 +129,13 @@ def list_letters(
                 "record": row["record"],
                 "error": cause(row["error"]),
             },
-            empty="There are no dead letters.",
+            empty="No dead letter matches."
+            if processor or destination or since or until
+            else "There are no dead letters.",
         )
 
 
-@dead.command()
+@dead.command(cls=Command)
 def retry(
     ids: Letters = None,
     every: Every = False,
@@ -134,11 +150,11 @@ def retry(
     from operations.cli import rounds
 
     with project(config_file) as (config, store):
-        letters = _chosen(store, ids, every, processor, destination, since, until)
+        letters = _chosen(config, store, ids, every, processor, destination, since, until)
         rounds.retry(config, store, letters, resend=resend)
 
 
-@dead.command()
+@dead.command(cls=Command)
 def discard(
     ids: Letters = None,
     every: Every = False,
@@ -148,16 +164,20 @@ def discard(
     until: Until = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Give dead letters up. Their captures stay, and can still be reprocessed."""
+    """Give dead letters up.
+
+    Their captures stay, and can still be reprocessed.
+    """
     from processors import dead_letters
 
-    with project(config_file) as (_, store):
-        letters = _chosen(store, ids, every, processor, destination, since, until)
+    with project(config_file) as (config, store):
+        letters = _chosen(config, store, ids, every, processor, destination, since, until)
         count = dead_letters.discard(store, [letter["id"] for letter in letters])
     print(f"Discarded {counted(count, 'dead letter')}.")
 
 
 def _chosen(
+    config: "Config",
     store: "Store",
     ids: list[str] | None,
     every: bool,
@@ -169,7 +189,9 @@ def _chosen(
     from operations.listings import Window, list_dead
 
     if bool(ids) == every:
-        raise typer.BadParameter("Give the ids of dead letters, or --all.")
+        raise UsageError("Give the ids of dead letters, or --all.")
+    check_order(since, until)
+    check_names(config, store, processor=processor, destination=destination)
     wanted = set(ids or ())
     letters = [
         {key: row[key] for key in ("id", "processor", "destination")}
@@ -184,7 +206,7 @@ def _chosen(
 
 
 def recheck(name: SourceName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Admit the rejected requests that verify now that a secret is mended."""
+    """Admit the rejected requests that a mended secret verifies."""
     from capture import rejections
     from operations.cli import output
 
@@ -223,7 +245,7 @@ def retire(
     name: Annotated[str, typer.Argument(metavar="NAME", help="What has left the config.")],
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Discard the work that a removed processor or destination has left waiting."""
+    """Discard the work left by a removed processor or destination."""
     from processors import retirement
 
     with project(config_file) as (config, store):

@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from forebay.errors import ConfigError
+
 if TYPE_CHECKING:
     from forebay.database import Store
     from operations.config import Config
     from operations.listings import Window
 
 DEFAULT_CONFIG = Path("forebay.toml")
+
+
+class UsageError(ConfigError):
+    """The options do not go together."""
 
 
 class Format(StrEnum):
@@ -34,15 +40,25 @@ def _moment(text: str) -> float:
 ConfigFile = Annotated[
     Path,
     typer.Option(
-        "--config", "-c", envvar="FOREBAY_CONFIG", show_envvar=False, help="The config file."
+        "--config",
+        "-c",
+        envvar="FOREBAY_CONFIG",
+        metavar="FILE",
+        help="The config file, if not ./forebay.toml.",
     ),
 ]
-ListFormat = Annotated[Format, typer.Option("--format", help="Only a table is cut short.")]
-Limit = Annotated[int | None, typer.Option(min=1, help="The most rows. A table shows 50.")]
+ListFormat = Annotated[
+    Format, typer.Option("--format", help="table, jsonl or csv. Only a table is cut short.")
+]
+Limit = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="The most rows. A table shows 50.")
+]
 Since = Annotated[
     float | None,
     typer.Option(
-        parser=_moment, metavar="WHEN", help="Received from: a date, an instant or `2h` ago."
+        parser=_moment,
+        metavar="WHEN",
+        help="Received from this date or instant (UTC), or this long ago, such as 2h.",
     ),
 ]
 Until = Annotated[
@@ -53,14 +69,30 @@ SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="A source's na
 ProcessorName = Annotated[str, typer.Argument(metavar="NAME", help="A processor's name.")]
 
 
+def check_order(since: float | None, until: float | None) -> None:
+    if since is not None and until is not None and since >= until:
+        raise UsageError("--since must be earlier than --until, which is itself left out.")
+
+
 def window(since: float | None, until: float | None, format: Format, limit: int | None) -> "Window":
     """Scripts get everything, oldest first. A table, or a limit, takes the newest."""
     from operations.cli.output import TABLE_ROWS
     from operations.listings import Window
 
+    check_order(since, until)
     if format == Format.table:
         limit = (limit or TABLE_ROWS) + 1  # the extra row shows that there are more
     return Window(since, until, newest_first=limit is not None, limit=limit)
+
+
+def check_names(config: "Config", store: "Store", **names: str | None) -> None:
+    """A filter may name what has left the config, but a misspelt one must not pass for no rows."""
+    from operations.status import status
+
+    for kind, name in names.items():
+        configured = getattr(config.plan, f"{kind}s")
+        if name and name not in configured and name not in status(config, store)[f"{kind}s"]:
+            getattr(config.plan, kind)(name)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Work that a command does itself before it exits, with its progress and its outcome."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,6 +20,7 @@ from processors.reprocess import Reprocessing, Selection
 from processors.tally import Change, Tally
 
 _SHOWN_CHANGES = 200
+_SHOWN_FIELDS = 20
 
 
 def process_once(config: Config, store: Store, names: Collection[str]) -> bool:
@@ -40,6 +43,7 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> bool:
                     output.say(f"{name}: {_summary(runner.tally)}")
                 else:
                     host.process_now(name, new=False)  # its retries, which keep to no schedule
+                    output.say(f"{name}: manual, so it runs only if named", "dim")
             except ConfigError as error:
                 output.say(str(error), "red")
                 ran = False
@@ -64,6 +68,8 @@ def deliver(config: Config, host: Host) -> None:
         if any(counts.values()):
             state = "" if now["state"] == "active" else f" ({now['state']})"
             output.say(f"{name}: {_counts(counts)}{state}")
+            if now["waiting"] and now["error"]:
+                output.say(f"  {now['error']}", "yellow")
     if after["dead"]:
         output.say(f"{counted(after['dead'], 'dead letter')} in all. See `forebay dead`.", "red")
 
@@ -79,14 +85,18 @@ def reprocess(
     refetch: bool,
 ) -> None:
     changes = 0
+    fields: Counter[str] = Counter()
 
     def show(change: Change) -> None:
         nonlocal changes
+        differences = field_changes(change.before, change.after)
+        if change.before and change.after:
+            fields.update({re.sub(r"\[\d+]", "[*]", field) for field, _, _ in differences})
         if (changes := changes + 1) <= _SHOWN_CHANGES:
             output.say(
                 f"{change.place}: record {change.record_id} (capture {change.capture_id})", "bold"
             )
-            for field, before, after in field_changes(change.before, change.after):
+            for field, before, after in differences:
                 output.say(f"  {field}: {before or '(absent)'} → {after or '(absent)'}")
 
     config.compile()
@@ -104,6 +114,10 @@ def reprocess(
         if changes > _SHOWN_CHANGES:
             output.say(f"… and {counted(changes - _SHOWN_CHANGES, 'more change')}.", "dim")
         _report(name, tally)
+        if fields:
+            most = [f"{field} ({count:,})" for field, count in fields.most_common(_SHOWN_FIELDS)]
+            more = ", …" if len(fields) > _SHOWN_FIELDS else ""
+            output.say(f"Fields that differ: {', '.join(most)}{more}")
         if dry_run:
             output.say("This was a dry run: nothing has changed.")
         else:

@@ -4,11 +4,14 @@ from typing import Annotated
 
 import typer
 
-from operations.cli.options import DEFAULT_CONFIG, ConfigFile, project
+from operations.cli.options import DEFAULT_CONFIG, ConfigFile, UsageError, project
 
 
 def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Run the receiver, the processors and the console, and restart any that dies."""
+    """Run the receiver, the processors and the console.
+
+    Each is a process of its own, and is restarted if it dies.
+    """
     from operations import logs
     from operations.config import load
     from operations.sending import endpoint
@@ -46,12 +49,12 @@ def process(
     ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Run the processors on their schedules, and deliver their records."""
+    """Run the processors on their schedules, and deliver."""
     from operations import services
     from operations.config import load
 
     if names and not once:
-        raise typer.BadParameter("Processors can be named only with --once.")
+        raise UsageError("Processors can be named only with --once.")
     if not once:
         services.process(load(config_file))
         return

@@ -1,12 +1,21 @@
 """The commands that set a project up and try it."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from operations.cli.options import DEFAULT_CONFIG, ConfigFile, Since, SourceName, project
+from forebay.errors import ForebayError
+from operations.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    Since,
+    SourceName,
+    UsageError,
+    project,
+)
 
 if TYPE_CHECKING:
     from capture.messages import Request
@@ -33,31 +42,42 @@ Unsigned = Annotated[
     bool, typer.Option("--unsigned", help="Add no credentials beyond the headers and query given.")
 ]
 
+_REFUSALS = {
+    401: "`forebay rejected` says why.",
+    403: "`forebay rejected` says why.",
+    404: "If the source is new, restart the receiver.",
+    413: "The body is larger than receiver.max_body.",
+    503: "It cannot store anything just now. Its log says why.",
+}
 
-def init(folder: Annotated[Path, typer.Argument(help="Where to write it.")] = Path()) -> None:
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it, if not here.")] = Path(),
+) -> None:
     """Write a working project with a fresh secret."""
     from operations.starter import write_project
 
     print(f"Wrote {', '.join(write_project(folder))}.\n")
     if folder != Path():
-        print(f"  cd {folder}")
+        print(f"  cd {shlex.quote(str(folder))}")
     print("  forebay up                    # leave it running, and in another terminal:")
     print("  forebay send hr people.json\n  forebay records people")
 
 
 def check(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Validate the config, its secrets, its connections and its pools."""
+    """Validate the config, its secrets, connections and pools."""
     from operations import checks
     from operations.cli import output
     from operations.config import load
 
     config = load(config_file)
     config.compile()
-    findings = list(checks.check(config))
-    for finding in findings:
+    passed = True
+    for finding in checks.check(config):
+        passed &= finding.ok
         verdict, style = ("ok", "") if finding.ok else ("FAILED", "red")
         output.say(f"{verdict:7}{finding.subject}: {finding.detail}", style)
-    raise typer.Exit(0 if all(finding.ok for finding in findings) else 1)
+    raise typer.Exit(0 if passed else 1)
 
 
 def send(
@@ -71,7 +91,7 @@ def send(
         str | None, typer.Option(help="Post to this URL, not to this host's receiver.")
     ] = None,
     wait: Annotated[
-        float, typer.Option(help="Seconds to wait for a receiver that is starting.")
+        float, typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start (5).")
     ] = 5,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
@@ -83,11 +103,11 @@ def send(
     config = load(config_file)
     request = _request(config, name, file, header, query, secret, unsigned, url)
     reply = sending.post(config, name, request, remote=bool(url), wait=wait)
-    print(reply.status, printable(reply.body.decode(errors="replace"), lines=True))
+    print(reply.status, printable(reply.body.decode(errors="replace"), lines=True), flush=True)
     if reply.status >= 300:
-        hint = "It is a draft." if config.plan.sources[name].draft else "See `forebay rejected`."
-        print(f"The receiver did not take it. {hint}", file=sys.stderr)
-        raise typer.Exit(1)
+        draft = config.plan.sources[name].draft and not url
+        hint = "The source is a draft." if draft else _REFUSALS.get(reply.status, "")
+        raise ForebayError(f"The receiver did not take it. {hint}".strip())
 
 
 def test(
@@ -103,7 +123,7 @@ def test(
     ] = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Show what would become of a payload, storing and sending nothing."""
+    """Show what would become of a payload, without storing it."""
     from operations.cli import reports
     from operations.config import load
     from operations.trial import try_request
@@ -127,11 +147,13 @@ def schema(
         str | None,
         typer.Option(help="Read as this source does; without files, its last 1,000 captures."),
     ] = None,
-    records: Annotated[str | None, typer.Option(help="Selects the records in each body.")] = None,
+    records: Annotated[
+        str | None, typer.Option(metavar="EXPRESSION", help="Selects the records in each body.")
+    ] = None,
     since: Since = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Infer a JSON Schema for records from sample files or stored captures."""
+    """Infer a JSON Schema from sample files or stored captures."""
     from capture.sources import SOURCE_TYPES
     from operations import samples
     from operations.cli import output
@@ -149,7 +171,7 @@ def schema(
                 samples.schema_of(config.plan.source(source), records, captures, skip=True)
             )
     else:
-        raise typer.BadParameter("Give sample files, or --source to use its stored captures.")
+        raise UsageError("Give sample files, or --source to use its stored captures.")
 
 
 def _request(
@@ -168,7 +190,7 @@ def _request(
     body = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
     try:
         headers, parameters = sending.parse_headers(header or []), sending.parse_query(query or [])
+        request = sending.compose(url or sending.endpoint(config, name), body, headers, parameters)
     except ValueError as error:
-        raise typer.BadParameter(str(error)) from None
-    request = sending.compose(url or sending.endpoint(config, name), body, headers, parameters)
+        raise UsageError(str(error)) from None
     return request if unsigned else sending.sign(source, request, secret)
