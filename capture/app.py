@@ -14,6 +14,7 @@ from capture.messages import HOOKS, Capture, Reply, Request
 from capture.rejections import RejectionLog
 from capture.settings import ReceiverSettings
 from capture.sources import Rejected, Source
+from capture.sources.redaction import Redactor
 from capture.writer import Writer
 from forebay import exact_json, meters
 from forebay.clock import Clock, Ids
@@ -21,6 +22,7 @@ from forebay.clock import Clock, Ids
 log = logging.getLogger(__name__)
 
 _SMALL_BODY = 2**20
+_DISTINCTIVE = 8  # a shorter secret could turn up in another source's headers by chance
 _TIME_TO_ANSWER = 0.06  # the share of the budget kept for the reply to get out
 
 
@@ -33,6 +35,19 @@ def _error(status: int, message: str, **headers: str) -> Reply:
 _UNKNOWN = _error(404, "No source has this address.")
 _TOO_SLOW = _error(408, "The body did not arrive in time.", connection="close")
 _UNAVAILABLE = _error(503, "The request could not be stored. Send it again.", retry_after="5")
+
+
+def _redactors(sources: Mapping[str, Source]) -> dict[str, Redactor]:
+    """Each seeks the other sources' secrets too, since a sender may call the wrong one."""
+    own = {name: [one.reveal() for one in source.secrets()] for name, source in sources.items()}
+    shared = [one for secrets in own.values() for one in secrets if len(one) >= _DISTINCTIVE]
+    return {name: Redactor(own[name] + shared, *sources[name].token_places()) for name in sources}
+
+
+def _is_probe(source: Source, request: Request) -> bool:
+    headers = request.headers
+    bodiless = headers.get("content-length", "0") == "0" and "transfer-encoding" not in headers
+    return source.probes and bodiless and request.method in ("GET", "HEAD")
 
 
 class _Refused(Exception):
@@ -68,7 +83,7 @@ class Receiver:
         for source in live.values():
             source.prepare()
         self._origin = settings.public_origin()
-        self._settings, self._sources = settings, live
+        self._settings, self._sources, self._redactors = settings, live, _redactors(live)
         self.writer.spooling = settings.spool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -98,14 +113,14 @@ class Receiver:
         deadline = started + self._settings.budget * (1 - _TIME_TO_ANSWER)
         request = self._head(scope)
         if request.method not in source.methods:
-            if source.probes and request.method in ("GET", "HEAD"):
+            if _is_probe(source, request):
                 return "answered", Reply(200)
             return "answered", _error(405, "Use POST.", allow=", ".join(sorted(source.methods)))
         try:
             request.body = await self._read_body(request, receive, deadline)
         except _Refused as refusal:
             if refusal.reason:
-                self._log_rejection(name, source, request, Rejected(refusal.reason))
+                self._log_rejection(name, request, Rejected(refusal.reason))
             return "rejected" if refusal.reason else "refused", refusal.reply
         self._in_memory += len(request.body)
         try:
@@ -119,14 +134,14 @@ class Receiver:
         try:
             verdict = source.admit(request)
         except Rejected as rejection:
-            if source.probes and request.method == "GET" and "?" not in request.url:
+            if _is_probe(source, request) and "?" not in request.url:
                 return "answered", Reply(200)
-            self._log_rejection(name, source, request, rejection)
+            self._log_rejection(name, request, rejection)
             challenge = {"www_authenticate": source.challenge} if source.challenge else {}
             return "rejected", _error(rejection.status, "Not authorized.", **challenge)
         if isinstance(verdict, Reply):
             return "answered", verdict
-        url, headers = source.redact(request)
+        url, headers = self._redactors[name].redact(request)
         now = request.received_at
         id = self._ids.new(now)
         capture = Capture(
@@ -137,8 +152,9 @@ class Receiver:
             return outcome, source.reply(capture)
         return "refused", _UNAVAILABLE
 
-    def _log_rejection(self, name: str, source: Source, request: Request, why: Rejected) -> None:
-        self.rejections.add(self._ids.new(request.received_at), name, source, request, why)
+    def _log_rejection(self, name: str, request: Request, why: Rejected) -> None:
+        id = self._ids.new(request.received_at)
+        self.rejections.add(id, name, self._redactors[name], request, why)
 
     def _head(self, scope: Scope) -> Request:
         headers: dict[str, str] = {}
@@ -189,7 +205,7 @@ class Receiver:
     async def _readyz(self, request: StarletteRequest) -> JSONResponse:
         # The port is public, so the reasons stay in the log and in `forebay status`.
         writer = self.writer
-        spool = "off" if not writer.spooling else "full" if writer.spool_problem else "ok"
+        spool = "off" if not writer.spooling else "down" if writer.spool_problem else "ok"
         store = "down" if writer.store_problem else "ok"
         state = {"ready": writer.ready, "store": store, "spool": spool}
         return JSONResponse(state, 200 if writer.ready else 503)

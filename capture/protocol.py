@@ -48,6 +48,7 @@ class GuardedProtocol(HttpToolsProtocol):
         if not (self._refused or self.parser.should_upgrade()):
             self._stop_expecting()
             super().on_headers_complete()
+            self.headers = []  # or trailers, which no proxy vets, would pass for headers
 
     def on_body(self, body: bytes) -> None:
         self._buffered = 0

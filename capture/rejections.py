@@ -9,11 +9,14 @@ from sqlalchemy import delete, func, insert, select
 
 from capture.messages import Capture, Request
 from capture.sources import Rejected, Source
+from capture.sources.redaction import Redactor
 from capture.tables import rejections, store_captures
 from forebay import exact_json
+from forebay.clock import first_id_at
 from forebay.database import Store
 from forebay.secrets import scrub
 
+KEPT_SECONDS = 3 * 86400
 KEPT_BYTES = 128 * 2**20  # for each source, so that a flood at one spares the others' requests
 _BURST_BYTES = 32 * 2**20
 _BYTES_PER_SECOND = 2 * 2**20
@@ -30,9 +33,10 @@ class RejectionLog:
         self._held = 0
         self._spent_until: dict[str, float] = {}
         self._unpruned: Counter[str] = Counter()
+        self._expired_at = 0.0
         self._lock = threading.Lock()
 
-    def add(self, id: str, name: str, source: Source, request: Request, why: Rejected) -> None:
+    def add(self, id: str, name: str, redactor: Redactor, request: Request, why: Rejected) -> None:
         body = request.body if why.recheckable else None
         size = _ROW_BYTES + len(body or b"") + len(request.url)
         size += sum(len(header) + len(value) for header, value in request.headers.items())
@@ -41,7 +45,7 @@ class RejectionLog:
         if max((spent_until - now) * _BYTES_PER_SECOND, self._held + size) > _BURST_BYTES:
             return
         self._spent_until[name] = spent_until
-        url, headers = source.redact(request)
+        url, headers = redactor.redact(request)
         row = {
             "id": id,
             "source": name,
@@ -54,7 +58,10 @@ class RejectionLog:
             self._rows.append(row | {"reason": scrub(why.reason), "size": size})
             self._held += size
 
-    def flush(self) -> None:
+    def flush(self, now: float) -> None:
+        if now - self._expired_at > 3600:
+            self._expired_at = now
+            _expire(self._store, now - KEPT_SECONDS)
         with self._lock:
             rows, self._rows, self._held = self._rows, [], 0
         if not rows:
@@ -65,15 +72,25 @@ class RejectionLog:
             self._unpruned[row["source"]] += row["size"]
         for name, size in self._unpruned.items():
             if size > KEPT_BYTES / 32:
-                prune_to_size(self._store, name)
+                _prune_to_size(self._store, name)
                 self._unpruned[name] = 0
 
 
-def prune_to_size(store: Store, name: str, size: int = KEPT_BYTES) -> None:
+def _expire(store: Store, before: float) -> None:
+    old = rejections.c.id < first_id_at(before)
+    with store.read() as transaction:
+        if not transaction.run(select(rejections.c.id).where(old).limit(1)).first():
+            return
+    with store.write() as transaction:
+        transaction.run(delete(rejections).where(old))
+
+
+def _prune_to_size(store: Store, name: str) -> None:
     newer = func.sum(rejections.c.size).over(order_by=rejections.c.id.desc()).label("newer")
     totals = select(rejections.c.id, newer).where(rejections.c.source == name).subquery()
+    excess = select(func.max(totals.c.id)).where(totals.c.newer > KEPT_BYTES)
     with store.read() as transaction:
-        last = transaction.run(select(func.max(totals.c.id)).where(totals.c.newer > size)).scalar()
+        last = transaction.run(excess).scalar()
     if last:
         with store.write() as transaction:
             transaction.run(

@@ -20,8 +20,10 @@ log = logging.getLogger(__name__)
 _LAST_DRAIN_SECONDS = 5
 
 
-def serve(receiver: Receiver, settings: ReceiverSettings, port: socket.socket) -> None:
-    """Returns after SIGTERM or SIGINT, once the requests in flight have their answers."""
+def serve(
+    receiver: Receiver, settings: ReceiverSettings, port: socket.socket, stop: threading.Event
+) -> None:
+    """Returns after `stop`, SIGTERM or SIGINT, once the requests in flight have their answers."""
     config = uvicorn.Config(
         receiver,
         http=GuardedProtocol,
@@ -48,9 +50,16 @@ def serve(receiver: Receiver, settings: ReceiverSettings, port: socket.socket) -
         target=_keep_house, args=(receiver, stopping, tried_store), name="drain", daemon=True
     )
     keeper.start()
+    server = uvicorn.Server(config)
+
+    def follow_stop() -> None:  # uvicorn hears only the signals that come after its start
+        stop.wait()
+        server.should_exit = True
+
+    threading.Thread(target=follow_stop, name="stop", daemon=True).start()
     tried_store.wait(1)
     try:
-        uvicorn.Server(config).run([port])
+        server.run([port])
     finally:
         stopping.set()
         keeper.join(_LAST_DRAIN_SECONDS)
@@ -82,7 +91,7 @@ def _keep_house(receiver: Receiver, stopping: threading.Event, tried: threading.
         try:
             more = receiver.writer.drain()
             if not receiver.writer.store_problem:
-                receiver.rejections.flush()
+                receiver.rejections.flush(time.time())
         except StoreError as error:
             log.warning("Rejected requests were not logged. %s", error)
         except Exception:

@@ -1,5 +1,7 @@
 """The local file that keeps captures while the store cannot."""
 
+import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,10 +10,13 @@ from pathlib import Path
 
 from capture.messages import Capture
 from capture.tables import as_row, from_row
+from forebay import exact_json
 from forebay.errors import StoreError
 
 _FORMAT = 1
 _PAGE = 4096
+_PROBE_BYTES = 2**16
+_ROOM_TO_DRAIN = 64 * 2**20
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS captures (
   id TEXT PRIMARY KEY, source TEXT, received_at REAL, method TEXT, url TEXT, client TEXT,
@@ -27,15 +32,18 @@ class Spool:
         self._lock = threading.Lock()
 
     def add(self, batch: Sequence[Capture]) -> None:
+        # One statement, since each step would wait for the GIL behind a busy event loop.
+        slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(batch))
+        values = [value for capture in batch for value in as_row(capture)]
         with self._transaction() as connection:
-            connection.executemany(
-                "INSERT OR IGNORE INTO captures VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                map(as_row, batch),
-            )
+            self._check_disk(connection, sum(len(capture.body) for capture in batch))
+            connection.execute(f"INSERT OR IGNORE INTO captures VALUES {slots}", values)
 
     def oldest(self, count: int, size: int) -> list[Capture]:
         """Up to `count` captures, stopping once their bodies reach `size` bytes."""
-        batch = []
+        batch: list[Capture] = []
+        if not self._exists():
+            return batch
         with self._transaction() as connection:
             for row in connection.execute("SELECT * FROM captures ORDER BY id LIMIT ?", [count]):
                 batch.append(capture := from_row(row))
@@ -44,11 +52,18 @@ class Spool:
         return batch
 
     def remove(self, batch: Sequence[Capture]) -> None:
+        ids = exact_json.dumps([capture.id for capture in batch])
         with self._transaction() as connection:
-            connection.executemany("DELETE FROM captures WHERE id = ?", [[c.id] for c in batch])
+            connection.execute(
+                "DELETE FROM captures WHERE id IN (SELECT value FROM json_each(?))", [ids]
+            )
+
+    def size(self) -> int:
+        with self._transaction() as connection:
+            return _size(connection)
 
     def count(self) -> int:
-        if not self.file.exists():
+        if not self._exists():
             return 0
         with self._transaction() as connection:
             return int(connection.execute("SELECT count(*) FROM captures").fetchone()[0])
@@ -56,7 +71,9 @@ class Spool:
     def probe(self) -> None:
         """Raises StoreError unless there is room for an ordinary request."""
         with self._transaction() as connection:
-            connection.execute("INSERT INTO captures (id, body) VALUES ('', zeroblob(65536))")
+            self._check_disk(connection, _PROBE_BYTES)
+            row = f"('', zeroblob({_PROBE_BYTES}))"
+            connection.execute(f"INSERT INTO captures (id, body) VALUES {row}")
             connection.execute("DELETE FROM captures WHERE id = ''")
 
     def close(self) -> None:
@@ -64,6 +81,15 @@ class Spool:
             if self._connection:
                 self._connection.close()
                 self._connection = None
+
+    def _exists(self) -> bool:
+        return os.access(self.file, os.F_OK)
+
+    def _check_disk(self, connection: sqlite3.Connection, adding: int) -> None:
+        """Removing rows takes room too, so a spool that filled its disk could never drain."""
+        needed = 2 * adding + min(2 * (_size(connection) + adding), _ROOM_TO_DRAIN)
+        if shutil.disk_usage(self.file.parent).free < needed:
+            raise OSError("its disk is full")
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -97,3 +123,7 @@ class Spool:
             connection.close()
             raise
         return connection
+
+
+def _size(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA page_count").fetchone()[0]) * _PAGE

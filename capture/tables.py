@@ -1,9 +1,10 @@
 """The tables of what was received, and the way captures go in and come out."""
 
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Row, Table, Text, select
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Row, Table, Text, delete, select
 
 from capture.messages import Capture
 from forebay import exact_json
@@ -94,6 +95,19 @@ def store_captures(store: Store, batch: Sequence[Capture]) -> None:
         else:
             sql, values = _INSERT_POSTGRES, tuple(map(list, zip(*rows, strict=True)))
         transaction.connection.exec_driver_sql(sql, values)
+
+
+def probe_store(store: Store) -> None:
+    """Raises StoreError unless a capture could be committed, and leaves none behind.
+
+    An empty transaction would also succeed on a full disk, a locked table or a standby.
+    """
+    id = os.urandom(12).hex()
+    row = as_row(Capture("", "", {}, bytes(2**16), "", 0, id, ""))
+    with store.write(within=3) as transaction:
+        transaction.run(captures.insert().values(row))
+        transaction.run(delete(inbox).filter_by(source="", capture_id=id))
+        transaction.run(delete(captures).filter_by(id=id))
 
 
 def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:

@@ -1,6 +1,7 @@
 """Gets each capture onto a disk in time: the store's if it answers, else the spool's."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from typing import Literal
@@ -8,16 +9,23 @@ from typing import Literal
 from capture.group_commit import BATCH_BYTES, BATCH_ROWS, GroupCommit
 from capture.messages import Capture
 from capture.spool import Spool
-from capture.tables import store_captures
+from capture.tables import probe_store, store_captures
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
 
 log = logging.getLogger(__name__)
 
 _PATIENCE = 0.9  # seconds that a request waits for the store before it turns to the spool
+_TAIL_BYTES = 2 * 2**20  # so little of a spool that a request can wait for it to be moved
 
 
 class Writer:
+    """Captures reach the store in the order they were acknowledged, also through an outage.
+
+    While the spool holds a backlog, new captures queue in it. Its tail is moved by the store's
+    own thread, ahead of the first captures that go direct again.
+    """
+
     def __init__(
         self, store: Store, spool: Spool, migrate: Callable[[], None], *, spooling: bool
     ) -> None:
@@ -29,7 +37,10 @@ class Writer:
         self.spool_problem: str | None = None
         self._migrate = migrate
         self._migrated = False
-        self._draining = False
+        self._backlog = False
+        self._additions = 0  # batches added to the spool
+        self._empty_at: int | None = None  # their number when it was last found empty
+        self._moving = threading.Lock()
         self._to_store = GroupCommit("store", self._write_store)
         self._to_spool = GroupCommit("spool", self._write_spool)
 
@@ -39,71 +50,88 @@ class Writer:
 
     async def keep(self, capture: Capture, within: float) -> Literal["stored", "spooled"] | None:
         if not self.spooling:
-            return "stored" if await self._to_store.commit(capture, within) else None
+            return "stored" if await self._try_store(capture, within) else None
         deadline = time.monotonic() + within
-        # While the spool drains, new captures queue behind it, and so keep their order.
-        if not self.store_problem and not self._draining:
-            if await self._to_store.commit(capture, min(_PATIENCE, within / 2)):
-                return "stored"
-            self._store_failed(self.store_problem or "The store did not commit in time")
+        direct = not self.store_problem and not self._backlog
+        if direct and await self._try_store(capture, min(_PATIENCE, within / 2)):
+            return "stored"
         if await self._to_spool.commit(capture, deadline - time.monotonic()):
             return "spooled"
-        last_chance = min(_PATIENCE, deadline - time.monotonic())
-        if not self.store_problem and await self._to_store.commit(capture, last_chance):
+        if not self.store_problem and await self._try_store(capture, deadline - time.monotonic()):
             return "stored"
         return None
 
     def drain(self) -> bool:
-        """Moves one batch from the spool, or else tries the store. True if more is waiting."""
-        batch = self._oldest_spooled()
+        """Moves one batch from the spool, or else tries the store. True if more may be waiting."""
+        if self.spooling and (self.store_problem or self.spool_problem):
+            self._probe_spool()
         try:
-            if not self._migrated:
-                self._migrate()
-                self._migrated = True
-            if batch:
-                store_captures(self.store, batch)
-            else:
-                # Only a write shows that a store which failed is well again.
-                with (self.store.write if self.store_problem else self.store.read)(3):
-                    pass
+            moved = self._move()
+            if not moved and self.store_problem:
+                probe_store(self.store)
+            elif not moved:
+                with self.store.read(within=3):
+                    return False
         except ForebayError as error:
             self._store_failed(str(error))
             return False
-        self._draining = len(batch) == BATCH_ROWS
         if self.store_problem:
             log.info("The store is taking captures")
             self.store_problem = None
-        if batch:
-            try:
-                self.spool.remove(batch)  # a crash before this only writes them twice
-            except StoreError as error:
-                self._spool_failed(error)
-                self._draining = False
-                return False
-        return bool(batch)
+        return moved
 
     def close(self) -> None:
         self._to_store.close()
         self._to_spool.close()
         self.spool.close()
 
+    async def _try_store(self, capture: Capture, within: float) -> bool:
+        if await self._to_store.commit(capture, within):
+            return True
+        # A slow sender may have left it next to no time, which is no fault of the store's.
+        if within > _PATIENCE / 3 and not self.store_problem:
+            self._store_failed("The store did not commit in time")
+        return False
+
+    def _move(self) -> bool:
+        """Whether a batch has left the spool. Raises only what the store does."""
+        with self._moving:
+            if not self._migrated:
+                self._migrate()
+                self._migrated = True
+            additions = self._additions
+            if batch := self._oldest_spooled():
+                store_captures(self.store, batch)
+                try:
+                    self.spool.remove(batch)  # a crash before this only writes them twice
+                    self._backlog = self.spool.size() > _TAIL_BYTES
+                    return True
+                except StoreError as error:
+                    self._spool_failed(error)
+            self._backlog, self._empty_at = False, additions
+            return False
+
     def _oldest_spooled(self) -> list[Capture]:
-        if not (self.spooling or self.spool.file.exists()):
-            return []
-        batch = []
         try:
-            batch = self.spool.oldest(BATCH_ROWS, BATCH_BYTES)
-            if self.spool_problem:
-                self.spool.probe()
-                self.spool_problem = None
+            return self.spool.oldest(BATCH_ROWS, BATCH_BYTES)
         except StoreError as error:
             self._spool_failed(error)
-        return batch
+            return []
+
+    def _probe_spool(self) -> None:
+        try:
+            self.spool.probe()
+        except StoreError as error:
+            self._spool_failed(error)
+        else:
+            if self.spool_problem:
+                log.info("The spool can take captures")
+            self.spool_problem = None
 
     def _write_store(self, batch: list[Capture]) -> None:
-        if not self._migrated:
-            raise StoreError("The store has not been reached yet")
         try:
+            while self._empty_at != self._additions and not self._backlog and self._move():
+                pass
             store_captures(self.store, batch)
         except StoreError as error:
             self._store_failed(str(error))
@@ -115,6 +143,7 @@ class Writer:
         except StoreError as error:
             self._spool_failed(error)
             raise
+        self._additions += 1
 
     def _store_failed(self, problem: str) -> None:
         if problem != self.store_problem:

@@ -30,7 +30,7 @@ def receive(config: Config) -> None:
     from capture.writer import Writer
 
     logs.configure(config.settings.log, "receiver")
-    stop_signal()
+    stopping = stop_signal()
     settings = config.settings.receiver
     store = Store(config.store_url(), config.plan.pools.for_capture(), "capture")
     writer = Writer(store, spool_of(config), partial(migrate, store), spooling=settings.spool)
@@ -38,7 +38,7 @@ def receive(config: Config) -> None:
         receiver = Receiver(settings, config.plan.sources, writer)
         with listen(settings.listen, "receiver.listen") as port:
             log.info("Listening on %s", settings.listen)
-            serve(receiver, settings, port)
+            serve(receiver, settings, port, stopping)
 
 
 def process(config: Config) -> None:
