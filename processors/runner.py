@@ -81,7 +81,11 @@ class Runner:
         settings = self.pipeline.settings
         batch = next_jobs(self._store, self.name, 1 if self._suspects else settings.batch, new=new)
         if not batch:
-            return new and take(self._store, self.name, settings.source)
+            # Another processor of the source may have just emptied the inbox, for this one too.
+            return new and (
+                take(self._store, self.name, settings.source)
+                or bool(next_jobs(self._store, self.name, 1, new=True))
+            )
         try:
             if self._suspects and self._has_crashed_too_often(batch[0]):
                 self._commit(batch)
