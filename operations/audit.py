@@ -1,0 +1,113 @@
+"""Checks that the books balance: everything received is waiting or has ended in a known way."""
+
+from typing import Any
+
+from sqlalchemy import Column, ColumnElement, Select, Table, exists, func, select
+
+from capture.tables import captures, inbox
+from forebay.database import Store, Transaction
+from processors.tables import deliveries, entries, is_, jobs
+
+_SHOWN = 5
+_TIME_ALLOWED = 3600  # it reads every row
+_JOB_STATES = ("waiting", "done")
+_OUTCOMES = ("routed", "kept", "filtered", "duplicate", "waiting", "dead", "discarded")
+_DELIVERY_STATES = ("waiting", "delivered", "superseded", "dead", "discarded")
+
+
+def _of_job(table: Table) -> ColumnElement[bool]:
+    return (table.c.capture_id == jobs.c.capture_id) & (table.c.processor == jobs.c.processor)
+
+
+def _rows_of_job(table: Table) -> ColumnElement[int]:
+    return select(func.count()).select_from(table).where(_of_job(table)).scalar_subquery()
+
+
+def _lacks_capture(table: Table) -> ColumnElement[bool]:
+    return ~exists().where(captures.c.id == table.c.capture_id)
+
+
+def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
+    """Each thing that must not be, with a query for the rows of which it is true."""
+    capture = select(captures.c.id.label("capture"), captures.c.source)
+    untaken = select(inbox.c.capture_id.label("capture"), inbox.c.source)
+    job = select(jobs.c.capture_id.label("capture"), jobs.c.processor)
+    entry = select(entries.c.capture_id.label("capture"), *entries.c["processor", "position"])
+    delivery = select(deliveries.c.capture_id.label("capture"), deliveries.c.destination)
+    delivery = delivery.add_columns(deliveries.c.id.label("delivery"))
+
+    in_inbox = exists().where(
+        inbox.c.source == captures.c.source, inbox.c.capture_id == captures.c.id
+    )
+    has_job = exists().where(jobs.c.capture_id == captures.c.id)
+    job_to_retry = exists().where(
+        _of_job(entries), jobs.c.state == "waiting", jobs.c.retry_at.is_not(None)
+    )
+    waits = is_(deliveries.c.state, "waiting")
+    due = func.count(deliveries.c.due_at).over(
+        partition_by=[deliveries.c.destination, deliveries.c.key]
+    )
+    lines = delivery.add_columns(due.label("due")).where(waits).subquery()
+    return {
+        "a capture is neither in the inbox nor with a processor": capture.where(
+            ~in_inbox, ~has_job
+        ),
+        "a capture in the inbox is gone": untaken.where(_lacks_capture(inbox)),
+        "a job's capture is gone": job.where(_lacks_capture(jobs)),
+        "a record's capture is gone": entry.where(_lacks_capture(entries)),
+        "a delivery's capture is gone": delivery.where(_lacks_capture(deliveries)),
+        "a record's job is gone": entry.where(~exists().where(_of_job(entries))),
+        "a delivery's job is gone": delivery.where(~exists().where(_of_job(deliveries))),
+        "a job has more or fewer records than it made": job.where(
+            jobs.c.entries != _rows_of_job(entries)
+        ),
+        "a job has more or fewer deliveries than it queued": job.where(
+            jobs.c.deliveries != _rows_of_job(deliveries)
+        ),
+        "a waiting record will never be run": entry.where(
+            is_(entries.c.outcome, "waiting"), ~job_to_retry
+        ),
+        "a dead record has no dead letter": entry.where(
+            is_(entries.c.outcome, "dead"), entries.c.letter.is_(None)
+        ),
+        "a waiting delivery is neither due nor behind one that is": select(
+            *lines.c["capture", "destination", "delivery"]
+        ).where(lines.c.due == 0),
+        "a delivery that has ended is still due": delivery.where(
+            deliveries.c.due_at.is_not(None), ~waits
+        ),
+        "a job's state is unknown": job.where(jobs.c.state.not_in(_JOB_STATES)),
+        "a record's outcome is unknown": entry.where(entries.c.outcome.not_in(_OUTCOMES)),
+        "a delivery's state is unknown": delivery.where(
+            deliveries.c.state.not_in(_DELIVERY_STATES)
+        ),
+    }
+
+
+def audit(store: Store) -> dict[str, Any]:
+    """From one snapshot, so it is right beside live traffic."""
+    with store.read(within=_TIME_ALLOWED) as transaction:
+        stored, untaken = (_count(transaction, select(table)) for table in (captures, inbox))
+        books = {
+            "captures": {"waiting": untaken, "taken": stored - untaken},
+            "jobs": _tally(transaction, jobs.c.state, _JOB_STATES),
+            "records": _tally(transaction, entries.c.outcome, _OUTCOMES),
+            "deliveries": _tally(transaction, deliveries.c.state, _DELIVERY_STATES),
+        }
+        faults = []
+        for fault, offenders in _rules().items():
+            if count := _count(transaction, offenders):
+                first = transaction.run(offenders.order_by("capture").limit(_SHOWN))
+                faults.append(
+                    {"fault": fault, "count": count, "first": [row._asdict() for row in first]}
+                )
+    return {"balanced": not faults, **books, "faults": faults}
+
+
+def _count(transaction: Transaction, query: Select[*tuple[Any, ...]]) -> int:
+    return int(transaction.run(select(func.count()).select_from(query.subquery())).scalar_one())
+
+
+def _tally(transaction: Transaction, column: Column[str], known: tuple[str, ...]) -> dict[str, int]:
+    found = transaction.run(select(column, func.count()).group_by(column)).all()
+    return dict.fromkeys(known, 0) | dict(found)
