@@ -28,6 +28,7 @@ class RejectionLog:
     can send these, and they must not take the disk or the write lock from good traffic."""
 
     def __init__(self, store: Store) -> None:
+        self.kept_seconds: float = KEPT_SECONDS
         self._store = store
         self._rows: list[dict[str, Any]] = []
         self._held = 0
@@ -61,7 +62,7 @@ class RejectionLog:
     def flush(self, now: float) -> None:
         if now - self._expired_at > 3600:
             self._expired_at = now
-            _expire(self._store, now - KEPT_SECONDS)
+            _expire(self._store, now - self.kept_seconds)
         with self._lock:
             rows, self._rows, self._held = self._rows, [], 0
         if not rows:

@@ -78,7 +78,7 @@ class Address(NamedTuple):
         return self._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host))
 
 
-def _parse_address(value: object) -> Address:
+def parse_address(value: object) -> Address:
     host, _, port = str(value).strip().rpartition(":")
     if not (host and port.isdecimal() and int(port) < 65536):
         raise ValueError(f'{value!r} is not an address. Write one like "127.0.0.1:8080"')
@@ -97,6 +97,6 @@ Duration = Annotated[float, PlainValidator(parse_duration, json_schema_input_typ
 Timeout = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, PlainValidator(_parse_size, json_schema_input_type=str | int)]
 Rate = Annotated[float, PlainValidator(_parse_rate, json_schema_input_type=str)]  # per second
-Listen = Annotated[Address, PlainValidator(_parse_address, json_schema_input_type=str)]
+Listen = Annotated[Address, PlainValidator(parse_address, json_schema_input_type=str)]
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]

@@ -26,23 +26,27 @@ class Chore:
         try:
             more = self._step() is True
         except Exception as error:
-            if repr(error) != self.problem:
+            problem = f"The {self.name} failed. {error}"
+            if problem != self.problem:
                 # Each service has one voice for an outage: its writer's, or its scheduler's.
                 level = logging.DEBUG if isinstance(error, StoreError) else logging.ERROR
                 unforeseen = not isinstance(error, ForebayError)
-                log.log(level, "The %s failed. %s", self.name, error, exc_info=unforeseen)
-            self.problem = repr(error)
+                log.log(level, "%s", problem, exc_info=unforeseen)
+            self.problem = problem
             return False
         self.problem = None
         return more
 
     @contextmanager
-    def repeated(self, seconds: float, last: Callable[[], object] = bool) -> Iterator[None]:
+    def repeated(
+        self, seconds: float, *, after: float = 0, last: Callable[[], object] = bool
+    ) -> Iterator[None]:
         """In a thread of its own, so that it holds up no other chore. It ends with `last`."""
 
         def repeat() -> None:
-            while not ended.wait(_BREATH if self() else 1 if self.problem else seconds):
-                pass
+            pause = after
+            while not ended.wait(pause):
+                pause = _BREATH if self() else 1 if self.problem else seconds
             Chore(self.name, last)()
 
         ended = threading.Event()

@@ -95,7 +95,8 @@ class Pulse:
         self._unwritten: set[tuple[int, int]] = set()
 
     def beating(self) -> AbstractContextManager[None]:
-        return Chore("heartbeat", self.step).repeated(BEAT_SECONDS, self.leave)
+        # Not at once, or a service that is still starting would be reported as troubled.
+        return Chore("heartbeat", self.step).repeated(BEAT_SECONDS, after=0.5, last=self.leave)
 
     def report(self) -> Report:
         own = self._report()

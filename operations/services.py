@@ -7,27 +7,58 @@ import socket
 import sys
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 from forebay.database import Store
 from forebay.errors import ConfigError, StoreError
 from forebay.settings import Address
 from operations import logs
+from operations.chores import Chore
 from operations.config import Config
+from operations.config.watching import Watcher
 from operations.migrations import migrate
-from operations.stores import spool_of
+from operations.pulse import Pulse, Report
+from operations.stores import spool_name, spool_of
 
 log = logging.getLogger(__name__)
 
 SUPERVISED = "FOREBAY_SUPERVISED"
 _TICK_SECONDS = 0.025
+_WATCH_SECONDS = 0.5
+_ALERT_SECONDS = 5
+_PRUNE_SECONDS = 10
+_LEAST_PRUNING = 10
 
 
 def receive(config: Config) -> None:
     from capture.app import Receiver
     from capture.server import serve
     from capture.writer import Writer
+    from operations.errands import compile_elsewhere
+    from operations.spool_alert import SpoolAlert
+
+    def apply(new: Config) -> None:
+        # A fault that the running config has too, such as a transform that only the processors'
+        # hosts have, must not hold up a new secret.
+        problem = new.plan.processors and compile_elsewhere(new)
+        if problem and problem != compile_elsewhere(watcher.config):
+            raise ConfigError(problem)
+        receiver.configure(new.settings.receiver, new.plan.sources)
+        receiver.rejections.kept_seconds = new.settings.retention.rejected
+        logs.configure(new.settings.log, "receiver")
+
+    def report() -> Report:
+        spooled = 0
+        with suppress(StoreError):  # which the writer reports
+            spooled = writer.spool.count()
+        return {
+            "spool": spool_name(config),
+            "spooled": spooled,
+            "store_up": not writer.store_problem,
+            "problems": [writer.store_problem, writer.spool_problem, alert.problem],
+        }
 
     logs.configure(config.settings.log, "receiver")
     stopping = stop_signal()
@@ -35,8 +66,15 @@ def receive(config: Config) -> None:
     store = Store(config.store_url(), config.plan.pools.for_capture(), "capture")
     writer = Writer(store, spool_of(config), partial(migrate, store), spooling=settings.spool)
     with closing(store), closing(writer):
+        watcher = Watcher(config, apply, role="receiver")
         receiver = Receiver(settings, config.plan.sources, writer)
-        with listen(settings.listen, "receiver.listen") as port:
+        receiver.rejections.kept_seconds = config.settings.retention.rejected
+        alert = SpoolAlert(watcher, writer)
+        with (
+            listen(settings.listen, "receiver.listen") as port,
+            attended("receiver", watcher, store, report),
+            Chore("spool's alert", alert.step).repeated(1),
+        ):
             log.info("Listening on %s", settings.listen)
             serve(receiver, settings, port, stopping)
 
@@ -44,40 +82,74 @@ def receive(config: Config) -> None:
 def process(config: Config) -> None:
     import schedule
 
-    from processors.host import Host
-    from processors.scheduler import Scheduler
+    from operations.alerts import Alerter
+    from operations.processing import Processing
+    from operations.retention import prune
+
+    def apply(new: Config) -> None:
+        processing.switch(new)
+        logs.configure(new.settings.log, "processors")
+
+    def report() -> Report:
+        problems = [processing.store_problem, alerter.problem, pruning.problem]
+        return {"pools": processing.pools(), "problems": problems}
 
     logs.configure(config.settings.log, "processors")
     stopping = stop_signal()
     # `schedule` compares local times, and would stand still for an hour when the clocks go back.
     os.environ["TZ"] = "UTC"
     time.tzset()
-    config.compile()
-    plan = config.plan
-    store = Store(config.store_url(), plan.pools.for_processors(), "processors")
-    scheduler = Scheduler(Host(store, plan, plan.processors, plan.destinations))
-    migrated = False
-    problem = None
-
-    def tick() -> None:
-        nonlocal migrated, problem
-        try:
-            if not migrated:
-                migrate(store)
-                migrated = True
-            scheduler.tick()
-            problem = None
-        except StoreError as error:
-            if str(error) != problem:
-                log.warning("%s", problem := str(error))
-            stopping.wait(0.5)
-
+    store = Store(config.store_url(), config.plan.pools.for_processors(), "processors")
+    watcher = Watcher(config, apply, role="processors")
+    processing = Processing(config, store)
+    alerter = Alerter(store)
+    pruning = Chore("pruning", lambda: prune(store, watcher.config.settings.retention))
     ticker = schedule.Scheduler()
-    ticker.every(_TICK_SECONDS).seconds.do(tick)  # type: ignore[arg-type]
-    with closing(store), closing(scheduler):
-        log.info("Running %s", ", ".join(plan.processors) or "no processor")
+    ticker.every(_TICK_SECONDS).seconds.do(Chore("tick", processing.tick))  # type: ignore[arg-type]
+    with (
+        closing(store),
+        closing(processing),
+        attended("processors", watcher, store, report),
+        Chore("alerting", lambda: alerter.step(watcher.config)).repeated(_ALERT_SECONDS),
+        pruning.repeated(_PRUNE_SECONDS, after=_PRUNE_SECONDS),
+    ):
+        log.info("Running %s", ", ".join(config.plan.processors) or "no processor")
         while not stopping.wait(max(0, ticker.idle_seconds or 0)):
             ticker.run_pending()
+
+
+def tidy_up(config: Config, store: Store, worked: float) -> None:
+    """One round of the processors' chores. Pruning may take as long as the work did, to keep up."""
+    from operations.alerts import Alerter
+    from operations.retention import prune
+
+    Alerter(store).step(config)
+    deadline = time.monotonic() + max(_LEAST_PRUNING, worked)
+    while prune(store, config.settings.retention) and time.monotonic() < deadline:
+        time.sleep(0.01)  # lets a receiver at SQLite's write lock
+
+
+@contextmanager
+def attended(
+    role: str, watcher: Watcher, store: Store, report: Callable[[], Report] = dict
+) -> Iterator[None]:
+    """What every service does beside its work: follow the config, beat, and serve metrics."""
+    from operations.metrics import MetricsPort
+
+    def whole_report() -> Report:
+        own = report()
+        problems = [*own.get("problems", ()), metrics.problem, watching.problem]
+        return own | {"metrics": metrics.address, "problems": problems}
+
+    metrics = MetricsPort()
+    watching = Chore("config's reload", watcher.step)
+    pulse = Pulse(role, watcher, store, whole_report)
+    with (
+        watching.repeated(_WATCH_SECONDS),
+        Chore("metrics' port", partial(metrics.step, pulse)).repeated(1),
+        pulse.beating(),
+    ):
+        yield
 
 
 def stop_signal() -> threading.Event:

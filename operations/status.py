@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
@@ -11,9 +12,12 @@ from sqlalchemy import func, select
 from capture.tables import captures, inbox
 from forebay.clock import instant, time_of
 from forebay.database import Store, Transaction
+from forebay.errors import ConfigError, ForebayError
+from forebay.secrets import scrub
 from operations.config import Config
+from operations.config.loading import salvage
 from operations.pulse import live_processes
-from operations.stores import spool_name, spool_of
+from operations.stores import open_store, spool_name, spool_of
 from processors.dead_letters import LETTERS
 from processors.jobs import IS_NEW
 from processors.tables import deliveries, destinations, is_, jobs, processors
@@ -47,6 +51,18 @@ def status(config: Config, store: Store) -> dict[str, Any]:
         **details,
         "processes": running,
     }
+
+
+def despite(error: ConfigError, file: Path) -> dict[str, Any] | None:
+    """The totals and the processes while the config is broken, if its store can still be found."""
+    with suppress(ForebayError):
+        config = salvage(file)
+        if config.settings.store.url or (config.folder / "store.db").exists():
+            with open_store(config) as store:
+                found = status(config, store)
+            unknown: Details = {"sources": {}, "processors": {}, "destinations": {}}
+            return found | unknown | {"error": scrub(str(error))}
+    return None
 
 
 def standing(

@@ -19,6 +19,8 @@ from processors.results import WHOLE_CAPTURE
 from processors.tables import deliveries, entries, is_, jobs, records
 from processors.tally import Tally
 
+_STORED = select(captures.c.id).where(among(captures.c.id, "ids"))
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -146,9 +148,9 @@ class Reprocessing:
         for group in self._evaluator.run(batch):
             with self._store.write(commit=not self._dry_run) as transaction:
                 lock_processor(transaction, self._name)
-                add_jobs(
-                    transaction, [j.capture.id for j in group if not j.generation], [self._name]
-                )
+                # One that was pruned or forgotten meanwhile gets no job, and so is left out.
+                new = [job.capture.id for job in group if not job.generation]
+                add_jobs(transaction, transaction.run(_STORED, ids=new).scalars(), [self._name])
                 done = commit_results(transaction, self._pipeline, group, options, tally)
             self._overtaken |= {job.capture.id for job in group} - {job.capture.id for job in done}
 

@@ -24,12 +24,19 @@ app = typer.Typer(
 for panel, commands in {
     "Set up": (trying.init, trying.check, trying.test, trying.schema, trying.send),
     "Run": (serving.up, serving.receive, serving.process),
-    "Look": (looking.status, looking.captures, looking.rejected, looking.show, looking.records),
+    "Look": (
+        looking.status,
+        looking.captures,
+        looking.rejected,
+        looking.show,
+        looking.records,
+        auditing.audit,
+    ),
     "Mend": (mending.reprocess, mending.recheck, mending.pause, mending.resume, mending.retire),
 }.items():
     for command in commands:
         app.command(cls=Command, rich_help_panel=panel)(command)
-app.command(rich_help_panel="Look")(auditing.audit)
+app.command(cls=Command, rich_help_panel="Mend")(mending.forget)
 app.add_typer(mending.dead, name="dead", cls=Group, rich_help_panel="Mend")
 
 

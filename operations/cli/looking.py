@@ -24,7 +24,7 @@ OfSource = Annotated[str | None, typer.Option("--source", help="Only this source
 
 def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Show what is stored, waiting, dead and spooled."""
-    from forebay.errors import StoreError
+    from forebay.errors import ConfigError, StoreError
     from operations import status as standing
     from operations.cli import output, reports
     from operations.config import load
@@ -32,6 +32,10 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
     try:
         with project(config_file) as (config, store):
             found = standing.status(config, store)
+    except ConfigError as error:
+        if known := standing.despite(error, config_file):
+            (output.as_json if as_json else reports.print_status)(known)
+        raise
     except StoreError as error:
         spooled = standing.spooled(load(config_file))
         if as_json:

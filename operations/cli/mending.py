@@ -251,3 +251,36 @@ def retire(
     with project(config_file) as (config, store):
         count = retirement.retire(store, config.plan, name)
     print(f"Discarded {counted(count, 'waiting item')} of {name}.")
+
+
+def forget(
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="Captures' ids, or else records' ids.")
+    ],
+    processor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The ids are of this processor's records.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Give up other unfinished work in the same captures.")
+    ] = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Erase captures or records for good.
+
+    A record goes with every capture that holds it. What was delivered stays where it went.
+    """
+    from operations import forgetting
+    from operations.cli import reports
+
+    with project(config_file) as (config, store):
+        if processor:
+            target = forgetting.find_records(config, store, processor, ids)
+        else:
+            target = forgetting.find_captures(store, ids)
+        erasure = forgetting.forget(store, target, force=force, dry_run=dry_run)
+        reports.print_erasure(target, erasure, dry_run=dry_run)
+        if not dry_run:
+            forgetting.wipe_files(config, store)

@@ -1,6 +1,6 @@
 """The status, a trace and a trial, laid out for a terminal."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forebay import exact_json
 from forebay.errors import DataError
@@ -10,6 +10,9 @@ from operations.trial import Trial
 from operations.wording import counted
 from processors.results import Result
 
+if TYPE_CHECKING:
+    from operations.forgetting import Erasure, Target
+
 _SHOWN_BODY = 2000
 _SHOWN_FIELDS = 7
 
@@ -18,7 +21,11 @@ def spread(id: str | None, data: Json) -> dict[str, Any]:
     """A record as a table's row, with its first fields as columns."""
     if not isinstance(data, dict):
         return {"id": id, "data": data}
-    fields = [(name, value) for name, value in data.items() if name != "id"]
+    fields = [
+        ("data.id" if name == "id" else name, value)
+        for name, value in data.items()
+        if name != "id" or exact_json.as_key(value) != id
+    ]
     more = {"…": f"{len(fields) - _SHOWN_FIELDS} more"} if len(fields) > _SHOWN_FIELDS else {}
     return {"id": id} | dict(fields[:_SHOWN_FIELDS]) | more
 
@@ -43,6 +50,55 @@ def print_status(status: dict[str, Any]) -> None:
         for name, one in section.items():
             for remark in _remarks(kind, name, one):
                 say(f"  {name}: {remark}", "yellow")
+    _print_processes(status["processes"])
+
+
+def _print_processes(processes: list[dict[str, Any]]) -> None:
+    say()
+    if not processes:
+        say("No process is running. `forebay up` starts them.", "dim")
+        return
+    columns = ("host", "pid", "started", "metrics")
+    table([{"process": one["role"]} | {c: _short(one[c]) for c in columns} for one in processes])
+    for one in processes:
+        remarks = list(one["problems"])
+        if one["config_problem"]:
+            remarks.append(f"runs the last good config. {one['config_problem']}")
+        if one["needs_restart"]:
+            remarks.append(f"needs a restart to change {', '.join(one['needs_restart'])}")
+        for remark in remarks:
+            say(f"  {one['role']} {one['pid']}: {remark}", "yellow")
+
+
+def print_erasure(target: "Target", erasure: "Erasure", *, dry_run: bool) -> None:
+    erased = f"{counted(erasure.captures, 'capture')} and {counted(erasure.records, 'record')}"
+    say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
+    remarks = []
+    if erasure.bystanders:
+        remarks.append(
+            f"The same captures hold {counted(erasure.bystanders, 'other record')}. Their history "
+            "goes too, and they cannot be reprocessed. Those with an id stay in the records table."
+        )
+    if erasure.unfinished:
+        some = counted(len(erasure.unfinished), "capture")
+        how = "needs --force, which gives it up" if dry_run else "was given up"
+        remarks.append(f"Other unfinished work in {some} {how}.")
+    for name, count in erasure.cancelled.items():
+        remarks.append(f"{name}: {counted(count, 'delivery')} not yet made, and cancelled.")
+    for name, count in erasure.delivered.items():
+        remarks.append(f"{name}: {counted(count, 'delivery')} already made. Erase it there too.")
+    for name, count in erasure.kept.items():
+        remarks.append(
+            f"{name} keeps {counted(count, 'record')} from the same captures. "
+            f"Forget any of those with --processor {name}."
+        )
+    if not target.searched:
+        remarks.append("Filtered, duplicate and unprocessed copies could not be looked for.")
+    for remark in remarks:
+        say(remark, "yellow")
+    if erasure.records:
+        say("Ids and versions stay, so that nothing older can take an erased record's place.")
+    say("Destinations, logs and backups keep what they have.")
 
 
 def _short(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """The commands that run Forebay."""
 
+import time
 from typing import Annotated
 
 import typer
@@ -62,5 +63,8 @@ def process(
     from operations.cli import rounds
 
     with project(config_file) as (config, store):
-        if not rounds.process_once(config, store, names or []):
-            raise typer.Exit(1)
+        started = time.monotonic()
+        ran = rounds.process_once(config, store, names or [])
+        services.tidy_up(config, store, time.monotonic() - started)
+    if not ran:
+        raise typer.Exit(1)

@@ -1,9 +1,10 @@
 """From the two files to a checked config."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from capture.sources import SOURCE_TYPES
 from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from forebay.secrets import Secret
-from operations.config.complaints import Model, validate
+from operations.config.complaints import Model, not_toml, validate
 from operations.config.settings import FileSettings
 from processors.destinations import DESTINATION_TYPES
 from processors.plan import Plan
@@ -26,6 +27,7 @@ POOL_FILE = "pool_config.toml"
 class Config:
     settings: FileSettings
     plan: Plan
+    texts: tuple[str, str] = field(repr=False)  # of the two files, which may since have changed
 
     @property
     def file(self) -> Path:
@@ -51,8 +53,7 @@ class Config:
     def compile(self) -> None:
         """Checks the expressions and schemas too, with libraries that the receiver does without."""
         with _in_file(self.file):
-            for name in self.plan.processors:
-                self.plan.pipeline(name).close()
+            self.plan.compile()
 
     def secrets(self) -> Iterator[tuple[str, Secret]]:
         """Every secret and URL, with its key."""
@@ -69,7 +70,20 @@ def load(file: Path) -> Config:
     return parse(_read(file), file)
 
 
-def parse(text: str, file: Path) -> Config:
+def salvage(file: Path) -> Config:
+    """A config with nothing but the `[store]` of a file that is broken elsewhere."""
+    text = _read(file)
+    try:
+        tables = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        own = re.search(r"^\s*\[\s*store\s*\].*?(?=^\s*\[|\Z)", text, re.MULTILINE | re.DOTALL)
+        tables = _toml(own[0] if own else "")
+    file = file.absolute()
+    settings = validate(FileSettings, {"store": tables.get("store", {})}, file.parent)
+    return replace(parse("", file, ""), settings=settings)
+
+
+def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
     """The config that `file` would give if it held `text`. No secret is read."""
     file = file.absolute()
     folder = file.parent
@@ -84,18 +98,23 @@ def parse(text: str, file: Path) -> Config:
             _must_exist(f"{where}.to", "destination", processor.to, destinations)
             if processor.fetch:
                 _must_exist(f"{where}.fetch.api", "API", [processor.fetch.api], settings.apis)
-    tables = [name for name, destination in destinations.items() if destination.type == "sql"]
-    pools = _load_pools(folder / POOL_FILE, tables, settings.receiver.budget)
+        tables = [name for name, destination in destinations.items() if destination.type == "sql"]
+        if (told := settings.alerts.to) is not None:
+            _must_exist("alerts.to", "destination", [told], destinations)
+            if told in tables:
+                raise ConfigError(f"alerts.to: {told} is a SQL table. Choose another type.")
+    if pool_text is None:
+        pool_text = _read(folder / POOL_FILE) if (folder / POOL_FILE).exists() else ""
+    pools = _parse_pools(pool_text, folder / POOL_FILE, tables, settings.receiver.budget)
     limit = settings.receiver.max_body
     plan = Plan(file, sources, settings.processors, destinations, settings.apis, pools, limit)
-    config = Config(settings, plan)
+    config = Config(settings, plan, (text, pool_text))
     for key, secret in config.secrets():
         secret.where = f"{file.name}: {key}"
     return config
 
 
-def _load_pools(file: Path, tables: list[str], budget: float) -> PoolConfig:
-    text = _read(file) if file.exists() else ""
+def _parse_pools(text: str, file: Path, tables: list[str], budget: float) -> PoolConfig:
     with _in_file(file):
         pools = validate(PoolConfig, _toml(text), file.parent)
         for name in pools.destinations:
@@ -122,8 +141,7 @@ def _toml(text: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = "Text goes in plain \"quotes\", or in 'single' ones if it has backslashes."
-        raise ConfigError(f"this is not valid TOML: {error}. {hint}") from None
+        raise not_toml(text, error) from None
 
 
 def _typed(

@@ -2,15 +2,28 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
 from capture.settings import ReceiverSettings
 from forebay.secrets import Secret
-from forebay.settings import Address, ConfigPath, Listen, Settings
+from forebay.settings import (
+    Address,
+    ConfigPath,
+    Duration,
+    Listen,
+    OneOrMore,
+    Settings,
+    Timeout,
+    parse_address,
+    parse_duration,
+)
 from processors.apis import ApiSettings
 from processors.settings import ProcessorSettings
+
+_DAY = 86400
+_FOREVER = 1000 * 365 * _DAY
 
 
 def _check_name(name: str) -> str:
@@ -19,7 +32,21 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _parse_port(value: object) -> Address | bool:
+    return value if isinstance(value, bool) else parse_address(value)
+
+
+def _parse_age(value: object) -> float:
+    if value == "forever":
+        return _FOREVER
+    if seconds := parse_duration(value):
+        return min(seconds, _FOREVER)
+    raise ValueError('it must be more than zero. To prune nothing, write "forever"')
+
+
 Name = Annotated[str, AfterValidator(_check_name)]
+Port = Annotated[Address | bool, PlainValidator(_parse_port, json_schema_input_type=str | bool)]
+Age = Annotated[float, PlainValidator(_parse_age, json_schema_input_type=str)]
 
 
 class StoreSettings(Settings):
@@ -32,6 +59,8 @@ class StoreSettings(Settings):
 class ConsoleSettings(Settings):
     listen: Listen = Address("127.0.0.1", 8081)
     """The address of the web console."""
+    hosts: OneOrMore[str] = ()
+    """Names that it answers to, as behind a proxy, besides localhost and addresses."""
 
 
 class LogSettings(Settings):
@@ -39,6 +68,41 @@ class LogSettings(Settings):
     """How lines are written to standard error."""
     level: Literal["debug", "info", "warning", "error"] = "info"
     """The least that is logged. "debug" has a line for every capture and delivery."""
+
+
+class MetricsSettings(Settings):
+    receiver: Port = True
+    """The address of the receiver's metrics: true for 127.0.0.1:9471 or a free port, or false."""
+    processors: Port = True
+    """The same for the processors, whose usual port is 9472."""
+    console: Port = True
+    """The same for the console, whose usual port is 9473."""
+
+
+class AlertSettings(Settings):
+    to: str | None = None
+    """The destination that is told. Without one there are no alerts."""
+    label: str = "Forebay"
+    """Starts each alert, to tell installations apart."""
+    repeat_after: Duration = 900
+    """The least time before further dead letters in the same place are told."""
+    spool_after: Duration = 5
+    """How long the spool may be in use."""
+    backlog_after: Timeout = 900
+    """How long work that is due may wait."""
+    rejections: int = Field(10, ge=0, le=10_000)
+    """This many rejected requests at one source are a run. 0 turns the alert off."""
+    rejections_within: Timeout = 300
+    """The time in which they count. Those since the source's last capture always do."""
+
+
+class RetentionSettings(Settings):
+    captures: Age = 30 * _DAY
+    """How long finished captures are kept, with their history. Or "forever"."""
+    rejected: Age = 3 * _DAY
+    """How long rejected requests are kept."""
+    figures: Age = 30 * _DAY
+    """How long the figures behind the console's charts are kept."""
 
 
 class FileSettings(Settings):
@@ -50,6 +114,12 @@ class FileSettings(Settings):
     """The web console."""
     log: LogSettings = Field(default_factory=LogSettings)
     """What each process logs."""
+    metrics: MetricsSettings = Field(default_factory=MetricsSettings)
+    """Where Prometheus finds each process."""
+    alerts: AlertSettings = Field(default_factory=AlertSettings)
+    """Who is told of trouble, and when."""
+    retention: RetentionSettings = Field(default_factory=RetentionSettings)
+    """How long finished things are kept."""
     sources: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     """The endpoints, each at /hooks/NAME."""
     processors: dict[Name, ProcessorSettings] = Field(default_factory=dict)
@@ -58,3 +128,14 @@ class FileSettings(Settings):
     """Where records are delivered."""
     apis: dict[Name, ApiSettings] = Field(default_factory=dict)
     """The APIs that processors call back."""
+
+    @model_validator(mode="after")
+    def _metrics_stand_apart(self) -> Self:
+        for role, address in self.metrics:
+            for key, taken in (
+                ("receiver", self.receiver.listen),
+                ("console", self.console.listen),
+            ):
+                if isinstance(address, Address) and address.port and address.port == taken.port:
+                    raise ValueError(f"metrics.{role} has the port of {key}.listen. Choose another")
+        return self

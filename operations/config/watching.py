@@ -57,7 +57,7 @@ class Watcher:
         self._judged = self._good = _contents(_files(config))
         self._doubted: tuple[Contents, float] = ({}, 0)
         with suppress(ConfigError):
-            if load(config.file) != config:  # it was edited while this process started
+            if load(config.file).texts != config.texts:  # it was edited while this process started
                 self._judged = dict.fromkeys(self._good, b"")
 
     def step(self) -> None:

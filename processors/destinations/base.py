@@ -55,6 +55,9 @@ class Outlet(ABC):
     concurrency = 1  # calls of `send` at a time
     note: str | None = None  # something for `status` to show
 
+    def pool_stats(self) -> dict[str, int] | None:
+        return None
+
     @abstractmethod
     async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
         """One attempt for each delivery, in order, within the destination's `timeout`."""

@@ -70,6 +70,9 @@ class SqlOutlet(Outlet):
         self._thread = ThreadPoolExecutor(1, f"sql-{name}")
         self._stride = self.batch  # rows in the next transaction
 
+    def pool_stats(self) -> dict[str, int]:
+        return self._pool.stats()
+
     async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
         timeout = self._settings.timeout
         attempts: Attempts = [None] * len(deliveries)

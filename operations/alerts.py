@@ -1,0 +1,109 @@
+"""Tells a destination once as a condition begins and once as it ends, whichever host sees it."""
+
+import logging
+from typing import Any
+
+from sqlalchemy import delete, select
+
+from forebay.clock import Ids, time_of
+from forebay.database import Store, Transaction
+from operations.conditions import CLEARED, Condition, conditions
+from operations.config import Config
+from operations.notices import Notice, send
+from operations.tables import alerts, notices, turns
+from operations.turns import take_turn
+
+log = logging.getLogger(__name__)
+
+_LEASE_MARGIN = 10
+_LONGEST_WAIT = 300
+_GIVE_UP = 86400  # so that one notice which can never be taken does not block the rest for ever
+
+
+class Alerter:
+    def __init__(self, store: Store) -> None:
+        self.problem: str | None = None
+        self._store = store
+        self._ids = Ids()
+
+    def step(self, config: Config) -> None:
+        if not config.settings.alerts.to:
+            self.problem = None
+            return
+        with self._store.read() as transaction:
+            seen_at, found = transaction.now, list(conditions(transaction, config))
+            rows = transaction.run(select(alerts)).all()
+        if rows or any(condition.text for condition in found):
+            with self._store.write() as transaction:
+                # A slower host must not undo what another has seen since.
+                if take_turn(transaction, "alerts").taken_at <= seen_at:
+                    transaction.update(turns, [{"name": "alerts", "taken_at": seen_at}])
+                    self._judge(transaction, config, found)
+        while self._send_oldest(config):
+            pass
+
+    def _judge(self, transaction: Transaction, config: Config, found: list[Condition]) -> None:
+        rows = {(row.kind, row.subject): row for row in transaction.run(select(alerts)).all()}
+        for condition in found:
+            row = rows.pop((condition.kind, condition.subject), None)
+            if condition.text:
+                self._hold(transaction, config, condition, row)
+            elif row and not (condition.lingers and row.told_at):
+                self._clear(transaction, row, CLEARED[row.kind])
+        for row in rows.values():
+            # What only another host has in its config is for that host to judge.
+            if row.kind == "dead":
+                self._clear(transaction, row, CLEARED[row.kind])
+            elif row.host == config.plan.host:
+                self._clear(transaction, row, "The {} has left the config.")
+
+    def _hold(self, transaction: Transaction, config: Config, now: Condition, row: Any) -> None:
+        since, told_at = (row.since, row.told_at) if row else (transaction.now, None)
+        untold = not row or row.untold or now.amount > row.amount or now.newest > row.newest
+        due = told_at + config.settings.alerts.repeat_after if told_at else since + now.patience
+        if untold and transaction.now >= due:
+            self._queue(transaction, f"{now.kind}.firing", now.subject, now.text or "")
+            told_at, untold = transaction.now, False
+        state = {"kind": now.kind, "subject": now.subject, "host": config.plan.host, "since": since}
+        state |= {"told_at": told_at, "untold": untold, "amount": now.amount, "newest": now.newest}
+        transaction.upsert(alerts, [state])
+
+    def _clear(self, transaction: Transaction, row: Any, text: str) -> None:
+        transaction.run(delete(alerts).filter_by(kind=row.kind, subject=row.subject))
+        if row.told_at:
+            self._queue(transaction, f"{row.kind}.cleared", row.subject, text.format(row.subject))
+
+    def _queue(self, transaction: Transaction, event: str, subject: str, text: str) -> None:
+        notice = Notice(self._ids.new(transaction.now), event, subject, text)
+        transaction.insert(notices, [notice._asdict() | {"due_at": 0}])
+
+    def _send_oldest(self, config: Config) -> bool:
+        """One at a time, so that a clearing never overtakes its firing."""
+        name = config.settings.alerts.to or ""
+        oldest = select(notices).order_by(notices.c.id).limit(1)
+        with self._store.read() as transaction:
+            if not transaction.run(oldest).first():
+                self.problem = None
+                return False
+        with self._store.write() as transaction:
+            take_turn(transaction, "alerts")
+            row = transaction.run(oldest).first()
+            if not row or row.due_at > transaction.now:
+                return False
+            lease = transaction.now + config.plan.destinations[name].timeout + _LEASE_MARGIN
+            transaction.update(notices, [{"id": row.id, "due_at": lease}])
+        why = send(config, Notice(row.id, row.event, row.subject, row.text))
+        problem = why and f"An alert to {name} waits: {why}"
+        if problem and not self.problem:
+            log.warning("%s", problem)
+        self.problem = problem
+        with self._store.write() as transaction:
+            age = transaction.now - time_of(row.id)
+            if why and age < _GIVE_UP:
+                due_at = transaction.now + min(_LONGEST_WAIT, age / 2)
+                transaction.update(notices, [{"id": row.id, "due_at": due_at}])
+                return False
+            transaction.run(delete(notices).filter_by(id=row.id))
+        if why:
+            log.error("An alert was given up after a day: %s", row.text)
+        return True

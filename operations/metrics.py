@@ -1,0 +1,155 @@
+"""A process's figures for Prometheus, on a port of their own."""
+
+import logging
+from collections.abc import Iterator
+from itertools import accumulate
+from wsgiref.simple_server import WSGIServer
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+from prometheus_client.registry import Collector
+
+from forebay import meters
+from forebay.errors import StoreError
+from forebay.settings import Address
+from operations.pulse import Pulse
+
+log = logging.getLogger(__name__)
+
+USUAL_PORTS = {"receiver": 9471, "processors": 9472, "console": 9473}
+
+_HISTOGRAMS = {
+    "request": ("source", "Time to answer a request."),
+    "record": ("processor", "Time from a capture's arrival to its record's commit."),
+    "attempt": ("destination", "Time that an attempt at a delivery took."),
+}
+_GAUGES = {
+    "config_broken": "1 while an edit of the config is refused.",
+    "restart_needed": "1 while a changed key waits for a restart.",
+    "pool_connections": "Connections that are active or idle.",
+    "pool_waiting": "Borrowers that wait for a connection.",
+    "pool_max_active": "The most connections that may be open.",
+    "store_up": "1 if this process reaches the store.",
+    "spooled": "Captures in this receiver's spool.",
+    "budget_seconds": "The time within which every request is answered.",
+    "waiting": "Captures and deliveries that are not finished.",
+    "oldest_waiting_seconds": "The age of the oldest of those.",
+    "dead_letters": "Records and deliveries that wait for a person.",
+    "breaker_open": "1 while a destination's circuit breaker is open.",
+    "last_received_timestamp_seconds": "When a source's newest capture arrived.",
+    "last_run_timestamp_seconds": "When a processor's last run started.",
+    "next_run_timestamp_seconds": "When a processor's next run is due.",
+}
+
+Sample = tuple[str, dict[str, str], float]
+
+
+class Figures(Collector):
+    """Everything is gathered at the scrape, in the scrape's thread."""
+
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse = pulse
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _histograms()
+        gauges = {name: Metric(f"forebay_{name}", text, "gauge") for name, text in _GAUGES.items()}
+        for name, labels, value in self._own():
+            gauges[name].add_sample(f"forebay_{name}", labels, value)
+        yield from (gauge for gauge in gauges.values() if gauge.samples)
+
+    def _own(self) -> Iterator[Sample]:
+        report = self._pulse.report()
+        yield "config_broken", {}, bool(report["config_problem"])
+        yield "restart_needed", {}, bool(report["needs_restart"])
+        for pool, stats in report["pools"].items():
+            for state in ("active", "idle"):
+                yield "pool_connections", {"pool": pool, "state": state}, stats[state]
+            for name in ("waiting", "max_active"):
+                yield f"pool_{name}", {"pool": pool}, stats[name]
+        if self._pulse.role == "receiver":
+            yield "store_up", {}, report["store_up"]
+            yield "spooled", {}, report["spooled"]
+            yield "budget_seconds", {}, self._pulse.watcher.config.settings.receiver.budget
+        else:
+            yield from self._queues()
+
+    def _queues(self) -> Iterator[Sample]:
+        from operations.status import seconds, standing  # which the receiver never loads
+
+        try:
+            with self._pulse.store.read(within=5) as transaction:
+                details = standing(transaction, self._pulse.watcher.config)
+        except StoreError:
+            yield "store_up", {}, False
+            return
+        yield "store_up", {}, True
+        for section, named in details.items():
+            for name, one in named.items():
+                kind = section.removesuffix("s")
+                labels, oldest = {"kind": kind, "name": name}, one["oldest_waiting"]
+                yield "waiting", labels, one["waiting"]
+                age = max(0, transaction.now - seconds(oldest)) if oldest else 0
+                yield "oldest_waiting_seconds", labels, age
+                if "dead" in one:
+                    yield "dead_letters", labels, one["dead"]
+                if "state" in one:
+                    yield "breaker_open", {kind: name}, one["state"] == "breaker open"
+                for key in ("last_received", "last_run", "next_run"):
+                    if one.get(key):
+                        yield f"{key}_timestamp_seconds", {kind: name}, seconds(one[key])
+
+
+def _histograms() -> Iterator[Metric]:
+    metered = meters.snapshot()
+    bounds = [*(str(float(bound)) for bound in meters.BOUNDS), "+Inf"]
+    for kind, (label, text) in _HISTOGRAMS.items():
+        metric = Metric(f"forebay_{kind}_seconds", text, "histogram")
+        for (of, name, outcome), histogram in metered.items():
+            if of == kind:
+                labels = {label: name, "outcome": outcome}
+                for bound, count in zip(bounds, accumulate(histogram.counts), strict=True):
+                    metric.add_sample(f"{metric.name}_bucket", labels | {"le": bound}, count)
+                metric.add_sample(f"{metric.name}_count", labels, sum(histogram.counts))
+                metric.add_sample(f"{metric.name}_sum", labels, histogram.seconds)
+        if metric.samples:
+            yield metric
+
+
+class MetricsPort:
+    """Follows the config. A port that is taken costs the metrics, never the service."""
+
+    def __init__(self) -> None:
+        self.address: str | None = None
+        self.problem: str | None = None
+        self._wanted: Address | bool = False
+        self._server: WSGIServer | None = None
+
+    def step(self, pulse: Pulse) -> None:
+        wanted = getattr(pulse.watcher.config.settings.metrics, pulse.role)
+        if wanted == self._wanted and not self.problem:
+            return
+        self.close()
+        self._wanted = wanted
+        # By default another project on this machine may have the usual port. Then any will do.
+        usual = [Address("127.0.0.1", port) for port in (USUAL_PORTS[pulse.role], 0)]
+        problem = None
+        for address in usual if wanted is True else [wanted] if wanted else []:
+            registry = CollectorRegistry()
+            registry.register(Figures(pulse))
+            ProcessCollector(registry=registry)
+            try:
+                self._server, _ = start_http_server(address.port, address.host, registry)
+            except OSError as error:
+                problem = f"metrics.{pulse.role}: cannot listen on {address}: {error.strerror}."
+            else:
+                self.address, problem = str(address._replace(port=self._server.server_port)), None
+                log.info("Metrics are at http://%s/metrics", self.address)
+                break
+        if problem and problem != self.problem:
+            log.warning("%s Trying again until it is free", problem)
+        self.problem = problem
+
+    def close(self) -> None:
+        if self._server:
+            self._server.shutdown()
+            self._server.server_close()
+        self._server = self.address = None

@@ -1,0 +1,58 @@
+"""An alert on its way to its destination, which needs no store."""
+
+import asyncio
+import html
+from typing import NamedTuple
+
+from forebay import exact_json
+from forebay.errors import ConfigError
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.wording import printable
+from processors.destinations.base import Delivery
+
+_LONGEST_QUOTE = 300
+
+
+class Notice(NamedTuple):
+    id: str  # its idempotency key
+    event: str  # such as "breaker.firing" or "breaker.cleared"
+    subject: str
+    text: str
+
+
+def quoted(text: str) -> str:
+    """As code, in which a chat shows a sender's text without its links, mentions or markup."""
+    return f"`{printable(scrub(text))[:_LONGEST_QUOTE].replace('`', chr(39))}`"
+
+
+def send(config: Config, notice: Notice) -> str | None:
+    """Why it was not taken. It skips the destination's queue, which may be what is wrong."""
+    name = config.settings.alerts.to
+    assert name
+    title = "Resolved" if notice.event.endswith(".cleared") else "Alert"
+    # Slack reads &, < and > as markup, even in code. Some chats refuse any field but `text`.
+    text = html.escape(f"[{config.settings.alerts.label}] {title}: {notice.text}", quote=False)
+    body = exact_json.encode({"text": text})
+    delivery = Delivery(
+        notice.id, "alerts", notice.id, notice.subject, "upsert", body, notice.event
+    )
+    timeout = config.plan.destinations[name].timeout
+
+    async def attempt() -> str | None:
+        outlet = config.plan.open(name)
+        try:
+            async with asyncio.timeout(timeout):
+                [made] = await outlet.send([delivery])
+        finally:
+            await outlet.close()
+        return None if made.outcome == "delivered" else scrub(made.summary or made.outcome)
+
+    if not config.plan.destinations[name].active:
+        return "it is not active."
+    try:
+        return asyncio.run(attempt())
+    except TimeoutError:
+        return f"No answer within {timeout:g} s."
+    except ConfigError as error:
+        return scrub(str(error))
