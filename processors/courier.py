@@ -30,7 +30,9 @@ class Courier:
         self.outcomes: Counter[str] = Counter()
         self.wake = asyncio.Event()
         self._slots = asyncio.Semaphore(outlet.concurrency)
-        self._capacity = outlet.concurrency * (outlet.batch if outlet.batch > 1 else _CLAIM_AHEAD)
+        # Claims that waited for a slot would start in a burst, which a rate limit forbids.
+        ahead = _CLAIM_AHEAD if outlet.batch == 1 and not queue.settings.rate else 1
+        self._capacity = outlet.concurrency * outlet.batch * ahead
         self._running: set[str] = set()
         self._ended: list[Claim] = []
         self._calls: set[asyncio.Task[None]] = set()
@@ -39,7 +41,8 @@ class Courier:
     async def step(self) -> None:
         """Settles the attempts that have ended, and starts those that are due."""
         self.wake.clear()
-        room = 0 if self._stopping else self._capacity - len(self._running)
+        full = self._stopping or (self.queue.is_state and self._running)
+        room = 0 if full else self._capacity - len(self._running)
         if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
             return
         ended, running = self._ended[:], set(self._running)

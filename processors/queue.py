@@ -116,8 +116,10 @@ class Queue:
             else:
                 return []
             if breaker.opened_at:
-                room = 0 if running else min(room, 1)
-            if row.paused or (breaker.hold_until or 0) > now:
+                room = min(room, 1)
+            # A table takes one batch at a time, or rows handed back could follow newer ones.
+            busy = running and (breaker.opened_at or self.is_state)
+            if busy or row.paused or (breaker.hold_until or 0) > now:
                 room = 0
             rate_until = max(row.rate_until or 0, now)
             if rate := self.settings.rate:
@@ -150,6 +152,14 @@ class Queue:
     def _claim(
         self, transaction: Transaction, room: int, running: Collection[str], *, probing: bool
     ) -> list[Claim]:
+        while claims := self._next(transaction, room, running, probing=probing):
+            if current := self._drop_outdated(transaction, claims) if self.is_state else claims:
+                return current
+        return []
+
+    def _next(
+        self, transaction: Transaction, room: int, running: Collection[str], *, probing: bool
+    ) -> list[Claim]:
         ids: list[str] = []
         size = 0
         # Retries go first, or a backlog would starve them; but they make the worst probes.
@@ -162,8 +172,7 @@ class Queue:
                     if id not in running and len(ids) < room and size < _CLAIM_BYTES:
                         ids.append(id)
                         size += more
-        claims = self._load(transaction, ids)
-        return self._drop_outdated(transaction, claims) if self.is_state else claims
+        return self._load(transaction, ids)
 
     def _load(self, transaction: Transaction, ids: Collection[str]) -> list[Claim]:
         if not ids:

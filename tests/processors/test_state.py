@@ -55,6 +55,21 @@ def test_a_retry_does_not_overwrite_the_row_that_overtook_it(rig):
     assert (warehouse(rig), rig.outcomes(old)) == ([(1, "new")], ["superseded"])
 
 
+def test_rows_handed_back_unsent_are_not_overtaken(rig):
+    rig.configure(to_table(NAMED))
+    queue = Queue(rig.store, "warehouse", rig.config.plan.destinations["warehouse"], {})
+    rig.capture({"id": 1, "name": "old"})
+    rig.process()
+    (claim,) = queue.exchange([], [], 10, None)
+    rig.capture({"id": 1, "name": "new"})
+    rig.process()
+    assert queue.exchange([], [claim.delivery.id], 10, None) == []
+    claim.attempt = Attempt("unsent")
+    queue.exchange([claim], [], 0, None)
+    rig.deliver()
+    assert warehouse(rig) == [(1, "new")]
+
+
 def test_a_dead_row_is_not_retried_over_a_newer_one(rig):
     warehouse(rig, "CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT CHECK (name <> 'bad'))")
     rig.configure(to_table(NAMED))
