@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from sqlalchemy import delete, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from forebay.database import Store
+from forebay.database import Store, Transaction
 from processors.schedules import Schedule
 from processors.settings import ProcessorSettings
 from processors.tables import destinations, processors, registrations
@@ -14,16 +14,21 @@ from processors.tables import destinations, processors, registrations
 LAPSE = 7 * 86400
 
 
+def add_rows(transaction: Transaction, names: Iterable[str], outlets: Iterable[str]) -> None:
+    """Gives each of these processors and destinations the row that work on it locks."""
+    insert = sqlite.insert if transaction.connection.dialect.name == "sqlite" else postgresql.insert
+    for table, some in ((processors, names), (destinations, outlets)):
+        for name in sorted(some):
+            transaction.run(insert(table).values(name=name).on_conflict_do_nothing())
+
+
 def register(
     store: Store, host: str, settings: Mapping[str, ProcessorSettings], outlets: Iterable[str]
 ) -> None:
     """Replaces what `host` declared before. Other hosts' processors stay, known here or not."""
-    insert = sqlite.insert if store.file else postgresql.insert
     with store.write() as transaction:
         now = transaction.now
-        for table, names in ((processors, settings), (destinations, outlets)):
-            for name in sorted(names):
-                transaction.run(insert(table).values(name=name).on_conflict_do_nothing())
+        add_rows(transaction, settings, outlets)
         rows = select(processors).where(processors.c.name.in_(settings)).order_by("name")
         for row in transaction.run(rows.with_for_update()).all():
             schedule = Schedule(row.name, settings[row.name])

@@ -15,6 +15,7 @@ from processors.evaluation import Evaluator
 from processors.jobs import SIZE, Job, Pending, add_jobs, load_jobs, take
 from processors.ledger import commit_results, lock_processor
 from processors.rank import OLDEST, Rank
+from processors.registry import add_rows
 from processors.results import WHOLE_CAPTURE
 from processors.tables import deliveries, entries, is_, jobs, records
 from processors.tally import Tally
@@ -147,6 +148,8 @@ class Reprocessing:
     def _commit(self, batch: list[Job], options: Options, tally: Tally) -> None:
         for group in self._evaluator.run(batch):
             with self._store.write(commit=not self._dry_run) as transaction:
+                if self._dry_run:  # which registers nothing, yet may be of something new
+                    add_rows(transaction, [self._name], self._pipeline.destinations)
                 lock_processor(transaction, self._name)
                 # One that was pruned or forgotten meanwhile gets no job, and so is left out.
                 new = [job.capture.id for job in group if not job.generation]
