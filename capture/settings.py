@@ -2,10 +2,19 @@
 
 from typing import Self
 
-from pydantic import IPvAnyNetwork, model_validator
+from pydantic import model_validator
 
 from forebay.secrets import Secret
-from forebay.settings import Address, ConfigPath, Listen, OneOrMore, Settings, Size, Timeout
+from forebay.settings import (
+    Address,
+    ConfigPath,
+    Listen,
+    Network,
+    OneOrMore,
+    Settings,
+    Size,
+    Timeout,
+)
 
 
 class ReceiverSettings(Settings):
@@ -23,7 +32,7 @@ class ReceiverSettings(Settings):
     """The most that the spool may hold."""
     public_url: Secret | None = None
     """The receiver's address as senders write it, for those that sign the URL."""
-    trusted_proxies: OneOrMore[IPvAnyNetwork] = ()
+    trusted_proxies: OneOrMore[Network] = ()
     """The addresses whose X-Forwarded-For and X-Forwarded-Proto are believed."""
     tls_cert: ConfigPath | None = None
     """A PEM certificate chain, to serve HTTPS."""

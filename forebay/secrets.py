@@ -1,6 +1,7 @@
 """Secrets as the config names them, and keeping their values out of what people read."""
 
 import os
+import re
 from base64 import b64encode
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
 from forebay.errors import ConfigError
+from forebay.settings import beside_config
 
 REDACTED = "[redacted]"
 
@@ -94,12 +96,15 @@ class Secret:
         match value:
             case Secret():
                 return value
+            case str() if re.fullmatch(r"\$\{[A-Z][A-Z0-9_]*\}", value):
+                # Taken as it stands, it would be a secret that anyone could guess.
+                raise ValueError(f'variables are not expanded. Write {{ env = "{value[2:-1]}" }}')
             case str() if value.strip():
                 return cls(value)
             case {"env": str(name), **rest} if name and not rest:
                 return cls(env=name)
             case {"file": str(path), **rest} if path and not rest:
-                return cls(file=(info.context or Path()) / Path(path).expanduser())
+                return cls(file=beside_config(Path(path), info))
         raise ValueError('write a text that is not empty, { env = "NAME" } or { file = "path" }')
 
     @classmethod

@@ -12,6 +12,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    IPvAnyNetwork,
     PlainValidator,
     ValidationInfo,
 )
@@ -85,8 +86,11 @@ def parse_address(value: object) -> Address:
     return Address(host.strip("[]"), int(port))
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return (info.context or Path()) / path.expanduser()
+def beside_config(path: Path, info: ValidationInfo) -> Path:
+    try:
+        return (info.context or Path()) / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} is nobody's home folder. Write ~/ for yours") from None
 
 
 def _listed(value: object) -> object:
@@ -98,5 +102,6 @@ Timeout = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[int, PlainValidator(_parse_size, json_schema_input_type=str | int)]
 Rate = Annotated[float, PlainValidator(_parse_rate, json_schema_input_type=str)]  # per second
 Listen = Annotated[Address, PlainValidator(parse_address, json_schema_input_type=str)]
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
+Network = Annotated[IPvAnyNetwork, BeforeValidator(str)]  # or true would be 0.0.0.1
 OneOrMore = Annotated[tuple[T, ...], BeforeValidator(_listed)]

@@ -6,12 +6,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
+from sqlalchemy.exc import DBAPIError
+
 from capture.server import check_tls
 from forebay.database import Store
-from forebay.errors import ForebayError
+from forebay.errors import ConfigError, ForebayError
 from forebay.pools import PoolSettings
 from forebay.secrets import scrub
 from operations.config import Config
+from operations.config.loading import POOL_FILE
 from operations.migrations import migrate
 from operations.stores import spool_of
 from processors.apis import Api
@@ -60,10 +63,15 @@ def _store(config: Config, pool: PoolSettings) -> str:
     with closing(Store(config.store_url(), pool, "check")) as store:
         migrate(store)
         with store.write(within=20) as transaction:
-            if pool.validation_query:
-                transaction.connection.exec_driver_sql(
-                    pool.validation_query.replace("%", "%" if store.file else "%%")
-                )
+            if query := pool.validation_query:
+                try:
+                    verbatim = {"no_parameters": True}
+                    transaction.connection.exec_driver_sql(query, execution_options=verbatim)
+                except DBAPIError as error:
+                    cause = str(error.orig).partition("\n")[0]
+                    raise ConfigError(
+                        f"{POOL_FILE}: the validation_query {query!r} fails: {cause}."
+                    ) from None
             version = ".".join(map(str, transaction.connection.dialect.server_version_info or ()))
     return (
         f"{'SQLite' if store.file else 'PostgreSQL'} {version}, up to {pool.max_active} connections"

@@ -7,7 +7,7 @@ from capture.messages import Capture
 from capture.sources import Source
 from capture.tables import load_captures
 from forebay.database import Store
-from forebay.errors import DataError
+from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from operations.listings import Window, list_captures
 from processors.decoding import content_type_of
@@ -37,7 +37,10 @@ def schema_of(
 ) -> dict[str, Json]:
     """With `skip`, a sample that cannot be read is passed over, unless none can."""
     settings = ProcessorSettings(source="sample", records=selector, dedupe=False)
-    pipeline = Pipeline("sample", settings, source, {}, Path())
+    try:
+        pipeline = Pipeline("sample", settings, source, {}, Path())
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("processors.sample.", "--")) from None
 
     def records() -> Iterator[Json]:
         problem = "There are no records to learn from. Give a sample that has some."

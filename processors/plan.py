@@ -52,6 +52,26 @@ class Plan:
         source = self.sources[settings.source]
         return Pipeline(name, settings, source, to, self.file.parent, self.max_body)
 
+    def compile(self) -> None:
+        """Raises ConfigError for a bad expression, also in a table that no processor uses yet."""
+        from processors.expressions.keyed import Compiler
+        from processors.routes import Route
+
+        for name, source in self.sources.items():
+            if source.event_type is not None:
+                Compiler(f"sources.{name}", source.format == "xml")("event_type", source.event_type)
+        for name, destination in self.destinations.items():
+            Route(name, destination, Compiler(""))
+        for name, processor in self.processors.items():
+            self.pipeline(name).close()
+            stray = (processor.map or {}).get("to")
+            strays = [str(one) for one in (stray if isinstance(stray, list) else [stray])]
+            if stray and not processor.to and self.destinations.keys() >= set(strays):
+                raise ConfigError(
+                    f"processors.{name}.map.to: it names a destination, but here it is a field "
+                    f"of the output. Move the line above [processors.{name}.map]."
+                )
+
     def open(self, name: str) -> Outlet:
         senders = {key: one for key, one in self.processors.items() if name in one.to}
         return self.destinations[name].open(name, self.pools.for_destination(name), senders)

@@ -32,9 +32,13 @@ class Schedule:
                 self.text += f" ({settings.timezone})"
                 self.after(0)
         except (ValueError, CronSimError, StopIteration) as error:
+            hint = suggest(self._line, ("continuous", "manual"))
+            if not hint.startswith("Did"):
+                hint = 'Write "every 30s", "continuous", "manual" or a cron line like "0 2 * * *".'
+            cause = f" ({error})" if " " in self._line and str(error) else ""
+            where = f"processors.{name}.schedule"
             raise ConfigError(
-                f"processors.{name}.schedule: {settings.schedule!r} is no schedule ({error}). "
-                'Write "every 30s", "continuous", "manual" or a cron line like "0 2 * * *".'
+                f"{where}: {settings.schedule!r} is no schedule{cause}. {hint}"
             ) from None
 
     def first(self, now: float) -> float | None:

@@ -9,14 +9,14 @@ from ipaddress import ip_address
 from typing import Annotated, ClassVar, Literal, Self
 from uuid import uuid4
 
-from pydantic import AfterValidator, IPvAnyNetwork, field_validator, model_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 from capture.messages import Capture, Reply, Request
 from capture.sources.redaction import Redactor
 from capture.sources.responses import FORM, JSON, XML, Response
 from forebay.errors import ForebayError
 from forebay.secrets import Secret
-from forebay.settings import OneOrMore, Settings, Timeout
+from forebay.settings import Network, OneOrMore, Settings, Timeout
 
 NO_MATCH = "no secret matches"
 
@@ -84,7 +84,7 @@ class Source(Settings):
     """A draft can be tested but takes no traffic."""
     format: Literal["json", "jsonl", "form", "xml"] | None = None
     """How bodies are decoded. By default each body's content type and content decide."""
-    allow_ips: OneOrMore[IPvAnyNetwork] | None = None
+    allow_ips: OneOrMore[Network] | None = None
     """The addresses or CIDR ranges that may call. By default any may."""
     response: Response | None = None
     """The answer to a stored request, in place of the type's own."""

@@ -89,7 +89,10 @@ class Hmac(Timestamped):
 
     @model_validator(mode="after")
     def _signs_what_matters(self) -> Self:
-        parts = self.described.parts
+        try:
+            parts = self.described.parts
+        except ValueError as error:
+            raise ValueError(f"in signed, {error}") from None
         timed = bool(self.timestamp_header or self.timestamp_prefix)
         if Call("body") not in parts:
             raise ValueError('signed must cover the body, as in "${timestamp}.${body}"')

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date, time
 from typing import Any
 
-from forebay.errors import DataError
+from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from processors.expressions import compile_selector
 from processors.expressions.keyed import Compiler
@@ -46,6 +46,12 @@ def _field(key: str, value: Any, compiler: Compiler) -> Expression:
         case {"each": str(selector), "map": dict(table), **others} if not others:
             select = compiler(f"{key}.each", selector, compile_selector)
             return _each(select, Map(f"{key}.map", table, compiler))
+        case {"each": str(), **others} if any(isinstance(one, dict) for one in others.values()):
+            extra = next(name for name in others if name != "map")
+            raise ConfigError(
+                f"{compiler.table}.{key}.{extra}: there is no such key. "
+                "A table that makes a list has just 'each' and 'map'."
+            )
         case dict():
             return Map(key, value, compiler).build
         case list():
