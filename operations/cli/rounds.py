@@ -1,7 +1,7 @@
 """Work that a command does itself before it exits, with its progress and its outcome."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -85,13 +85,14 @@ def reprocess(
     refetch: bool,
 ) -> None:
     changes = 0
-    fields: Counter[str] = Counter()
+    fields: dict[str, Counter[str]] = defaultdict(Counter)
 
     def show(change: Change) -> None:
         nonlocal changes
         differences = field_changes(change.before, change.after)
         if change.before and change.after:
-            fields.update({re.sub(r"\[\d+]", "[*]", field) for field, _, _ in differences})
+            paths = (re.sub(r"\[\d+]", "[*]", field) for field, _, _ in differences)
+            fields[change.place].update(dict.fromkeys(paths, 1))
         if (changes := changes + 1) <= _SHOWN_CHANGES:
             output.say(
                 f"{change.place}: record {change.record_id} (capture {change.capture_id})", "bold"
@@ -113,11 +114,7 @@ def reprocess(
             tally = work.run(step)
         if changes > _SHOWN_CHANGES:
             output.say(f"… and {counted(changes - _SHOWN_CHANGES, 'more change')}.", "dim")
-        _report(name, tally)
-        if fields:
-            most = [f"{field} ({count:,})" for field, count in fields.most_common(_SHOWN_FIELDS)]
-            more = ", …" if len(fields) > _SHOWN_FIELDS else ""
-            output.say(f"Fields that differ: {', '.join(most)}{more}")
+        _report(name, tally, fields)
         if dry_run:
             output.say("This was a dry run: nothing has changed.")
         else:
@@ -147,15 +144,19 @@ def retry(config: Config, store: Store, letters: list[dict[str, Any]], *, resend
         for name, runner in host.runners.items():
             host.process_now(name, new=False)
             if runner.tally.captures:
-                _report(name, runner.tally)
+                _report(name, runner.tally, {})
         deliver(config, host)
 
 
-def _report(name: str, tally: Tally) -> None:
+def _report(name: str, tally: Tally, fields: Mapping[str, Counter[str]]) -> None:
     output.say(f"{name}: {_summary(tally)}")
     for place, counts in tally.places.items():
         if counts.total():
             output.say(f"  {place}: {_counts(counts)}")
+        if differing := fields.get(place):
+            most = [f"{path} ({count:,})" for path, count in differing.most_common(_SHOWN_FIELDS)]
+            more = ", …" if len(differing) > _SHOWN_FIELDS else ""
+            output.say(f"    fields that differ: {', '.join(most)}{more}")
     for error, count in tally.errors.items():
         output.say(f"  {count:,} × {error}", "red")
     hints = {
