@@ -1,0 +1,27 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<SyncSalesOrder xmlns="http://schema.infor.com/InforOAGIS/2" releaseID="9.2">
+  <ApplicationArea>
+    <Sender><LogicalID>lid://infor.syteline.north</LogicalID></Sender>
+    <CreationDateTime>2026-05-04T09:31:00Z</CreationDateTime>
+    <BODID>infor-nid:demo:NORTH::C000912:?SalesOrder&amp;verb=Sync</BODID>
+  </ApplicationArea>
+  <DataArea>
+    <Sync>
+      <TenantID>demo</TenantID>
+      <AccountingEntityID>NORTH</AccountingEntityID>
+      <ActionCriteria><ActionExpression actionCode="Replace"/></ActionCriteria>
+    </Sync>
+    <SalesOrder>
+      <SalesOrderHeader>
+        <DocumentID><ID variationID="3">C000912</ID></DocumentID>
+        <TotalAmount currencyID="USD">610.75</TotalAmount>
+        <CustomerParty><Name>Åkesson &amp; Daughters</Name></CustomerParty>
+      </SalesOrderHeader>
+      <SalesOrderLine>
+        <LineNumber>1</LineNumber>
+        <Item><ItemID><ID>00420</ID></ItemID></Item>
+        <Quantity unitCode="EA">14</Quantity>
+      </SalesOrderLine>
+    </SalesOrder>
+  </DataArea>
+</SyncSalesOrder>
