@@ -66,8 +66,12 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
                 items = pipeline.select(capture)
                 results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
             trial.results[processor] = results
-            _find_row_keys(plan, [out for result in results for out in result.outputs])
-            outputs = [out.data for result in results for out in result.outputs if not out.deleted]
+            made = [output for result in results for output in result.outputs]
+            _find_row_keys(plan, made)
+            for output in made if settings.raw else ():
+                sent = [to for to, one in output.payloads.items() if not isinstance(one, DataError)]
+                output.payloads |= dict.fromkeys(sent, "the request's own bytes and headers")
+            outputs = [output.data for output in made if not output.deleted]
             trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
     return trial
 

@@ -71,7 +71,7 @@ def table(
     if title:
         say(f"\n{title}", "bold")
     draw(Text(printable(name), "bold") for name in widths)
-    say(_GAP.join("─" * width for width in widths.values()), "dim")
+    say(_GAP.join("-" * width for width in widths.values()), "dim")
     for cells in zip(*(columns[name] for name in widths), strict=True):
         draw(Text(cell, _COLOURS.get(cell, "")) for cell in cells)
     if left_out := [name for name in names if name not in widths]:

@@ -137,7 +137,7 @@ def retry(config: Config, store: Store, letters: list[dict[str, Any]], *, resend
         output.say(f"{counted(len(letters), 'dead letter')}: {_counts(counts) or 'nothing to do'}")
         if counts["held back"]:
             output.say(
-                "Those held back stay dead: a newer record with their id has gone since. "
+                "Those held back stay dead: a newer record with their id has been sent. "
                 "Send them with --resend, or discard them.",
                 "yellow",
             )
@@ -160,7 +160,7 @@ def _report(name: str, tally: Tally, fields: Mapping[str, Counter[str]]) -> None
     for error, count in tally.errors.items():
         output.say(f"  {count:,} × {error}", "red")
     hints = {
-        "held back": "Held back: a newer record with the id has gone. --resend sends them.",
+        "held back": "Held back: a newer record with the id was sent. --resend sends them.",
         "not produced": "Rows that are no longer produced stay. --retract deletes them.",
     }
     for outcome, hint in hints.items():

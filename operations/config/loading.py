@@ -63,6 +63,8 @@ class Config:
 
 
 def load(file: Path) -> Config:
+    if file.is_dir():
+        raise ConfigError(f"{file} is a folder. Name the file, as in {file / 'forebay.toml'}.")
     if not file.is_file():
         raise ConfigError(
             f"There is no {file.absolute()}. Make one with `forebay init`, or give --config."

@@ -24,7 +24,9 @@ _HINTS = {
     r"\$\.": "Leave out the $. before a field.",
     r"//|/@|\[@": 'XPath needs format = "xml" on the source.',
     r"\w/\w": "Outside a plain path, separate fields with dots.",
-    r"[^\W\d]-\w|[^\0-\x7f]": 'Put such a field name in double quotes, as in "first-name".',
+    r"[^\W\d]-\w|[^\0-\x7f]": (
+        'Put such a field name in double quotes, as in "first-name", and text in single quotes.'
+    ),
     r"\s[-+*/]\s": "There is no arithmetic. Use a ${...} template for text, or a transform.",
     r"\w\s+\w": "Put text in single quotes, and a field name with spaces in double quotes.",
 }

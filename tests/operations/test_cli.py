@@ -43,6 +43,7 @@ def test_the_config_is_found_from_another_folder_and_its_paths_follow_it(people)
     people.capture([ADA, {}])
     elsewhere = InProcess(people.folder / "elsewhere")
     assert "Make one with `forebay init`" in elsewhere.run("status", code=2)
+    assert "as in ../forebay.toml" in elsewhere.run("status", "--config", "..", code=2)
     elsewhere.run("process", "--once", "--config", "../forebay.toml")
     assert (people.table(), people.archived()) == ({1: "Ada"}, ["Ada"])
     assert len(elsewhere.rows("-c", people.file, "records", "people")) == 1

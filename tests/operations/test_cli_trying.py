@@ -27,6 +27,7 @@ def test_init_writes_a_project_that_works_with_a_secret_of_its_own(tmp_path):
 def test_init_overwrites_nothing(people):
     before = people.file.read_text()
     assert "exists already" in people.run("init", code=1)
+    assert people.run("init", "forebay.toml", code=1) == "forebay.toml: File exists.\n"
     assert people.file.read_text() == before
 
 
@@ -63,7 +64,8 @@ def test_check_tries_the_validation_query(tmp_path, store_url, on_borrow):
         (tmp_path / "pool_config.toml").write_text(
             f'[capture]\nvalidation_query = "{query}"\ntest_on_borrow = {on_borrow}'
         )
-        assert ("validation_query" in project.run("check", code=code)) == bool(code)
+        report = project.run("check", code=code).replace("_", " ")
+        assert ("validation query" in report) == bool(code)
 
 
 def test_send_signs_and_posts_to_the_receiver(people):
@@ -140,6 +142,12 @@ def test_test_fails_for_an_output_without_the_key_of_its_table(people):
     people.edit('key = "id"', 'key = "name"')
     report = people.run("test", "hr", people.write("body.json", '{"id": 1}'), code=1)
     assert "1 → warehouse: " in report and "1 → warehouse: {" not in report
+
+
+def test_test_does_not_pass_a_raw_processors_record_off_as_what_it_relays(people):
+    people.add('[processors.relay]\nsource = "hr"\nraw = true\nto = "archive"')
+    report = people.run("test", "hr", people.write("ada.json", ADA))
+    assert """→ archive: "the request's own bytes and headers"\n""" in report
 
 
 def test_test_takes_a_file_in_place_of_a_fetch(people, endpoint):
