@@ -111,7 +111,7 @@ class Secret:
     def __get_pydantic_core_schema__(
         cls, source: Any, handler: GetCoreSchemaHandler
     ) -> core_schema.CoreSchema:
-        return core_schema.with_info_plain_validator_function(cls._parse)
+        return core_schema.with_info_plain_validator_function(cls._parse, ref="Secret")
 
     @classmethod
     def __get_pydantic_json_schema__(

@@ -151,6 +151,9 @@ def schema(
         str | None, typer.Option(metavar="EXPRESSION", help="Selects the records in each body.")
     ] = None,
     since: Since = None,
+    editor: Annotated[
+        bool, typer.Option("--editor", help="Print the schema of forebay.toml itself instead.")
+    ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Infer a JSON Schema from sample files or stored captures."""
@@ -158,8 +161,11 @@ def schema(
     from operations import samples
     from operations.cli import output
     from operations.config import load
+    from operations.config.editor_schema import editor_schema
 
-    if files:
+    if editor:
+        output.as_json(editor_schema())
+    elif files:
         sender = (
             load(config_file).plan.source(source) if source else SOURCE_TYPES["open"](type="open")
         )
