@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for panel, commands in {
     "Set up": (trying.init, trying.check, trying.test, trying.schema, trying.send),
-    "Run": (serving.up, serving.receive, serving.process),
+    "Run": (serving.up, serving.receive, serving.process, serving.console),
     "Look": (
         looking.status,
         looking.captures,
@@ -75,5 +75,8 @@ def main() -> None:
         from forebay.secrets import scrub
         from operations.wording import printable
 
-        print(printable(scrub(str(error)), lines=True), file=sys.stderr)
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
+        print(printable(scrub(message), lines=True), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 3 if isinstance(error, StoreError) else 1)

@@ -1,5 +1,6 @@
 """The commands that show what is there."""
 
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -66,17 +67,25 @@ def captures(
 
     with project(config_file) as (config, store):
         check_names(config, store, source=source)
-        scope = window(since, until, format, limit)
+        scope, search = window(since, until, format, limit), None
+        if text:
+            sources, bounded = config.plan.sources, format == Format.table
+            search = listings.TextSearch(
+                store, scope, sources, text, bounded=bounded, source=source, record=record
+            )
         output.listing(
             format,
             listings.CAPTURE_COLUMNS,
-            listings.list_captures(store, scope, source=source, record=record),
+            search or listings.list_captures(store, scope, source=source, record=record),
             limit=limit,
             brief=lambda row: _pick(row, "id", "source", "received_at", "bytes", "secret"),
             empty="No capture matches."
-            if source or record or since or until
+            if source or record or text or since or until
             else "There are no captures. Send one with `forebay send SOURCE FILE`.",
         )
+        if search:
+            further = " Go on with --until, or search them all with --format jsonl."
+            print(search.extent + further * search.gave_up, file=sys.stderr)
 
 
 def rejected(

@@ -15,6 +15,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """
     from operations import logs
     from operations.config import load
+    from operations.console.access import login_link
     from operations.sending import endpoint
     from operations.supervisor import CONFIG_EXIT, supervise
 
@@ -24,8 +25,9 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     print("Forebay is starting. Ctrl-C stops it.")
     for name, source in config.plan.sources.items():
         if not source.draft:
-            print(f"  source {name}: {endpoint(config, name)}", flush=True)
-    if not supervise(["receive", "process"], config.file):
+            print(f"  source {name}: {endpoint(config, name)}")
+    print(f"  console: {login_link(config)}", flush=True)
+    if not supervise(["receive", "process", "console"], config.file):
         raise typer.Exit(CONFIG_EXIT)
 
 
@@ -35,6 +37,14 @@ def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     from operations.config import load
 
     services.receive(load(config_file))
+
+
+def console(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Run the web console alone."""
+    from operations.config import load
+    from operations.console.service import serve
+
+    serve(load(config_file))
 
 
 def process(

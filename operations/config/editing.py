@@ -1,0 +1,222 @@
+"""Changes forebay.toml for the console, and leaves the rest of it as its author wrote it."""
+
+import fcntl
+import hmac
+import os
+import re
+import shutil
+import tempfile
+import tomllib
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Array, Item, Table
+
+from forebay.errors import ConfigError
+from operations.config.complaints import validate
+from operations.config.loading import Config, parse
+from operations.config.settings import FileSettings
+from operations.starter import write_secret
+
+# A plain hash, shown in a page, would let guesses at a secret in the file be checked.
+_REVISION_KEY = os.urandom(16)
+# A header, under comments or empty lines. One with three quotes could be the end of a text.
+_HEADING = re.compile(
+    r"""^(?:[ \t]*(?:\#(?!.*(?:"{3}|'{3})).*)?\r?\n)++(?P<header>[ \t]*\[[^\r\n]*)""", re.MULTILINE
+)
+
+
+class ConcurrentEdit(ConfigError):
+    """The file is no longer the one that the person was looking at."""
+
+
+class Edit:
+    """Changes gather in memory, and `save` makes all of them or none."""
+
+    def __init__(self, file: Path, revision: str | None = None) -> None:
+        """`revision` is that of the Edit from which the person's form was filled in."""
+        self._file = file
+        self._original = self._read()
+        self.revision = hmac.new(_REVISION_KEY, self._original, "sha256").hexdigest()
+        if revision not in (None, self.revision):
+            raise self._conflict()
+        try:
+            text = self._original.decode("utf-8-sig")
+        except UnicodeError:
+            raise ConfigError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
+        self._crlf = text.count("\r\n") == text.count("\n") > 0
+        self._text = text.replace("\r\n", "\n") if self._crlf else text
+        self.before = parse(self._text, file)
+        self.added = ""  # the new tables, as they will read
+        self._secrets: dict[str, str] = {}
+        self._schemas: dict[str, str] = {}
+
+    @cached_property
+    def tables(self) -> dict[str, Any]:
+        """The file as it was written, secrets included."""
+        return tomllib.loads(self._original.decode("utf-8-sig"))
+
+    def check_name(self, section: str, name: str) -> None:
+        """Whether a new table can have this name."""
+        entry = {"source": ""} if section == "processors" else {}
+        validate(FileSettings, {section: {name: entry}}, self._file.parent)
+        if name in self.tables.get(section, ()):
+            raise ConfigError(f"{section}.{name}: this name is taken. Choose another.")
+
+    def add(self, section: str, name: str, table: Mapping[str, Any]) -> None:
+        """At the end of the file, where it can part no comment from its subject."""
+        self.check_name(section, name)
+        text = f"\n[{section}.{tomlkit.key(name).as_string()}]\n"
+        text += "".join(f"{key} = {_item(value).as_string()}\n" for key, value in table.items())
+        self.added += text
+        self._text = self._text.removesuffix("\n") + "\n" + text
+
+    def set(self, section: str, name: str, key: str, value: Any) -> None:
+        """None removes the key."""
+        # tomlkit gives the comments above a header to the table before it, and would add keys
+        # below them or remove them with it. So they are set aside meanwhile.
+        mark, headings = f"#{self.revision}", []
+
+        def set_aside(heading: re.Match[str]) -> str:
+            headings.append(heading[0])
+            return f"{heading['header']}{mark}{len(headings) - 1}"
+
+        document: Any = tomlkit.parse(_HEADING.sub(set_aside, self._text))
+        _put(document[section][name], key, value)
+        marked = re.compile(rf"^.*{mark}(\d+)", re.MULTILINE)
+        self._text = marked.sub(lambda line: headings[int(line[1])], document.as_string())
+
+    def secret(self, name: str, value: str) -> dict[str, str]:
+        """What to write in place of a secret, which goes to a file of its own."""
+        path = self._unused("secrets/", name, ".secret")
+        self._secrets[path] = value
+        return {"file": path}
+
+    def schema(self, name: str, text: str) -> str:
+        path = self._unused("", name, ".schema.json")
+        self._schemas[path] = text
+        return path
+
+    def save(self, check: Callable[[Config], object] | None = None) -> Config:
+        """`check` may refuse the new config, which has compiled, by raising."""
+        folder = self._file.parent
+        try:
+            with _locked(folder), ExitStack() as undo:
+                self._check_unchanged()
+                config = parse(self._text, self._file)
+                for path, text in (self._secrets | self._schemas).items():
+                    (folder / path).parent.mkdir(mode=0o700, exist_ok=True)
+                    (folder / path).touch(exist_ok=False)
+                    undo.callback((folder / path).unlink)
+                    if path in self._secrets:
+                        write_secret(folder / path, text)
+                    else:
+                        _replace(folder / path, text.encode())
+                config.compile()
+                if check:
+                    check(config)
+                self._check_unchanged()  # a person's editor takes no lock
+                _replace(self._file, self._encoded())
+                undo.pop_all()
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot change {self._file}: {error.strerror}. Let the console's user write to "
+                "it and to its folder, or make this change by hand."
+            ) from None
+        return config
+
+    def _encoded(self) -> bytes:
+        mark = BOM_UTF8 if self._original.startswith(BOM_UTF8) else b""
+        return mark + (self._text.replace("\n", "\r\n") if self._crlf else self._text).encode()
+
+    def _unused(self, folder: str, name: str, suffix: str) -> str:
+        """A file is never written over, since something else may depend on it."""
+        stem = folder + name.replace("/", "-")
+        paths = (f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in count(1))
+        return next(
+            path
+            for path in paths
+            if not (os.path.lexists(self._file.parent / path) or path in self._secrets)
+            and path not in self._text
+        )
+
+    def _read(self) -> bytes:
+        try:
+            return self._file.read_bytes()
+        except OSError as error:
+            raise ConfigError(f"Cannot read {self._file}: {error.strerror}.") from None
+
+    def _check_unchanged(self) -> None:
+        if self._read() != self._original:
+            raise self._conflict()
+
+    def _conflict(self) -> ConcurrentEdit:
+        return ConcurrentEdit(
+            f"{self._file.name} has changed since this page was opened, so nothing was saved. "
+            "Look at it as it is now, and try again."
+        )
+
+
+def _item(value: Any) -> Item:
+    if not isinstance(value, dict):
+        item: Item = tomlkit.item(value)
+        return item
+    pairs = (f"{key} = {_item(inner).as_string()}" for key, inner in value.items())
+    return tomlkit.value(f"{{ {', '.join(pairs)} }}")
+
+
+def _put(table: Any, key: str, value: Any) -> None:
+    """Changes lists and tables in place, which keeps the comments inside them."""
+    old = table.get(key)
+    if old == value:
+        return
+    if isinstance(old, Array) and isinstance(value, list):
+        for gone in [item for item in old if item not in value]:
+            old.remove(gone)
+        old.extend(item for item in value if item not in old)
+    elif isinstance(old, Table) and isinstance(value, dict):
+        for inner in dict.fromkeys([*value, *old]):
+            _put(old, inner, value.get(inner))
+    elif old is not None and value is not None and not isinstance(old, Table):
+        table[key] = _item(value)
+    else:
+        table.pop(key, None)
+        if value is not None:
+            table[key] = _item(value)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The folder is locked, since the file itself is replaced."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """Never seen half written. A link to it, its mode and, if allowed, its owner stay."""
+    file = file.resolve()
+    with file.open("ab"):  # a rename would go through even if the file is read-only
+        owner = file.stat()
+    handle, draft = tempfile.mkstemp(dir=file.parent, prefix=f".{file.name}.")
+    try:
+        with os.fdopen(handle, "wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(handle)
+        with suppress(PermissionError):
+            os.chown(draft, owner.st_uid, owner.st_gid)
+        shutil.copymode(file, draft)
+        Path(draft).replace(file)
+    finally:
+        Path(draft).unlink(missing_ok=True)

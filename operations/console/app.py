@@ -1,0 +1,194 @@
+"""The console's addresses, and the checks that every request passes on its way to one."""
+
+import logging
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from urllib.parse import urlencode
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from forebay.errors import ForebayError, StoreError
+from forebay.secrets import scrub
+from operations.console import (
+    access,
+    captures,
+    destinations,
+    letters,
+    overview,
+    processors,
+    reprocessing,
+    sources,
+    visits,
+    wizard,
+)
+from operations.console.visits import Console, Visit
+from operations.status import spooled
+
+log = logging.getLogger(__name__)
+
+Page = Callable[..., Response]
+
+_LARGEST_FORM = 4 * 2**20
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "cache-control": "no-store",
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
+
+
+def _login(visit: Visit) -> Response:
+    token, given = access.token_of(visit.config), visit.get("token")
+    if not access.same(given, token):
+        return visit.page("login", 401 if given else 200, wrong=bool(given))
+    after = visit.get("next")
+    response = visit.go(after if re.fullmatch(r"/\w[!-~]*", after, re.ASCII) else "/")
+    response.set_cookie(
+        _cookie(visit),
+        access.new_session(token, time.time()),
+        max_age=access.SESSION_SECONDS,
+        httponly=True,
+        secure=visit.request.headers.get("x-forwarded-proto") == "https",
+    )
+    return response
+
+
+def _logout(visit: Visit) -> Response:
+    response = visit.go("/login")
+    response.delete_cookie(_cookie(visit))
+    return response
+
+
+def _cookie(visit: Visit) -> str:
+    """A browser keeps one cookie of a name for all of a host's ports."""
+    return f"forebay-{visit.config.settings.console.listen.port}"
+
+
+def _missing(visit: Visit, path: str) -> Response:
+    raise HTTPException(404, "There is no page at this address.")
+
+
+PAGES: dict[str, Page] = {
+    "GET /": overview.overview,
+    "GET,POST /login": _login,
+    "POST /logout": _logout,
+    "GET /captures": captures.accepted,
+    "GET /captures.csv": captures.export_accepted,
+    "GET /captures/{id}": captures.one,
+    "GET /captures/{id}/body": captures.body,
+    "GET /rejected": captures.rejected,
+    "GET /rejected.csv": captures.export_rejected,
+    "GET /dead": letters.causes,
+    "GET /dead/{key}": letters.of_cause,
+    "POST /dead/retry": letters.retry,
+    "POST /dead/discard": letters.discard,
+    "GET /processors": processors.listing,
+    "GET /processors/{name}": processors.records,
+    "GET /processors/{name}/records.csv": processors.export,
+    "POST /processors/{name}/run": processors.run_now,
+    "GET,POST /processors/{name}/reprocess": reprocessing.choose,
+    "GET /reprocessing/{id}": reprocessing.outcome,
+    "POST /reprocessing/{id}/apply": reprocessing.apply,
+    "GET /sources": sources.listing,
+    "GET,POST /sources/{name}": sources.one,
+    "POST /sources/{name}/publish": sources.publish,
+    "POST /sources/{name}/recheck": sources.recheck,
+    "GET,POST /new/source": wizard.begin,
+    "GET,POST /new/source/{id}/{step}": wizard.proceed,
+    "GET /destinations": destinations.listing,
+    "GET,POST /new/destination": destinations.form,
+    "GET,POST /destinations/{name}": destinations.form,
+    "POST /destinations/{name}/pause": destinations.pause,
+    "POST /destinations/{name}/activate": destinations.activate,
+    "GET /tasks/{id}": visits.follow_task,
+    "POST /tasks/{id}/stop": visits.stop_task,
+    "GET,POST /{path:path}": _missing,
+}
+
+
+def make_app(console: Console) -> Starlette:
+    routes = [
+        Route(path, partial(_serve, console, page), methods=methods.split(","))
+        for address, page in PAGES.items()
+        for methods, path in [address.split()]
+    ]
+    return Starlette(
+        routes=[Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")), *routes],
+        middleware=[Middleware(_guard, console)],
+        max_body_size=_LARGEST_FORM,
+    )
+
+
+def _guard(app: ASGIApp, console: Console) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        host = Headers(scope=scope).get("host", "")
+        known = access.answers_to(console.watcher.config.settings.console, host)
+        refusal = "The console does not answer to this name. Add it to `hosts` under [console]."
+        answer = app if known else PlainTextResponse(refusal, 421)
+        await answer(scope, receive, send_with_headers)
+
+    return guarded
+
+
+async def _serve(console: Console, page: Page, request: Request) -> Response:
+    posted = request.method == "POST"
+    fields = await request.form(max_files=0) if posted else request.query_params
+    return await run_in_threadpool(_answer, Visit(console, request, fields), page)
+
+
+def _answer(visit: Visit, page: Page) -> Response:
+    request = visit.request
+    try:
+        if page is not _login and not _is_signed_in(visit):
+            here = f"{request.url.path}?{request.url.query}".rstrip("?")
+            return visit.go("/login" if visit.posted else f"/login?{urlencode({'next': here})}")
+        if page is not _login and visit.posted and not access.same(visit.get("csrf"), visit.csrf):
+            raise HTTPException(403, "This form is not from your session. Load its page again.")
+        if any("\0" in str(text) for text in (*visit.fields.values(), request.scope["path"])):
+            raise ForebayError("The request holds a NUL character. Remove it.")
+        return page(visit, **request.path_params)
+    except StoreError as error:
+        in_spool = None
+        with suppress(StoreError):
+            in_spool = spooled(visit.config)
+        response = visit.page("store_down", 503, reason=scrub(str(error)), spooled=in_spool)
+        if not visit.posted:
+            response.headers["refresh"] = "5"
+        return response
+    except ForebayError as error:
+        code, message = 400, scrub(str(error))
+    except HTTPException as error:
+        code, message = error.status_code, scrub(error.detail)
+    except Exception:
+        log.exception("The page %s failed", request.url.path)
+        code, message = 500, "This page failed. The console's log says why."
+    return visit.page("problem", code, code=code, message=message)
+
+
+def _is_signed_in(visit: Visit) -> bool:
+    token, session = access.token_of(visit.config), visit.request.cookies.get(_cookie(visit), "")
+    if access.is_session(token, session, time.time()):
+        visit.session, visit.csrf = session, access.csrf_of(token, session)
+    return bool(visit.session)

@@ -1,0 +1,136 @@
+"""The logs of accepted and rejected requests, and one capture's trace."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+
+from capture.messages import Capture
+from forebay.errors import ForebayError, StoreError
+from operations import listings
+from operations.console.rendering import LONGEST_TEXT
+from operations.console.visits import PAGE_ROWS, Visit
+from operations.exports import csv_lines
+from operations.listings import Row, TextSearch, Window
+from operations.trace import find_capture, trace
+
+_SHOWN_RECORDS = 25
+
+
+def accepted(visit: Visit) -> Response:
+    try:
+        found = _accepted(visit, _window(visit, paged=True), bounded=True)
+    except ForebayError as error:
+        return _bad_filter(visit, "captures", error)
+    rows, after = page_of(found)
+    search = found if isinstance(found, TextSearch) else None
+    if search and search.gave_up and search.last:
+        after = search.last["id"]
+    outcomes = listings.outcomes_of(visit.store, [row["id"] for row in rows])
+    return visit.page("captures", rows=rows, after=after, search=search, outcomes=outcomes)
+
+
+def export_accepted(visit: Visit) -> Response:
+    rows = _accepted(visit, _window(visit, paged=False), bounded=False)
+    return download("captures", listings.CAPTURE_COLUMNS, rows)
+
+
+def rejected(visit: Visit) -> Response:
+    try:
+        window = _window(visit, paged=True)
+    except ForebayError as error:
+        return _bad_filter(visit, "rejected", error)
+    rows, after = page_of(listings.list_rejected(visit.store, window, source=visit.get("source")))
+    return visit.page("rejected", rows=rows, after=after)
+
+
+def export_rejected(visit: Visit) -> Response:
+    window = _window(visit, paged=False)
+    rows = listings.list_rejected(visit.store, window, source=visit.get("source"))
+    return download("rejected", listings.REJECTED_COLUMNS, rows)
+
+
+def one(visit: Visit, id: str) -> Response:
+    story = trace(visit.store, capture := _find(visit, id))
+    outcome, record_id = visit.get("outcome"), visit.get("record")
+    start = int(visit.get("start")[:9]) if visit.get("start").isdecimal() else 0
+    for job in story["processors"].values():
+        job["counts"] = Counter(record["outcome"] for record in job["records"])
+        chosen = [
+            record
+            for record in job["records"]
+            if outcome in ("", record["outcome"]) and record_id in ("", record["id"])
+        ]
+        job["records"] = chosen[start : start + _SHOWN_RECORDS]
+        job["next"] = start + _SHOWN_RECORDS if len(chosen) > start + _SHOWN_RECORDS else None
+    return visit.page("trace", trace=story, indented=_indented(capture.body))
+
+
+def body(visit: Visit, id: str) -> Response:
+    capture = _find(visit, id)
+    return Response(
+        capture.body, 200, _attachment(f"{capture.id}.body"), "application/octet-stream"
+    )
+
+
+def page_of(found: Iterable[Row]) -> tuple[list[Row], str | None]:
+    """A page of rows, and if there are more, the id after which the next page starts."""
+    rows = list(islice(found, PAGE_ROWS + 1))
+    return rows[:PAGE_ROWS], rows[PAGE_ROWS - 1]["id"] if len(rows) > PAGE_ROWS else None
+
+
+def download(name: str, columns: Sequence[str], rows: Iterable[Row]) -> Response:
+    lines = csv_lines(columns, rows)
+    first = list(islice(lines, 2))  # so that a store that is down gives a page, not half a file
+
+    def chunks() -> Iterator[str]:
+        rest = chain(first, lines)
+        while chunk := "".join(islice(rest, 500)):
+            yield chunk
+
+    return StreamingResponse(chunks(), 200, _attachment(f"{name}.csv"), "text/csv")
+
+
+def _attachment(name: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="{name}"'}
+
+
+def _window(visit: Visit, *, paged: bool) -> Window:
+    page: Any = (visit.get("after") or None, PAGE_ROWS + 1) if paged else ()
+    return Window(visit.moment("since"), visit.moment("until"), True, *page)
+
+
+def _accepted(visit: Visit, window: Window, *, bounded: bool) -> Iterable[Row]:
+    only = {"source": visit.get("source"), "record": visit.get("record")}
+    if text := visit.get("text"):
+        sources = visit.config.plan.sources
+        return TextSearch(visit.store, window, sources, text, bounded=bounded, **only)
+    return listings.list_captures(visit.store, window, **only)
+
+
+def _bad_filter(visit: Visit, template: str, error: ForebayError) -> Response:
+    if isinstance(error, StoreError):
+        raise error
+    return visit.page(template, 400, rows=[], after=None, search=None, error=str(error))
+
+
+def _find(visit: Visit, id: str) -> Capture:
+    try:
+        return find_capture(visit.config, visit.store, id)
+    except StoreError:
+        raise
+    except ForebayError:
+        raise HTTPException(404, f"There is no capture {id!r}. It may have been pruned.") from None
+
+
+def _indented(body: bytes) -> str | None:
+    """JSON with nothing changed but its spaces."""
+    with suppress(ValueError, RecursionError):
+        if len(body) <= LONGEST_TEXT:
+            return msgspec.json.format(body, indent=2).decode()
+    return None

@@ -1,0 +1,55 @@
+"""The processors, and the records table of each."""
+
+from starlette.responses import Response
+
+from operations import listings
+from operations.console.captures import download, page_of
+from operations.console.overview import standing
+from operations.console.visits import PAGE_ROWS, Visit
+from operations.listings import Window
+from processors.scheduler import request_run
+
+_SHOWN_FIELDS = 8
+
+
+def listing(visit: Visit) -> Response:
+    return visit.page("processors", status=standing(visit))
+
+
+def records(visit: Visit, name: str) -> Response:
+    window = Window(after=visit.get("after") or None, limit=PAGE_ROWS + 1)
+    rows, after = page_of(listings.list_records(visit.store, window, name, id=visit.get("id")))
+    if not rows:
+        _check_known(visit, name)
+    objects = [row["data"] for row in rows if isinstance(row["data"], dict)]
+    fields = list(dict.fromkeys(field for data in objects for field in data if field != "id"))
+    return visit.page(
+        "records",
+        name=name,
+        rows=rows,
+        after=after,
+        fields=fields[:_SHOWN_FIELDS],
+        hidden=len(fields[_SHOWN_FIELDS:]),
+    )
+
+
+def export(visit: Visit, name: str) -> Response:
+    _check_known(visit, name)
+    rows = listings.list_records(visit.store, Window(), name)
+    return download(f"{name}-records", listings.RECORD_COLUMNS, rows)
+
+
+def run_now(visit: Visit, name: str) -> Response:
+    visit.config.plan.processor(name)
+    request_run(visit.store, name)
+    back = "/processors" if visit.get("back") else "/"
+    live = standing(visit)["processes"]
+    if any(process["role"] == "processors" for process in live):
+        return visit.go(back, f"{name} will run in a moment.")
+    return visit.go(back, f"Nothing is there to run {name}. Start `forebay process`.", "warn")
+
+
+def _check_known(visit: Visit, name: str) -> None:
+    """A removed processor's records can still be read."""
+    if not any(listings.list_records(visit.store, Window(limit=1), name)):
+        visit.config.plan.processor(name)

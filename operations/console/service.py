@@ -1,0 +1,63 @@
+"""The console as a long-running process."""
+
+import logging
+import os
+import threading
+from contextlib import closing
+
+import uvicorn
+
+from forebay.database import Store
+from operations import logs
+from operations.config import Config
+from operations.config.watching import Watcher
+from operations.console.access import login_link
+from operations.console.app import make_app
+from operations.console.visits import Console
+from operations.services import SUPERVISED, attended, listen, stop_signal
+
+log = logging.getLogger(__name__)
+
+
+def serve(config: Config) -> None:
+    """Starts without the store, since that is when a person most wants to look."""
+
+    def apply(new: Config) -> None:
+        new.compile()
+        logs.configure(new.settings.log, "console")
+
+    alone = SUPERVISED not in os.environ  # or else `forebay up` has shown the link
+    stopping = stop_signal()
+    apply(config)
+    link = login_link(config)
+    address = config.settings.console.listen
+    store = Store(config.store_url(), config.plan.pools.for_processors(), "processors")
+    console = Console(watcher := Watcher(config, apply, role="console"), store)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            make_app(console),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,  # the login link holds the token
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=3,
+        )
+    )
+
+    def stop_when_told() -> None:
+        stopping.wait()  # a signal may come before uvicorn listens for its own
+        server.should_exit = True
+
+    with (
+        closing(store),
+        closing(console),
+        listen(address, "console.listen") as port,
+        attended("console", watcher, store),
+    ):
+        threading.Thread(target=stop_when_told, daemon=True).start()
+        log.info("Listening on %s", address)
+        if alone:
+            print(f"Sign in at {link}", flush=True)
+        server.run([port])

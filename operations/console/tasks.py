@@ -1,0 +1,55 @@
+"""Work that may outlast a request. It runs in a thread, and a page follows it."""
+
+import logging
+import secrets
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from forebay.errors import ForebayError
+from forebay.secrets import scrub
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Task(Generic[T]):
+    def __init__(self, title: str, work: Callable[["Task[T]"], T], back: str) -> None:
+        """`back` is the page to go to when it has ended."""
+        self.back = back
+        self.id = secrets.token_hex(8)
+        self.title = title
+        self.total: int | None = None
+        self.done = 0
+        self.result: T | None = None
+        self.error: str | None = None
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, args=[work], name=title, daemon=True)
+        self._thread.start()
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive()
+
+    def advance(self, count: int) -> None:
+        """The work calls this between its commits, so that is where it can be stopped."""
+        self.done += count
+        if self._stopping:
+            raise ForebayError(f"It was stopped after {self.done:,}. Start it again to finish.")
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def wait(self, seconds: float) -> None:
+        self._thread.join(seconds)
+
+    def _run(self, work: Callable[["Task[T]"], T]) -> None:
+        try:
+            self.result = work(self)
+        except ForebayError as error:
+            self.error = scrub(str(error))
+            log.warning("%s: %s", self.title, self.error)
+        except Exception:
+            self.error = "It failed in a way that was not foreseen. The console's log has more."
+            log.exception("%s failed", self.title)

@@ -1,0 +1,176 @@
+"""The console's main jobs, in Chromium, against `forebay up`."""
+
+import csv
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from forebay import exact_json
+from tests.support.project import SIGNED_SOURCE, signature
+from tests.support.servers import listening, wait_until
+
+MARKUP = '<img src=x onerror="alert(1)"></pre><script>alert(2)</script>'
+FORMULA = '=HYPERLINK("x","y")'
+PEOPLE = """
+[processors.people]
+source = "hr"
+schedule = "continuous"
+id = "id"
+to = ["crm"]
+[processors.people.map]
+name = "name"
+[destinations.crm]
+type = "http"
+url = "URL/people"
+"""
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture
+def up(sqlite_project, page):
+    def start(tables):
+        sqlite_project.configure(tables)
+        sqlite_project.start()
+        wait_until(lambda: listening(sqlite_project.console_port), 60)
+        page.goto(re.search(r"console: (\S+)", sqlite_project.log())[1])
+        expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+        return sqlite_project
+
+    return start
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).first.click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).first.click()
+
+
+def test_the_wizard_goes_from_nothing_to_a_source_that_takes_a_signed_request(up, page):
+    project = up("# Mine, and to be kept.\n")
+    sample = '{"response": [{"id": 1, "name": "Ada"}, {"id": 2, "name": "Bo"}]}'
+
+    follow(page, "New source")
+    page.get_by_label("Display name").fill("Tromsö HR")
+    expect(page.get_by_label("API name")).to_have_value("tromso-hr")
+    expect(page.get_by_label("User name")).to_be_hidden()
+    page.get_by_label("API name").press("Enter")
+
+    page.get_by_label("Sample payload").fill(sample)
+    page.get_by_label("Record selector").fill("response")
+    page.get_by_label("Id selector").fill("id")
+    press(page, "Infer from the sample")
+    expect(page.get_by_label("JSON Schema")).to_have_value(re.compile('"required"'))
+    press(page, "Continue")
+
+    page.get_by_label("Status").fill("202")
+    page.get_by_label("Template").fill('{"ticket": "${header(\'X-Ticket\')}"}')
+    press(page, "Continue")
+
+    page.get_by_label("Credentials").select_option("other")
+    page.get_by_label("The other secret").fill("not-the-one")
+    press(page, "Run the test")
+    expect(page.locator("#outcome")).to_contain_text("no secret matches")
+    page.get_by_label("Credentials").select_option("own")
+    page.get_by_label("Extra headers").fill("X-Ticket: 7")
+    press(page, "Run the test")
+    expect(page.locator("#outcome")).to_contain_text('202 {"ticket": "7"}')
+    expect(page.locator("#outcome")).to_contain_text("2 records")
+    press(page, "Continue")
+
+    expect(page.locator("main")).to_contain_text("[sources.tromso-hr]")
+    assert "tromso" not in project.file.read_text()
+    press(page, "Save as draft")
+    secret = page.locator("#generated").inner_text()
+    body = sample.encode()
+
+    def send():
+        return project.request("POST", "/hooks/tromso-hr", body, signature(body, secret))
+
+    assert send().status >= 400
+    press(page, "Publish")
+    expect(page.get_by_role("status")).to_contain_text("Published")
+    assert secret not in page.content() and secret not in project.file.read_text()
+    press(page, "Copy")
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == f"http://127.0.0.1:{project.port}/hooks/tromso-hr"
+
+    wait_until(lambda: send().status == 202)
+    rows = wait_until(lambda: project.rows("records", "tromso-hr"))
+    assert [row["data"]["name"] for row in rows] == ["Ada", "Bo"]
+    assert "# Mine, and to be kept.\n" in project.file.read_text()
+    assert (project.folder / "tromso-hr.schema.json").exists()
+    assert secret not in project.log()
+
+
+def test_a_dead_letter_is_retried_and_another_discarded(up, page, endpoint):
+    endpoint.respond = lambda request: (422 if b"Ada" in request.body else 410, {}, MARKUP)
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post([{"id": 1, "name": "Ada"}, {"id": 2, "name": "Bo"}])
+    project.settle()
+
+    follow(page, "Dead letters")
+    page.locator(".cause", has_text="HTTP 410").get_by_role("button", name="Discard…").click()
+    press(page, "Discard them")
+    expect(page.get_by_role("status")).to_have_text("Discarded 1 dead letter.")
+    expect(page.locator(".cause h2 a")).to_have_text(f"HTTP 422: {MARKUP}")
+    endpoint.respond = lambda request: 200
+    press(page, "Retry")
+
+    expect(page.get_by_role("heading", name="No dead letters")).to_be_visible()
+    project.settle()
+    assert [request.json for request in endpoint.requests[2:]] == [{"name": "Ada"}]
+
+
+def test_reprocessing_shows_its_diff_first(up, page, endpoint):
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post({"id": 1, "name": "Ada", "nick": MARKUP})
+    project.settle()
+    project.edit('name = "name"', 'name = "nick"')
+
+    follow(page, "Processors")
+    follow(page, "Reprocess")
+    press(page, "Show the diff")
+    expect(page.locator("del").first).to_have_text('"Ada"')
+    expect(page.locator("ins").first).to_have_text(exact_json.dumps(MARKUP))
+    assert project.rows("records", "people")[0]["data"] == {"name": "Ada"}
+    press(page, "Reprocess 1 capture")
+
+    expect(page.locator("main")).to_contain_text("Done.")
+    project.settle()
+    assert [request.json["name"] for request in endpoint.requests] == ["Ada", MARKUP]
+
+
+def test_markup_and_formulas_stay_text_in_pages_and_exports(up, page, endpoint):
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post({"id": "other", "name": "Bo"})
+    sent = project.post({"id": FORMULA, "name": MARKUP}, headers={"X-Note": MARKUP})
+    id = exact_json.loads(sent.content)["id"]
+    project.settle()
+
+    def exported(link):
+        with page.expect_download() as download:
+            follow(page, link)
+        return list(csv.DictReader(download.value.path().read_text().splitlines()))
+
+    follow(page, "Requests")
+    page.get_by_label("Body text").fill(MARKUP)
+    press(page, "Search")
+    expect(page.get_by_role("status")).to_contain_text("Looked through 2 captures")
+    assert [row["id"] for row in exported("Export as CSV")] == [id]
+    follow(page, id)
+    expect(page.locator("dd", has_text="onerror")).to_have_text(MARKUP)
+    expect(page.locator("main")).to_contain_text(f"Record {FORMULA}")
+    assert not page.locator("main img, main script").count()
+    follow(page, "people")
+    expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+    assert [row["id"] for row in exported("Export all as CSV")] == [f"'{FORMULA}", "other"]
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in ("", "captures", f"captures/{id}", "processors/people", "destinations/crm"):
+        page.goto(f"http://127.0.0.1:{project.console_port}/{path}")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
