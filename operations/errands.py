@@ -1,34 +1,55 @@
 """What the receiver has another process do, since the libraries for it would double its size."""
 
-import os
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 from forebay import exact_json
-from forebay.errors import ConfigError, ForebayError
+from forebay.database import Store
+from forebay.errors import ConfigError, ForebayError, StoreError
 from forebay.secrets import scrub
 from operations.config import Config, parse
+from operations.migrations import is_new
 from operations.notices import Notice, send
+from operations.stores import open_store
 
 _LONGEST = 60
 
 
 def compile_elsewhere(config: Config) -> str | None:
     """What the processors would find wrong with its expressions and schemas."""
-    return _ask(config, None)
+    return _ask("compile", config)
 
 
 def send_elsewhere(config: Config, notice: Notice) -> str | None:
     """Why the notice was not taken."""
-    return _ask(config, notice)
+    return _ask("send", config, notice)
 
 
-def _ask(config: Config, notice: Notice | None) -> str | None:
+def create_elsewhere(config: Config, store: Store) -> None:
+    """Creates a store that is new and answers at once. Any other is left to the writer."""
+
+    def look() -> None:
+        with suppress(StoreError):
+            if is_new(store):
+                new.set()
+
+    new = threading.Event()
+    looking = threading.Thread(target=look, name="look", daemon=True)
+    looking.start()
+    looking.join(1)
+    if new.is_set():
+        with suppress(ForebayError):
+            _ask("create", config)
+
+
+def _ask(errand: str, config: Config, notice: Notice | None = None) -> str | None:
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=exact_json.encode([str(config.file), config.texts, notice]),
+            input=exact_json.encode([errand, str(config.file), config.texts, notice]),
             capture_output=True,
             timeout=_LONGEST,
             check=True,
@@ -39,11 +60,14 @@ def _ask(config: Config, notice: Notice | None) -> str | None:
 
 
 def _run() -> str | None:
-    file, (text, pool_text), notice = exact_json.loads(sys.stdin.buffer.read())
+    errand, file, (text, pool_text), notice = exact_json.loads(sys.stdin.buffer.read())
     try:
         config = parse(text, Path(file), pool_text)
-        if notice:
+        if errand == "send":
             return send(config, Notice(*notice))
+        if errand == "create":
+            with open_store(config):
+                return None
         config.compile()
     except ConfigError as error:
         return str(error)
@@ -51,5 +75,4 @@ def _run() -> str | None:
 
 
 if __name__ == "__main__":
-    os.nice(5)  # senders come first
     sys.stdout.buffer.write(scrub(_run() or "").encode())

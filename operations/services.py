@@ -36,7 +36,7 @@ def receive(config: Config) -> None:
     from capture.app import Receiver
     from capture.server import serve
     from capture.writer import Writer
-    from operations.errands import compile_elsewhere
+    from operations.errands import compile_elsewhere, create_elsewhere
     from operations.spool_alert import SpoolAlert
 
     def apply(new: Config) -> None:
@@ -70,6 +70,8 @@ def receive(config: Config) -> None:
         receiver = Receiver(settings, config.plan.sources, writer)
         receiver.rejections.kept_seconds = config.settings.retention.rejected
         alert = SpoolAlert(watcher, writer)
+        if not store.file:  # beside PostgreSQL's driver there is no room for Alembic
+            create_elsewhere(config, store)
         with (
             listen(settings.listen, "receiver.listen") as port,
             attended("receiver", watcher, store, report),

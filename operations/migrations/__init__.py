@@ -36,6 +36,11 @@ def migrate(store: Store) -> None:
                 _upgrade(transaction.connection)
 
 
+def is_new(store: Store) -> bool:
+    with store.read(within=5) as transaction:
+        return not inspect(transaction.connection).has_table(VERSION_TABLE)
+
+
 def _is_current(connection: Connection) -> bool:
     if not inspect(connection).has_table(VERSION_TABLE):
         return False
