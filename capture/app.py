@@ -1,6 +1,7 @@
 """The receiver: verify, store, answer."""
 
 import asyncio
+import io
 import logging
 import time
 from collections.abc import Mapping
@@ -171,7 +172,7 @@ class Receiver:
     async def _read_body(self, request: Request, receive: Receive, deadline: float) -> bytes:
         announced = int(request.headers.get("content-length", 0))
         self._check_size(announced)
-        chunks = []
+        body = io.BytesIO()  # gives up its bytes without the copy that a join would make
         size = 0
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
@@ -179,12 +180,11 @@ class Receiver:
                     message = await receive()
                     if message["type"] != "http.request":
                         raise _Refused(_TOO_SLOW, "the sender hung up before the body ended")
-                    chunks.append(chunk := message["body"])
-                    size += len(chunk)
-                    self._in_memory += len(chunk)
+                    size += (more := body.write(message["body"]))
+                    self._in_memory += more
                     self._check_size(max(size, announced))
                     if not message["more_body"]:
-                        return b"".join(chunks)
+                        return body.getvalue()
         except TimeoutError:
             raise _Refused(_TOO_SLOW, "the body did not arrive within the budget") from None
         finally:
