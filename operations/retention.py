@@ -17,7 +17,7 @@ from operations.space import give_back
 from operations.tables import figures, heartbeats, turns
 from operations.turns import take_turn
 from processors.jobs import BATCH_BYTES, SIZE
-from processors.tables import deliveries, entries, jobs, processors, records, replies
+from processors.tables import deliveries, entries, is_, jobs, processors, records, replies
 
 BATCH_CAPTURES = 200
 _BATCH_ROWS = 2000
@@ -37,6 +37,14 @@ _NEXT = (
     .order_by(captures.c.id)
     .limit(BATCH_CAPTURES)
 )
+# While a letter is dead, what was sent under its key is how `dead retry` knows to hold it back.
+_DEAD = deliveries.alias("dead")
+_BESIDE_DEAD = exists().where(
+    _DEAD.c.destination == deliveries.c.destination,
+    _DEAD.c.key == deliveries.c.key,
+    is_(_DEAD.c.state, "dead"),
+    _DEAD.c.seq < deliveries.c.seq,
+)
 # One statement, so that a capture on its way from the inbox to its jobs is seen in one of them.
 _FINISHED = select(captures.c.id).where(
     among(captures.c.id, "ids"),
@@ -44,7 +52,7 @@ _FINISHED = select(captures.c.id).where(
         _has(inbox, inbox.c.source == captures.c.source)
         | _has(jobs, jobs.c.state != "done")
         | _has(entries, entries.c.outcome.in_(_UNFINISHED))
-        | _has(deliveries, deliveries.c.state.in_(_UNFINISHED))
+        | _has(deliveries, deliveries.c.state.in_(_UNFINISHED) | _BESIDE_DEAD)
     ),
 )
 

@@ -169,6 +169,7 @@ deliveries = Table(
     _partial("forebay_deliveries_due", "destination", "due_at", "seq", where="due_at IS NOT NULL"),
     _partial("forebay_deliveries_waiting", "destination", "key", "seq", where="state = 'waiting'"),
     _partial("forebay_deliveries_dead", "id", where="state = 'dead'"),
+    _partial("forebay_deliveries_dead_keys", "destination", "key", where="state = 'dead'"),
 )
 
 # The newest thing queued for each key of each destination.

@@ -167,3 +167,12 @@ def test_process_once_prunes(project):
     project.run("process", "--once")
     found = project.status()
     assert (found["captures"], found["dead"]) == (1, 1)
+
+
+def test_what_overtook_a_dead_letter_stays_as_long_as_it_does(rig, endpoint):
+    rig.configure(f'{PEOPLE}to = "crm"\n[destinations.crm]\ntype = "http"\nurl = "{endpoint.url}"')
+    endpoint.respond = lambda request: request.json["answer"]
+    ids = rig.run(*({"id": 1, "answer": answer} for answer in (422, 200, 422)))
+    prune(rig, 31)
+    assert kept(rig) == ids
+    assert rig.retry() == {"held back": 1, "queued": 1}

@@ -112,6 +112,14 @@ def _create_tables() -> None:
         postgresql_where=sa.text("state = 'dead'"),
     )
     op.create_index(
+        "forebay_deliveries_dead_keys",
+        "forebay_deliveries",
+        ["destination", "key"],
+        unique=False,
+        sqlite_where=sa.text("state = 'dead'"),
+        postgresql_where=sa.text("state = 'dead'"),
+    )
+    op.create_index(
         "forebay_deliveries_due",
         "forebay_deliveries",
         ["destination", "due_at", "seq"],
