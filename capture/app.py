@@ -180,7 +180,8 @@ class Receiver:
                     message = await receive()
                     if message["type"] != "http.request":
                         raise _Refused(_TOO_SLOW, "the sender hung up before the body ended")
-                    size += (more := body.write(message["body"]))
+                    more = body.write(message["body"])
+                    size += more
                     self._in_memory += more
                     self._check_size(max(size, announced))
                     if not message["more_body"]:
