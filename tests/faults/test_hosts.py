@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import psycopg
 
+from processors.jobs import take
 from tests.faults.site import RECOVERY, Site, pgbouncer
 from tests.support.servers import wait_until
 
@@ -97,3 +98,16 @@ def test_a_host_frozen_inside_a_transaction_loses_its_locks(on_postgres):
         os.kill(worker.pid, signal.SIGCONT)
         site.flowing(load)
     site.verify(load, repeats=True)
+
+
+def test_a_run_does_not_end_because_another_processor_emptied_the_inbox(rig, monkeypatch):
+    rig.configure('[processors.a]\nsource = "hr"\n[processors.b]\nsource = "hr"')
+    rig.capture({"id": 1})
+
+    def take_too_late(store, processor, source):
+        take(store, "b", source)
+        return take(store, processor, source)
+
+    monkeypatch.setattr("processors.runner.take", take_too_late)
+    rig.host.process_now("a")
+    assert len(rig.records("a")) == 1

@@ -1,0 +1,176 @@
+"""Sends events through real processes while faults strike in a seeded order, and counts the harm.
+
+Half go to two hosts on PostgreSQL, half to one on SQLite. Run it as `python -m benchmarks.soak`.
+"""
+
+import argparse
+import gc
+import io
+import json
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tests.faults.disks import CannotMount, filled, small_disk
+from tests.faults.site import BUDGET, Site, kill, lost, overtaken, terminate_backends
+from tests.support.servers import Postgres
+
+P99 = 1.5
+MUST_BE_ZERO = ("lost", "refused", "unanswered", "over 5 s", "out of order", "unbalanced books")
+
+Faults = dict[str, Callable[[], object]]
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Soak:
+    def __init__(self, site: Site, hosts: int, chance: random.Random) -> None:
+        self.site = site
+        self._chance = chance
+        self._outages: list[tuple[float, float]] = []  # while a receiver was dead
+        self._running = {}
+        for _ in range(hosts):
+            host = site.host()
+            (host.folder / "pool_config.toml").write_text("[capture]\nmax_active = 1\n")
+            self._running[host] = {name: host.start(name) for name in ("receive", "process")}
+        self.faults: Faults = {
+            "receiver killed": partial(self.restart, "receive"),
+            "processor killed": partial(self.restart, "process"),
+            "both killed": partial(self.restart, "receive", "process"),
+        }
+
+    def hold(self, fault: Callable[[], AbstractContextManager[Any]]) -> None:
+        with fault():
+            self.pause(2, 9)
+
+    def pause(self, shortest: float, longest: float) -> None:
+        time.sleep(self._chance.uniform(shortest, longest))
+
+    def restart(self, *commands: str) -> None:
+        host = self._chance.choice(self.site.hosts)
+        died = time.monotonic()
+        kill(*(self._running[host][command] for command in commands))
+        self._running[host] |= {command: host.start(command) for command in commands}
+        if "receive" in commands:
+            self._outages.append((died, time.monotonic()))
+
+    def run(self, events: int, rate: float) -> dict[str, float]:
+        """Deals the faults like cards, so that each strikes before any does again."""
+        struck: Counter[str] = Counter()
+        deck: list[str] = []
+        with self.site.load(rate=rate, padding=1000) as load:
+            self.site.flowing(load)
+            while (done := load.count(200)) < events or len(struck) < len(self.faults):
+                deck = deck or self._chance.sample(sorted(self.faults), len(self.faults))
+                struck[fault := deck.pop()] += 1
+                note(f"{done:>9,} acknowledged: {fault}")
+                self.faults[fault]()
+                self.pause(3, 8)
+        ended = time.monotonic()
+        self.site.settle(900)
+        caught_up = time.monotonic() - ended
+
+        arrivals = self.site.arrivals()
+        failed = [one for one in load.sent if one.status is None]
+        while_dead = sum(
+            any(one.at < end and one.at + one.seconds > start for start, end in self._outages)
+            for one in failed
+        )
+        times = sorted(one.seconds for one in load.sent if one.status)
+        audit = json.loads(self.site.hosts[0].call("audit", "--json").stdout)
+        return {
+            "faults": struck.total(),
+            "acknowledged": load.count(200),
+            "lost": len(lost(load, arrivals)),
+            "refused": len(times) - load.count(200),
+            "unanswered": len(failed) - while_dead,
+            "over 5 s": sum(one.seconds > BUDGET for one in load.sent),
+            "out of order": len(overtaken(load, arrivals)),
+            "unbalanced books": len(audit["faults"]),
+            "sent to a dead receiver": while_dead,
+            "delivered again": sum(len(keys) > 1 for keys in arrivals.values()),
+            "reply p50, ms": times[len(times) // 2] * 1000,
+            "reply p99, ms": times[len(times) * 99 // 100] * 1000,
+            "slowest reply, ms": times[-1] * 1000,
+            "caught up after, s": caught_up,
+        }
+
+
+def on_postgres(stack: ExitStack, folder: Path, chance: random.Random) -> Soak:
+    server = stack.enter_context(Postgres())
+    soak = Soak(stack.enter_context(Site(folder, server.new_database())), 2, chance)
+
+    def crash() -> None:
+        server.crash()
+        soak.pause(1, 6)
+        server.start()
+
+    soak.faults |= {
+        "PostgreSQL frozen": partial(soak.hold, server.frozen),
+        "PostgreSQL crashed and restarted": crash,
+        "backends terminated": partial(terminate_backends, server),
+        "pool exhausted": partial(soak.hold, soak.site.locked),
+    }
+    return soak
+
+
+def on_sqlite(stack: ExitStack, folder: Path, chance: random.Random, *, events: int) -> Soak:
+    """The store has a disk of its own, so that the spool has room while that one is full."""
+    disk = folder / "disk"
+    faults: Faults = {}
+    try:
+        stack.enter_context(small_disk(disk, 512 + events // 100))
+        faults["disk full"] = lambda: soak.hold(partial(filled, disk))
+    except CannotMount as error:
+        note(f"The full disk is left out, since {error}")
+    soak = Soak(stack.enter_context(Site(folder, f"sqlite:///{disk}/store.db")), 1, chance)
+    soak.faults |= faults | {"SQLite locked": partial(soak.hold, soak.site.locked)}
+    return soak
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=100_000, help="the least to acknowledge")
+    parser.add_argument("--rate", type=float, default=400, help="events a second")
+    parser.add_argument("--seed", type=int, default=1, help="decides the faults' order and length")
+    options = parser.parse_args()
+    gc.disable()  # its pauses here would count as the receiver's
+
+    events = -(-options.events // 2)
+    results, misses = {}, []
+    stores = {"PostgreSQL": on_postgres, "SQLite": partial(on_sqlite, events=events)}
+    for name, prepare in stores.items():
+        logs = io.StringIO()  # each project prints its log as it closes
+        try:
+            with redirect_stdout(logs), ExitStack() as stack:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory("-soak")))
+                soak = prepare(stack, folder, random.Random(f"{options.seed} {name}"))
+                figures = results[name] = soak.run(events, options.rate)
+        except Exception:
+            note(logs.getvalue())
+            raise
+        missed = [figure for figure in MUST_BE_ZERO if figures[figure]]
+        missed += ["p99"] * (figures["reply p99, ms"] >= P99 * 1000)
+        if missed:
+            note(logs.getvalue())
+            misses.append(f"Missed on {name}: {', '.join(missed)}.")
+
+    print(f"Seed {options.seed}, {options.rate:g} events a second\n")
+    print(" " * 24 + "".join(f"{name:>12}" for name in results))
+    for figure in figures:
+        print(f"{figure:24}" + "".join(f"{one[figure]:>12,.0f}" for one in results.values()))
+    print("", *(misses or ["Every target was met."]), sep="\n")
+    return 1 if misses else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
