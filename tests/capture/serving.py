@@ -47,6 +47,7 @@ class Served(Project):
         )
         self._parts.callback(self.writer.close)
         app, stop = Receiver(settings, config.plan.sources, self.writer), threading.Event()
+        self.app = app
         port = self._parts.enter_context(socket.create_server(settings.listen))
         thread = threading.Thread(target=serve, args=(app, settings, port, stop), daemon=True)
         thread.start()

@@ -136,14 +136,16 @@ def test_headers_that_do_not_arrive_close_the_connection_but_idling_does_not(ser
 
 
 def test_bodies_past_the_memory_limit_get_503_and_leave_room_for_small_ones(served):
-    served.serve(OPEN, 'max_body = "4MiB"\nmax_memory = "8MiB"')
+    served.serve(OPEN, 'max_body = "4MiB"\nmax_memory = "8MiB"\nbudget = "60s"')
     large = bytes(4 * 2**20)
     with served.connect() as slow:
         slow.sendall(head({"Content-Length": len(large)}) + large[:-1])
-        refused = wait_until(lambda: (one := served.post(large)).status == 503 and one)
-        assert refused.getheader("Retry-After") == "5"
+        wait_until(lambda: served.app._in_memory == len(large) - 1)
+        refused = served.post(large)
+        assert (refused.status, refused.getheader("Retry-After")) == (503, "5")
         assert served.post(BODY).status == 200
-    wait_until(lambda: served.post(large).status == 200)
+    wait_until(lambda: served.app._in_memory == 0)
+    assert served.post(large).status == 200
 
 
 def test_an_offer_of_h2c_is_declined_and_the_body_kept(served):
