@@ -1,10 +1,24 @@
 """The tables of what was received, and the way captures go in and come out."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Row, Table, Text, delete, select
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Row,
+    Table,
+    Text,
+    delete,
+    select,
+    text,
+)
 
 from capture.messages import Capture
 from forebay import exact_json
@@ -44,6 +58,14 @@ inbox = Table(
     sqlite_with_rowid=False,
 )
 
+# How many of each source's captures have left the inbox, so that nothing has to count them.
+totals = Table(
+    "forebay_totals",
+    metadata,
+    Column("source", Key, primary_key=True),
+    Column("taken", BigInteger, nullable=False, server_default="0"),
+)
+
 rejections = Table(
     "forebay_rejections",
     metadata,
@@ -61,6 +83,10 @@ SELECT * FROM unnest(%b::text[], %b::text[], %b::float8[], %b::text[], %b::text[
                      %b::text[], %b::text[], %b::bytea[])
 ON CONFLICT DO NOTHING
 """
+_ADD_TO_TOTAL = text(f"""
+INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
+ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken
+""")
 _BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
 
 
@@ -108,6 +134,12 @@ def probe_store(store: Store) -> None:
         transaction.run(captures.insert().values(row))
         transaction.run(delete(inbox).filter_by(source="", capture_id=id))
         transaction.run(delete(captures).filter_by(id=id))
+
+
+def add_to_totals(transaction: Transaction, sources: Iterable[str], sign: int = 1) -> None:
+    """One for each time that a source is named."""
+    for source, count in sorted(Counter(sources).items()):
+        transaction.run(_ADD_TO_TOTAL, source=source, count=sign * count)
 
 
 def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Select, Table, exists, func, select
+from sqlalchemy import Column, ColumnElement, Select, Table, exists, func, null, select
 
-from capture.tables import captures, inbox
+from capture.tables import captures, inbox, totals
 from forebay.database import Store, Transaction
 from processors.tables import deliveries, entries, is_, jobs
 
@@ -21,6 +21,10 @@ def _of_job(table: Table) -> ColumnElement[bool]:
 
 def _rows_of_job(table: Table) -> ColumnElement[int]:
     return select(func.count()).select_from(table).where(_of_job(table)).scalar_subquery()
+
+
+def _rows_of_source(table: Table) -> ColumnElement[int]:
+    return select(func.count()).where(table.c.source == totals.c.source).scalar_subquery()
 
 
 def _lacks_capture(table: Table) -> ColumnElement[bool]:
@@ -81,6 +85,9 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
         "a delivery's state is unknown": delivery.where(
             deliveries.c.state.not_in(_DELIVERY_STATES)
         ),
+        "a source has more or fewer captures than it received": select(
+            null().label("capture"), totals.c.source
+        ).where(totals.c.taken != _rows_of_source(captures) - _rows_of_source(inbox)),
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import delete, select, union, update
 
-from capture.tables import captures, inbox, load_captures, rejections
+from capture.tables import add_to_totals, captures, inbox, load_captures, rejections
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.database import Store, Transaction
@@ -166,8 +166,10 @@ def _in_flight(outlets: Collection[Any], sent: list[Any], now: float) -> str | N
 def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure:
     ids = target.captures
     # The inbox first: a capture that is being taken from it then has its jobs where we see them.
-    taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox.c.capture_id)
-    unrun = set(transaction.run(taken, ids=ids).scalars())
+    taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox)
+    untaken = transaction.run(taken, ids=ids).all()
+    add_to_totals(transaction, (row.source for row in untaken))
+    unrun = {row.capture_id for row in untaken}
     new = select(jobs.c.capture_id).where(among(jobs.c.capture_id, "ids"), IS_NEW)
     unrun.update(transaction.run(new, ids=ids).scalars())
     stored = select(captures.c.id).where(among(captures.c.id, "ids"))

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_
 
-from capture.tables import captures, inbox, rejections
+from capture.tables import add_to_totals, captures, inbox, rejections
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
@@ -68,7 +68,8 @@ def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
         transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=ids)
     anonymous = delete(records).where(among(records.c.capture_id, "ids"), records.c.anonymous)
     transaction.run(anonymous, ids=ids)
-    transaction.run(delete(captures).where(among(captures.c.id, "ids")), ids=ids)
+    removed = delete(captures).where(among(captures.c.id, "ids")).returning(captures.c.source)
+    add_to_totals(transaction, transaction.run(removed, ids=ids).scalars().all(), -1)
 
 
 def prune(store: Store, settings: RetentionSettings) -> bool:

@@ -1,7 +1,6 @@
 """How things stand: the totals, then each source, processor and destination."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import func, select
 
-from capture.tables import captures, inbox
+from capture.tables import captures, inbox, totals
 from forebay.clock import instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
@@ -36,15 +35,11 @@ def status(config: Config, store: Store) -> dict[str, Any]:
     """`waiting` counts captures that a processor has yet to finish, and deliveries not yet made."""
     in_spool = spooled(config)  # first, so that a capture on its way to the store is not missed
     with store.read() as transaction:
-        counts = select(captures.c.source, func.count()).group_by(captures.c.source)
-        stored = dict(transaction.run(counts).all())
-        details = standing(transaction, config, stored)
+        details = standing(transaction, config)
         running = live_processes(transaction)
-    for name, source in details["sources"].items():
-        source["captures"] = stored.get(name, 0)
     spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
     return {
-        "captures": sum(stored.values()),
+        "captures": sum(source["captures"] for source in details["sources"].values()),
         "waiting": sum(one["waiting"] for one in _all(details)),
         "dead": sum(one.get("dead", 0) for one in _all(details)),
         "spooled": sum(spools.values()),
@@ -65,9 +60,7 @@ def despite(error: ConfigError, file: Path) -> dict[str, Any] | None:
     return None
 
 
-def standing(
-    transaction: Transaction, config: Config, more_sources: Iterable[str] = ()
-) -> dict[str, Details]:
+def standing(transaction: Transaction, config: Config) -> dict[str, Details]:
     """Each source, processor and destination, found without counting finished work."""
     runs = _processors(transaction, config)
     outlets = _destinations(transaction, config)
@@ -80,7 +73,7 @@ def standing(
         for name, one in list(section.items()):
             if not (one["configured"] or one["waiting"] or one["dead"]):
                 del section[name]
-    sources = _sources(transaction, config, more_sources)
+    sources = _sources(transaction, config)
     details = {"sources": sources, "processors": runs, "destinations": outlets}
     return {key: dict(sorted(section.items())) for key, section in details.items()}
 
@@ -107,11 +100,12 @@ def _when(moment: float | None) -> str | None:
     return None if moment is None else instant(moment)
 
 
-def _sources(transaction: Transaction, config: Config, more: Iterable[str]) -> Details:
+def _sources(transaction: Transaction, config: Config) -> Details:
     untaken = select(inbox.c.source, func.count(), func.min(inbox.c.capture_id))
     waiting = {name: rest for name, *rest in transaction.run(untaken.group_by(inbox.c.source))}
+    taken = dict(transaction.run(select(totals).where(totals.c.taken > 0)).all())
     found = {}
-    for name in {*config.plan.sources, *waiting, *more}:
+    for name in {*config.plan.sources, *waiting, *taken}:
         source = config.plan.sources.get(name)
         count, oldest = waiting.get(name, (0, None))
         recent = select(captures.c.secret, captures.c.received_at).filter_by(source=name)
@@ -122,6 +116,7 @@ def _sources(transaction: Transaction, config: Config, more: Iterable[str]) -> D
             "configured": source is not None,
             "type": source and source.type,
             "draft": bool(source and source.draft),
+            "captures": taken.get(name, 0) + count,
             "waiting": count,
             "oldest_waiting": _when(oldest and time_of(oldest)),
             "last_received": _when(max((last for *_, last in used), default=None)),

@@ -13,11 +13,13 @@ import uvloop
 
 from forebay.database import Store
 from processors.apis import Api
+from processors.commit import Options
 from processors.courier import Courier
 from processors.evaluation import Evaluator
 from processors.plan import Plan
 from processors.queue import Queue
 from processors.registry import register
+from processors.reprocess import Reprocessing, Selection
 from processors.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -67,8 +69,21 @@ class Host:
     def register(self) -> None:
         register(self.store, self.plan.host, self.plan.processors, self.plan.destinations)
 
-    def evaluator(self, name: str, *, refetch: bool = False) -> Evaluator:
-        return Evaluator(self.store, self.runners[name].pipeline, self._call, refetch=refetch)
+    def reprocessing(
+        self,
+        name: str,
+        selection: Selection,
+        options: Options,
+        *,
+        dry_run: bool,
+        refetch: bool = False,
+    ) -> Reprocessing:
+        pipeline = self.runners[name].pipeline
+        pipeline.check()
+        if not dry_run:
+            self.register()
+        evaluator = Evaluator(self.store, pipeline, self._call, refetch=refetch)
+        return Reprocessing(evaluator, selection, options, dry_run=dry_run)
 
     def process_now(self, name: str, progress: Progress = _quiet, *, new: bool = True) -> None:
         """Runs its retries and its `new` captures, after another host's run if need be."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row, bindparam, delete, func, select
 
 from capture.messages import Capture
-from capture.tables import captures, inbox, load_captures
+from capture.tables import add_to_totals, captures, inbox, load_captures
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.results import WHOLE_CAPTURE, Result
@@ -82,6 +82,7 @@ def take(store: Store, processor: str, source: str) -> bool:
         if ids:
             takers = {processor, *transaction.run(_TAKERS, source=source).scalars()}
             add_jobs(transaction, ids, takers)
+            add_to_totals(transaction, [source] * len(ids))
     return bool(ids)
 
 

@@ -106,9 +106,8 @@ def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) 
         problem = f"starts with {url.drivername}://, which is no database that SQLAlchemy knows"
         raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
     except ImportError as error:
-        package = "'forebay[mysql]'" if error.name == "pymysql" else "it"
         problem = f"needs the driver {error.name}, which is not installed"
-        raise ConfigError(f"The database URL of {name} {problem}. Install {package}.") from None
+        raise ConfigError(f"The database URL of {name} {problem}. Install it with pip.") from None
     except (ArgumentError, ValueError, TypeError) as error:
         problem = "cannot be used" if url.password else f"cannot be used: {describe(error)}"
         raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None

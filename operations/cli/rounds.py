@@ -16,7 +16,7 @@ from operations.wording import counted
 from processors import dead_letters
 from processors.commit import Options
 from processors.host import Host
-from processors.reprocess import Reprocessing, Selection
+from processors.reprocess import Selection
 from processors.tally import Change, Tally
 
 _SHOWN_CHANGES = 200
@@ -103,13 +103,8 @@ def reprocess(
     config.compile()
     to = options.to or config.plan.processor(name).to
     with Host(store, config.plan, [name], () if dry_run else to) as host:
-        host.runners[name].pipeline.check()
-        if not dry_run:
-            host.register()
         options = replace(options, on_change=show if dry_run else None)
-        work = Reprocessing(
-            host.evaluator(name, refetch=refetch), selection, options, dry_run=dry_run
-        )
+        work = host.reprocessing(name, selection, options, dry_run=dry_run, refetch=refetch)
         with output.progress(name, work.total) as step:
             tally = work.run(step)
         if changes > _SHOWN_CHANGES:

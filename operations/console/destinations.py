@@ -10,7 +10,6 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import Secret, scrub
 from operations.config import Config
 from operations.config.editing import ConcurrentEdit, Edit
-from operations.console.overview import standing
 from operations.console.visits import Visit
 from processors.destinations.http import HttpDestination, UrlTemplate
 from processors.queue import set_paused
@@ -21,7 +20,7 @@ _FORM_KEYS = ("type", "url", "method", "secret", "auth", "events", "active")
 def listing(visit: Visit) -> Response:
     return visit.page(
         "destinations",
-        status=standing(visit),
+        status=visit.status(),
         revision=None if visit.console.watcher.problem else Edit(visit.config.file).revision,
     )
 

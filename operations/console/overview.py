@@ -17,17 +17,10 @@ _PERIODS = {"1h": (3600, 60), "6h": (21600, 300), "24h": (86400, 1200), "7d": (6
 _FAILURES = ("failed", "refused", "unreachable")
 
 
-def standing(visit: Visit) -> dict[str, Any]:
-    """The status, less its count of all captures, which takes longer the more there are."""
-    with visit.store.read(within=10) as transaction:
-        details = status.standing(transaction, visit.config)
-        return {**details, "processes": pulse.live_processes(transaction)}
-
-
 def overview(visit: Visit) -> Response:
     period = visit.get("period") if visit.get("period") in _PERIODS else "1h"
     length, step = _PERIODS[period]
-    found, now = standing(visit), time.time()
+    found, now = visit.status(), time.time()
     points = pulse.history(visit.store, now - length + step, now, step)
     queues = [
         one for kind in ("sources", "processors", "destinations") for one in found[kind].values()

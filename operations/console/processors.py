@@ -4,7 +4,6 @@ from starlette.responses import Response
 
 from operations import listings
 from operations.console.captures import download, page_of
-from operations.console.overview import standing
 from operations.console.visits import PAGE_ROWS, Visit
 from operations.listings import Window
 from processors.scheduler import request_run
@@ -13,7 +12,7 @@ _SHOWN_FIELDS = 8
 
 
 def listing(visit: Visit) -> Response:
-    return visit.page("processors", status=standing(visit))
+    return visit.page("processors", status=visit.status())
 
 
 def records(visit: Visit, name: str) -> Response:
@@ -43,7 +42,7 @@ def run_now(visit: Visit, name: str) -> Response:
     visit.config.plan.processor(name)
     request_run(visit.store, name)
     back = "/processors" if visit.get("back") else "/"
-    live = standing(visit)["processes"]
+    live = visit.status()["processes"]
     if any(process["role"] == "processors" for process in live):
         return visit.go(back, f"{name} will run in a moment.")
     return visit.go(back, f"Nothing is there to run {name}. Start `forebay process`.", "warn")

@@ -16,7 +16,7 @@ from operations.console.visits import Visit
 from operations.diffs import field_changes
 from processors.commit import Options
 from processors.host import Host
-from processors.reprocess import Reprocessing, Selection
+from processors.reprocess import Selection
 from processors.tally import Change, Tally
 
 _SHOWN_CHANGES = 100
@@ -39,10 +39,7 @@ class _Round:
         """It only queues: the running processors deliver."""
         options = replace(self.options, on_change=self._note if dry_run else None)
         with Host(self.store, self.config.plan, [self.name], ()) as host:
-            host.runners[self.name].pipeline.check()
-            if not dry_run:
-                host.register()
-            work = Reprocessing(host.evaluator(self.name), self.selection, options, dry_run=dry_run)
+            work = host.reprocessing(self.name, self.selection, options, dry_run=dry_run)
             task.total = work.total
             return work.run(task.advance)
 

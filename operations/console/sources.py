@@ -11,7 +11,6 @@ from forebay.secrets import scrub
 from operations import sending
 from operations.config import Config
 from operations.config.editing import Edit
-from operations.console.overview import standing
 from operations.console.tasks import Task
 from operations.console.visits import Visit
 from operations.trial import try_request
@@ -20,7 +19,7 @@ from processors.plan import Plan
 
 
 def listing(visit: Visit) -> Response:
-    return visit.page("sources", status=standing(visit))
+    return visit.page("sources", status=visit.status())
 
 
 def one(visit: Visit, name: str) -> Response:

@@ -20,6 +20,7 @@ from operations.console.rendering import TEMPLATES
 from operations.console.tasks import Task
 from operations.migrations import migrate
 from operations.moments import parse_moment
+from operations.status import status
 
 T = TypeVar("T")
 
@@ -64,6 +65,9 @@ class Visit:
             migrate(self.console.store)
             self.console.migrated = True
         return self.console.store
+
+    def status(self) -> dict[str, Any]:
+        return status(self.config, self.store)
 
     @property
     def posted(self) -> bool:

@@ -44,9 +44,7 @@ class RabbitMqDestination(Destination):
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
     ) -> Outlet:
         if not find_spec("aio_pika"):
-            raise ConfigError(
-                f"destinations.{name} needs aio-pika. Run: pip install 'forebay[rabbitmq]'"
-            )
+            raise ConfigError(f"destinations.{name} needs aio-pika. Run: pip install aio-pika")
         return RabbitMqOutlet(name, self)
 
 

@@ -63,7 +63,7 @@ class SnsDestination(Destination):
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
     ) -> Outlet:
         if not find_spec("boto3"):
-            raise ConfigError(f"destinations.{name} needs boto3. Run: pip install 'forebay[sns]'")
+            raise ConfigError(f"destinations.{name} needs boto3. Run: pip install boto3")
         return SnsOutlet(self)
 
 

@@ -87,6 +87,14 @@ def test_any_row_removed_by_hand_is_caught(rig, endpoint, table):
         assert faults(rig) == set()
 
 
+def test_a_capture_removed_with_all_its_rows_is_caught(rig):
+    rig.configure('[processors.p]\nsource = "hr"')
+    rig.run({"n": 1})
+    for table in ("captures", "jobs", "entries", "records"):
+        rig.sql(f"DELETE FROM forebay_{table}")
+    assert faults(rig) == {"a source has more or fewer captures than it received"}
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [

@@ -2,7 +2,7 @@ import pytest
 
 from forebay.errors import ForebayError
 from processors.commit import Options
-from processors.reprocess import Reprocessing, Selection
+from processors.reprocess import Selection
 from tests.processors.projects import sent, to_http, to_table, warehouse
 
 MAP_A, MAP_B = 'map = { n = "a" }', 'map = { n = "b" }'
@@ -163,7 +163,7 @@ def test_an_interrupted_run_is_finished_by_the_next(rig, endpoint):
     def interrupt(count):
         raise KeyboardInterrupt
 
-    work = Reprocessing(rig.host.evaluator("people"), Selection(), Options(), dry_run=False)
+    work = rig.host.reprocessing("people", Selection(), Options(), dry_run=False)
     with pytest.raises(KeyboardInterrupt):
         work.run(interrupt)
     assert again(rig).places["crm"] == {"unchanged": 2, "changed": 3}
@@ -173,9 +173,15 @@ def test_an_interrupted_run_is_finished_by_the_next(rig, endpoint):
 def test_a_live_run_in_the_middle_of_it_sends_nothing_twice(rig, endpoint):
     rig.configure(to_http(endpoint))
     rig.capture({"id": 1, "n": 1})
-    evaluator = rig.host.evaluator("people")
-    evaluator.stopping = lambda: rig.process()  # called between reading and committing
-    Reprocessing(evaluator, Selection(), Options(), dry_run=False).run(lambda count: None)
+    pipeline = rig.host.runners["people"].pipeline
+
+    def overtake(capture):  # between reading the capture and committing it
+        del pipeline.select
+        rig.process()
+        return pipeline.select(capture)
+
+    pipeline.select = overtake
+    rig.reprocess()
     rig.deliver()
     assert sent(endpoint) == [1]
 

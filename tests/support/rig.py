@@ -18,7 +18,7 @@ from operations.trace import find_capture, trace
 from processors import dead_letters
 from processors.commit import Options
 from processors.host import Host
-from processors.reprocess import Reprocessing, Selection
+from processors.reprocess import Selection
 
 OPEN_SOURCE = '[sources.hr]\ntype = "open"\n'
 
@@ -87,9 +87,9 @@ class Rig:
 
     def reprocess(self, name=None, selection=None, *, dry_run=False, refetch=False, **options):
         """Queues, but does not deliver."""
-        evaluator = self.host.evaluator(name or next(iter(self.host.runners)), refetch=refetch)
-        work = Reprocessing(
-            evaluator, selection or Selection(), Options(**options), dry_run=dry_run
+        name, selection = name or next(iter(self.host.runners)), selection or Selection()
+        work = self.host.reprocessing(
+            name, selection, Options(**options), dry_run=dry_run, refetch=refetch
         )
         return work.run(lambda count: None)
 

@@ -342,6 +342,12 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("capture_id", "processor", "url"),
     )
     op.create_table(
+        "forebay_totals",
+        sa.Column("source", KEY, nullable=False),
+        sa.Column("taken", sa.BigInteger(), server_default="0", nullable=False),
+        sa.PrimaryKeyConstraint("source"),
+    )
+    op.create_table(
         "forebay_turns",
         sa.Column("name", KEY, nullable=False),
         sa.Column("taken_at", sa.Double(), server_default="0", nullable=False),

@@ -25,5 +25,5 @@ def test_the_settings_load_without_the_clients():
 )
 def test_a_missing_extra_says_what_to_install(monkeypatch, module, settings):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=rf"forebay\[{settings['type']}\]"), opened(**settings):
+    with pytest.raises(ConfigError, match=r"pip install (boto3|aio-pika)"), opened(**settings):
         pass
