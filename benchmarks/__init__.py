@@ -1,0 +1,1 @@
+"""Forebay beside its peers, on loopback. docs/performance.md has the method and the figures."""
