@@ -5,6 +5,7 @@ import io
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from starlette.requests import Request as StarletteRequest
 from starlette.responses import JSONResponse
@@ -12,6 +13,7 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from capture.messages import HOOKS, Capture, Reply, Request
+from capture.protocol import ARRIVED
 from capture.rejections import RejectionLog
 from capture.settings import ReceiverSettings
 from capture.sources import Rejected, Source
@@ -118,7 +120,8 @@ class Receiver:
                 return "answered", Reply(200)
             return "answered", _error(405, "Use POST.", allow=", ".join(sorted(source.methods)))
         try:
-            request.body = await self._read_body(request, receive, deadline)
+            timed = ARRIVED not in scope  # most arrive whole, and need no timer
+            request.body = await self._read_body(request, receive, deadline if timed else None)
         except _Refused as refusal:
             if refusal.reason:
                 self._log_rejection(name, request, Rejected(refusal.reason))
@@ -169,13 +172,13 @@ class Receiver:
         client = scope["client"][0] if scope["client"] else ""
         return Request(scope["method"], url, headers, b"", client, self._clock())
 
-    async def _read_body(self, request: Request, receive: Receive, deadline: float) -> bytes:
+    async def _read_body(self, request: Request, receive: Receive, deadline: float | None) -> bytes:
         announced = int(request.headers.get("content-length", 0))
         self._check_size(announced)
         body = io.BytesIO()  # gives up its bytes without the copy that a join would make
         size = 0
         try:
-            async with asyncio.timeout(deadline - time.monotonic()):
+            async with asyncio.timeout(deadline - time.monotonic()) if deadline else nullcontext():
                 while True:
                     message = await receive()
                     if message["type"] != "http.request":

@@ -1,15 +1,34 @@
 """uvicorn's HTTP protocol, with the limits that a port open to anyone needs."""
 
 import asyncio
+from typing import cast
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+ARRIVED = "forebay.arrived"  # in the scope once the whole request is there
 MAX_HEAD = 64 * 2**10
 HEAD_SECONDS = 5.0
 
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\n"
 _TOO_LARGE += b"content-length: 0\r\nconnection: close\r\n\r\n"
+
+
+class _WholeReplies:
+    """Holds a reply's head until its body, which uvicorn would send in a packet of its own."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.close = transport.close
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head or data.startswith(b"HTTP/1.1 100 "):
+            self._transport.write(self._head + data)
+            self._head = b""
+        else:
+            self._head = data
 
 
 class GuardedProtocol(HttpToolsProtocol):
@@ -19,6 +38,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._whole_replies = cast(asyncio.Transport, _WholeReplies(transport))
         self._expect_head()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -48,6 +68,8 @@ class GuardedProtocol(HttpToolsProtocol):
         if not (self._refused or self.parser.should_upgrade()):
             self._stop_expecting()
             super().on_headers_complete()
+            if self.scope["method"] != "HEAD":  # whose reply has no body to wait for
+                self.cycle.transport = self._whole_replies
             self.headers = []  # or trailers, which no proxy vets, would pass for headers
 
     def on_body(self, body: bytes) -> None:
@@ -58,6 +80,7 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not (self._refused or self.parser.should_upgrade()):
             super().on_message_complete()
+            self.scope[ARRIVED] = True  # type: ignore[literal-required]
 
     def _head_size(self) -> int:
         return len(self.url) + sum(len(name) + len(value) + 4 for name, value in self.headers)

@@ -23,7 +23,7 @@ from sqlalchemy import (
 from capture.messages import Capture
 from forebay import exact_json
 from forebay.bulk import among
-from forebay.database import Key, Store, Transaction, metadata
+from forebay.database import DURABLE_POSTGRES, Key, Store, Transaction, metadata
 
 
 def _request_columns() -> list[Column[Any]]:
@@ -76,11 +76,15 @@ rejections = Table(
     Index("forebay_rejections_by_source", "source", "id", "size"),
 )
 
-_COLUMNS = ", ".join(captures.c.keys())
-_INSERT_POSTGRES = f"""
-INSERT INTO {captures.name} ({_COLUMNS})
-SELECT * FROM unnest(%b::text[], %b::text[], %b::float8[], %b::text[], %b::text[], %b::text[],
-                     %b::text[], %b::text[], %b::bytea[])
+# A batch travels as a JSON list of heads and one run of bodies, which each head ends by locating.
+_INSERT = f"INSERT INTO {captures.name} ({', '.join(captures.c.keys())}) SELECT"
+_INSERT_SQLITE = f"""{_INSERT} {", ".join(f"json_extract(value, '$[{n}]')" for n in range(8))},
+  coalesce(substr(?2, json_extract(value, '$[8]'), json_extract(value, '$[9]')), x'')
+FROM json_each(?1) WHERE true ON CONFLICT DO NOTHING
+"""
+_INSERT_POSTGRES = f"""{_INSERT} h ->> 0, h ->> 1, (h ->> 2)::float8, h ->> 3, h ->> 4, h ->> 5,
+  h ->> 6, h ->> 7, substr($2::bytea, (h ->> 8)::int, (h ->> 9)::int)
+FROM jsonb_array_elements($1::text::jsonb) AS h WHERE {DURABLE_POSTGRES} IS NOT NULL
 ON CONFLICT DO NOTHING
 """
 _ADD_TO_TOTAL = text(f"""
@@ -112,15 +116,13 @@ def from_row(row: Row[*tuple[Any, ...]] | tuple[Any, ...]) -> Capture:
 
 def store_captures(store: Store, batch: Sequence[Capture]) -> None:
     """Commits them in one statement. Those that are there already are left alone."""
-    rows = [as_row(capture) for capture in batch]
-    with store.write(within=10) as transaction:
-        if store.file:
-            slots = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(rows))
-            sql = f"INSERT INTO {captures.name} ({_COLUMNS}) VALUES {slots} ON CONFLICT DO NOTHING"
-            values = tuple(value for row in rows for value in row)
-        else:
-            sql, values = _INSERT_POSTGRES, tuple(map(list, zip(*rows, strict=True)))
-        transaction.connection.exec_driver_sql(sql, values)
+    heads, start = [], 1
+    for capture in batch:
+        heads.append((*as_row(capture)[:-1], start, len(capture.body)))
+        start += len(capture.body)
+    bodies = b"".join([capture.body for capture in batch])
+    sql = _INSERT_SQLITE if store.file else _INSERT_POSTGRES
+    store.commit_at_once(sql, exact_json.dumps(heads), bodies, within=10)
 
 
 def probe_store(store: Store) -> None:

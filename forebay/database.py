@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -15,23 +15,24 @@ from sqlalchemy import Connection, CursorResult, Executable, MetaData, Table, Te
 from forebay import bulk
 from forebay.clock import Clock
 from forebay.errors import ConfigError, StoreError
-from forebay.pools import Pool, PoolSettings, deadline, describe
+from forebay.pools import Guard, Pool, PoolSettings, deadline, describe
 
 metadata = MetaData()  # every name starts with forebay_, so the database can hold other things
 
 # Ids and keys sort by their bytes on both stores, whatever the server's locale.
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 
-_POSTGRES_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
-
-# Local to the transaction, so that they hold behind PgBouncer. A frozen host must not keep its
-# locks, and every write finds its rows by index, however stale the statistics of a queue are.
-_BEGIN_POSTGRES = f"""{_POSTGRES_NOW},
+# Settings are local to the transaction, so that they hold behind PgBouncer.
+DURABLE_POSTGRES = """CASE current_setting('synchronous_commit')
+  WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END"""
+# A frozen host must not keep its locks. And a queue's statistics are always stale: left to them,
+# the planner would read and sort a whole backlog to find its head.
+_BEGIN_POSTGRES = f"""
+SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
   set_config('idle_in_transaction_session_timeout', '30s', true),
   set_config('enable_seqscan', 'off', true),
-  set_config('jit', 'off', true),
-  CASE current_setting('synchronous_commit')
-    WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
+  set_config('enable_bitmapscan', 'off', true),
+  set_config('jit', 'off', true)
 """
 _SQLITE_LOCK_WAIT = 15
 
@@ -81,7 +82,7 @@ class Store:
         except exc.DataError:
             raise  # no outage, but a value that should not have got this far
         except exc.SQLAlchemyError as error:
-            raise StoreError(f"The store cannot be used: {describe(error)}") from error
+            raise _unusable(error) from error
 
     @contextmanager
     def read(self, within: float = 30) -> Iterator[Transaction]:
@@ -92,7 +93,7 @@ class Store:
                 now = time.time()
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
-                now = connection.exec_driver_sql(_POSTGRES_NOW).scalar_one()
+                now = connection.exec_driver_sql(_BEGIN_POSTGRES).scalar_one()
             yield Transaction(connection, self._clock() if self._clock else now)
 
     @contextmanager
@@ -107,6 +108,31 @@ class Store:
             if commit:
                 connection.commit()
 
+    def commit_at_once(self, sql: str, text: str, blob: bytes, within: float) -> None:
+        """A statement with two parameters, as a transaction of its own.
+
+        It is a single call into the driver: each further one would have to win the interpreter
+        back from a busy event loop.
+        """
+        failures = (exc.SQLAlchemyError, self.pool.engine.dialect.loaded_dbapi.Error)
+        try:
+            with self._sqlite_turn(), closing(self.pool.engine.raw_connection()) as loan:
+                driver: Any = loan.driver_connection
+                guard = Guard(driver, within)
+                try:
+                    with guard:
+                        if self.file:
+                            driver.execute(sql, (text, blob))
+                        else:
+                            _run_postgres(driver, sql, [text.encode(), blob])
+                except failures:
+                    loan.invalidate()
+                    if guard.fired:
+                        raise exc.TimeoutError(guard.complaint) from None
+                    raise
+        except failures as error:
+            raise _unusable(error) from error
+
     @contextmanager
     def _sqlite_turn(self) -> Iterator[None]:
         """SQLite polls for its write lock, so threads queue here and wake the moment it is free."""
@@ -119,6 +145,18 @@ class Store:
             yield
         finally:
             self._turn.release()
+
+
+def _unusable(error: BaseException) -> StoreError:
+    return StoreError(f"The store cannot be used: {describe(error)}")
+
+
+def _run_postgres(driver: Any, sql: str, values: list[bytes]) -> None:
+    from psycopg import errors, pq  # which a SQLite store never loads
+
+    result = driver.pgconn.exec_params(sql.encode(), values, None, [pq.Format.BINARY] * len(values))
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        raise errors.error_from_result(result)
 
 
 def _sqlite_file(url: str) -> Path | None:

@@ -1,5 +1,6 @@
 """The receiver and the processors as long-running processes."""
 
+import gc
 import logging
 import os
 import signal
@@ -106,6 +107,7 @@ def process(config: Config) -> None:
     processing = Processing(config, store)
     alerter = Alerter(store)
     pruning = Chore("pruning", lambda: prune(store, watcher.config.settings.retention))
+    _tune_interpreter()
     ticker = schedule.Scheduler()
     ticker.every(_TICK_SECONDS).seconds.do(Chore("tick", processing.tick))  # type: ignore[arg-type]
     with (
@@ -118,6 +120,14 @@ def process(config: Config) -> None:
         log.info("Running %s", ", ".join(config.plan.processors) or "no processor")
         while not stopping.wait(max(0, ticker.idle_seconds or 0)):
             ticker.run_pending()
+
+
+def _tune_interpreter() -> None:
+    # A batch is many thousands of short-lived objects, and almost none is in a cycle.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # A thread that holds a row's lock needs the interpreter again after each statement.
+    sys.setswitchinterval(0.001)
 
 
 def tidy_up(config: Config, store: Store, worked: float) -> None:

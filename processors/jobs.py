@@ -15,7 +15,7 @@ from processors.results import WHOLE_CAPTURE, Result
 from processors.tables import entries, is_, jobs, registrations
 
 BATCH_BYTES = 8 * 2**20
-_TAKEN_AT_ONCE = 1000
+_TAKEN_AT_ONCE = 2000
 
 
 class Pending(NamedTuple):
@@ -58,7 +58,9 @@ class Job:
 
 _OF_SOURCE = inbox.c.source == bindparam("source")
 _OLDEST = select(inbox.c.capture_id).where(_OF_SOURCE).order_by("capture_id").limit(_TAKEN_AT_ONCE)
-_TAKE = delete(inbox).where(_OF_SOURCE, inbox.c.capture_id.in_(_OLDEST))
+# A range, since PostgreSQL would answer an IN by reading the whole backlog.
+_LAST = select(func.max(_OLDEST.subquery().c.capture_id)).scalar_subquery()
+_TAKE = delete(inbox).where(_OF_SOURCE, inbox.c.capture_id <= _LAST)
 _TAKERS = select(registrations.c.processor).where(registrations.c.source == bindparam("source"))
 
 SIZE = func.length(captures.c.body).label("size")

@@ -43,7 +43,7 @@ class Marks:
         self._destination = destination
         self._marks: dict[str, Mark] = {}
         self._owned: dict[str | None, set[str]] = defaultdict(set)
-        self._changed: set[str] = set()
+        self._changed: dict[str, Mark] = {}
         self._dead: set[str] | None = None
         self._sent: dict[str, Rank] = {}
 
@@ -64,9 +64,8 @@ class Marks:
         return self._marks.get(key)
 
     def put(self, key: str, mark: Mark) -> None:
-        self._marks[key] = mark
+        self._marks[key] = self._changed[key] = mark
         self._owned[mark.owner].add(key)
-        self._changed.add(key)
 
     def owned_by(self, processor: str, record_id: str) -> list[str]:
         """The keys of the rows that this record was the last to write."""
@@ -97,10 +96,16 @@ class Marks:
         return self._sent[key].newer_than(rank)
 
     def write(self) -> None:
-        rows = []
-        for key in self._changed:
-            row = self._marks[key]._asdict()
-            rows.append(
-                row.pop("rank")._asdict() | row | {"destination": self._destination, "key": key}
-            )
+        rows = [
+            {
+                "destination": self._destination,
+                "key": key,
+                **mark.rank.columns(),
+                "processor": mark.processor,
+                "delivery_id": mark.delivery_id,
+                "deleted": mark.deleted,
+                "owner": mark.owner,
+            }
+            for key, mark in self._changed.items()
+        ]
         self._transaction.upsert(marks, rows)

@@ -96,7 +96,7 @@ class _Table:
             self._counts["changed"] += 1
             self._commit.changed(RECORDS_TABLE, job, id, held.json if held else None, json)
         self._held[id] = _Held(placed.rank, placed.output.deleted, json)
-        self._changed[id] = placed.rank._asdict() | {
+        self._changed[id] = placed.rank.columns() | {
             "processor": self._commit.processor,
             "id": id,
             "anonymous": placed.output.anonymous,

@@ -245,7 +245,7 @@ class _Route:
         rank = rank or Rank.of(delivery)
         if replaced or state != delivery.state or rank != Rank.of(delivery):
             change = {"id": delivery.id, "state": state, "due_at": due_at, "replaced": replaced}
-            self._revised.append(rank._asdict() | change)
+            self._revised.append(rank.columns() | change)
 
     def _add_dead(self, job: Job, parcel: _Parcel, error: str) -> None:
         self._add(job, parcel, "dead", error=scrub(error))

@@ -6,6 +6,7 @@ python -m benchmarks.peers.job_queue DATABASE_URL RECORDS PER_JOB [SINK_URL]
 import asyncio
 import hmac
 import json
+import logging
 import sys
 
 import aiohttp
@@ -23,6 +24,7 @@ ON CONFLICT (id) DO UPDATE SET name = excluded.name, city = excluded.city, label
 """
 
 url, records, per_job, *sink = sys.argv[1:]
+logging.getLogger("procrastinate").setLevel(logging.ERROR)  # it warns of an app in __main__
 app = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=url))
 validator = jsonschema_rs.validator_for(SCHEMA, validate_formats=True)
 

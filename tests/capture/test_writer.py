@@ -118,6 +118,10 @@ def test_store_and_spool_sync_every_commit(bench):
     bench.rig.sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
     writer.store.pool.engine.dispose()
     assert bench.rig.sql("SHOW synchronous_commit") == [("on",)]
+    setting = "current_setting('synchronous_commit')"
+    bench.rig.sql(f"ALTER TABLE forebay_inbox ADD synced text DEFAULT {setting}")
+    assert bench.keep(writer, 1) == ["stored"]
+    assert bench.rig.sql("SELECT synced FROM forebay_inbox") == [("on",)]
 
 
 def test_a_commit_that_timed_out_and_landed_after_all_is_stored_once(bench, store_url):

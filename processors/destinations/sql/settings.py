@@ -86,13 +86,13 @@ class SqlDestination(Destination):
 
     def key_of(self, payload: Mapping[str, Json]) -> list[str]:
         """The texts that name this output's row."""
-        if not isinstance(payload, dict | Mapping):
+        if not isinstance(payload, (dict, Mapping)):
             raise DataError(f"A row of {self.table} must be an object with fields. Add a map.")
         texts = []
         for column in self.key:
             field = column if column in payload else field_for(column, tuple(payload))
             value = None if field is None else payload[field]
-            if value is None or isinstance(value, dict | list | tuple):
+            if value is None or isinstance(value, (dict, list, tuple)):
                 state = "absent" if field is None else "null" if value is None else "not one value"
                 raise DataError(
                     f"The key {column!r} of table {self.table} is {state} in an output with "
