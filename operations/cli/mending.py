@@ -272,8 +272,8 @@ def forget(
 
     A record goes with every capture that holds it. What was delivered stays where it went.
     """
-    from operations import forgetting
     from operations.cli import reports
+    from operations.upkeep import forgetting
 
     with project(config_file) as (config, store):
         if processor:

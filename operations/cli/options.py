@@ -97,8 +97,8 @@ def check_names(config: "Config", store: "Store", **names: str | None) -> None:
 
 @contextmanager
 def project(file: Path) -> Iterator[tuple["Config", "Store"]]:
-    from operations import logs
     from operations.config import load
+    from operations.running import logs
     from operations.stores import open_store
 
     config = load(file)

@@ -11,7 +11,7 @@ from operations.wording import counted
 from processors.results import Result
 
 if TYPE_CHECKING:
-    from operations.forgetting import Erasure, Target
+    from operations.upkeep.forgetting import Erasure, Target
 
 _SHOWN_BODY = 2000
 _SHOWN_FIELDS = 7

@@ -13,11 +13,11 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
     Each is a process of its own, and is restarted if it dies.
     """
-    from operations import logs
     from operations.config import load
     from operations.console.access import login_link
+    from operations.running import logs
+    from operations.running.supervisor import CONFIG_EXIT, supervise
     from operations.sending import endpoint
-    from operations.supervisor import CONFIG_EXIT, supervise
 
     config = load(config_file)
     config.compile()
@@ -33,8 +33,8 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
 def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the receiver alone. It also serves /healthz and /readyz."""
-    from operations import services
     from operations.config import load
+    from operations.running import services
 
     services.receive(load(config_file))
 
@@ -61,8 +61,8 @@ def process(
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Run the processors on their schedules, and deliver."""
-    from operations import services
     from operations.config import load
+    from operations.running import services
 
     if names and not once:
         raise UsageError("Processors can be named only with --once.")

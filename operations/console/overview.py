@@ -6,10 +6,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from operations import pulse, status
+from operations import status
 from operations.console import charts
 from operations.console.charts import Series
 from operations.console.visits import Visit
+from operations.monitoring import pulse
 from operations.wording import counted, duration
 
 # Each period that can be chosen, with its step, in seconds.

@@ -8,13 +8,13 @@ from contextlib import closing
 import uvicorn
 
 from forebay.database import Store
-from operations import logs
 from operations.config import Config
 from operations.config.watching import Watcher
 from operations.console.access import login_link
 from operations.console.app import make_app
 from operations.console.visits import Console
-from operations.services import SUPERVISED, attended, listen, stop_signal
+from operations.running import logs
+from operations.running.services import SUPERVISED, attended, listen, stop_signal
 
 log = logging.getLogger(__name__)
 

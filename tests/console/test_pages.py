@@ -11,7 +11,7 @@ from forebay import exact_json, meters
 from operations import listings
 from operations.console import charts, visits
 from operations.console.tasks import Task
-from operations.pulse import Pulse
+from operations.monitoring.pulse import Pulse
 from processors.reprocess import Reprocessing
 from tests.console.conftest import serving
 from tests.support.project import SECRET, SIGNED_SOURCE

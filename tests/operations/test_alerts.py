@@ -7,10 +7,10 @@ from capture.spool import Spool
 from capture.tables import rejections
 from forebay.clock import Ids
 from forebay.errors import ConfigError
-from operations.alerts import Alerter
 from operations.config import parse
 from operations.config.watching import Watcher
-from operations.spool_alert import SpoolAlert
+from operations.monitoring.alerts import Alerter
+from operations.monitoring.spool_alert import SpoolAlert
 from processors import dead_letters
 from processors.queue import set_paused
 from tests.support.endpoint import Endpoint

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from operations.audit import audit
+from operations.upkeep.audit import audit
 from tests.support.rig import Rig
 
 TABLES = """

@@ -8,9 +8,9 @@ from capture.spool import Spool
 from capture.tables import store_captures
 from forebay.database import metadata
 from forebay.errors import ForebayError
-from operations import forgetting
-from operations.audit import audit
-from operations.forgetting import find_captures, find_records, forget, wipe_files
+from operations.upkeep import forgetting
+from operations.upkeep.audit import audit
+from operations.upkeep.forgetting import find_captures, find_records, forget, wipe_files
 from tests.support.in_process import InProcess
 from tests.support.rig import Rig
 

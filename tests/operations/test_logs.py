@@ -5,8 +5,8 @@ from unittest.mock import patch
 import pytest
 
 from forebay.secrets import hide
-from operations import logs
 from operations.config.settings import LogSettings
+from operations.running import logs
 from tests.support.project import SECRET, SIGNED_SOURCE
 from tests.support.servers import wait_until
 

@@ -5,7 +5,7 @@ import pytest
 from forebay import meters
 from forebay.errors import StoreError
 from operations.config.watching import Watcher
-from operations.pulse import Pulse, history
+from operations.monitoring.pulse import Pulse, history
 
 PEOPLE = '[processors.people]\nsource = "hr"\n'
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from capture.tables import rejections, store_captures
 from forebay.clock import Ids
-from operations import retention
-from operations.audit import audit
 from operations.config.watching import Watcher
-from operations.pulse import Pulse
+from operations.monitoring.pulse import Pulse
+from operations.upkeep import retention
+from operations.upkeep.audit import audit
 from processors import dead_letters
 from processors.evaluation import Evaluator
 from processors.ledger import lock_processor

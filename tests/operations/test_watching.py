@@ -1,9 +1,9 @@
 import pytest
 
 from forebay.errors import ConfigError
-from operations.chores import Chore
 from operations.config import load, watching
 from operations.config.watching import Watcher
+from operations.running.chores import Chore
 from tests.support.servers import wait_until
 
 TEXT = """

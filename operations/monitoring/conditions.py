@@ -10,7 +10,7 @@ from capture.tables import rejections
 from forebay.clock import first_id_at
 from forebay.database import Transaction
 from operations.config import Config
-from operations.notices import quoted
+from operations.monitoring.notices import quoted
 from operations.status import seconds, standing
 from operations.wording import cause, counted, duration
 from processors.dead_letters import LETTERS

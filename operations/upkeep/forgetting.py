@@ -15,8 +15,8 @@ from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.config import Config
-from operations.retention import lock_processors, remove_captures
-from operations.space import wipe
+from operations.upkeep.retention import lock_processors, remove_captures
+from operations.upkeep.space import wipe
 from processors.jobs import IS_NEW
 from processors.lines import advance
 from processors.pipeline import Candidate

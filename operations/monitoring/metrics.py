@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from forebay import meters
 from forebay.errors import StoreError
 from forebay.settings import Address
-from operations.pulse import Pulse
+from operations.monitoring.pulse import Pulse
 
 log = logging.getLogger(__name__)
 

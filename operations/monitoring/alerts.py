@@ -7,9 +7,9 @@ from sqlalchemy import delete, select
 
 from forebay.clock import Ids, time_of
 from forebay.database import Store, Transaction
-from operations.conditions import CLEARED, Condition, conditions
 from operations.config import Config
-from operations.notices import Notice, send
+from operations.monitoring.conditions import CLEARED, Condition, conditions
+from operations.monitoring.notices import Notice, send
 from operations.tables import alerts, notices, turns
 from operations.turns import take_turn
 

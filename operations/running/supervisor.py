@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from operations.services import SUPERVISED, stop_signal
+from operations.running.services import SUPERVISED, stop_signal
 
 log = logging.getLogger(__name__)
 

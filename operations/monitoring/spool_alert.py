@@ -13,8 +13,8 @@ from contextlib import suppress
 from capture.writer import Writer
 from forebay.clock import Clock, Ids
 from operations.config.watching import Watcher
-from operations.errands import send_elsewhere
-from operations.notices import Notice, quoted
+from operations.monitoring.notices import Notice, quoted
+from operations.running.errands import send_elsewhere
 from operations.wording import counted
 
 log = logging.getLogger(__name__)

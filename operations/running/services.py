@@ -15,12 +15,12 @@ from functools import partial
 from forebay.database import Store
 from forebay.errors import ConfigError, StoreError
 from forebay.settings import Address
-from operations import logs
-from operations.chores import Chore
 from operations.config import Config
 from operations.config.watching import Watcher
 from operations.migrations import migrate
-from operations.pulse import Pulse, Report
+from operations.monitoring.pulse import Pulse, Report
+from operations.running import logs
+from operations.running.chores import Chore
 from operations.stores import spool_name, spool_of
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ def receive(config: Config) -> None:
     from capture.app import Receiver
     from capture.server import serve
     from capture.writer import Writer
-    from operations.errands import compile_elsewhere, create_elsewhere
-    from operations.spool_alert import SpoolAlert
+    from operations.monitoring.spool_alert import SpoolAlert
+    from operations.running.errands import compile_elsewhere, create_elsewhere
 
     def apply(new: Config) -> None:
         # A fault that the running config has too, such as a transform that only the processors'
@@ -85,9 +85,9 @@ def receive(config: Config) -> None:
 def process(config: Config) -> None:
     import schedule
 
-    from operations.alerts import Alerter
-    from operations.processing import Processing
-    from operations.retention import prune
+    from operations.monitoring.alerts import Alerter
+    from operations.running.processing import Processing
+    from operations.upkeep.retention import prune
 
     def apply(new: Config) -> None:
         processing.switch(new)
@@ -132,8 +132,8 @@ def _tune_interpreter() -> None:
 
 def tidy_up(config: Config, store: Store, worked: float) -> None:
     """One round of the processors' chores. Pruning may take as long as the work did, to keep up."""
-    from operations.alerts import Alerter
-    from operations.retention import prune
+    from operations.monitoring.alerts import Alerter
+    from operations.upkeep.retention import prune
 
     Alerter(store).step(config)
     deadline = time.monotonic() + max(_LEAST_PRUNING, worked)
@@ -146,7 +146,7 @@ def attended(
     role: str, watcher: Watcher, store: Store, report: Callable[[], Report] = dict
 ) -> Iterator[None]:
     """What every service does beside its work: follow the config, beat, and serve metrics."""
-    from operations.metrics import MetricsPort
+    from operations.monitoring.metrics import MetricsPort
 
     def whole_report() -> Report:
         own = report()

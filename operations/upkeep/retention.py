@@ -12,10 +12,10 @@ from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
 from operations.config.settings import RetentionSettings
-from operations.pulse import SPANS
-from operations.space import give_back
+from operations.monitoring.pulse import SPANS
 from operations.tables import figures, heartbeats, turns
 from operations.turns import take_turn
+from operations.upkeep.space import give_back
 from processors.jobs import BATCH_BYTES, SIZE
 from processors.tables import deliveries, entries, is_, jobs, processors, records, replies
 

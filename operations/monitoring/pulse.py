@@ -16,8 +16,8 @@ from forebay import exact_json, meters
 from forebay.clock import Clock, instant
 from forebay.database import Store, Transaction
 from forebay.secrets import scrub
-from operations.chores import Chore
 from operations.config.watching import Watcher
+from operations.running.chores import Chore
 from operations.tables import figures, heartbeats
 
 BEAT_SECONDS = 2

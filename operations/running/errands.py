@@ -12,7 +12,7 @@ from forebay.errors import ConfigError, ForebayError, StoreError
 from forebay.secrets import scrub
 from operations.config import Config, parse
 from operations.migrations import is_new
-from operations.notices import Notice, send
+from operations.monitoring.notices import Notice, send
 from operations.stores import open_store
 
 _LONGEST = 60

@@ -1,0 +1,1 @@
+"""Pruning, erasing and auditing the store."""
