@@ -17,6 +17,7 @@ from forebay.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)
 
+_FIRST_TRY_SECONDS = 2  # for the store at the start. After that, requests go to the spool
 _LAST_DRAIN_SECONDS = 5
 
 
@@ -50,19 +51,24 @@ def serve(
         target=_keep_house, args=(receiver, stopping, tried_store), name="drain", daemon=True
     )
     keeper.start()
+    tried_store.wait(_FIRST_TRY_SECONDS)
+    try:
+        run_until(stop, config, port)
+    finally:
+        stopping.set()
+        keeper.join(_LAST_DRAIN_SECONDS)
+
+
+def run_until(stop: threading.Event, config: uvicorn.Config, port: socket.socket) -> None:
+    """uvicorn itself hears only the signals that come after its start."""
     server = uvicorn.Server(config)
 
-    def follow_stop() -> None:  # uvicorn hears only the signals that come after its start
+    def follow_stop() -> None:
         stop.wait()
         server.should_exit = True
 
     threading.Thread(target=follow_stop, name="stop", daemon=True).start()
-    tried_store.wait(1)
-    try:
-        server.run([port])
-    finally:
-        stopping.set()
-        keeper.join(_LAST_DRAIN_SECONDS)
+    server.run([port])
 
 
 def check_tls(settings: ReceiverSettings) -> None:

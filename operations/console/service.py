@@ -2,11 +2,11 @@
 
 import logging
 import os
-import threading
 from contextlib import closing
 
 import uvicorn
 
+from capture.server import run_until
 from forebay.database import Store
 from operations.config import Config
 from operations.config.watching import Watcher
@@ -33,31 +33,23 @@ def serve(config: Config) -> None:
     address = config.settings.console.listen
     store = Store(config.store_url(), config.plan.pools.for_processors(), "processors")
     console = Console(watcher := Watcher(config, apply, role="console"), store)
-    server = uvicorn.Server(
-        uvicorn.Config(
-            make_app(console),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,  # the login link holds the token
-            server_header=False,
-            proxy_headers=False,
-            timeout_graceful_shutdown=3,
-        )
+    server = uvicorn.Config(
+        make_app(console),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,  # the login link holds the token
+        server_header=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=3,
     )
-
-    def stop_when_told() -> None:
-        stopping.wait()  # a signal may come before uvicorn listens for its own
-        server.should_exit = True
-
     with (
         closing(store),
         closing(console),
         listen(address, "console.listen") as port,
         attended("console", watcher, store),
     ):
-        threading.Thread(target=stop_when_told, daemon=True).start()
         log.info("Listening on %s", address)
         if alone:
             print(f"Sign in at {link}", flush=True)
-        server.run([port])
+        run_until(stopping, server, port)

@@ -2,16 +2,16 @@
 
 import subprocess
 import sys
-import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from forebay import exact_json
 from forebay.database import Store
-from forebay.errors import ConfigError, ForebayError, StoreError
+from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config, parse
-from operations.migrations import is_new
+from operations.migrations import is_new, migrate
 from operations.monitoring.notices import Notice, send
 from operations.stores import open_store
 
@@ -28,21 +28,22 @@ def send_elsewhere(config: Config, notice: Notice) -> str | None:
     return _ask("send", config, notice)
 
 
-def create_elsewhere(config: Config, store: Store) -> None:
-    """Creates a store that is new and answers at once. Any other is left to the writer."""
+def migrating_elsewhere(config: Config, store: Store) -> Callable[[], None]:
+    """The writer's `migrate`, which runs in the background, so requests are spooled meanwhile.
 
-    def look() -> None:
-        with suppress(StoreError):
-            if is_new(store):
-                new.set()
+    Beside PostgreSQL's driver there is no room for Alembic, so another process creates that store.
+    """
+    asked = False
 
-    new = threading.Event()
-    looking = threading.Thread(target=look, name="look", daemon=True)
-    looking.start()
-    looking.join(1)
-    if new.is_set():
-        with suppress(ForebayError):
-            _ask("create", config)
+    def step() -> None:
+        nonlocal asked
+        if not store.file and not asked and is_new(store):
+            asked = True
+            with suppress(ForebayError):  # `migrate` then tries, and says why it cannot
+                _ask("create", config)
+        migrate(store)
+
+    return step
 
 
 def _ask(errand: str, config: Config, notice: Notice | None = None) -> str | None:

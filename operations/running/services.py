@@ -17,7 +17,6 @@ from forebay.errors import ConfigError, StoreError
 from forebay.settings import Address
 from operations.config import Config
 from operations.config.watching import Watcher
-from operations.migrations import migrate
 from operations.monitoring.pulse import Pulse, Report
 from operations.running import logs
 from operations.running.chores import Chore
@@ -38,7 +37,7 @@ def receive(config: Config) -> None:
     from capture.server import serve
     from capture.writer import Writer
     from operations.monitoring.spool_alert import SpoolAlert
-    from operations.running.errands import compile_elsewhere, create_elsewhere
+    from operations.running.errands import compile_elsewhere, migrating_elsewhere
 
     def apply(new: Config) -> None:
         # A fault that the running config has too, such as a transform that only the processors'
@@ -65,14 +64,14 @@ def receive(config: Config) -> None:
     stopping = stop_signal()
     settings = config.settings.receiver
     store = Store(config.store_url(), config.plan.pools.for_capture(), "capture")
-    writer = Writer(store, spool_of(config), partial(migrate, store), spooling=settings.spool)
+    writer = Writer(
+        store, spool_of(config), migrating_elsewhere(config, store), spooling=settings.spool
+    )
     with closing(store), closing(writer):
         watcher = Watcher(config, apply, role="receiver")
         receiver = Receiver(settings, config.plan.sources, writer)
         receiver.rejections.kept_seconds = config.settings.retention.rejected
         alert = SpoolAlert(watcher, writer)
-        if not store.file:  # beside PostgreSQL's driver there is no room for Alembic
-            create_elsewhere(config, store)
         with (
             listen(settings.listen, "receiver.listen") as port,
             attended("receiver", watcher, store, report),

@@ -6,10 +6,12 @@ import threading
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
+import psycopg
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from forebay.errors import ConfigError
+from operations import migrations
 from operations.config import parse
 from tests.support.in_process import InProcess
 from tests.support.project import SECRET, SIGNED_SOURCE
@@ -156,3 +158,15 @@ def test_the_spools_alert_goes_out_while_the_store_is_down(tmp_path, endpoint):
         wait_until(lambda: len(endpoint.requests) == 2)
     events = [request.headers["x-forebay-event-type"] for request in endpoint.requests]
     assert events == ["spool.firing", "spool.cleared"]
+
+
+def test_a_store_that_hangs_while_it_is_created_keeps_no_request_waiting(tmp_path):
+    with Postgres() as server, InProcess(tmp_path, server.url()) as project:
+        project.configure(SIGNED_SOURCE)
+        with psycopg.connect(server.url(), autocommit=True) as holder:
+            holder.execute("SELECT pg_advisory_lock(%s)", [migrations._LOCK])
+            project.launch("receive")
+            wait_until(lambda: server.sql("SELECT 1 FROM pg_locks WHERE NOT granted"), 60)
+            assert project.post({}).status == 200
+            assert json.loads(project.request("GET", "/readyz").content)["store"] == "down"
+        wait_until(lambda: project.status()["captures"] == 1)

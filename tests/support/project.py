@@ -5,6 +5,7 @@ import hmac
 import http.client
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from contextlib import closing, suppress
 from textwrap import dedent
 
 from forebay import exact_json
-from tests.support.servers import free_port, listening, wait_until
+from tests.support.servers import free_port, wait_until
 
 FOREBAY = [sys.executable, "-P", "-m", "operations.cli"]
 SECRET = "correct-horse-battery"
@@ -85,6 +86,15 @@ class Project:
         return json.loads(self.run("status", "--json"))
 
     def start(self, command="up"):
+        """Also waits until a receiver has tried its store, before which it would only spool."""
+        earlier, process = len(self.log()), self.launch(command)
+        if command in ("up", "receive"):
+            tried = re.compile("The store is taking captures|until it is back")
+            wait_until(lambda: tried.search(self.log(), earlier) or process.poll() is not None, 60)
+            assert process.poll() is None, self.log()
+        return process
+
+    def launch(self, command):
         """Starts a long-running command in a process group of its own."""
         with (self.folder / "log").open("a") as log:
             process = subprocess.Popen(
@@ -97,9 +107,6 @@ class Project:
                 start_new_session=True,
             )
         self._processes.append(process)
-        if command in ("up", "receive"):
-            wait_until(lambda: listening(self.port) or process.poll() is not None, 60)
-            assert process.poll() is None, self.log()
         return process
 
     def log(self):
