@@ -130,6 +130,8 @@ class Store:
                     if guard.fired:
                         raise exc.TimeoutError(guard.complaint) from None
                     raise
+                if guard.fired and not self.file:  # it committed just as its socket was shut
+                    loan.invalidate()
         except failures as error:
             raise _unusable(error) from error
 

@@ -1,5 +1,6 @@
 """What the receiver answers, and what it stores."""
 
+import http.client
 import json
 import subprocess
 import time
@@ -82,6 +83,30 @@ def test_a_response_without_a_body_leaves_the_connection_usable(served):
         for _ in range(2):
             line.sendall(head(SIGNED) + BODY)
             assert response_on(line).status == 204
+
+
+def test_pipelined_requests_are_answered_whole_and_in_order(served):
+    served.serve(OPEN + '[sources.quiet]\ntype = "open"\nresponse = { status = 204 }')
+    requests = [
+        (head({"Content-Length": 1}) + b"1", 200),
+        (b"HEAD /healthz HTTP/1.1\r\nHost: hooks.example\r\n\r\n", 200),
+        (head({"Content-Length": 1}, "/hooks/quiet") + b"2", 204),
+        (b"HEAD /hooks/hr HTTP/1.1\r\nHost: hooks.example\r\n\r\n", 405),
+        (head({"Content-Length": 0}), 200),
+        (head({"Content-Length": 1}, "/hooks/nobody") + b"3", 404),
+        (head({"Content-Length": 1, "Connection": "close"}) + b"4", 200),
+    ]
+    with served.connect() as line, line.makefile("rb") as replies:
+        line.sendall(b"".join(wire for wire, _ in requests))
+        bodies = []
+        for wire, status in requests:
+            assert replies.readline().startswith(b"HTTP/1.1 %d " % status)
+            length = int(http.client.parse_headers(replies).get("content-length", 0))
+            bodies.append(b"" if wire.startswith(b"HEAD") else replies.read(length))
+        assert replies.read() == b""
+    stored = served.captures()
+    assert [one.body for one in stored] == [b"1", b"2", b"", b"4"]
+    assert [json.loads(bodies[n])["id"] for n in (0, 4, 6)] == [stored[n].id for n in (0, 2, 3)]
 
 
 def test_a_body_over_the_limit_gets_413_also_when_chunked(served):

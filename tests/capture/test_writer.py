@@ -287,3 +287,13 @@ def test_a_capture_that_commits_after_a_later_one_is_not_skipped(tmp_path, postg
         rig.run({"id": 504})
         assert rig.records().keys() == {"501", "502", "504"}
         assert rig.sql("SELECT generation FROM forebay_jobs") == [(1,)] * 3
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [[b""], [b"", b""], [b"", b"\0", bytes(range(256)), b"", "ø🦊".encode(), b"\xff\0\\x00", b""]],
+    ids=["empty", "all empty", "mixed"],
+)
+def test_each_body_of_a_batch_keeps_its_own_bytes(bench, bodies):
+    store_captures(bench.rig.store, [bench.rig.make(body) for body in bodies])
+    assert bench.stored() == bodies
