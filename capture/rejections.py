@@ -53,10 +53,14 @@ class RejectionLog:
             "received_at": now,
             "method": request.method,
             "url": scrub(url),
+            "client": request.client,
+            "headers": scrub(exact_json.dumps(headers)),
+            "reason": scrub(why.reason),
+            "size": size,
+            "body": body,
         }
-        row |= {"client": request.client, "headers": scrub(exact_json.dumps(headers)), "body": body}
         with self._lock:
-            self._rows.append(row | {"reason": scrub(why.reason), "size": size})
+            self._rows.append(row)
             self._held += size
 
     def flush(self, now: float) -> None:

@@ -14,6 +14,10 @@ def instant(seconds: float) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def parse_instant(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
 def first_id_at(seconds: float) -> str:
     """Sorts before every id made at or after this time, and after all earlier ones."""
     return f"{max(0, int(seconds * 1e6)):014x}"

@@ -1,24 +1,16 @@
 """The lists that the command line and the console show. Each streams, a page at a time."""
 
-import hashlib
-import json
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote_plus
 
 from sqlalchemy import ColumnElement, Select, func, select
 
-from capture.masking import masked_body
-from capture.sources import Source
-from capture.tables import captures, load_captures, rejections
+from capture.tables import captures, rejections
 from forebay import exact_json
 from forebay.clock import first_id_at, instant, time_of
 from forebay.database import Store
-from operations.wording import cause, counted
 from processors.dead_letters import LETTERS
 from processors.tables import deliveries, entries, jobs, records
 
@@ -38,12 +30,7 @@ DEAD_COLUMNS = (
     "error",
 )
 
-SEARCHED_CAPTURES = 20_000
-SEARCHED_BYTES = 128 * 2**20
-_LOADED_BYTES = 8 * 2**20
 _MOST_SUMMED = 1000  # records of one capture
-# What differs between dead letters with one cause: ids, numbers, and a value that a schema refused.
-_PARTICULARS = re.compile(r'"[^"]*"(?= is not)|(?<!HTTP )(?<![\w.-])(?=[\w.-]*\d)[\w.-]+')
 
 
 @dataclass(frozen=True)
@@ -68,73 +55,6 @@ def list_captures(
         )
     for row in _pages(store, query, window, captures.c.id, captures.c.id):
         yield row | {"received_at": instant(row["received_at"])}
-
-
-class TextSearch:
-    """The captures whose body holds a text, in any case, as it is or escaped for JSON or a form.
-
-    No index helps, so a `bounded` search gives up after a while. It reads bodies as they are
-    shown, masked, so that neither its answer nor its time tells of a secret in them.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        window: Window,
-        sources: Mapping[str, Source],
-        text: str,
-        *,
-        bounded: bool,
-        source: str | None = None,
-        record: str | None = None,
-    ) -> None:
-        self._store = store
-        self._sources = sources
-        self._limit = window.limit
-        self._bounded = bounded
-        self._rows = list_captures(store, replace(window, limit=None), source=source, record=record)
-        cases = {text, text.lower(), text.upper(), text.title()}  # an escape has no other case
-        escaped = (form for one in cases for form in (json.dumps(one)[1:-1], quote_plus(one)))
-        self._forms = {form.casefold() for form in (text, *escaped)}
-        self.looked = 0
-        self.last: Row | None = None  # the last capture that it looked at
-        self.gave_up = False
-
-    def __iter__(self) -> Iterator[Row]:
-        return islice(self._matches(), self._limit)
-
-    @property
-    def extent(self) -> str:
-        """How far it looked, as a sentence."""
-        far = f", as far as {self.last['received_at']}" if self.last else ""
-        rest = " Older ones were not searched." if self.gave_up else ""
-        return f"Looked through {counted(self.looked, 'capture')}{far}.{rest}"
-
-    def _matches(self) -> Iterator[Row]:
-        for batch in self._batches():
-            with self._store.read() as transaction:
-                loaded = {capture.id: capture for capture in load_captures(transaction, batch)}
-            for id, row in batch.items():
-                self.looked, self.last = self.looked + 1, row
-                if id in loaded:  # else pruned meanwhile
-                    body = masked_body(loaded[id], self._sources).decode(errors="replace")
-                    if any(map(body.casefold().__contains__, self._forms)):
-                        yield row
-
-    def _batches(self) -> Iterator[dict[str, Row]]:
-        batch: dict[str, Row] = {}
-        size = total = 0
-        for number, row in enumerate(self._rows):
-            if self._bounded and (number >= SEARCHED_CAPTURES or total >= SEARCHED_BYTES):
-                yield batch
-                self.gave_up = True
-                return
-            if len(batch) >= 500 or size >= _LOADED_BYTES:
-                yield batch
-                batch, size = {}, 0
-            batch[row["id"]] = row
-            size, total = size + row["bytes"], total + row["bytes"]
-        yield batch
 
 
 def outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
@@ -193,42 +113,6 @@ def list_dead(
     for row in _pages(store, query, window, LETTERS.c.id, LETTERS.c.capture):
         row["received_at"] = instant(time_of(row["capture"]))
         yield {column: row[column] for column in DEAD_COLUMNS}
-
-
-@dataclass
-class Cause:
-    """The dead letters of one processor or destination that failed in the same way."""
-
-    key: str
-    processor: str
-    destination: str | None
-    error: str  # the newest one's
-    newest: str  # this and the next are captures' ids
-    oldest: str
-    count: int = 0
-
-
-def cause_key(letter: Mapping[Any, Any]) -> str:
-    pattern = _PARTICULARS.sub("", cause(letter["error"])[:500])
-    return hashlib.sha256(
-        exact_json.encode([letter["processor"], letter["destination"], pattern])
-    ).hexdigest()[:16]
-
-
-def dead_by_cause(store: Store) -> list[Cause]:
-    """The commonest first."""
-    alike = LETTERS.c["processor", "destination", "error"]
-    newest, oldest = func.max(LETTERS.c.capture), func.min(LETTERS.c.capture)
-    query = select(*alike, newest, oldest, func.count()).group_by(*alike).order_by(newest.desc())
-    causes: dict[str, Cause] = {}
-    with store.read() as transaction:
-        rows = transaction.run(query).all()
-    for row in rows:
-        processor, destination, error, last, first, count = row
-        key = cause_key(row._mapping)
-        one = causes.setdefault(key, Cause(key, processor, destination, cause(error), last, first))
-        one.oldest, one.count = min(one.oldest, first), one.count + count
-    return sorted(causes.values(), key=lambda one: -one.count)
 
 
 def _pages(

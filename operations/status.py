@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from contextlib import closing, suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select
 
 from capture.tables import captures, inbox, totals
-from forebay.clock import instant, time_of
+from forebay.clock import instant, parse_instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
@@ -83,13 +82,8 @@ def backlog(config: Config, store: Store) -> tuple[int, float]:
     with store.read() as transaction:
         queues = _all(standing(transaction, config))
     now = transaction.now
-    ages = [now - seconds(one["oldest_waiting"]) for one in queues if one["waiting"]]
+    ages = [now - parse_instant(one["oldest_waiting"]) for one in queues if one["waiting"]]
     return sum(one["waiting"] for one in queues), max([0, *ages])
-
-
-def seconds(when: str) -> float:
-    """One of the status's instants, as seconds since the epoch."""
-    return datetime.fromisoformat(when).timestamp()
 
 
 def _all(details: dict[str, Details]) -> list[dict[str, Any]]:

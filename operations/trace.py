@@ -47,9 +47,8 @@ def trace(store: Store, capture: Capture) -> dict[str, Any]:
     }
     by_place = {}
     for entry in listed:
-        by_place[entry.processor, entry.position, entry.part, entry.record_id] = record = _record(
-            entry
-        )
+        record = _record(entry)
+        by_place[entry.processor, entry.position, entry.part, entry.record_id] = record
         processors[entry.processor]["records"].append(record)
     for row in sent:
         owner = by_place.get((row.processor, row.position, row.part, row.record_id))

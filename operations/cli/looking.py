@@ -64,13 +64,14 @@ def captures(
     """List stored requests. A table shows the newest first."""
     from operations import listings
     from operations.cli import output
+    from operations.search import TextSearch
 
     with project(config_file) as (config, store):
         check_names(config, store, source=source)
         scope, search = window(since, until, format, limit), None
         if text:
             sources, bounded = config.plan.sources, format == Format.table
-            search = listings.TextSearch(
+            search = TextSearch(
                 store, scope, sources, text, bounded=bounded, source=source, record=record
             )
         output.listing(

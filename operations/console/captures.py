@@ -1,22 +1,22 @@
 """The logs of accepted and rejected requests, and one capture's trace."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain, islice
 from typing import Any
 
 import msgspec
 from starlette.exceptions import HTTPException
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from capture.messages import Capture
 from forebay.errors import ForebayError, StoreError
 from operations import listings
+from operations.console.lists import PAGE_ROWS, attachment, download, page_of
 from operations.console.rendering import LONGEST_TEXT
-from operations.console.visits import PAGE_ROWS, Visit
-from operations.exports import csv_lines
-from operations.listings import Row, TextSearch, Window
+from operations.console.visits import Visit
+from operations.listings import Row, Window
+from operations.search import TextSearch
 from operations.trace import find_capture, trace
 
 _SHOWN_RECORDS = 25
@@ -73,31 +73,7 @@ def one(visit: Visit, id: str) -> Response:
 
 def body(visit: Visit, id: str) -> Response:
     capture = _find(visit, id)
-    return Response(
-        capture.body, 200, _attachment(f"{capture.id}.body"), "application/octet-stream"
-    )
-
-
-def page_of(found: Iterable[Row]) -> tuple[list[Row], str | None]:
-    """A page of rows, and if there are more, the id after which the next page starts."""
-    rows = list(islice(found, PAGE_ROWS + 1))
-    return rows[:PAGE_ROWS], rows[PAGE_ROWS - 1]["id"] if len(rows) > PAGE_ROWS else None
-
-
-def download(name: str, columns: Sequence[str], rows: Iterable[Row]) -> Response:
-    lines = csv_lines(columns, rows)
-    first = list(islice(lines, 2))  # so that a store that is down gives a page, not half a file
-
-    def chunks() -> Iterator[str]:
-        rest = chain(first, lines)
-        while chunk := "".join(islice(rest, 500)):
-            yield chunk
-
-    return StreamingResponse(chunks(), 200, _attachment(f"{name}.csv"), "text/csv")
-
-
-def _attachment(name: str) -> dict[str, str]:
-    return {"content-disposition": f'attachment; filename="{name}"'}
+    return Response(capture.body, 200, attachment(f"{capture.id}.body"), "application/octet-stream")
 
 
 def _window(visit: Visit, *, paged: bool) -> Window:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from starlette.responses import Response
 
 from operations import listings
-from operations.console.captures import page_of
+from operations.causes import cause_key, dead_by_cause
+from operations.console.lists import page_of
 from operations.console.tasks import Task
 from operations.console.visits import Visit
 from operations.listings import Row, Window
@@ -17,12 +18,12 @@ _SHOWN_CAUSES = 100
 
 
 def causes(visit: Visit) -> Response:
-    found = listings.dead_by_cause(visit.store)
+    found = dead_by_cause(visit.store)
     return visit.page("dead", causes=found, shown=found[:_SHOWN_CAUSES])
 
 
 def of_cause(visit: Visit, key: str) -> Response:
-    cause = next((one for one in listings.dead_by_cause(visit.store) if one.key == key), None)
+    cause = next((one for one in dead_by_cause(visit.store) if one.key == key), None)
     if cause is None:
         return visit.go("/dead")
     window = Window(newest_first=True, after=visit.get("after") or None)
@@ -74,4 +75,4 @@ def _on_chosen(visit: Visit, title: str, act: Callable[[list[str]], str]) -> Res
 
 def _letters(visit: Visit, window: Window, key: str) -> Iterator[Row]:
     rows = listings.list_dead(visit.store, window)
-    return (row for row in rows if not key or listings.cause_key(row) == key)
+    return (row for row in rows if not key or cause_key(row) == key)

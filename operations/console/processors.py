@@ -3,8 +3,8 @@
 from starlette.responses import Response
 
 from operations import listings
-from operations.console.captures import download, page_of
-from operations.console.visits import PAGE_ROWS, Visit
+from operations.console.lists import PAGE_ROWS, download, page_of
+from operations.console.visits import Visit
 from operations.listings import Window
 from processors.scheduler import request_run
 

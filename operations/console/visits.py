@@ -24,7 +24,6 @@ from operations.status import status
 
 T = TypeVar("T")
 
-PAGE_ROWS = 50
 _PATIENCE = 1.5  # seconds that a request waits for a task, before a page takes over
 _MOST_KEPT = 100
 

@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import func, select
 
 from capture.tables import rejections
-from forebay.clock import first_id_at
+from forebay.clock import first_id_at, parse_instant
 from forebay.database import Transaction
 from operations.config import Config
 from operations.monitoring.notices import quoted
-from operations.status import seconds, standing
+from operations.status import standing
 from operations.wording import cause, counted, duration
 from processors.dead_letters import LETTERS
 from processors.schedules import Schedule
@@ -42,7 +42,7 @@ def conditions(transaction: Transaction, config: Config) -> Iterator[Condition]:
     details = standing(transaction, config)
     for name, source in details["sources"].items():
         if source["configured"]:
-            last = source["last_received"] and seconds(source["last_received"])
+            last = source["last_received"] and parse_instant(source["last_received"])
             yield _rejections(transaction, config, name, last)
             yield _silence(transaction.now, config, name, last)
     for name, processor in details["processors"].items():
@@ -59,7 +59,7 @@ def conditions(transaction: Transaction, config: Config) -> Iterator[Condition]:
             held = state in ("paused", "inactive")  # by a person, who knows
             yield Condition("breaker", subject, text if state == "breaker open" else None, 0, held)
             oldest = None if held else destination["oldest_waiting"]
-            yield _backlog(transaction.now, config, subject, oldest and seconds(oldest))
+            yield _backlog(transaction.now, config, subject, oldest and parse_instant(oldest))
 
 
 def _dead(transaction: Transaction, kind: str, name: str, count: int) -> Condition:
@@ -82,10 +82,12 @@ def _overdue_since(
     config: Config, name: str, processor: dict[str, Any], source: dict[str, Any]
 ) -> float | None:
     """Captures that wait for a run which is not yet due are not late."""
-    waiting = [seconds(one["oldest_waiting"]) for one in (processor, source) if one["waiting"]]
+    waiting = [
+        parse_instant(one["oldest_waiting"]) for one in (processor, source) if one["waiting"]
+    ]
     if not waiting or Schedule(name, config.plan.processors[name]).manual:
         return None
-    return max(min(waiting), seconds(processor["next_run"]) if processor["next_run"] else 0)
+    return max(min(waiting), parse_instant(processor["next_run"]) if processor["next_run"] else 0)
 
 
 def _backlog(now: float, config: Config, subject: str, since: float | None) -> Condition:

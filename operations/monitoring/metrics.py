@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start
 from prometheus_client.registry import Collector
 
 from forebay import meters
+from forebay.clock import parse_instant
 from forebay.errors import StoreError
 from forebay.settings import Address
 from operations.monitoring.pulse import Pulse
@@ -73,7 +74,7 @@ class Figures(Collector):
             yield from self._queues()
 
     def _queues(self) -> Iterator[Sample]:
-        from operations.status import seconds, standing  # which the receiver never loads
+        from operations.status import standing  # which the receiver never loads
 
         try:
             with self._pulse.store.read(within=5) as transaction:
@@ -87,7 +88,7 @@ class Figures(Collector):
                 kind = section.removesuffix("s")
                 labels, oldest = {"kind": kind, "name": name}, one["oldest_waiting"]
                 yield "waiting", labels, one["waiting"]
-                age = max(0, transaction.now - seconds(oldest)) if oldest else 0
+                age = max(0, transaction.now - parse_instant(oldest)) if oldest else 0
                 yield "oldest_waiting_seconds", labels, age
                 if "dead" in one:
                     yield "dead_letters", labels, one["dead"]
@@ -95,7 +96,7 @@ class Figures(Collector):
                     yield "breaker_open", {kind: name}, one["state"] == "breaker open"
                 for key in ("last_received", "last_run", "next_run"):
                     if one.get(key):
-                        yield f"{key}_timestamp_seconds", {kind: name}, seconds(one[key])
+                        yield f"{key}_timestamp_seconds", {kind: name}, parse_instant(one[key])
 
 
 def _histograms() -> Iterator[Metric]:

@@ -39,7 +39,7 @@ class Chore:
 
     @contextmanager
     def repeated(
-        self, seconds: float, *, after: float = 0, last: Callable[[], object] = bool
+        self, seconds: float, *, after: float = 0, last: Callable[[], object] | None = None
     ) -> Iterator[None]:
         """In a thread of its own, so that it holds up no other chore. It ends with `last`."""
 
@@ -47,7 +47,8 @@ class Chore:
             pause = after
             while not ended.wait(pause):
                 pause = _BREATH if self() else 1 if self.problem else seconds
-            Chore(self.name, last)()
+            if last:
+                Chore(self.name, last)()
 
         ended = threading.Event()
         thread = threading.Thread(target=repeat, name=self.name, daemon=True)

@@ -15,7 +15,7 @@ from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.config import Config
-from operations.upkeep.retention import lock_processors, remove_captures
+from operations.upkeep.retention import UNFINISHED, lock_processors, remove_captures
 from operations.upkeep.space import wipe
 from processors.jobs import IS_NEW
 from processors.lines import advance
@@ -23,7 +23,6 @@ from processors.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
 from processors.tables import deliveries, destinations, entries, jobs, records
 
-_UNFINISHED = ("waiting", "dead")
 _IN_FLIGHT_WAIT = 30
 
 
@@ -181,7 +180,7 @@ def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure
     for delivery in sent:
         if delivery.state == "delivered" and _is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
-        elif delivery.state in _UNFINISHED:
+        elif delivery.state in UNFINISHED:
             erasure.cancelled[delivery.destination] += 1
             lines[delivery.destination].add(delivery.key)
     # The row stays without its data, as after a delete, so that nothing older takes its place.
@@ -217,10 +216,10 @@ def _weigh_others(
         unnamed = not entry.record_id and (entry.capture_id, entry.position) in target.unnamed
         if not (_is_meant(target, entry) or (mine and unnamed)):
             erasure.bystanders += mine and entry.position != WHOLE_CAPTURE
-            if entry.outcome in _UNFINISHED:
+            if entry.outcome in UNFINISHED:
                 erasure.unfinished.add(entry.capture_id)
     for delivery in sent:
-        if delivery.state in _UNFINISHED and not _is_meant(target, delivery):
+        if delivery.state in UNFINISHED and not _is_meant(target, delivery):
             erasure.unfinished.add(delivery.capture_id)
     for row in _rows(transaction, target, records, "processor", "anonymous"):
         if row.processor != target.processor and not row.anonymous:

@@ -22,7 +22,7 @@ from processors.tables import deliveries, entries, is_, jobs, processors, record
 BATCH_CAPTURES = 200
 _BATCH_ROWS = 2000
 _DAY = 86400
-_UNFINISHED = ("waiting", "dead")
+UNFINISHED = ("waiting", "dead")
 _NAME = "retention"
 
 
@@ -51,8 +51,8 @@ _FINISHED = select(captures.c.id).where(
     ~(
         _has(inbox, inbox.c.source == captures.c.source)
         | _has(jobs, jobs.c.state != "done")
-        | _has(entries, entries.c.outcome.in_(_UNFINISHED))
-        | _has(deliveries, deliveries.c.state.in_(_UNFINISHED) | _BESIDE_DEAD)
+        | _has(entries, entries.c.outcome.in_(UNFINISHED))
+        | _has(deliveries, deliveries.c.state.in_(UNFINISHED) | _BESIDE_DEAD)
     ),
 )
 

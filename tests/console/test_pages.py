@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from capture.tables import store_captures
 from forebay import exact_json, meters
-from operations import listings
+from operations import search
+from operations.causes import dead_by_cause
 from operations.console import charts, visits
 from operations.console.tasks import Task
 from operations.monitoring.pulse import Pulse
@@ -88,7 +89,7 @@ def test_a_search_finds_text_however_it_was_escaped(visitor, rig):
 
 @pytest.mark.parametrize(("bound", "value"), [("SEARCHED_CAPTURES", 3), ("SEARCHED_BYTES", 9)])
 def test_a_search_stops_says_so_and_can_go_on(visitor, rig, monkeypatch, bound, value):
-    monkeypatch.setattr(listings, bound, value)
+    monkeypatch.setattr(search, bound, value)
     ids = [rig.capture(body) for body in (b"pin", b"hay", b"hay", b"hay", b"hay")]
 
     page = visitor.get("/captures", text="pin")
@@ -125,8 +126,8 @@ def test_dead_letters_group_by_cause_and_a_group_is_only_those_seen(visitor, rig
 
     endpoint.respond = refuse
     rig.run(*({"id": number, "name": name} for number, name in enumerate(["a", "b", "gone"])))
-    assert [cause.count for cause in listings.dead_by_cause(rig.store)] == [2, 1]
-    cause = listings.dead_by_cause(rig.store)[0]
+    assert [cause.count for cause in dead_by_cause(rig.store)] == [2, 1]
+    cause = dead_by_cause(rig.store)[0]
     assert "3 dead letters from 2 causes" in visitor.get("/dead").text
     assert visitor.get(f"/dead/{cause.key}").html.count('name="id"') == 2
     rig.run({"id": 9, "name": "later"})
