@@ -26,3 +26,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "None is defined."
+
+
+def cause(error: str | None) -> str:
+    """The line of an error that says most: of a traceback, its last."""
+    return (error or "").strip().rpartition("\n")[2]

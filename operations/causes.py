@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from forebay import exact_json
 from forebay.database import Store
-from operations.wording import cause
+from forebay.errors import cause
 from processors.dead_letters import LETTERS
 
 # What differs between dead letters with one cause: ids, numbers, and a value that a schema refused.

@@ -23,8 +23,3 @@ def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-
-
-def cause(error: str | None) -> str:
-    """The line of an error that says most: of a traceback, its last."""
-    return (error or "").strip().rpartition("\n")[2]

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from sqlalchemy import update
 
 from forebay import meters
-from forebay.errors import StoreError
+from forebay.errors import StoreError, cause
 from processors.commit import Options
 from processors.evaluation import Evaluator
 from processors.jobs import Job, next_jobs, take
@@ -123,8 +123,7 @@ class Runner:
             for result in job.results:
                 meters.observe("record", self.name, result.outcome, age)
                 if result.error:
-                    cause = result.error.strip().rpartition("\n")[2]
-                    about = (self.name, result.outcome, cause)
+                    about = (self.name, result.outcome, cause(result.error))
                     log.warning("Record in %s: %s. %s", *about, extra={"capture": job.capture.id})
         self._committed(len(group))
 

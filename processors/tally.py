@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from forebay.errors import cause
+
 RECORDS_TABLE = "records table"
 
 
@@ -26,6 +28,6 @@ class Tally:
     contested: set[str] = field(default_factory=set)
 
     def note_error(self, error: str) -> None:
-        line = error.strip().rpartition("\n")[2]
+        line = cause(error)
         if line in self.errors or len(self.errors) < 5:
             self.errors[line] += 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from forebay.errors import ConfigError, ForebayError
+from forebay.errors import ConfigError, ForebayError, cause
 from operations.cli.help import Command
 from operations.cli.options import (
     DEFAULT_CONFIG,
@@ -24,7 +24,7 @@ from operations.cli.options import (
     project,
     window,
 )
-from operations.wording import cause, counted
+from operations.wording import counted
 
 if TYPE_CHECKING:
     from forebay.database import Store

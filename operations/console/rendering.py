@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from forebay import exact_json
 from forebay.clock import time_of
+from forebay.errors import cause
 from forebay.exact_json import Json
 from operations import wording
 
@@ -70,7 +71,7 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {
     "age": _age,
-    "cause": wording.cause,
+    "cause": cause,
     "cell": _cell,
     "clipped": _clipped,
     "counted": wording.counted,

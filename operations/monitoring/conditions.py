@@ -9,10 +9,11 @@ from sqlalchemy import func, select
 from capture.tables import rejections
 from forebay.clock import first_id_at, parse_instant
 from forebay.database import Transaction
+from forebay.errors import cause
 from operations.config import Config
 from operations.monitoring.notices import quoted
 from operations.status import standing
-from operations.wording import cause, counted, duration
+from operations.wording import counted, duration
 from processors.dead_letters import LETTERS
 from processors.schedules import Schedule
 
