@@ -9,9 +9,14 @@ LONGEST_RETRY_AFTER = 6 * 3600
 _LONGEST_REST = 30
 
 
+def throttles(attempt: Attempt) -> float:
+    """For how many seconds this answer holds the whole destination."""
+    return min(attempt.retry_after or 0, LONGEST_RETRY_AFTER) if attempt.status == 429 else 0
+
+
 @dataclass(slots=True)
 class Breaker:
-    """While it is open, one delivery at a time probes the destination and uses up no retry."""
+    """While it is open, one call at a time probes the destination and uses up no retry."""
 
     threshold: int
     streak: int
@@ -41,8 +46,8 @@ class Breaker:
         for attempt, _ in attempts:
             if attempt.outcome in ("failed", "unreachable"):
                 self.error = attempt.summary
-            if attempt.status == 429 and attempt.retry_after:
-                self._hold(now + min(attempt.retry_after, LONGEST_RETRY_AFTER))
+            if seconds := throttles(attempt):
+                self._hold(now + seconds)
 
     def _hold(self, until: float) -> None:
         self.hold_until = max(self.hold_until or 0, until)

@@ -19,6 +19,9 @@ class Options:
     retract: bool = False
     to: frozenset[str] = frozenset()
     on_change: Callable[[Change], None] | None = None
+    unattended: bool = (
+        False  # nobody reads the counts, so what is held back must stay a dead letter
+    )
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from dataclasses import replace
 from forebay import meters
 from forebay.errors import StoreError
 from forebay.secrets import scrub
+from processors.breaker import throttles
 from processors.destinations.base import Attempt, Outlet
 from processors.queue import START_WITHIN, Claim, Queue
 
@@ -37,6 +39,7 @@ class Courier:
         self._ended: list[Claim] = []
         self._calls: set[asyncio.Task[None]] = set()
         self._stopping = False
+        self._throttled_at = -math.inf
 
     async def step(self) -> None:
         """Settles the attempts that have ended, and starts those that are due."""
@@ -46,14 +49,14 @@ class Courier:
         if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
             return
         ended, running = self._ended[:], set(self._running)
-        start_by = time.monotonic() + START_WITHIN
+        claimed = time.monotonic()
         claims = await asyncio.to_thread(
             self.queue.exchange, ended, running, room, self.outlet.note
         )
         del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
         self._running.update(claim.delivery.id for claim in claims)
         for at in range(0, len(claims), self.outlet.batch):
-            call = asyncio.create_task(self._call(claims[at : at + self.outlet.batch], start_by))
+            call = asyncio.create_task(self._call(claims[at : at + self.outlet.batch], claimed))
             self._calls.add(call)
             call.add_done_callback(self._calls.discard)
 
@@ -95,12 +98,13 @@ class Courier:
             async with asyncio.timeout(_POLL_SECONDS / (5 if rate else 1)):
                 await self.wake.wait()
 
-    async def _call(self, claims: list[Claim], start_by: float) -> None:
+    async def _call(self, claims: list[Claim], claimed: float) -> None:
         async with self._slots:
             started = time.monotonic()
             # Started any later, the call could outlive the lease.
-            late = started > start_by or self._stopping
-            attempts = [_UNSENT] * len(claims) if late else await self._send(claims)
+            late = started > claimed + START_WITHIN
+            skip = late or self._stopping or claimed < self._throttled_at
+            attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
             seconds = time.monotonic() - started
         for claim, attempt in zip(claims, attempts, strict=True):
             self._note(claim, attempt, seconds)
@@ -128,6 +132,8 @@ class Courier:
         claim.attempt, claim.seconds = attempt, round(seconds, 4)
         if attempt.outcome == "unsent":
             return
+        if throttles(attempt):  # the hold is in the store, where it cannot stop what is claimed
+            self._throttled_at = time.monotonic()
         self.outcomes[attempt.outcome] += 1
         meters.observe("attempt", self.queue.name, attempt.outcome, seconds)
         level = logging.DEBUG if attempt.outcome == "delivered" else logging.WARNING

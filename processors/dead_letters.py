@@ -85,7 +85,7 @@ def retry(store: Store, plan: Plan, ids: Sequence[str], *, resend: bool = False)
 
 _DELIVERIES = (
     select(
-        *deliveries.c["id", "destination", "processor", "record_id", "key", "replaced"],
+        *deliveries.c["id", "destination", "processor", "key", "replaced"],
         *deliveries.c["version", "capture_id", "position", "part"],
         (deliveries.c.key != literal("")).label("has_payload"),
     )
@@ -117,7 +117,7 @@ def _send_again(
         if is_state and mark and mark.delivery_id != letter.id:
             superseded.append({"id": letter.id, "state": "superseded"})
         elif not (is_state or resend) and (
-            letter.replaced or marks.overtaken(letter.key, letter.record_id, Rank.of(letter))
+            letter.replaced or marks.overtaken(letter.key, Rank.of(letter))
         ):
             counts["held back"] += 1
         else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import bindparam, exists, select
+from sqlalchemy import bindparam, select
 
 from forebay.bulk import among
 from forebay.database import Store
@@ -27,17 +27,17 @@ _COMMIT_RECORDS = 5000
 _COMMIT_SECONDS = 1
 
 _FAILED = ("dead", "discarded")
-_ENDED_DEAD = entries.c.outcome.in_(_FAILED) | exists().where(
-    deliveries.c.capture_id == entries.c.capture_id,
-    deliveries.c.processor == entries.c.processor,
-    deliveries.c.position == entries.c.position,
-    deliveries.c.state.in_(_FAILED),
-    ~deliveries.c.replaced,
-)
-_SEEN = select(entries.c.dedupe, entries.c.capture_id, _ENDED_DEAD).where(
+_SEEN = select(*entries.c["dedupe", "capture_id", "position", "outcome"]).where(
     among(entries.c.dedupe, "values"),
     entries.c.dedupe.is_not(None),
     entries.c.processor == bindparam("processor"),
+)
+# Asked once for all: asked for each entry, it would read all its capture's deliveries each time.
+_UNDELIVERED = select(deliveries.c.capture_id, deliveries.c.position).where(
+    among(deliveries.c.capture_id, "ids"),
+    deliveries.c.processor == bindparam("processor"),
+    deliveries.c.state.in_(_FAILED),
+    ~deliveries.c.replaced,
 )
 _KEPT_REPLY = select(replies.c.status, replies.c.body).where(
     *(replies.c[name] == bindparam(name) for name in ("capture_id", "processor", "url"))
@@ -105,14 +105,19 @@ class Evaluator:
     def _givers(self, values: set[str]) -> dict[str, set[str]]:
         """For each dedupe value, the captures that gave it and did not end dead."""
         givers: dict[str, set[str]] = defaultdict(set)
-        if values:
-            with self.store.read() as transaction:
-                rows = transaction.run(_SEEN, values=values, processor=self.pipeline.name).all()
-            for value, capture_id, _ in rows:
-                givers[value].add(capture_id)
-            for value, capture_id, dead in rows:
-                if dead:
-                    givers[value].discard(capture_id)
+        if not values:
+            return givers
+        name = self.pipeline.name
+        with self.store.read() as transaction:
+            rows = transaction.run(_SEEN, values=values, processor=name).all()
+            if not (ids := {row.capture_id for row in rows}):
+                return givers
+            dead = set(map(tuple, transaction.run(_UNDELIVERED, ids=ids, processor=name)))
+        for value, capture_id, _, _ in rows:
+            givers[value].add(capture_id)
+        for value, capture_id, position, outcome in rows:
+            if outcome in _FAILED or (capture_id, position) in dead:
+                givers[value].discard(capture_id)
         return givers
 
     def _fetch(self, job: Job, url: str) -> Json:

@@ -148,7 +148,8 @@ class _Entries:
         }
         place = (job.capture.id, result.position)
         first = self._retrying.get(result.id or "")
-        if result.outcome in ("output", "retry") and first and first[0] < place:
+        # A failure counts even out of turn, or a long line of them would die one at a time.
+        if result.outcome == "output" and first and first[0] < place:
             self._add(row, outcome="waiting", error="Waits for an earlier record with its id.")
             return first[1]
         if result.outcome in ("dead", "retry"):
@@ -177,7 +178,8 @@ class _Entries:
         self._add(row, outcome="waiting")
         when = now + result.retry[attempts]
         if result.id:
-            self._retrying[result.id] = (place, when)
+            mine = (place, when)
+            self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))
         return when
 
     def _add(self, row: dict[str, Any], **changes: Any) -> None:

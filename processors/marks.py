@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from sqlalchemy import Executable, bindparam, select
@@ -17,14 +18,12 @@ _MARKS = select(
 ).where(marks.c.destination == bindparam("destination"))
 _BY_KEY = _MARKS.where(among(marks.c.key, "values"))
 _BY_OWNER = _MARKS.where(among(marks.c.owner, "values"), marks.c.owner.is_not(None))
-_DEAD = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), deliveries.c.state == "dead")
-_CAPTURES = select(entries.c.capture_id).where(entries.c.record_id == bindparam("id"))
-_SENT = select(*deliveries.c["version", "capture_id", "position", "part"]).where(
-    deliveries.c.capture_id.in_(_CAPTURES),
-    deliveries.c.destination == bindparam("destination"),
-    deliveries.c.key == bindparam("key"),
-    deliveries.c.state.in_(("waiting", "delivered")),
-)
+_GOES = deliveries.c.state.in_(("waiting", "delivered"))
+_UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_GOES)
+_CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
+# The destination is compared afterwards, so that no planner prefers an index that starts with it.
+_SENT = select(*deliveries.c["destination", "key", "version", "capture_id", "position", "part"])
+_SENT = _SENT.where(deliveries.c.capture_id.in_(_CAPTURES), _GOES)
 
 
 class Mark(NamedTuple):
@@ -44,8 +43,6 @@ class Marks:
         self._marks: dict[str, Mark] = {}
         self._owned: dict[str | None, set[str]] = defaultdict(set)
         self._changed: dict[str, Mark] = {}
-        self._dead: set[str] | None = None
-        self._sent: dict[str, Rank] = {}
 
     def load(self, keys: Iterable[str], owners: Iterable[str] = ()) -> "Marks":
         self._load(_BY_KEY, set(keys))
@@ -77,23 +74,27 @@ class Marks:
             and (mark.owner or key) == record_id
         ]
 
-    def overtaken(self, key: str, record_id: str, rank: Rank) -> bool:
+    def overtaken(self, key: str, rank: Rank) -> bool:
         """Whether an event destination has been sent a newer record with this id, or is to be."""
         mark = self._marks.get(key)
         if not (mark and mark.rank.newer_than(rank)):
             return False
-        if self._dead is None:
-            ids = [mark.delivery_id for mark in self._marks.values()]
-            self._dead = set(self._transaction.run(_DEAD, ids=ids).scalars())
-        if mark.delivery_id not in self._dead:
-            return True
-        # After an outage every record with an id may be dead, and then all can go again in order.
-        if key not in self._sent:
-            sent = self._transaction.run(
-                _SENT, destination=self._destination, key=key, id=record_id
-            )
-            self._sent[key] = newest([OLDEST, *map(Rank.of, sent)])
-        return self._sent[key].newer_than(rank)
+        return self._sent_before.get(mark.delivery_id, mark.rank).newer_than(rank)
+
+    @cached_property
+    def _sent_before(self) -> dict[str, Rank]:
+        """For each mark's delivery that died or was cancelled, the newest with its key that went.
+
+        After an outage every record with an id may be dead, and then all can go again in order.
+        """
+        keys = {mark.delivery_id: key for key, mark in self._marks.items()}
+        unsent = self._transaction.run(_UNSENT, ids=keys).scalars()
+        sent = {keys[id]: OLDEST for id in unsent}
+        ids = [key.removeprefix(f"{self._marks[key].processor}:") for key in sent]
+        for row in self._transaction.run(_SENT, ids=ids):
+            if row.destination == self._destination and row.key in sent:
+                sent[row.key] = newest([sent[row.key], Rank.of(row)])
+        return {self._marks[key].delivery_id: rank for key, rank in sent.items()}
 
     def write(self) -> None:
         rows = [

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import BigInteger, bindparam, exists, select
+from sqlalchemy import BigInteger, Executable, bindparam, exists, select
 
 from capture.masking import masked_body
 from capture.sources import Source
@@ -32,6 +32,9 @@ _MINE = deliveries.c.destination == bindparam("name")
 _NEXT = select(deliveries.c.id, deliveries.c.size).where(_MINE, deliveries.c.due_at.is_not(None))
 _NEXT = _NEXT.order_by(deliveries.c.due_at, deliveries.c.seq).limit(bindparam("limit"))
 _IN_TURN = _NEXT.where(deliveries.c.due_at <= 0)
+_LAST_IN_TURN = _IN_TURN.order_by(None).order_by(
+    deliveries.c.due_at.desc(), deliveries.c.seq.desc()
+)
 _RETRIES = _NEXT.where(deliveries.c.due_at > 0, deliveries.c.due_at <= bindparam("now"))
 _LOAD = (
     select(*deliveries.c["id", "processor", "capture_id", "record_id", "action", "payload"])
@@ -115,8 +118,6 @@ class Queue:
                 delivered = self._settle(transaction, self._load(transaction, held), breaker)
             else:
                 return []
-            if breaker.opened_at:
-                room = min(room, 1)
             # A table takes one batch at a time, or rows handed back could follow newer ones.
             busy = running and (breaker.opened_at or self.is_state)
             if busy or row.paused or (breaker.hold_until or 0) > now:
@@ -124,7 +125,7 @@ class Queue:
             rate_until = max(row.rate_until or 0, now)
             if rate := self.settings.rate:
                 room = min(room, math.ceil((now + _RATE_WINDOW - rate_until) * rate))
-            claims = self._claim(transaction, room, running, probing=bool(breaker.opened_at))
+            claims = self._claim(transaction, room, running, breaker)
             in_flight = [*running, *(claim.delivery.id for claim in claims)]
             lease = START_WITHIN + self.settings.timeout + _LEASE_MARGIN
             change = {
@@ -150,20 +151,33 @@ class Queue:
         return row.lease in (None, self._token) or row.lease_until < now
 
     def _claim(
-        self, transaction: Transaction, room: int, running: Collection[str], *, probing: bool
+        self, transaction: Transaction, room: int, running: Collection[str], breaker: Breaker
     ) -> list[Claim]:
-        while claims := self._next(transaction, room, running, probing=probing):
+        while claims := self._next(transaction, self._turns(room, breaker), running):
             if current := self._drop_outdated(transaction, claims) if self.is_state else claims:
                 return current
         return []
 
+    def _turns(self, room: int, breaker: Breaker) -> list[tuple[Executable, int]]:
+        """Where to look for deliveries, in order, and up to how many in all."""
+        if not breaker.opened_at:  # retries go first, or a backlog would starve them
+            return [(_RETRIES, room), (_IN_TURN, room)]
+        # Retries make the worst probes. And a streak may be a long run of bad records, which a
+        # table gets past with a whole batch, and the others by probing from both ends in turn.
+        one = min(room, 1)
+        if self.is_state:
+            return [(_IN_TURN, room if breaker.streak else one), (_RETRIES, one)]
+        return [(_LAST_IN_TURN if breaker.streak % 2 else _IN_TURN, one), (_RETRIES, one)]
+
     def _next(
-        self, transaction: Transaction, room: int, running: Collection[str], *, probing: bool
+        self,
+        transaction: Transaction,
+        turns: list[tuple[Executable, int]],
+        running: Collection[str],
     ) -> list[Claim]:
         ids: list[str] = []
         size = 0
-        # Retries go first, or a backlog would starve them; but they make the worst probes.
-        for query in (_IN_TURN, _RETRIES) if probing else (_RETRIES, _IN_TURN):
+        for query, room in turns:
             if len(ids) < room:
                 limit = room + len(running)
                 for id, more in transaction.run(

@@ -22,6 +22,7 @@ from processors.tally import Tally
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 15
+_LIVE = Options(unattended=True)
 _MOST_CRASHES = 3
 _CRASHED = (
     f"The processor stopped {_MOST_CRASHES} times while it worked on this capture. "
@@ -116,7 +117,7 @@ class Runner:
         with self._store.write() as transaction:
             if lock_processor(transaction, self.name).lease != self.token:
                 raise _LeaseLost
-            group = commit_results(transaction, self.pipeline, group, Options(), self.tally)
+            group = commit_results(transaction, self.pipeline, group, _LIVE, self.tally)
         self.tally.contested.clear()
         for job in group:
             age = transaction.now - job.capture.received_at

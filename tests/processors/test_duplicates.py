@@ -1,4 +1,7 @@
+from sqlalchemy import event
+
 from tests.processors.projects import sent, to_http
+from tests.support.rig import Rig
 
 DEDUPED = 'dedupe = "event"'
 
@@ -38,3 +41,25 @@ def test_each_processor_has_its_own_duplicates(rig):
     """)
     first, second = rig.run({"event": "e1"}, {"event": "e1"})
     assert (rig.outcomes(first), rig.outcomes(second)) == (["kept"] * 2, ["duplicate"] * 2)
+
+
+def test_finding_a_large_capture_repeated_takes_work_in_step_with_its_size(tmp_path, clock):
+    def steps(count):
+        with Rig(tmp_path, f"sqlite:///{tmp_path}/{count}.db", clock) as rig:
+            rig.configure(f"""
+                processors.people = {{ source = "hr", to = ["archive"], {DEDUPED} }}
+                destinations.archive = {{ type = "file", path = "all.jsonl" }}
+                [sources.hr]
+                type = "open"
+            """)
+            body, ticks = [{"event": n} for n in range(count)], []
+            rig.run(body)
+
+            @event.listens_for(rig.store.pool.engine, "before_cursor_execute")
+            def count_steps(connection, cursor, *_):
+                cursor.connection.set_progress_handler(lambda: ticks.append(1), 1000)
+
+            rig.run(body)
+            return len(ticks)
+
+    assert 0 < steps(1000) < 3 * steps(500)

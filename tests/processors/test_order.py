@@ -126,3 +126,25 @@ def test_a_hanging_destination_delays_no_other(rig, endpoint):
         release.set()
         wait_until(lambda: rig.status()["waiting"] == 0)
     assert sorted(sent(hanging)) == list(range(200))
+
+
+def test_failing_records_with_one_id_use_up_their_retries_side_by_side(rig, endpoint):
+    (rig.folder / "divide.py").write_text("def run(r, context):\n    return {'n': 6 // r['n']}\n")
+    rig.configure(to_http(endpoint, 'transform = "divide.py:run"'))
+    rig.run(*({"id": "a", "n": n} for n in (0, 2, 0, 0, 3)))
+    rig.later(1)
+    assert sent(endpoint) == []
+    rig.later(5)
+    assert (len(rig.dead()), sent(endpoint)) == (3, [3, 2])
+
+
+def test_an_overtaken_dead_record_stays_dead_until_it_is_resent(rig, endpoint):
+    rig.configure(to_http(endpoint, 'map = { n = "${n}${more}" }'))
+    rig.run({"id": "a", "n": 1}, {"id": "a", "n": 2, "more": ""})
+    rig.edit("${more}", "${more || ''}")
+    rig.retry()
+    rig.run()
+    assert (sent(endpoint), rig.retry()) == (["2"], {"held back": 1})
+    rig.retry(resend=True)
+    rig.run()
+    assert (sent(endpoint), rig.dead()) == (["2", "1"], [])

@@ -222,3 +222,52 @@ def test_a_failed_fetch_is_retried_while_other_records_flow(rig, endpoint):
     endpoint.respond = lambda request: (200, {}, {"name": "late"})
     rig.later(1)
     assert warehouse(rig) == [(1, "late"), (2, "ok")]
+
+
+def test_a_waiting_row_that_a_broken_map_cancelled_is_written_once_mended(rig):
+    rig.configure(to_table(NAMED))
+    rig.capture({"id": 1, "name": "one"})
+    rig.process()
+    for old, new in (('"name" }', '"${absent}" }'), ('"${absent}" }', '"name" }')):
+        rig.edit(old, new)
+        again(rig)
+    assert warehouse(rig) == [(1, "one")]
+
+
+def test_waiting_events_that_a_broken_map_cancelled_all_go_once_mended(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    for a in ("a1", "a2"):
+        rig.capture({"id": 1, "a": a})
+    rig.process()
+    for old, new in (('"a"', '"${absent}"'), ('"${absent}"', '"a"')):
+        rig.edit(old, new)
+        again(rig)
+    assert sent(endpoint) == ["a1", "a2"]
+
+
+def test_a_resend_ends_on_the_newest_even_if_that_was_still_waiting(rig, endpoint):
+    rig.configure(to_http(endpoint, MAP_A))
+    rig.run({"id": 1, "a": "a1"})
+    rig.capture({"id": 1, "a": "a2"})
+    rig.process()
+    again(rig, resend=True)
+    assert sent(endpoint) == ["a1", "a1", "a2"]
+
+
+@pytest.mark.parametrize("whens", [("a != 'a1'", "a"), ("a", "a != 'a1'")])
+def test_a_record_is_compared_with_itself_not_its_neighbour_with_that_id(rig, endpoint, whens):
+    rig.configure(to_http(endpoint, f'{MAP_A}\nwhen = "{whens[0]}"'))
+    rig.run([{"id": 1, "a": "a1"}, {"id": 1, "a": "a2"}])
+    rig.edit(*(f'when = "{when}"' for when in whens))
+    endpoint.requests.clear()
+    again(rig)
+    assert sent(endpoint) == []
+
+
+def test_an_old_delete_is_unchanged_after_another_id_took_its_row(rig):
+    rig.configure(to_table('map = { id = "badge", name = "name" }'))
+    rig.run({"id": 1, "badge": 2, "name": "left"}, {"id": 1, "gone": True})
+    rig.run({"id": 3, "badge": 2, "name": "joined"})
+    warehouse(rig, "INSERT INTO people VALUES (1, 'by hand')")
+    assert set(again(rig).places["warehouse"]) == {"unchanged"}
+    assert warehouse(rig) == [(1, "by hand"), (2, "joined")]

@@ -4,7 +4,7 @@ import pytest
 
 from processors.destinations.base import Attempt
 from processors.queue import Queue, set_paused
-from tests.processors.projects import sent, to_http
+from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.support.endpoint import Endpoint
 from tests.support.servers import wait_until
 
@@ -204,3 +204,34 @@ def test_destinations_fail_apart(rig, endpoint):
     assert (rig.folder / "s.jsonl").read_text() == '{"x":"1"}\n'
     assert (rig.folder / "all.jsonl").read_text() == '{"id":1}\n'
     assert rig.dead() == []
+
+
+def test_a_429_also_holds_what_is_already_claimed(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="concurrency = 2"))
+    endpoint.respond = lambda request: (429, {"retry-after": "60"}, b"")
+    rig.run(people(30))
+    assert len(endpoint.requests) == 2
+    endpoint.respond = lambda request: 200
+    rig.later(60)
+    assert crm(rig)["delivered"] == 30
+
+
+def test_a_run_of_poison_records_does_not_keep_a_good_one_waiting(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="concurrency = 1"))
+    endpoint.respond = lambda request: 500 if request.json["id"] < 100 else 200
+    rig.run(people(101))
+    for _ in range(4):
+        rig.later(30)
+    assert crm(rig)["delivered"] == 1
+
+
+def test_rows_that_lack_their_parent_hold_up_no_other_row(rig):
+    warehouse(rig, "CREATE TABLE names (name TEXT PRIMARY KEY)")
+    warehouse(rig, "CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT REFERENCES names)")
+    rig.configure(to_table('map = { id = "id", name = "name" }'))
+    rig.run([{"id": n, "name": "late"} for n in range(1, 7)])
+    rig.run([*({"id": n, "name": "late"} for n in range(7, 21)), {"id": 0, "name": None}])
+    assert warehouse(rig) == [(0, None)]
+    for _ in range(6):
+        rig.later(3600)
+    assert len(rig.dead()) == 20
