@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import BaseModel
 
@@ -43,11 +44,13 @@ class Config:
         return self.folder / "spool.db"
 
     def store_url(self) -> str:
+        """Folders are quoted, or a % or ? in one would put the store somewhere else."""
         if not self.settings.store.url:
-            return f"sqlite:///{self.folder / 'store.db'}"
+            return f"sqlite:///{quote(str(self.folder))}/store.db"
         url = self.settings.store.url.reveal()
         if url.startswith("sqlite:///"):
-            return f"sqlite:///{self.file.parent / url.removeprefix('sqlite:///')}"
+            beside = Path(quote(str(self.file.parent)))
+            return f"sqlite:///{beside / url.removeprefix('sqlite:///')}"
         return url
 
     def compile(self) -> None:

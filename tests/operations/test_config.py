@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from forebay.errors import ConfigError
 from operations.config import load, parse
 from operations.starter import write_project
+from operations.stores import open_store
 
 SECRET = "hunter2-hunter2"
 SOURCE = f'[sources.hr]\ntype = "hmac"\nsecret = "{SECRET}"\n'
@@ -194,3 +195,13 @@ def test_no_value_gives_a_traceback(tmp_path, data):
         parse(text, tmp_path / "forebay.toml").compile()
     except ConfigError as error:
         assert str(error).startswith("forebay.toml: ")
+
+
+@pytest.mark.parametrize("name", ["100%20 sure", "what?#", "Größe 日本"])
+@pytest.mark.parametrize(
+    ("text", "file"), [("", ".forebay/store.db"), ('store.url = "sqlite:///a.db"', "a.db")]
+)
+def test_the_store_is_in_the_project_whatever_its_folder_is_called(tmp_path, name, text, file):
+    with open_store(parse(text, tmp_path / name / "forebay.toml")):
+        assert (tmp_path / name / file).stat().st_size
+    assert [each.name for each in tmp_path.iterdir()] == [name]
