@@ -11,7 +11,7 @@ from forebay.secrets import scrub
 from processors.decoding import Body, decode
 from processors.decoding.json_text import escape_surrogates
 from processors.decoding.limits import MOST_RECORDS, too_many
-from processors.decoding.shapes import UNDECLARED, form_as_json, xml_as_json
+from processors.decoding.shapes import UNDECLARED, Typed, form_as_json, xml_as_json
 from processors.decoding.xml import Element
 from processors.expressions import (
     Expression,
@@ -114,7 +114,9 @@ class Selector:
         return [
             Result(position, "dead", error=failure(node))
             if type(node) is DataError
-            else self._judge(position, node, event, Scope(origin, document), body)
+            else self._judge(
+                position, node, event, Scope(origin, document, textual=body.textual), body
+            )
             for position, (node, event, document) in enumerate(found)
         ]
 
@@ -133,6 +135,7 @@ class Selector:
             else:
                 scope.document = body.documents if body.format == "jsonl" else body.documents[0]
                 scope.typed = {} if body.format == "xml" else None
+                scope.textual = body.textual
         if isinstance(scope.document, DataError):
             raise scope.document
         return scope.document
@@ -145,7 +148,8 @@ class Selector:
                 found.append((document, document, document))
                 continue
             try:
-                scope = Scope(origin, document, {} if body.format == "xml" else None)
+                typed: Typed | None = {} if body.format == "xml" else None
+                scope = Scope(origin, document, typed, textual=body.textual)
                 nodes = self._records(document, scope)
             except DataError as error:
                 if body.format != "jsonl":

@@ -31,6 +31,10 @@ class Body:
     documents: list[Json]
     surrogates: bool = False  # whether some text in it may be half of a character
 
+    @property
+    def textual(self) -> bool:
+        return self.format in ("form", "xml")
+
 
 def decode(
     content: bytes,

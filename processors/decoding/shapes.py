@@ -28,6 +28,15 @@ def read_number(text: str) -> int | Decimal | None:
     return int(text) if text.lstrip("+-").isdigit() else Decimal(text)
 
 
+def read_like(value: Json, other: Json) -> Json:
+    """A text as a number or a boolean, if it spells one and `other` is one."""
+    if isinstance(value, str) and isinstance(other, bool):
+        return _BOOLEANS.get(value.strip().lower(), value)
+    if isinstance(value, str) and isinstance(other, int | Decimal):
+        return value if (number := read_number(value)) is None else number
+    return value
+
+
 class Shape:
     """What a JSON Schema says about the type of one value, and of those inside it."""
 

@@ -45,10 +45,10 @@ def compile_value(text: str, *, xml: bool = False, escape: Escape | None = None)
     text = _checked(text)
     if path := paths.parse(text, xml=xml):
         return path.compile()
-    if not _is_xpath(text, xml):
+    first, rest = _alternatives(text)
+    if not _is_xpath(text, xml) and (rest is None or not _is_choice_of_paths(text)):
         inner = compile_jmespath(text)
         return lambda node, scope: settle(inner(node, scope), scope)
-    first, rest = _alternatives(text)
     if rest is None:
         return compile_xpath(text)
     left, right = compile_value(first, xml=xml), compile_value(rest, xml=xml)
@@ -144,6 +144,18 @@ def _checked(text: str) -> str:
 def _is_xpath(text: str, xml: bool) -> bool:
     """A fetched reply is JSON whatever the source, and a lone literal has one spelling."""
     return xml and not (calls(text, "fetched") or re.fullmatch(r"`[^`]*`|body\(\)\..*", text))
+
+
+def _is_choice_of_paths(text: str) -> bool:
+    """Such as `middle-name || ''`: plain paths that JMESPath cannot read, and literals."""
+    rest: str | None = text
+    names = []
+    while rest is not None:
+        choice, rest = _alternatives(rest)
+        if not re.fullmatch(r"'[^']*'|`[^`]*`", choice.strip()):
+            names.append(choice.strip())
+    beyond = re.search(r"[-/$#]|@\w|\.\d|[^\0-\x7f]", " ".join(names))
+    return bool(beyond) and all(paths.parse(name, xml=False) for name in names)
 
 
 def _alternatives(text: str) -> tuple[str, str | None]:

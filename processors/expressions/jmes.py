@@ -6,6 +6,7 @@ from typing import Any
 
 from forebay.errors import ConfigError, DataError, suggest
 from forebay.exact_json import Json, dumps
+from processors.decoding.shapes import read_like
 from processors.decoding.xml import Element
 from processors.expressions.jmes_functions import Functions, equal, kind_of, reference
 from processors.expressions.jmes_syntax import Tree, parse
@@ -156,16 +157,25 @@ class _Compiler:
         if trees[0]["type"] == "not_expression":
             raise self._refuse("! applies before the comparison. Write !(a == b) or a != b.")
         left, right = map(self._settled, trees)
+        from_request = any(
+            tree["type"] == "function_expression" and tree["value"] in ("header", "query")
+            for tree in trees
+        )
+
+        def sides(node: Json, scope: Scope) -> tuple[Json, Json]:
+            a, b = left(node, scope), right(node, scope)
+            return (read_like(a, b), read_like(b, a)) if from_request or scope.textual else (a, b)
+
         if name == "eq":
-            return lambda node, scope: equal(left(node, scope), right(node, scope))
+            return lambda node, scope: equal(*sides(node, scope))
         if name == "ne":
-            return lambda node, scope: not equal(left(node, scope), right(node, scope))
+            return lambda node, scope: not equal(*sides(node, scope))
         if trees[0]["type"] == "comparator":
             raise self._refuse("comparisons do not chain. Write a < b && b < c.")
         ordering = _ORDERINGS[name]
 
         def compare(node: Json, scope: Scope) -> Json:
-            a, b = left(node, scope), right(node, scope)
+            a, b = sides(node, scope)
             kinds = {kind_of(a), kind_of(b)}
             if not kinds <= {"number", "string"}:
                 return None

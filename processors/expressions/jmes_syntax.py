@@ -21,6 +21,8 @@ _HINTS = {
     r"(?<![=!<>])=(?!=)|===": "Compare with ==.",
     r"\b(and|or|not|AND|OR|NOT)\b": "Write && for and, || for or and ! for not.",
     r"\bin\b": "Write contains(['a', 'b'], field).",
+    r"\.\.": "There is no search at any depth. Spell the path out, as in items[*].id.",
+    r"\w\[[^\W\d][\w-]*\]": "For a field with brackets in its name, write $['data[email]'].",
     r"\$\.": "Leave out the $. before a field.",
     r"//|/@|\[@": 'XPath needs format = "xml" on the source.',
     r"\w/\w": "Outside a plain path, separate fields with dots.",

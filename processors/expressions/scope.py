@@ -41,6 +41,7 @@ class Scope:
     typed: Typed | None = None  # None unless the body is XML
     event_type: str | None = None
     fetched: Json = None
+    textual: bool = False  # the body is XML or a form, whose values have no types of their own
 
 
 # Called with the record, which is JSON or an XML element. Raises DataError.

@@ -29,6 +29,9 @@ _TRAPS = {
     r"`": "XPath writes numbers without backticks.",
     r"\[0\]": "XPath counts from 1, so [0] matches nothing.",
     r"=\s*(true|false)\b(?![\w(/.-])": "true and false would be read as elements. Write 'true'.",
+    r"[\w\]]\s*!?=\s*(true|false)\(\)": (
+        "that asks whether the element is there, whatever it says. Compare with 'true' or 'false'."
+    ),
     r"[^\W\d]\w*\.[^\W\d@]|\.@": "XPath separates steps with /, as in a/b.",
 }
 _scope: ContextVar[Scope] = ContextVar("scope")
@@ -79,6 +82,13 @@ def _query(text: str) -> Any:
     for pattern, advice in _TRAPS.items():
         if re.search(pattern, bare):
             raise ConfigError(f"in {text!r}: {advice}")
+    for before, quoted, after in zip(pieces[:-1:2], pieces[1::2], pieces[2::2], strict=True):
+        ordered = re.search(r"[<>]=?\s*$", before) or re.match(r"\s*[<>]", after)
+        if ordered and read_number(quoted[1:-1]) is None:
+            raise ConfigError(
+                f"in {text!r}: XPath orders only numbers, so this would never hold. For a date, "
+                "write translate(substring(Date, 1, 10), '-', '') >= 20260302."
+            )
     known = [*_STANDARD.split(), *FUNCTIONS]
     for name in re.findall(r"([^\W\d][\w-]*+)\s*\(", bare):
         if name not in known:

@@ -10,7 +10,7 @@ from forebay.errors import ConfigError, DataError
 from forebay.exact_json import encode, loads
 from processors.decoding import xml
 from processors.expressions import Origin, Scope, compile_condition, compile_selector, compile_value
-from tests.processors.pipelines import CAPTURE_ID, capture
+from tests.processors.pipelines import CAPTURE_ID, build, capture, one
 
 RECORD = loads(
     """{"a": {"b": [{"c": 1, "d": [1, 2]}, {"c": 2, "d": [3]}, {}]}, "first-name": "Zoë",
@@ -158,3 +158,44 @@ def test_no_text_raises_an_unplanned_error(text, is_xml):
             with suppress(ConfigError, DataError):
                 value = compile(text, xml=is_xml)(node, scope(node, typed))
                 assert compile is compile_selector or encode(value)
+
+
+@pytest.mark.parametrize("body", ["n=10.0&paid=true", "<a><n>10.0</n><paid>true</paid></a>"])
+@pytest.mark.parametrize(
+    ("when", "outcome"),
+    [
+        ("n == `10` && paid == `true`", "output"),
+        ("n > `9` && `false` != paid", "output"),
+        ("n != `10` || paid == `false` || n == '10' || paid == `1`", "filtered"),
+        ("paid > `9`", "dead"),
+    ],
+)
+def test_text_from_forms_and_xml_compares_as_what_it_spells(body, when, outcome):
+    assert one(build(when=when), body).outcome == outcome
+
+
+def test_a_query_compares_as_what_it_spells_but_json_keeps_its_types():
+    assert one(build(when="query('v') == `2`"), {"n": "2"}, query="v=2").outcome == "output"
+    assert one(build(when="n == `2`"), {"n": "2"}).outcome == "filtered"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("${middle-name || ''}", ""),
+        ("${a/x || first-name || 'a || b'}", "Zoë"),
+        ("$.x || größe", 3),
+        ("$['@odata.id'] || ''", "x"),
+        ("middle-name || `0`", 0),
+    ],
+)
+def test_any_plain_path_can_have_a_fallback(text, expected):
+    assert compile_value(text)(RECORD, scope()) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"), [("$..id", "any depth"), ("data[email]", "brackets in its name")]
+)
+def test_spellings_from_elsewhere_get_a_hint(text, hint):
+    with pytest.raises(ConfigError, match=hint):
+        compile_value(text)

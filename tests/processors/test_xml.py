@@ -181,3 +181,24 @@ def test_utf_8_that_declares_utf_16():
 def test_jmespath_counts_elements(count):
     pipeline = build(map={"lines": "length(Line)", "digits": "length(ID)"})
     assert data(pipeline, order(count)) == {"lines": count, "digits": 5}
+
+
+@pytest.mark.parametrize(
+    "when", ["Rush = true()", "Line[1]!=false()", "Day > '2026-03-02'", "'2026-03-02' <= Day"]
+)
+def test_comparisons_that_xpath_would_misread_are_refused(when):
+    with pytest.raises(ConfigError, match=r"whatever it says|would never hold"):
+        build(source=XML, when=when)
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "contains(Day, 'x') = false()",
+        "N > '9'",
+        "translate(substring(Day, 1, 10), '-', '') >= 20260302",
+    ],
+)
+def test_sound_comparisons_like_them_hold(when):
+    body = "<a><N>10</N><Day>2026-03-02T09:00:00Z</Day></a>"
+    assert one(build(source=XML, when=when), body).outcome == "output"
