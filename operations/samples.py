@@ -11,7 +11,7 @@ from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from operations.listings import Window, list_captures
 from processors.decoding import content_type_of
-from processors.inference import infer_schema
+from processors.inference import infer_schema, mark_children
 from processors.pipeline import Pipeline
 from processors.results import Result
 from processors.settings import ProcessorSettings
@@ -49,7 +49,7 @@ def schema_of(
             for item in pipeline.select(sample):
                 if not isinstance(item, Result):
                     found = True
-                    yield item.record
+                    yield item.record if item.scope.typed is None else mark_children(item.record)
                     continue
                 problem = f"{sample.id}: {item.error}"
                 if not skip:

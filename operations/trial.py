@@ -22,6 +22,7 @@ class Trial:
     reply: Reply
     results: dict[str, list[Result]] = field(default_factory=dict)  # by processor
     null_fields: dict[str, list[str]] = field(default_factory=dict)  # map fields, as sentences
+    unshaped: set[str] = field(default_factory=set)  # processors that pass XML on as it is
 
     @property
     def passed(self) -> bool:
@@ -66,6 +67,9 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
                 items = pipeline.select(capture)
                 results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
             trial.results[processor] = results
+            xml = any(not isinstance(i, Result) and i.scope.typed is not None for i in items)
+            if xml and not (settings.raw or settings.map or settings.schema_file):
+                trial.unshaped.add(processor)
             made = [output for result in results for output in result.outputs]
             _find_row_keys(plan, made)
             for output in made if settings.raw else ():

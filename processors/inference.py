@@ -6,8 +6,21 @@ from decimal import Decimal
 from forebay.exact_json import Json
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
-_KINDS = {dict: "object", list: "array", str: "string", bool: "boolean"}
+_KINDS = {dict: "object", str: "string", bool: "boolean"}
 _KINDS |= {int: "number", Decimal: "number", float: "number"}
+
+
+class _Children(list[Json]):
+    """An XML element's children of one name: an array only if some sample has several."""
+
+
+def mark_children(record: Json) -> Json:
+    """For a record from XML, in which every child is a list."""
+    if isinstance(record, list):
+        return _Children(map(mark_children, record))
+    if isinstance(record, dict):
+        return {name: mark_children(value) for name, value in record.items()}
+    return record
 
 
 def infer_schema(records: Iterable[Json]) -> dict[str, Json]:
@@ -35,12 +48,14 @@ class _Seen:
         self.kinds: set[str] = set()
         self.fields: dict[str, _Seen] = {}
         self.items: _Seen | None = None
+        self.single = True  # each value was one XML child
 
     def add(self, value: Json) -> None:
         if value is None:
             return
         self.values += 1
-        self.kinds.add(_KINDS[type(value)])
+        self.kinds.add("array" if isinstance(value, list) else _KINDS[type(value)])
+        self.single &= isinstance(value, _Children) and len(value) == 1
         if isinstance(value, dict):
             for name, field in value.items():
                 self.fields.setdefault(name, _Seen()).add(field)
@@ -52,6 +67,8 @@ class _Seen:
     def schema(self, *, nullable: bool = True) -> dict[str, Json]:
         if not self.kinds:
             return {}
+        if self.single and self.items:
+            return self.items.schema(nullable=nullable)
         kinds = sorted(self.kinds) + ["null"] * nullable
         schema: dict[str, Json] = {"type": kinds if len(kinds) > 1 else kinds[0]}
         if self.fields:

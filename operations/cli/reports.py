@@ -198,6 +198,12 @@ def print_trial(trial: Trial) -> None:
                     say(f"  {output.id} → {destination}: {shown}", "red" if failed else "")
         for line in trial.null_fields[name]:
             say(f"  The map's field {line}.", "yellow")
+        if name in trial.unshaped:
+            say(
+                "  Each XML element is a list, since any may repeat. For plain values, add a map, "
+                "or a schema such as `forebay schema FILE --records PATH` infers.",
+                "yellow",
+            )
 
 
 def _trial_rows(result: Result) -> list[dict[str, Any]]:

@@ -189,3 +189,17 @@ def test_schema_says_what_is_wrong_with_its_input(people):
     assert "bad.json: " in people.run("schema", people.write("bad.json", "{"), code=1)
     said = people.run("schema", people.write("ada.json", ADA), "--records", "a[[", code=2)
     assert said.startswith("--records: cannot read 'a[['")
+
+
+def test_an_inferred_schema_makes_xml_plain_but_for_what_repeats(people):
+    config = '[sources.in]\ntype = "open"\n[processors.p]\nsource = "in"\nto = "out"\n'
+    out = '\n[destinations.out]\ntype = "file"\npath = "out.jsonl"\n'
+    people.write("forebay.toml", config + out)
+    short = people.write("short.xml", '<o><id>007</id><l><q u="KG">1</q></l></o>')
+    long = people.write("long.xml", "<o><id>8</id><l><q>1</q></l><l><q>2</q></l></o>")
+    assert "Each XML element is a list" in people.run("test", "in", short)
+    people.write("order.json", people.run("schema", short, long))
+    people.write("forebay.toml", config + 'schema = "order.json"' + out)
+    said = people.run("test", "in", short)
+    assert '{"id":"007","l":[{"q":{"@u":"KG","#text":"1"}}]}' in said
+    assert "Each XML element" not in said
