@@ -96,7 +96,8 @@ def test_sigterm_answers_a_request_under_way_and_drains_the_spool(on_sqlite):
 
 def test_sigterm_is_heard_while_the_receiver_waits_for_its_store(on_postgres, own_postgres):
     with own_postgres.frozen():
-        receiver = on_postgres.host().start("receive")
+        receiver = (host := on_postgres.host()).launch("receive")
+        wait_until(lambda: listening(host.port))
         receiver.terminate()
         assert receiver.wait(30) == 0
 

@@ -5,14 +5,20 @@ import shutil
 import signal
 import subprocess
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pymysql
 
-from tests.support.servers import free_port, program, server_folder, unprivileged, wait_until
+from tests.support.servers import (
+    DatabaseServer,
+    free_port,
+    program,
+    server_folder,
+    unprivileged,
+)
 
 
-class MariaDb:
+class MariaDb(DatabaseServer):
     """Its sql_mode is empty and its time zone is not UTC, as on many an old server."""
 
     def __init__(self):
@@ -31,9 +37,6 @@ class MariaDb:
         )
         self.start()
 
-    def __enter__(self):
-        return self
-
     def __exit__(self, *_):
         self.crash()
         shutil.rmtree(self.folder)
@@ -41,20 +44,7 @@ class MariaDb:
     def start(self):
         options = [f"--port={self.port}", "--bind-address=127.0.0.1", "--skip-name-resolve"]
         options += [f"--socket={self.folder}/socket", "--sql-mode=", "--default-time-zone=-06:00"]
-        with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(
-                [self._program, *self._options, *options],
-                cwd=self.folder,
-                stdout=log,
-                stderr=log,
-                **unprivileged(),
-            )
-        wait_until(self._ready, 60)
-
-    def _ready(self):
-        with suppress(pymysql.OperationalError):
-            return self.sql("SELECT 1")
-        return False
+        self._launch([self._program, *self._options, *options], pymysql.OperationalError)
 
     def url(self, database="mysql"):
         return f"mysql://root@127.0.0.1:{self.port}/{database}"

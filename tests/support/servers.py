@@ -56,7 +56,28 @@ def server_folder():
     return folder
 
 
-class Postgres:
+class DatabaseServer:
+    """Its subclasses have a `folder` and a `port`, and can run `sql`."""
+
+    def __enter__(self):
+        return self
+
+    def _launch(self, command, not_ready):
+        """Returns once a query no longer raises `not_ready`."""
+
+        def ready():
+            with suppress(not_ready):
+                return self.sql("SELECT 1")
+            return False
+
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                command, cwd=self.folder, stdout=log, stderr=log, **unprivileged()
+            )
+        wait_until(ready, 60)
+
+
+class Postgres(DatabaseServer):
     def __init__(self):
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         initdb = Path(program("initdb", "postgresql", *versions)).resolve()
@@ -73,9 +94,6 @@ class Postgres:
         )
         self.start()
 
-    def __enter__(self):
-        return self
-
     def __exit__(self, *_):
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
@@ -83,20 +101,7 @@ class Postgres:
 
     def start(self):
         options = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", "-N", "200"]
-        with (self.folder / "log").open("a") as log:
-            self.process = subprocess.Popen(
-                [self._program, "-D", "data", *options],
-                cwd=self.folder,
-                stdout=log,
-                stderr=log,
-                **unprivileged(),
-            )
-        wait_until(self._ready, 60)
-
-    def _ready(self):
-        with suppress(psycopg.OperationalError):
-            return self.sql("SELECT 1")
-        return False
+        self._launch([self._program, "-D", "data", *options], psycopg.OperationalError)
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
