@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from pydantic import field_validator
+
 from forebay import exact_json
 from forebay.errors import ConfigError
 from forebay.pools import PoolSettings
@@ -23,6 +25,13 @@ class FileDestination(Destination):
     """Appends each output to a file, as one line of JSON."""
     path: ConfigPath
     """The file. It is created if missing, with its folders."""
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _is_no_template(cls, path: object) -> object:
+        if isinstance(path, str) and "${" in path:
+            raise ValueError("a path is not a template. Use one destination for each file")
+        return path
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]

@@ -6,7 +6,7 @@ from typing import Any
 
 from forebay.errors import ConfigError, DataError, suggest
 from forebay.exact_json import Json, dumps
-from processors.decoding.shapes import read_like
+from processors.decoding.shapes import read_like, read_number
 from processors.decoding.xml import Element
 from processors.expressions.jmes_functions import Functions, equal, kind_of, reference
 from processors.expressions.jmes_syntax import Tree, parse
@@ -176,6 +176,10 @@ class _Compiler:
 
         def compare(node: Json, scope: Scope) -> Json:
             a, b = sides(node, scope)
+            if scope.textual and isinstance(a, str) and isinstance(b, str):
+                x, y = read_number(a), read_number(b)
+                if x is not None and y is not None:
+                    return ordering(x, y)
             kinds = {kind_of(a), kind_of(b)}
             if not kinds <= {"number", "string"}:
                 return None

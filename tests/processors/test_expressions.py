@@ -167,6 +167,7 @@ def test_no_text_raises_an_unplanned_error(text, is_xml):
         ("n == `10` && paid == `true`", "output"),
         ("n > `9` && `false` != paid", "output"),
         ("n != `10` || paid == `false` || n == '10' || paid == `1`", "filtered"),
+        ("n > '9' && paid > n", "output"),
         ("paid > `9`", "dead"),
     ],
 )

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from forebay.errors import ConfigError
+from processors.destinations.file import FileDestination
 from tests.processors.destinations.sending import deletion, delivery, opened
 
 
@@ -105,3 +106,8 @@ def test_writers_can_share_a_file(path):
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(write, range(3)))
     assert sorted(json.loads(line)["n"] for line in path.read_text().splitlines()) == [*range(30)]
+
+
+def test_a_path_that_looks_like_a_template_is_refused():
+    with pytest.raises(ValueError, match="not a template"):
+        FileDestination(path="out/${site}.jsonl")
