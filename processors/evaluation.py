@@ -27,10 +27,9 @@ _COMMIT_RECORDS = 5000
 _COMMIT_SECONDS = 1
 
 _FAILED = ("dead", "discarded")
-_SEEN = select(*entries.c["dedupe", "capture_id", "position", "outcome"]).where(
-    among(entries.c.dedupe, "values"),
-    entries.c.dedupe.is_not(None),
-    entries.c.processor == bindparam("processor"),
+# The processor is compared afterwards, or a planner might walk all entries by the primary key.
+_SEEN = select(*entries.c["dedupe", "capture_id", "position", "outcome", "processor"]).where(
+    among(entries.c.dedupe, "values"), entries.c.dedupe.is_not(None)
 )
 # Asked once for all: asked for each entry, it would read all its capture's deliveries each time.
 _UNDELIVERED = select(deliveries.c.capture_id, deliveries.c.position).where(
@@ -109,8 +108,8 @@ class Evaluator:
             return givers
         name = self.pipeline.name
         with self.store.read() as transaction:
-            rows = transaction.run(_SEEN, values=values, processor=name).all()
-            if not (ids := {row.capture_id for row in rows}):
+            rows = [row[:4] for row in transaction.run(_SEEN, values=values) if row[4] == name]
+            if not (ids := {capture_id for _, capture_id, _, _ in rows}):
                 return givers
             dead = set(map(tuple, transaction.run(_UNDELIVERED, ids=ids, processor=name)))
         for value, capture_id, _, _ in rows:

@@ -23,7 +23,7 @@ _UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_GOES)
 _CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
 # The destination is compared afterwards, so that no planner prefers an index that starts with it.
 _SENT = select(*deliveries.c["destination", "key", "version", "capture_id", "position", "part"])
-_SENT = _SENT.where(deliveries.c.capture_id.in_(_CAPTURES), _GOES)
+_SENT = _SENT.where(among(deliveries.c.capture_id, "ids"), _GOES)
 
 
 class Mark(NamedTuple):
@@ -91,7 +91,8 @@ class Marks:
         unsent = self._transaction.run(_UNSENT, ids=keys).scalars()
         sent = {keys[id]: OLDEST for id in unsent}
         ids = [key.removeprefix(f"{self._marks[key].processor}:") for key in sent]
-        for row in self._transaction.run(_SENT, ids=ids):
+        captures = set(self._transaction.run(_CAPTURES, ids=ids).scalars())
+        for row in self._transaction.run(_SENT, ids=captures):
             if row.destination == self._destination and row.key in sent:
                 sent[row.key] = newest([sent[row.key], Rank.of(row)])
         return {self._marks[key].delivery_id: rank for key, rank in sent.items()}
