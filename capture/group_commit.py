@@ -58,10 +58,10 @@ class GroupCommit:
         batch: _Batch = {}
         size = 0
         for committed, capture in self._gathering.items():
-            batch[committed] = capture
             size += len(capture.body)
-            if size >= BATCH_BYTES or len(batch) == BATCH_ROWS:
-                break
+            if batch and (size > BATCH_BYTES or len(batch) == BATCH_ROWS):
+                break  # a large body goes alone, which spares a copy of it
+            batch[committed] = capture
         for committed in batch:
             del self._gathering[committed]
         self._busy = bool(batch)

@@ -1,5 +1,6 @@
 """Runs the receiver: its port, and the thread that drains its spool."""
 
+import ctypes
 import logging
 import resource
 import socket
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_TRY_SECONDS = 2  # for the store at the start. After that, requests go to the spool
 _LAST_DRAIN_SECONDS = 5
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def serve(
@@ -46,6 +48,7 @@ def serve(
     )
     check_tls(settings)
     _allow_many_connections()
+    _return_large_buffers()
     stopping, tried_store = threading.Event(), threading.Event()
     keeper = threading.Thread(
         target=_keep_house, args=(receiver, stopping, tried_store), name="drain", daemon=True
@@ -88,6 +91,13 @@ def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
+
+
+def _return_large_buffers() -> None:
+    """glibc learns to keep large bodies on its heap, where their gaps add up to as much again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
 def _keep_house(receiver: Receiver, stopping: threading.Event, tried: threading.Event) -> None:

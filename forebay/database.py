@@ -35,6 +35,7 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
   set_config('jit', 'off', true)
 """
 _SQLITE_LOCK_WAIT = 15
+_LARGE = 10 * 2**20
 
 
 @dataclass(slots=True)
@@ -130,7 +131,8 @@ class Store:
                     if guard.fired:
                         raise exc.TimeoutError(guard.complaint) from None
                     raise
-                if guard.fired and not self.file:  # it committed just as its socket was shut
+                # Its socket may have been shut as it committed, and a driver keeps its buffers.
+                if guard.fired or len(blob) > _LARGE:
                     loan.invalidate()
         except failures as error:
             raise _unusable(error) from error
