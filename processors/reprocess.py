@@ -12,7 +12,7 @@ from forebay.clock import first_id_at
 from forebay.errors import ForebayError
 from processors.commit import Options
 from processors.evaluation import Evaluator
-from processors.jobs import SIZE, Job, Pending, add_jobs, load_jobs, take
+from processors.jobs import IS_NEW, SIZE, Job, Pending, add_jobs, load_jobs, take
 from processors.ledger import commit_results, lock_processor
 from processors.rank import OLDEST, Rank
 from processors.registry import add_rows
@@ -142,8 +142,19 @@ class Reprocessing:
         live = {row.capture_id for row in rows if row.unseen or row.generation == 0}
         for job in batch:
             job.pending = {WHOLE_CAPTURE: Pending(hold_back=job.capture.id not in live)}
-        # What was never processed is owed to every destination, so `--to` leaves it to its run.
-        return [job for job in batch if not (self._options.to and job.capture.id in live)]
+        # What was never processed is owed to every destination, and in its turn. Where it could
+        # not have that here, it is left to its run.
+        left = live if self._options.to else self._out_of_turn(live)
+        return [job for job in batch if job.capture.id not in left]
+
+    def _out_of_turn(self, live: set[str]) -> set[str]:
+        if not live or self._dry_run:
+            return set()
+        waiting = select(jobs.c.capture_id).filter_by(processor=self._name).where(IS_NEW)
+        with self._store.read() as transaction:
+            head = transaction.run(waiting.order_by("capture_id").limit(len(live))).scalars()
+            skipped = next((id for id in head.all() if id not in live), None)
+        return {id for id in live if skipped and id > skipped}
 
     def _commit(self, batch: list[Job], options: Options, tally: Tally) -> None:
         for group in self._evaluator.run(batch):

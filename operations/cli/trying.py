@@ -91,7 +91,8 @@ def send(
         str | None, typer.Option(help="Post to this URL, not to this host's receiver.")
     ] = None,
     wait: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start (15).")
+        float,
+        typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start (15)."),
     ] = 15,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:

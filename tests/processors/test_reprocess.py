@@ -90,6 +90,14 @@ def test_a_waiting_delivery_that_is_now_filtered_is_not_sent(rig, endpoint):
     assert sent(endpoint) == ["public"]
 
 
+def test_an_unprocessed_capture_does_not_jump_ahead_of_an_older_one(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    first, _, third = (rig.capture({"id": 1, "n": n}) for n in (1, 2, 3))
+    assert again(rig, selection=Selection(ids=(first, third))).captures == 1
+    rig.run()
+    assert sent(endpoint) == [1, 2, 3]
+
+
 def test_selectors(rig, endpoint):
     rig.configure(to_http(endpoint))
     start, ids = rig.clock(), []
