@@ -21,7 +21,7 @@ from forebay import exact_json
 from tests.support.project import SECRET, SIGNED_SOURCE, signature
 from tests.support.servers import free_port
 
-BODY = exact_json.encode(next(batches(36, 36)))
+BODY = exact_json.encode(next(batches(38, 38)))
 SECONDS = 5
 SCRIPT = """
 wrk.method = "POST"

@@ -77,16 +77,15 @@ rejections = Table(
 )
 
 # A batch travels as a JSON list of heads and one run of bodies, which each head ends by locating.
-_INSERT = f"INSERT INTO {captures.name} ({', '.join(captures.c.keys())}) SELECT"
-_INSERT_SQLITE = f"""{_INSERT} {", ".join(f"json_extract(value, '$[{n}]')" for n in range(8))},
+_INSERT_SQLITE = f"""
+INSERT INTO {captures.name} ({", ".join(captures.c.keys())})
+SELECT {", ".join(f"json_extract(value, '$[{n}]')" for n in range(8))},
   coalesce(substr(?2, json_extract(value, '$[8]'), json_extract(value, '$[9]')), x'')
 FROM json_each(?1) WHERE true ON CONFLICT DO NOTHING
 """
-_INSERT_POSTGRES = f"""{_INSERT} h ->> 0, h ->> 1, (h ->> 2)::float8, h ->> 3, h ->> 4, h ->> 5,
-  h ->> 6, h ->> 7, substr($2::bytea, (h ->> 8)::int, (h ->> 9)::int)
-FROM jsonb_array_elements($1::text::jsonb) AS h WHERE {DURABLE_POSTGRES} IS NOT NULL
-ON CONFLICT DO NOTHING
-"""
+# The same insert as a function, which the migration makes. Planning it anew would take longer than
+# running it, and a prepared statement would not outlive a transaction behind PgBouncer.
+_INSERT_POSTGRES = f"SELECT forebay_store_captures($1::text::jsonb, $2::bytea), {DURABLE_POSTGRES}"
 _ADD_TO_TOTAL = text(f"""
 INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
 ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken

@@ -159,7 +159,7 @@ def _run_postgres(driver: Any, sql: str, values: list[bytes]) -> None:
     from psycopg import errors, pq  # which a SQLite store never loads
 
     result = driver.pgconn.exec_params(sql.encode(), values, None, [pq.Format.BINARY] * len(values))
-    if result.status != pq.ExecStatus.COMMAND_OK:
+    if result.status != pq.ExecStatus.TUPLES_OK:
         raise errors.error_from_result(result)
 
 

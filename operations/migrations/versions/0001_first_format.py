@@ -21,7 +21,20 @@ def upgrade() -> None:
         f"AS $$ BEGIN {fill} RETURN NULL; END $$"
     )
     op.execute(f"{trigger} EXECUTE FUNCTION forebay_fill_inbox()")
+    op.execute(_STORE_CAPTURES)
     _tune_postgres()
+
+
+_STORE_CAPTURES = """
+CREATE FUNCTION forebay_store_captures(heads jsonb, bodies bytea) RETURNS void
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ BEGIN
+  INSERT INTO forebay_captures (id, source, received_at, method, url, client, headers, secret, body)
+  SELECT h ->> 0, h ->> 1, CAST(h ->> 2 AS float8), h ->> 3, h ->> 4, h ->> 5, h ->> 6, h ->> 7,
+    substr(bodies, CAST(h ->> 8 AS int), CAST(h ->> 9 AS int))
+  FROM jsonb_array_elements(heads) AS h
+  ON CONFLICT DO NOTHING;
+END $$
+"""
 
 
 def _tune_postgres() -> None:
