@@ -85,7 +85,7 @@ FROM json_each(?1) WHERE true ON CONFLICT DO NOTHING
 """
 # The same insert as a function, which the migration makes. Planning it anew would take longer than
 # running it, and a prepared statement would not outlive a transaction behind PgBouncer.
-_INSERT_POSTGRES = f"SELECT forebay_store_captures($1::text::jsonb, $2::bytea), {DURABLE_POSTGRES}"
+_INSERT_POSTGRES = f"SELECT {DURABLE_POSTGRES}, forebay_store_captures($1::text::jsonb, $2::bytea)"
 _ADD_TO_TOTAL = text(f"""
 INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
 ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken

@@ -41,7 +41,7 @@ def wipe(file: Path) -> None:
 @contextmanager
 def _opened(file: Path, patience: float) -> Iterator[sqlite3.Connection]:
     try:
-        with closing(sqlite3.connect(file, patience, isolation_level=None)) as connection:
+        with closing(sqlite3.connect(file, timeout=patience, isolation_level=None)) as connection:
             yield connection
     except sqlite3.Error as error:
         raise StoreError(f"{file} could not be compacted: {error}.") from error

@@ -55,7 +55,7 @@ def test_a_schema_saved_on_windows(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"type": "object",\n}', "line 2"),
+        ('{"type": "object",\n"title"}', "line 2"),
         ('{"type": "text"}', 'JSON Schema: type: "text"'),
         ('{"$ref": "other.json"}', "same file"),
         ('{"$ref": "#/$defs/absent"}', "absent"),
