@@ -100,7 +100,6 @@ class _Table:
             "processor": self._commit.processor,
             "id": id,
             "anonymous": placed.output.anonymous,
-            "updated_at": job.capture.received_at,
             "data": json,
         }
 

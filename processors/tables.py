@@ -121,7 +121,6 @@ records = Table(
     Column("id", Key, primary_key=True),
     *_rank(),
     Column("anonymous", Boolean, nullable=False),
-    Column("updated_at", Double, nullable=False),
     Column("data", Text),  # null once deleted: the row stays, so that the id does not come back
     Index("forebay_records_by_capture", "capture_id"),
 )
