@@ -89,7 +89,11 @@ class Queue:
             limit = 2**62 if up_to is None else up_to
             row = transaction.run(_STANDING, name=self.name, now=now, up_to=limit).one()
         mine = self._is_free(row, now) and (row.rate_until or 0) < now + _RATE_WINDOW
-        return bool(row.due and self._flows(row, now) and (mine or up_to is not None))
+        return bool(
+            row.due
+            and not _is_held(row.paused, row.hold_until, now)
+            and (mine or up_to is not None)
+        )
 
     def begin_round(self) -> int:
         """A person has asked, so an open breaker probes at once. Returns the last `seq`."""
@@ -120,7 +124,7 @@ class Queue:
                 return []
             # A table takes one batch at a time, or rows handed back could follow newer ones.
             busy = running and (breaker.opened_at or self.is_state)
-            if busy or row.paused or (breaker.hold_until or 0) > now:
+            if busy or _is_held(row.paused, breaker.hold_until, now):
                 room = 0
             rate_until = max(row.rate_until or 0, now)
             if rate := self.settings.rate:
@@ -143,9 +147,6 @@ class Queue:
             }
             transaction.update(destinations, [change])
         return claims
-
-    def _flows(self, row: Any, now: float) -> bool:
-        return not row.paused and (row.hold_until or 0) <= now
 
     def _is_free(self, row: Any, now: float) -> bool:
         return row.lease in (None, self._token) or row.lease_until < now
@@ -265,6 +266,10 @@ class Queue:
             "error": None if state == "delivered" else attempt.summary,
             "history": exact_json.dumps([*claim.history[1 - _KEPT_ATTEMPTS :], entry]),
         }
+
+
+def _is_held(paused: bool, hold_until: float | None, now: float) -> bool:
+    return paused or (hold_until or 0) > now
 
 
 def set_paused(store: Store, name: str, paused: bool) -> None:
