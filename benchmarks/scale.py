@@ -12,7 +12,7 @@ from benchmarks.processing import TABLE, query, work_off
 from benchmarks.receiving import load_receiver
 from operations.config import load
 from operations.console.access import login_link
-from operations.status import status
+from operations.services.status import status
 from operations.stores import open_store
 from tests.support.servers import listening, wait_until
 

@@ -8,10 +8,10 @@ from sqlalchemy import Subquery, literal, null, select, union_all, update
 
 from forebay.bulk import among
 from forebay.database import Store, Transaction
+from processors.delivery.ordering import advance, lock_destination
+from processors.delivery.watermarks import Marks
 from processors.destinations.sql import SqlDestination
-from processors.ledger import lock_processor
-from processors.lines import advance, lock_destination
-from processors.marks import Marks
+from processors.jobs.commit import lock_processor
 from processors.plan import Plan
 from processors.rank import Rank
 from processors.tables import deliveries, destinations, entries, is_, jobs

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from capture.sources import Source
 from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
-from processors.apis import ApiSettings
-from processors.destinations.base import Destination, Outlet
+from processors.destinations.base import Destination, Sink
+from processors.http.apis import ApiSettings
 from processors.settings import ProcessorSettings
 
 if TYPE_CHECKING:
-    from processors.pipeline import Pipeline
+    from processors.pipeline.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Plan:
         return self.destinations[name]
 
     def pipeline(self, name: str) -> "Pipeline":
-        from processors.pipeline import Pipeline  # which the receiver never loads
+        from processors.pipeline.pipeline import Pipeline  # which the receiver never loads
 
         settings = self.processor(name)
         to = {destination: self.destinations[destination] for destination in settings.to}
@@ -55,7 +55,7 @@ class Plan:
     def compile(self) -> None:
         """Raises ConfigError for a bad expression, also in a table that no processor uses yet."""
         from processors.expressions.keyed import Compiler
-        from processors.routes import Route
+        from processors.pipeline.routes import Route
 
         for name, source in self.sources.items():
             if source.event_type is not None:
@@ -72,7 +72,7 @@ class Plan:
                     f"of the output. Move the line above [processors.{name}.map]."
                 )
 
-    def open(self, name: str) -> Outlet:
+    def open(self, name: str) -> Sink:
         senders = {key: one for key, one in self.processors.items() if name in one.to}
         return self.destinations[name].open(name, self.pools.for_destination(name), senders)
 

@@ -4,7 +4,7 @@ from sqlalchemy import delete, select, union, update
 
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, suggest
-from processors.jobs import IS_NEW
+from processors.jobs.queue import IS_NEW
 from processors.plan import Plan
 from processors.results import WHOLE_CAPTURE
 from processors.tables import (

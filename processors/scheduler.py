@@ -10,10 +10,10 @@ from sqlalchemy import bindparam, exists, select, update
 from capture.tables import inbox
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
-from processors.host import Host
-from processors.jobs import IS_NEW
-from processors.runner import Runner
+from processors.jobs.queue import IS_NEW
+from processors.jobs.runner import Runner
 from processors.tables import jobs, processors, registrations
+from processors.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -34,19 +34,19 @@ _REGISTER_EVERY = 3600
 
 
 class Scheduler:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
         self._runs: dict[str, threading.Thread] = {}
         self._registered_at: float | None = None
 
     def tick(self) -> None:
         """Hands each due run to a thread of its own."""
         if self._registered_at is None or time.monotonic() - self._registered_at > _REGISTER_EVERY:
-            self.host.register()
+            self.worker.register()
             if self._registered_at is None:
-                self.host.start_couriers()
+                self.worker.start_dispatchers()
             self._registered_at = time.monotonic()
-        idle = {name for name in self.host.runners if not self._is_running(name)}
+        idle = {name for name in self.worker.runners if not self._is_running(name)}
         for runner in self.due() if idle else []:
             if runner.name in idle:
                 run = threading.Thread(
@@ -56,20 +56,20 @@ class Scheduler:
                 run.start()
 
     def due(self) -> list[Runner]:
-        with self.host.store.read(within=5) as transaction:
+        with self.worker.store.read(within=5) as transaction:
             now = transaction.now
-            rows = transaction.run(_STANDING, host=self.host.plan.host, now=now).all()
-        runners = self.host.runners
+            rows = transaction.run(_STANDING, host=self.worker.plan.host, now=now).all()
+        runners = self.worker.runners
         return [
             runners[r.name] for r in rows if r.name in runners and _is_due(runners[r.name], r, now)
         ]
 
     def close(self) -> None:
         """Lets each run commit the captures it has finished."""
-        self.host.stopping.set()
+        self.worker.stopping.set()
         for run in self._runs.values():
             run.join()
-        self.host.close()
+        self.worker.close()
 
     def _is_running(self, name: str) -> bool:
         return name in self._runs and self._runs[name].is_alive()
@@ -80,7 +80,7 @@ class Scheduler:
         except Exception as error:
             foreseen = isinstance(error, ForebayError)
             log.warning("The run of %s stopped. %s", runner.name, error, exc_info=not foreseen)
-            self.host.stopping.wait(1 if isinstance(error, StoreError) or not foreseen else 10)
+            self.worker.stopping.wait(1 if isinstance(error, StoreError) or not foreseen else 10)
 
 
 def _is_due(runner: Runner, row: Any, now: float) -> bool:

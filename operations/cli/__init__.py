@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import auditing, looking, mending, serving, trying
+from operations.cli import auditing, inspection, repair, serving, setup
 from operations.cli.help import Command, Group
 
 app = typer.Typer(
@@ -22,22 +22,22 @@ app = typer.Typer(
     epilog="Exit codes: 0 done, 1 it failed, 2 wrong usage or config, 3 the store is out of reach.",
 )
 for panel, commands in {
-    "Set up": (trying.init, trying.check, trying.test, trying.schema, trying.send),
+    "Set up": (setup.init, setup.check, setup.test, setup.schema, setup.send),
     "Run": (serving.up, serving.receive, serving.process, serving.console),
     "Look": (
-        looking.status,
-        looking.captures,
-        looking.rejected,
-        looking.show,
-        looking.records,
+        inspection.status,
+        inspection.captures,
+        inspection.rejected,
+        inspection.show,
+        inspection.records,
         auditing.audit,
     ),
-    "Mend": (mending.reprocess, mending.recheck, mending.pause, mending.resume, mending.retire),
+    "Mend": (repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire),
 }.items():
     for command in commands:
         app.command(cls=Command, rich_help_panel=panel)(command)
-app.command(cls=Command, rich_help_panel="Mend")(mending.forget)
-app.add_typer(mending.dead, name="dead", cls=Group, rich_help_panel="Mend")
+app.command(cls=Command, rich_help_panel="Mend")(repair.forget)
+app.add_typer(repair.dead, name="dead", cls=Group, rich_help_panel="Mend")
 
 
 @app.callback(invoke_without_command=True)

@@ -10,8 +10,8 @@ from operations.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, project
 def audit(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Check that every capture, record and delivery is accounted for. Exits 1 if not."""
     from operations.cli import output
-    from operations.status import spooled
-    from operations.upkeep import audit as books
+    from operations.maintenance import audit as books
+    from operations.services.status import spooled
 
     with project(config_file) as (config, store):
         found: dict[str, Any] = {"spooled": spooled(config), **books.audit(store)}

@@ -13,7 +13,7 @@ from forebay.errors import ConfigError
 if TYPE_CHECKING:
     from forebay.database import Store
     from operations.config import Config
-    from operations.listings import Window
+    from operations.services.listings import Window
 
 DEFAULT_CONFIG = Path("forebay.toml")
 
@@ -29,7 +29,7 @@ class Format(StrEnum):
 
 
 def _moment(text: str) -> float:
-    from operations.moments import parse_moment
+    from operations.time_parsing import parse_moment
 
     try:
         return parse_moment(text)
@@ -77,7 +77,7 @@ def check_order(since: float | None, until: float | None) -> None:
 def window(since: float | None, until: float | None, format: Format, limit: int | None) -> "Window":
     """Scripts get everything, oldest first. A table, or a limit, takes the newest."""
     from operations.cli.output import TABLE_ROWS
-    from operations.listings import Window
+    from operations.services.listings import Window
 
     check_order(since, until)
     if format == Format.table:
@@ -87,7 +87,7 @@ def window(since: float | None, until: float | None, format: Format, limit: int 
 
 def check_names(config: "Config", store: "Store", **names: str | None) -> None:
     """A filter may name what has left the config, but a misspelt one must not pass for no rows."""
-    from operations.status import status
+    from operations.services.status import status
 
     for kind, name in names.items():
         configured = getattr(config.plan, f"{kind}s")
@@ -98,7 +98,7 @@ def check_names(config: "Config", store: "Store", **names: str | None) -> None:
 @contextmanager
 def project(file: Path) -> Iterator[tuple["Config", "Store"]]:
     from operations.config import load
-    from operations.running import logs
+    from operations.runtime import logs
     from operations.stores import open_store
 
     config = load(file)

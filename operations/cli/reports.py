@@ -6,12 +6,12 @@ from forebay import exact_json
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from operations.cli.output import TABLE_ROWS, say, table
-from operations.trial import Trial
+from operations.services.trial import Trial
 from operations.wording import counted
 from processors.results import Result
 
 if TYPE_CHECKING:
-    from operations.upkeep.forgetting import Erasure, Target
+    from operations.maintenance.forgetting import Erasure, Target
 
 _SHOWN_BODY = 2000
 _SHOWN_FIELDS = 7

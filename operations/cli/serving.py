@@ -15,9 +15,9 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """
     from operations.config import load
     from operations.console.access import login_link
-    from operations.running import logs
-    from operations.running.supervisor import CONFIG_EXIT, supervise
-    from operations.sending import endpoint
+    from operations.runtime import logs
+    from operations.runtime.supervisor import CONFIG_EXIT, supervise
+    from operations.services.sending import endpoint
 
     config = load(config_file)
     config.compile()
@@ -34,7 +34,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the receiver alone. It also serves /healthz and /readyz."""
     from operations.config import load
-    from operations.running import services
+    from operations.runtime import services
 
     services.receive(load(config_file))
 
@@ -62,7 +62,7 @@ def process(
 ) -> None:
     """Run the processors on their schedules, and deliver."""
     from operations.config import load
-    from operations.running import services
+    from operations.runtime import services
 
     if names and not once:
         raise UsageError("Processors can be named only with --once.")
@@ -70,11 +70,11 @@ def process(
         services.process(load(config_file))
         return
 
-    from operations.cli import rounds
+    from operations.cli import run_once
 
     with project(config_file) as (config, store):
         started = time.monotonic()
-        ran = rounds.process_once(config, store, names or [])
+        ran = run_once.process_once(config, store, names or [])
         services.tidy_up(config, store, time.monotonic() - started)
     if not ran:
         raise typer.Exit(1)

@@ -19,7 +19,7 @@ import tomlkit
 from tomlkit.items import Array, Item, Table
 
 from forebay.errors import ConfigError
-from operations.config.complaints import validate
+from operations.config.errors import validate
 from operations.config.loading import Config, parse
 from operations.config.settings import FileSettings
 from operations.starter import write_secret

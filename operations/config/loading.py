@@ -15,11 +15,11 @@ from capture.sources import SOURCE_TYPES
 from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from forebay.secrets import Secret
-from operations.config.complaints import Model, not_toml, validate
+from operations.config.errors import Model, not_toml, validate
 from operations.config.settings import FileSettings
 from processors.destinations import DESTINATION_TYPES
+from processors.jobs.schedules import Schedule
 from processors.plan import Plan
-from processors.schedules import Schedule
 
 POOL_FILE = "pool_config.toml"
 

@@ -19,7 +19,7 @@ from forebay.settings import (
     parse_address,
     parse_duration,
 )
-from processors.apis import ApiSettings
+from processors.http.apis import ApiSettings
 from processors.settings import ProcessorSettings
 
 _DAY = 86400

@@ -25,17 +25,17 @@ from forebay.secrets import scrub
 from operations.console import (
     access,
     captures,
+    context,
     destinations,
     letters,
     overview,
     processors,
     reprocessing,
     sources,
-    visits,
     wizard,
 )
-from operations.console.visits import Console, Visit
-from operations.status import spooled
+from operations.console.context import Console, Visit
+from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
 
@@ -117,8 +117,8 @@ PAGES: dict[str, Page] = {
     "GET,POST /destinations/{name}": destinations.form,
     "POST /destinations/{name}/pause": destinations.pause,
     "POST /destinations/{name}/activate": destinations.activate,
-    "GET /tasks/{id}": visits.follow_task,
-    "POST /tasks/{id}/stop": visits.stop_task,
+    "GET /tasks/{id}": context.follow_task,
+    "POST /tasks/{id}/stop": context.stop_task,
     "GET,POST /{path:path}": _missing,
 }
 

@@ -11,13 +11,13 @@ from starlette.responses import Response
 
 from capture.messages import Capture
 from forebay.errors import ForebayError, StoreError
-from operations import listings
+from operations.console.context import Visit
 from operations.console.lists import PAGE_ROWS, attachment, download, page_of
 from operations.console.rendering import LONGEST_TEXT
-from operations.console.visits import Visit
-from operations.listings import Row, Window
-from operations.search import TextSearch
-from operations.trace import find_capture, trace
+from operations.services import listings
+from operations.services.listings import Row, Window
+from operations.services.search import TextSearch
+from operations.services.trace import find_capture, trace
 
 _SHOWN_RECORDS = 25
 

@@ -10,9 +10,9 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import Secret, scrub
 from operations.config import Config
 from operations.config.editing import ConcurrentEdit, Edit
-from operations.console.visits import Visit
+from operations.console.context import Visit
+from processors.delivery.queue import set_paused
 from processors.destinations.http import HttpDestination, UrlTemplate
-from processors.queue import set_paused
 
 _FORM_KEYS = ("type", "url", "method", "secret", "auth", "events", "active")
 

@@ -12,9 +12,9 @@ from typing import Any
 from capture.sources import SOURCE_TYPES
 from forebay import exact_json
 from forebay.errors import ConfigError, suggest
-from operations import samples
 from operations.config import Config
 from operations.config.editing import Edit
+from operations.services import samples
 from processors.plan import Plan
 
 GENERIC = {

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 from starlette.responses import Response
 
-from operations import listings
-from operations.causes import cause_key, dead_by_cause
+from operations.console.context import Visit
 from operations.console.lists import page_of
 from operations.console.tasks import Task
-from operations.console.visits import Visit
-from operations.listings import Row, Window
+from operations.services import listings
+from operations.services.causes import cause_key, dead_by_cause
+from operations.services.listings import Row, Window
 from operations.wording import counted
 from processors import dead_letters
 

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from starlette.responses import Response, StreamingResponse
 
 from operations.exports import csv_lines
-from operations.listings import Row
+from operations.services.listings import Row
 
 PAGE_ROWS = 50
 

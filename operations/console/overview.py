@@ -6,11 +6,11 @@ from typing import Any
 
 from starlette.responses import Response
 
-from operations import status
 from operations.console import charts
 from operations.console.charts import Series
-from operations.console.visits import Visit
-from operations.monitoring import pulse
+from operations.console.context import Visit
+from operations.monitoring import heartbeat
+from operations.services import status
 from operations.wording import counted, duration
 
 # Each period that can be chosen, with its step, in seconds.
@@ -22,7 +22,7 @@ def overview(visit: Visit) -> Response:
     period = visit.get("period") if visit.get("period") in _PERIODS else "1h"
     length, step = _PERIODS[period]
     found, now = visit.status(), time.time()
-    points = pulse.history(visit.store, now - length + step, now, step)
+    points = heartbeat.history(visit.store, now - length + step, now, step)
     queues = [
         one for kind in ("sources", "processors", "destinations") for one in found[kind].values()
     ]

@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from operations import listings
+from operations.console.context import Visit
 from operations.console.lists import PAGE_ROWS, download, page_of
-from operations.console.visits import Visit
-from operations.listings import Window
+from operations.services import listings
+from operations.services.listings import Window
 from processors.scheduler import request_run
 
 _SHOWN_FIELDS = 8

@@ -11,13 +11,13 @@ from forebay.database import Store
 from forebay.errors import ForebayError
 from operations.config import Config
 from operations.config.editing import Edit
+from operations.console.context import Visit
 from operations.console.tasks import Task
-from operations.console.visits import Visit
 from operations.diffs import field_changes
-from processors.commit import Options
-from processors.host import Host
-from processors.reprocess import Selection
-from processors.tally import Change, Tally
+from processors.jobs.context import Options
+from processors.jobs.reprocess import Selection
+from processors.jobs.stats import Change, RunStats
+from processors.worker import Worker
 
 _SHOWN_CHANGES = 100
 
@@ -33,13 +33,13 @@ class _Round:
     applied: bool = False
     changed: int = 0
     changes: list[Change] = field(default_factory=list)
-    task: Task[Tally] = field(init=False)
+    task: Task[RunStats] = field(init=False)
 
-    def run(self, task: Task[Tally], *, dry_run: bool) -> Tally:
+    def run(self, task: Task[RunStats], *, dry_run: bool) -> RunStats:
         """It only queues: the running processors deliver."""
         options = replace(self.options, on_change=self._note if dry_run else None)
-        with Host(self.store, self.config.plan, [self.name], ()) as host:
-            work = host.reprocessing(self.name, self.selection, options, dry_run=dry_run)
+        with Worker(self.store, self.config.plan, [self.name], ()) as worker:
+            work = worker.reprocessing(self.name, self.selection, options, dry_run=dry_run)
             task.total = work.total
             return work.run(task.advance)
 
@@ -80,7 +80,7 @@ def outcome(visit: Visit, id: str) -> Response:
         "diff",
         id=id,
         round=round,
-        tally=round.task.result,
+        stats=round.task.result,
         diffs=[(one, field_changes(one.before, one.after)) for one in round.changes],
     )
 

@@ -12,9 +12,9 @@ from operations.config import Config
 from operations.config.watching import Watcher
 from operations.console.access import login_link
 from operations.console.app import make_app
-from operations.console.visits import Console
-from operations.running import logs
-from operations.running.services import SUPERVISED, attended, listen, stop_signal
+from operations.console.context import Console
+from operations.runtime import logs
+from operations.runtime.services import SUPERVISED, attended, listen, stop_signal
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ from capture import rejections
 from capture.sources import Source
 from forebay.errors import ForebayError
 from forebay.secrets import scrub
-from operations import sending
 from operations.config import Config
 from operations.config.editing import Edit
+from operations.console.context import Visit
 from operations.console.tasks import Task
-from operations.console.visits import Visit
-from operations.trial import try_request
+from operations.services import sending
+from operations.services.trial import try_request
 from operations.wording import counted
 from processors.plan import Plan
 

@@ -10,8 +10,8 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config.editing import Edit
 from operations.console import drafts, sources
+from operations.console.context import Visit
 from operations.console.drafts import Draft
-from operations.console.visits import Visit
 
 # Each step, with the fields that are taken from its form.
 _FIELDS = {

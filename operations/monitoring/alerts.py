@@ -8,10 +8,10 @@ from sqlalchemy import delete, select
 from forebay.clock import Ids, time_of
 from forebay.database import Store, Transaction
 from operations.config import Config
+from operations.locks import take_turn
 from operations.monitoring.conditions import CLEARED, Condition, conditions
 from operations.monitoring.notices import Notice, send
 from operations.tables import alerts, notices, turns
-from operations.turns import take_turn
 
 log = logging.getLogger(__name__)
 

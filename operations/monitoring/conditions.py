@@ -12,10 +12,10 @@ from forebay.database import Transaction
 from forebay.errors import cause
 from operations.config import Config
 from operations.monitoring.notices import quoted
-from operations.status import standing
+from operations.services.status import standing
 from operations.wording import counted, duration
 from processors.dead_letters import LETTERS
-from processors.schedules import Schedule
+from processors.jobs.schedules import Schedule
 
 CLEARED = {
     "dead": "The {} has no more dead letters.",

@@ -12,7 +12,7 @@ from forebay import meters
 from forebay.clock import parse_instant
 from forebay.errors import StoreError
 from forebay.settings import Address
-from operations.monitoring.pulse import Pulse
+from operations.monitoring.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,8 @@ Sample = tuple[str, dict[str, str], float]
 class Figures(Collector):
     """Everything is gathered at the scrape, in the scrape's thread."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self._pulse = pulse
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self._heartbeat = heartbeat
 
     def collect(self) -> Iterator[Metric]:
         yield from _histograms()
@@ -58,7 +58,7 @@ class Figures(Collector):
         yield from (gauge for gauge in gauges.values() if gauge.samples)
 
     def _own(self) -> Iterator[Sample]:
-        report = self._pulse.report()
+        report = self._heartbeat.report()
         yield "config_broken", {}, bool(report["config_problem"])
         yield "restart_needed", {}, bool(report["needs_restart"])
         for pool, stats in report["pools"].items():
@@ -66,19 +66,19 @@ class Figures(Collector):
                 yield "pool_connections", {"pool": pool, "state": state}, stats[state]
             for name in ("waiting", "max_active"):
                 yield f"pool_{name}", {"pool": pool}, stats[name]
-        if self._pulse.role == "receiver":
+        if self._heartbeat.role == "receiver":
             yield "store_up", {}, report["store_up"]
             yield "spooled", {}, report["spooled"]
-            yield "budget_seconds", {}, self._pulse.watcher.config.settings.receiver.budget
+            yield "budget_seconds", {}, self._heartbeat.watcher.config.settings.receiver.budget
         else:
             yield from self._queues()
 
     def _queues(self) -> Iterator[Sample]:
-        from operations.status import standing  # which the receiver never loads
+        from operations.services.status import standing  # which the receiver never loads
 
         try:
-            with self._pulse.store.read(within=5) as transaction:
-                details = standing(transaction, self._pulse.watcher.config)
+            with self._heartbeat.store.read(within=5) as transaction:
+                details = standing(transaction, self._heartbeat.watcher.config)
         except StoreError:
             yield "store_up", {}, False
             return
@@ -124,23 +124,23 @@ class MetricsPort:
         self._wanted: Address | bool = False
         self._server: WSGIServer | None = None
 
-    def step(self, pulse: Pulse) -> None:
-        wanted = getattr(pulse.watcher.config.settings.metrics, pulse.role)
+    def step(self, heartbeat: Heartbeat) -> None:
+        wanted = getattr(heartbeat.watcher.config.settings.metrics, heartbeat.role)
         if wanted == self._wanted and not self.problem:
             return
         self.close()
         self._wanted = wanted
         # By default another project on this machine may have the usual port. Then any will do.
-        usual = [Address("127.0.0.1", port) for port in (USUAL_PORTS[pulse.role], 0)]
+        usual = [Address("127.0.0.1", port) for port in (USUAL_PORTS[heartbeat.role], 0)]
         problem = None
         for address in usual if wanted is True else [wanted] if wanted else []:
             registry = CollectorRegistry()
-            registry.register(Figures(pulse))
+            registry.register(Figures(heartbeat))
             ProcessCollector(registry=registry)
             try:
                 self._server, _ = start_http_server(address.port, address.host, registry)
             except OSError as error:
-                problem = f"metrics.{pulse.role}: cannot listen on {address}: {error.strerror}."
+                problem = f"metrics.{heartbeat.role}: cannot listen on {address}: {error.strerror}."
             else:
                 self.address, problem = str(address._replace(port=self._server.server_port)), None
                 log.info("Metrics are at http://%s/metrics", self.address)

@@ -40,12 +40,12 @@ def send(config: Config, notice: Notice) -> str | None:
     timeout = config.plan.destinations[name].timeout
 
     async def attempt() -> str | None:
-        outlet = config.plan.open(name)
+        sink = config.plan.open(name)
         try:
             async with asyncio.timeout(timeout):
-                [made] = await outlet.send([delivery])
+                [made] = await sink.send([delivery])
         finally:
-            await outlet.close()
+            await sink.close()
         return None if made.outcome == "delivered" else scrub(made.summary or made.outcome)
 
     if not config.plan.destinations[name].active:

@@ -14,7 +14,7 @@ from capture.writer import Writer
 from forebay.clock import Clock, Ids
 from operations.config.watching import Watcher
 from operations.monitoring.notices import Notice, quoted
-from operations.running.errands import send_elsewhere
+from operations.runtime.subprocess_tasks import send_elsewhere
 from operations.wording import counted
 
 log = logging.getLogger(__name__)

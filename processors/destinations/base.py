@@ -1,4 +1,4 @@
-"""What every destination type provides: settings, and an outlet that sends."""
+"""What every destination type provides: settings, and a sink that sends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -48,7 +48,7 @@ class Attempt:
         )
 
 
-class Outlet(ABC):
+class Sink(ABC):
     """An open destination. It connects when first used, and again after a failure."""
 
     batch = 1  # deliveries per call of `send`
@@ -95,5 +95,5 @@ class Destination(Settings, ABC):
     @abstractmethod
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
+    ) -> Sink:
         """Resolves its secrets, but does not connect. `processors` are those that send to it."""

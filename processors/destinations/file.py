@@ -16,7 +16,7 @@ from forebay import exact_json
 from forebay.errors import ConfigError
 from forebay.pools import PoolSettings
 from forebay.settings import ConfigPath
-from processors.destinations.base import Attempt, Delivery, Destination, Outlet
+from processors.destinations.base import Attempt, Delivery, Destination, Sink
 from processors.settings import ProcessorSettings
 
 
@@ -35,11 +35,11 @@ class FileDestination(Destination):
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
-        return FileOutlet(self.path)
+    ) -> Sink:
+        return FileSink(self.path)
 
 
-class FileOutlet(Outlet):
+class FileSink(Sink):
     batch = 500
 
     def __init__(self, path: Path) -> None:

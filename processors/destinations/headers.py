@@ -5,8 +5,8 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from forebay.secrets import REDACTED
-from processors.auth import CONNECTION_HEADERS, CONTROL
 from processors.destinations.base import Delivery
+from processors.http.auth import CONNECTION_HEADERS, CONTROL
 
 _PLAIN = string.punctuation.replace("%", "")
 _NOT_RELAYED = CONNECTION_HEADERS | {"host", "accept-encoding"}

@@ -14,13 +14,13 @@ from forebay.errors import ConfigError, DataError
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret, hide
 from forebay.settings import OneOrMore, Settings
-from processors.auth import CONTROL, Auth, Headers, header_value
-from processors.destinations.base import Attempt, Delivery, Destination, Outlet
+from processors.destinations.base import Attempt, Delivery, Destination, Sink
 from processors.destinations.headers import headers_of
 from processors.destinations.templates import SLOT, compile_template
-from processors.http_client import Client, RequestError, UnreachableError
+from processors.http.auth import CONTROL, Auth, Headers, header_value
+from processors.http.client import Client, RequestError, UnreachableError
+from processors.http.urls import parse_url
 from processors.settings import ProcessorSettings
-from processors.urls import parse_url
 
 
 def _sample(url: str) -> SplitResult:
@@ -112,11 +112,11 @@ class HttpDestination(Destination):
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
-        return HttpOutlet(name, self)
+    ) -> Sink:
+        return HttpSink(name, self)
 
 
-class HttpOutlet(Outlet):
+class HttpSink(Sink):
     def __init__(self, name: str, settings: HttpDestination) -> None:
         self.concurrency = settings.concurrency
         self._settings = settings

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret, hide, scrub
-from processors.destinations.base import Attempt, Delivery, Destination, Outlet
+from processors.destinations.base import Attempt, Delivery, Destination, Sink
 from processors.destinations.headers import headers_of
 from processors.destinations.templates import compile_template
 from processors.settings import ProcessorSettings
@@ -42,13 +42,13 @@ class RabbitMqDestination(Destination):
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
+    ) -> Sink:
         if not find_spec("aio_pika"):
             raise ConfigError(f"destinations.{name} needs aio-pika. Run: pip install aio-pika")
-        return RabbitMqOutlet(name, self)
+        return RabbitMqSink(name, self)
 
 
-class RabbitMqOutlet(Outlet):
+class RabbitMqSink(Sink):
     batch = 100
 
     def __init__(self, name: str, settings: RabbitMqDestination) -> None:

@@ -15,10 +15,10 @@ from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret, scrub
 from forebay.settings import Size
-from processors.destinations.base import Attempt, Delivery, Destination, Outlet
+from processors.destinations.base import Attempt, Delivery, Destination, Sink
 from processors.destinations.headers import labels_of
+from processors.http.urls import reveal_url
 from processors.settings import ProcessorSettings
-from processors.urls import reveal_url
 
 Entry = dict[str, Any]
 
@@ -61,13 +61,13 @@ class SnsDestination(Destination):
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
+    ) -> Sink:
         if not find_spec("boto3"):
             raise ConfigError(f"destinations.{name} needs boto3. Run: pip install boto3")
-        return SnsOutlet(self)
+        return SnsSink(self)
 
 
-class SnsOutlet(Outlet):
+class SnsSink(Sink):
     batch = 10  # the most that PublishBatch takes
     concurrency = 8
 

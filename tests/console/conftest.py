@@ -13,8 +13,8 @@ from operations.config import load
 from operations.config.watching import Watcher
 from operations.console.access import token_of
 from operations.console.app import make_app
-from operations.console.visits import Console
-from operations.running.services import listen
+from operations.console.context import Console
+from operations.runtime.services import listen
 from tests.console.visitor import Visitor
 from tests.support.rig import OPEN_SOURCE
 from tests.support.servers import program, wait_until

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from capture.tables import store_captures
 from forebay import exact_json, meters
-from operations import search
-from operations.causes import dead_by_cause
-from operations.console import charts, visits
+from operations.console import charts, context
 from operations.console.tasks import Task
-from operations.monitoring.pulse import Pulse
-from processors.reprocess import Reprocessing
+from operations.monitoring.heartbeat import Heartbeat
+from operations.services import search
+from operations.services.causes import dead_by_cause
+from processors.jobs.reprocess import Reprocessing
 from tests.console.conftest import serving
 from tests.support.project import SECRET, SIGNED_SOURCE
 from tests.support.rig import OPEN_SOURCE, Rig
@@ -154,12 +154,12 @@ def test_pause_resume_and_run_now(visitor, rig):
 
 
 def test_the_overview_has_the_figures_and_a_broken_edit(visitor):
-    pulse = Pulse("receiver", visitor.console.watcher, visitor.console.store)
+    heartbeat = Heartbeat("receiver", visitor.console.watcher, visitor.console.store)
     for outcome in ("stored", "spooled", "rejected"):
         meters.observe("request", "hr", outcome, 0.004)
     for outcome in ("delivered", "delivered", "failed"):
         meters.observe("attempt", "crm", outcome, 0.2)
-    pulse.step()
+    heartbeat.step()
     visitor.file.write_text(visitor.file.read_text() + "colour = 1\n")
     visitor.console.watcher.reload()
 
@@ -188,7 +188,7 @@ def test_long_reprocessing_outlasts_its_request_and_runs_once(visitor, rig, monk
     diff = visitor.post("/processors/people/reprocess", resend="on")
     go, run = threading.Event(), Reprocessing.run
     monkeypatch.setattr(Reprocessing, "run", lambda *given: go.wait() and run(*given))
-    monkeypatch.setattr(visits, "_PATIENCE", 0)
+    monkeypatch.setattr(context, "_PATIENCE", 0)
     form = {"content-type": "application/x-www-form-urlencoded"}
     for _ in range(2):
         visitor.request("POST", f"{diff.path}/apply", f"csrf={visitor.csrf}", **form)

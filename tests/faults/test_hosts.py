@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import psycopg
 
-from processors.jobs import take
+from processors.jobs.queue import take
 from tests.faults.site import RECOVERY, Site, pgbouncer
 from tests.support.servers import wait_until
 
@@ -108,6 +108,6 @@ def test_a_run_does_not_end_because_another_processor_emptied_the_inbox(rig, mon
         take(store, "b", source)
         return take(store, processor, source)
 
-    monkeypatch.setattr("processors.runner.take", take_too_late)
-    rig.host.process_now("a")
+    monkeypatch.setattr("processors.jobs.runner.take", take_too_late)
+    rig.worker.process_now("a")
     assert len(rig.records("a")) == 1

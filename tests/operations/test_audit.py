@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from operations.upkeep.audit import audit
+from operations.maintenance.audit import audit
 from tests.support.rig import Rig
 
 TABLES = """

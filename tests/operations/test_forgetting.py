@@ -8,9 +8,9 @@ from capture.spool import Spool
 from capture.tables import store_captures
 from forebay.database import metadata
 from forebay.errors import ForebayError
-from operations.upkeep import forgetting
-from operations.upkeep.audit import audit
-from operations.upkeep.forgetting import find_captures, find_records, forget, wipe_files
+from operations.maintenance import forgetting
+from operations.maintenance.audit import audit
+from operations.maintenance.forgetting import find_captures, find_records, forget, wipe_files
 from tests.support.in_process import InProcess
 from tests.support.rig import Rig
 
@@ -90,7 +90,7 @@ def test_it_does_not_erase_under_an_attempt_in_flight(rig, endpoint, monkeypatch
     rig.configure(to_crm(endpoint))
     rig.capture(ANN)
     rig.process()
-    assert rig.host.couriers["crm"].queue.exchange([], [], 1, None)
+    assert rig.worker.dispatchers["crm"].queue.exchange([], [], 1, None)
     with pytest.raises(ForebayError, match="forebay pause crm"):
         forget_ann(rig)
     rig.clock.advance(60)  # its worker has died

@@ -6,7 +6,7 @@ import pytest
 
 from forebay.secrets import hide
 from operations.config.settings import LogSettings
-from operations.running import logs
+from operations.runtime import logs
 from tests.support.project import SECRET, SIGNED_SOURCE
 from tests.support.servers import wait_until
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from capture.tables import rejections, store_captures
 from forebay.clock import Ids
 from operations.config.watching import Watcher
-from operations.monitoring.pulse import Pulse
-from operations.upkeep import retention
-from operations.upkeep.audit import audit
+from operations.maintenance import retention
+from operations.maintenance.audit import audit
+from operations.monitoring.heartbeat import Heartbeat
 from processors import dead_letters
-from processors.evaluation import Evaluator
-from processors.ledger import lock_processor
+from processors.jobs.commit import lock_processor
+from processors.jobs.evaluation import Evaluator
 from processors.tables import jobs
 from tests.support.rig import Rig
 from tests.support.servers import wait_until
@@ -100,7 +100,7 @@ def test_what_was_spared_is_looked_at_again_only_the_next_day(rig):
 def test_each_age_can_be_set(rig):
     rig.configure(f'{PEOPLE}[retention]\ncaptures = "forever"\nfigures = "7d"')
     ids = rig.run({"id": 1})
-    Pulse("processors", Watcher(rig.config), rig.store, clock=rig.clock).step()
+    Heartbeat("processors", Watcher(rig.config), rig.store, clock=rig.clock).step()
     row = dict.fromkeys(("method", "url", "client", "headers", "source", "reason"), "")
     with rig.store.write() as transaction:
         when = {"id": Ids().new(rig.clock()), "received_at": rig.clock(), "size": 1}

@@ -3,7 +3,7 @@ from contextlib import closing
 
 from sqlalchemy import inspect
 
-import operations.upkeep.retention  # noqa: F401 (it imports every package's tables)
+import operations.maintenance.retention  # noqa: F401 (it imports every package's tables)
 from forebay.database import Store, metadata
 from forebay.pools import PoolSettings
 from operations.migrations import VERSION_TABLE, migrate

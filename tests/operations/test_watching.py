@@ -3,7 +3,7 @@ import pytest
 from forebay.errors import ConfigError
 from operations.config import load, watching
 from operations.config.watching import Watcher
-from operations.running.chores import Chore
+from operations.runtime.periodic import PeriodicTask
 from tests.support.servers import wait_until
 
 TEXT = """
@@ -147,7 +147,7 @@ def test_a_failing_chore_is_logged_once_and_goes_on(error, caplog):
             raise error
         return len(calls) < 5
 
-    chore = Chore("sweeping", step)
+    chore = PeriodicTask("sweeping", step)
     assert not chore() and not chore() and chore.problem == "The sweeping failed. odd"
     with chore.repeated(60):
         wait_until(lambda: len(calls) == 5)

@@ -8,7 +8,7 @@ from capture.sources import Defaults
 from capture.sources.base import Open
 from forebay.exact_json import encode
 from processors.destinations.base import Destination
-from processors.pipeline import Candidate, Pipeline
+from processors.pipeline.pipeline import Candidate, Pipeline
 from processors.settings import ProcessorSettings
 
 CAPTURE_ID = "0" * 23 + "1"

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from forebay.errors import ConfigError, DataError
-from processors.apis import LARGEST_REPLY, Api, ApiSettings
+from processors.http.apis import LARGEST_REPLY, Api, ApiSettings
 from processors.results import TransientError
 from tests.support.clock import FakeClock
 from tests.support.endpoint import Endpoint

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from forebay.errors import ForebayError
-from processors.apis import Api, ApiSettings
+from processors.http.apis import Api, ApiSettings
 from tests.processors.destinations.sending import destination, opened
 from tests.support.endpoint import Endpoint
 

@@ -7,7 +7,7 @@ import pytest
 
 from capture.tables import store_captures
 from processors.destinations.base import Attempt
-from processors.reprocess import Selection
+from processors.jobs.reprocess import Selection
 from tests.processors.projects import warehouse
 
 CONFIG = """
@@ -50,8 +50,8 @@ def newest(stream):
     return {event["id"]: event for event in sorted(stream, key=lambda event: event["v"])}
 
 
-def make_unreliable(outlet, chance, outcomes):
-    send = outlet.send
+def make_unreliable(sink, chance, outcomes):
+    send = sink.send
 
     async def unreliable(deliveries):
         outcome = chance.choice(outcomes)
@@ -62,7 +62,7 @@ def make_unreliable(outlet, chance, outcomes):
             outcome = "failed"
         return [Attempt(outcome, "by chance")] * len(deliveries)
 
-    outlet.send = unreliable
+    sink.send = unreliable
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -79,8 +79,8 @@ def test_the_table_ends_as_the_model_and_never_goes_backwards(rig, seed):
         rig.configure(CONFIG.replace("map 0", f"map {number}"))
         if faults:
             ways = ["works", "works", "failed", "unreachable", "lands, but the answer is lost"]
-            make_unreliable(rig.host.couriers["warehouse"].outlet, chance, [*ways, "refused"])
-            make_unreliable(rig.host.couriers["events"].outlet, chance, ways)
+            make_unreliable(rig.worker.dispatchers["warehouse"].sink, chance, [*ways, "refused"])
+            make_unreliable(rig.worker.dispatchers["events"].sink, chance, ways)
 
     use_map(0)
     unsent, spooled, stored = stream[:], [], []

@@ -28,7 +28,7 @@ def test_only_one_record_with_an_id_is_in_flight(rig, endpoint):
         [{"id": "a", "n": 1}, {"id": "a", "n": 2}, {"id": "b", "n": 3}, {"id": "b", "n": 4}]
     )
     rig.process()
-    rig.host.start_couriers()
+    rig.worker.start_dispatchers()
     wait_until(lambda: {1, 4} <= set(sent(endpoint)))
     assert sorted(sent(endpoint)) == [1, 3, 4]
     release.set()
@@ -120,7 +120,7 @@ def test_a_hanging_destination_delays_no_other(rig, endpoint):
         """)
         rig.capture([{"n": n} for n in range(200)])
         rig.process()
-        rig.host.start_couriers()
+        rig.worker.start_dispatchers()
         wait_until(lambda: len(endpoint.requests) == 5 and len(hanging.requests) == 16)
         assert rig.status()["destinations"]["slow"]["waiting"] == 200
         release.set()

@@ -1,8 +1,8 @@
 import pytest
 
 from forebay.errors import ForebayError
-from processors.commit import Options
-from processors.reprocess import Selection
+from processors.jobs.context import Options
+from processors.jobs.reprocess import Selection
 from tests.processors.projects import sent, to_http, to_table, warehouse
 
 MAP_A, MAP_B = 'map = { n = "a" }', 'map = { n = "b" }'
@@ -11,9 +11,9 @@ TABLES = ("jobs", "entries", "records", "deliveries", "marks", "destinations", "
 
 
 def again(rig, **options):
-    tally = rig.reprocess(**options)
+    stats = rig.reprocess(**options)
     rig.deliver()
-    return tally
+    return stats
 
 
 def test_only_changes_are_sent_also_back_to_an_earlier_map(rig, endpoint):
@@ -171,7 +171,7 @@ def test_an_interrupted_run_is_finished_by_the_next(rig, endpoint):
     def interrupt(count):
         raise KeyboardInterrupt
 
-    work = rig.host.reprocessing("people", Selection(), Options(), dry_run=False)
+    work = rig.worker.reprocessing("people", Selection(), Options(), dry_run=False)
     with pytest.raises(KeyboardInterrupt):
         work.run(interrupt)
     assert again(rig).places["crm"] == {"unchanged": 2, "changed": 3}
@@ -181,7 +181,7 @@ def test_an_interrupted_run_is_finished_by_the_next(rig, endpoint):
 def test_a_live_run_in_the_middle_of_it_sends_nothing_twice(rig, endpoint):
     rig.configure(to_http(endpoint))
     rig.capture({"id": 1, "n": 1})
-    pipeline = rig.host.runners["people"].pipeline
+    pipeline = rig.worker.runners["people"].pipeline
 
     def overtake(capture):  # between reading the capture and committing it
         del pipeline.select

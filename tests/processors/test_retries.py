@@ -2,8 +2,8 @@
 
 import pytest
 
+from processors.delivery.queue import Queue, set_paused
 from processors.destinations.base import Attempt
-from processors.queue import Queue, set_paused
 from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.support.endpoint import Endpoint
 from tests.support.servers import wait_until
@@ -193,7 +193,7 @@ def test_destinations_fail_apart(rig, endpoint):
     endpoint.respond = lambda request: 500
     rig.capture({"id": 1})
     rig.process()
-    rig.host.start_couriers()
+    rig.worker.start_dispatchers()
     wait_until(lambda: rig.status()["destinations"]["archive"]["delivered"] and endpoint.requests)
     assert crm(rig)["waiting"] == 1
     assert [letter["destination"] for letter in rig.dead()] == ["strict"]

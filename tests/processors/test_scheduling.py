@@ -7,13 +7,13 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from forebay.errors import ConfigError
-from processors.host import Host
-from processors.registry import LAPSE
+from processors.jobs.registry import LAPSE
+from processors.jobs.runner import LEASE_SECONDS
+from processors.jobs.schedules import Schedule
 from processors.retirement import retire
-from processors.runner import LEASE_SECONDS
 from processors.scheduler import Scheduler, request_run
-from processors.schedules import Schedule
 from processors.settings import ProcessorSettings
+from processors.worker import Worker
 
 CHICAGO = ZoneInfo("America/Chicago")
 
@@ -25,16 +25,16 @@ def people(schedule, more=""):
 def tick(rig, seconds=0, host=None):
     """Runs what the scheduler finds due, and says how many runs that was."""
     rig.clock.advance(seconds)
-    return sum(runner.run() for runner in Scheduler(host or rig.host).due())
+    return sum(runner.run() for runner in Scheduler(host or rig.worker).due())
 
 
 def other_host(rig, processors=None):
     plan = replace(rig.config.plan, file=rig.folder / "elsewhere.toml")
     if processors is not None:
         plan = replace(plan, processors={name: plan.processors[name] for name in processors})
-    host = Host(rig.store, plan, plan.processors, ())
-    host.register()
-    return host
+    worker = Worker(rig.store, plan, plan.processors, ())
+    worker.register()
+    return worker
 
 
 def test_an_interval_survives_restarts_and_makes_up_missed_runs_once(rig):
@@ -53,7 +53,7 @@ def test_cron_keeps_its_time_zone_and_runs_once_for_all_hosts(rig):
     with other_host(rig) as other:
         assert tick(rig, 3599) == 0
         rig.clock.advance(1)
-        (mine,), (theirs,) = Scheduler(rig.host).due(), Scheduler(other).due()
+        (mine,), (theirs,) = Scheduler(rig.worker).due(), Scheduler(other).due()
         mine.run()
         rig.capture({"id": 1})
         theirs.run()
@@ -101,7 +101,7 @@ def test_a_run_goes_on_until_nothing_waits_and_a_bad_record_dies_alone(rig):
 def test_a_run_never_overlaps_and_a_stale_one_commits_nothing(rig):
     rig.configure(people("continuous"))
     id = rig.capture({"id": 1})
-    pipeline = rig.host.runners["people"].pipeline
+    pipeline = rig.worker.runners["people"].pipeline
     select = pipeline.select
     with other_host(rig) as other:
 
@@ -119,7 +119,7 @@ def test_a_run_never_overlaps_and_a_stale_one_commits_nothing(rig):
 def test_a_capture_that_keeps_breaking_the_processor_ends_dead_alone(rig):
     rig.configure(people("continuous"))
     ids = [rig.capture({"id": n}) for n in range(3)]
-    pipeline = rig.host.runners["people"].pipeline
+    pipeline = rig.worker.runners["people"].pipeline
     select = pipeline.select
 
     def crash(capture):
@@ -177,7 +177,7 @@ def test_work_left_by_what_was_removed_is_kept_and_shown_until_retired(rig):
         + '[processors.gone]\nsource = "hr"\n[destinations.archive]\ntype = "file"\npath = "a"\n'
     )
     left = rig.capture({"id": 1})
-    rig.host.process_now("people")
+    rig.worker.process_now("people")
     rig.configure(people("continuous"))
     rig.run({"id": 2})
     status = rig.status()

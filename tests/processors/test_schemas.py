@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jsonschema_rs import is_valid
 
 from forebay.errors import ConfigError
-from processors.inference import infer_schema
+from processors.pipeline.inference import infer_schema
 from tests.processors.pipelines import build, data, run
 
 SCHEMA = {

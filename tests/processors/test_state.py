@@ -1,8 +1,8 @@
 """The records table and SQL destinations never go backwards."""
 
 from capture.tables import store_captures
+from processors.delivery.queue import Queue
 from processors.destinations.base import Attempt
-from processors.queue import Queue
 from tests.processors.projects import to_table, warehouse
 
 NAMED = 'map = { id = "id", name = "name" }'

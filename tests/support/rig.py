@@ -10,15 +10,15 @@ from forebay import exact_json
 from forebay.clock import Ids
 from forebay.database import Store
 from forebay.pools import PoolSettings
-from operations import listings
 from operations.config import parse
 from operations.migrations import migrate
-from operations.status import status
-from operations.trace import find_capture, trace
+from operations.services import listings
+from operations.services.status import status
+from operations.services.trace import find_capture, trace
 from processors import dead_letters
-from processors.commit import Options
-from processors.host import Host
-from processors.reprocess import Selection
+from processors.jobs.context import Options
+from processors.jobs.reprocess import Selection
+from processors.worker import Worker
 
 OPEN_SOURCE = '[sources.hr]\ntype = "open"\n'
 
@@ -28,7 +28,7 @@ class Rig:
         self.folder = folder
         self.clock = clock
         self.store = Store(store_url, PoolSettings(max_wait_ms=10_000), "test", clock)
-        self.host = None
+        self.worker = None
         self._ids = Ids()
         migrate(self.store)
 
@@ -36,8 +36,8 @@ class Rig:
         return self
 
     def __exit__(self, *_):
-        if self.host:
-            self.host.close()
+        if self.worker:
+            self.worker.close()
         self.store.close()
 
     def configure(self, tables):
@@ -45,12 +45,12 @@ class Rig:
         self.text = dedent(tables)
         source = "" if "[sources.hr]" in self.text else OPEN_SOURCE
         self.config = parse(source + self.text, self.folder / "forebay.toml")
-        if self.host:
-            self.host.close()
-        self.host = None
+        if self.worker:
+            self.worker.close()
+        self.worker = None
         plan = self.config.plan
-        self.host = Host(self.store, plan, plan.processors, plan.destinations)
-        self.host.register()
+        self.worker = Worker(self.store, plan, plan.processors, plan.destinations)
+        self.worker.register()
 
     def edit(self, old, new):
         assert old in self.text
@@ -68,11 +68,11 @@ class Rig:
         return capture.id
 
     def process(self):
-        for name in self.host.runners:
-            self.host.process_now(name)
+        for name in self.worker.runners:
+            self.worker.process_now(name)
 
     def deliver(self):
-        self.host.deliver_due()
+        self.worker.deliver_due()
 
     def run(self, *bodies):
         """Captures these, processes all that waits and delivers what is due."""
@@ -87,8 +87,8 @@ class Rig:
 
     def reprocess(self, name=None, selection=None, *, dry_run=False, refetch=False, **options):
         """Queues, but does not deliver."""
-        name, selection = name or next(iter(self.host.runners)), selection or Selection()
-        work = self.host.reprocessing(
+        name, selection = name or next(iter(self.worker.runners)), selection or Selection()
+        work = self.worker.reprocessing(
             name, selection, Options(**options), dry_run=dry_run, refetch=refetch
         )
         return work.run(lambda count: None)
@@ -101,7 +101,7 @@ class Rig:
         return dead_letters.retry(self.store, self.config.plan, ids, **options)
 
     def records(self, name=None):
-        name = name or next(iter(self.host.runners))
+        name = name or next(iter(self.worker.runners))
         rows = listings.list_records(self.store, listings.Window(), name)
         return {row["id"]: row["data"] for row in rows}
 

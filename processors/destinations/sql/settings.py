@@ -11,7 +11,7 @@ from forebay.exact_json import Json, as_key
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret
 from forebay.settings import OneOrMore, Settings
-from processors.destinations.base import Destination, Outlet
+from processors.destinations.base import Destination, Sink
 from processors.destinations.sql.names import LONGEST_NAME, field_for, fold, listed
 from processors.settings import ProcessorSettings
 
@@ -103,7 +103,7 @@ class SqlDestination(Destination):
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Outlet:
-        from processors.destinations.sql.outlet import SqlOutlet
+    ) -> Sink:
+        from processors.destinations.sql.sink import SqlSink
 
-        return SqlOutlet(self, name, pool, processors, self._folder)
+        return SqlSink(self, name, pool, processors, self._folder)

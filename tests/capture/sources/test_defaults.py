@@ -5,7 +5,7 @@ import pytest
 from capture.sources import SOURCE_TYPES, Defaults
 from processors.decoding import decode
 from processors.expressions import Origin, Scope, compile_selector, compile_value
-from processors.identity import dedupe_digest
+from processors.pipeline.identity import dedupe_digest
 from tests.capture.sources.making import captured, request, source
 from tests.support.samples import sample
 

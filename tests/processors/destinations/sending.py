@@ -33,35 +33,35 @@ def destination(**settings):
 
 
 class Sender:
-    def __init__(self, run, outlet):
+    def __init__(self, run, sink):
         self.run = run
-        self.outlet = outlet
+        self.sink = sink
 
     def send(self, each=None):
         [attempt] = self.send_batch([each or delivery()])
         return attempt
 
     def send_batch(self, deliveries):
-        return self.run(self.outlet.send(deliveries))
+        return self.run(self.sink.send(deliveries))
 
     def send_at_once(self, count):
         async def send():
-            return await asyncio.gather(*(self.outlet.send([delivery()]) for _ in range(count)))
+            return await asyncio.gather(*(self.sink.send([delivery()]) for _ in range(count)))
 
         return [attempt for [attempt] in self.run(send())]
 
     def check(self):
-        return self.run(self.outlet.check())
+        return self.run(self.sink.check())
 
 
 @contextmanager
 def opened(**settings):
-    async def open_outlet():
+    async def open_sink():
         return destination(**settings).open("out", PoolSettings(), {})
 
     with asyncio.Runner() as runner:
-        outlet = runner.run(open_outlet())
+        sink = runner.run(open_sink())
         try:
-            yield Sender(runner.run, outlet)
+            yield Sender(runner.run, sink)
         finally:
-            runner.run(outlet.close())
+            runner.run(sink.close())

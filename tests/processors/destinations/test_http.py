@@ -181,7 +181,7 @@ def test_requests_run_side_by_side(endpoint):
     together = threading.Barrier(64, timeout=30)
     endpoint.respond = lambda _: 200 if together.wait() >= 0 else 500
     with http(endpoint, concurrency=64, timeout="30s") as out:
-        assert out.outlet.concurrency == 64
+        assert out.sink.concurrency == 64
         assert {attempt.outcome for attempt in out.send_at_once(64)} == {"delivered"}
 
 

@@ -118,7 +118,7 @@ def test_recovers_from_a_frozen_broker(broker):
         broker.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(TimeoutError):
-                out.run(asyncio.wait_for(out.outlet.send([delivery()]), 0.2))
+                out.run(asyncio.wait_for(out.sink.send([delivery()]), 0.2))
             assert out.send().outcome == "unreachable"
         finally:
             broker.send_signal(signal.SIGCONT)
@@ -133,7 +133,7 @@ def test_what_was_confirmed_survives_a_crash(broker):
 
         async def crash_while_sending():
             broker.send_signal(signal.SIGSTOP)
-            sending = asyncio.create_task(out.outlet.send([delivery(), delivery()]))
+            sending = asyncio.create_task(out.sink.send([delivery(), delivery()]))
             await asyncio.sleep(0.05)
             broker.crash()
             return await sending

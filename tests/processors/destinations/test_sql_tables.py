@@ -53,13 +53,13 @@ def test_odd_names_stay_names(warehouse):
     writer.deliver({"id": 1} | odd, {"id": 2} | odd, delete(id=2))
     table = "`order %s`" if warehouse.kind == "mariadb" else '"order %s"'
     assert warehouse.sql(f"SELECT * FROM {table}") == [(1, 1, 2, 3, 4, 5, 6)]
-    assert "x" * 63 in writer.outlet.note
+    assert "x" * 63 in writer.sink.note
 
 
 def test_an_output_with_thousands_of_fields_does_not_block_the_table(warehouse):
     writer = warehouse.open()
     writer.deliver({"id": 1} | {f"f{n}": "x" for n in range(2500)})
-    assert "Left out" in writer.outlet.note
+    assert "Left out" in writer.sink.note
 
 
 @only_on("postgres", "mariadb")
@@ -88,12 +88,12 @@ def test_fields_match_ignoring_case_and_underscores_and_the_rest_are_noted(wareh
     warehouse.sql("CREATE TABLE t (id integer PRIMARY KEY, first_name text)")
     writer = warehouse.open()
     writer.deliver({"ID": 1, "firstName": "Ann", "shoeSize": 5})
-    assert writer.outlet.note == "Left out of table t, which has no column for them: shoeSize."
+    assert writer.sink.note == "Left out of table t, which has no column for them: shoeSize."
     [attempt] = writer.write({"id": 1, "firstName": "A", "FirstName": "B"})
     assert (attempt.outcome, "both match 'first_name'" in attempt.detail) == ("refused", True)
     warehouse.sql("ALTER TABLE t ADD shoe_size integer")
     writer.deliver({"id": 1, "shoeSize": 6})
-    assert (warehouse.sql("SELECT * FROM t"), writer.outlet.note) == ([(1, "Ann", 6)], None)
+    assert (warehouse.sql("SELECT * FROM t"), writer.sink.note) == ([(1, "Ann", 6)], None)
 
 
 def test_a_mapped_field_needs_a_column(warehouse):
@@ -168,7 +168,7 @@ def test_children_are_replaced_kept_emptied_and_deleted_with_their_parent(wareho
     lines = sorted(warehouse.sql("SELECT * FROM order_lines"))
     assert lines == [("w", 1, "c"), ("w", 2, "a"), ("w", 2, "b")]
     assert sorted(warehouse.sql("SELECT * FROM t")) == [("w", n) for n in range(1, 5)]
-    assert writer.outlet.note is None
+    assert writer.sink.note is None
     assert "table order_lines has the columns site, order_id, sku" in writer.check()
 
 

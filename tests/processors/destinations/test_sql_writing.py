@@ -17,7 +17,7 @@ def after_each_statement(writer, act):
     def listen(connection, cursor, statement, *_):
         act(statement)
 
-    event.listen(writer.outlet._pool.engine, "after_cursor_execute", listen)
+    event.listen(writer.sink._pool.engine, "after_cursor_execute", listen)
 
 
 def drain(writer, outputs):
@@ -125,7 +125,7 @@ def test_a_row_past_the_packet_limit_is_refused_and_is_no_outage(warehouse):
 def test_a_worker_that_stalls_past_its_timeout_does_not_commit(warehouse, clock):
     warehouse.sql(CHECKED)
     writer = warehouse.open()
-    writer.outlet.clock = clock
+    writer.sink.clock = clock
     after_each_statement(writer, lambda statement: clock.advance(10 * ("INSERT" in statement)))
     assert writer.outcomes({"id": 1, "a": 1}) == ["unreachable"]
     assert warehouse.sql("SELECT * FROM t") == []
@@ -134,7 +134,7 @@ def test_a_worker_that_stalls_past_its_timeout_does_not_commit(warehouse, clock)
 def test_a_batch_of_bad_rows_is_worked_off_over_several_attempts(warehouse, clock):
     warehouse.sql(CHECKED)
     writer = warehouse.open()
-    writer.outlet.clock = clock
+    writer.sink.clock = clock
     after_each_statement(writer, lambda _: clock.advance(0.1))
     rounds = drain(writer, [{"id": n, "a": n % 2 or None} for n in range(60)])
     assert len(rounds) > 1

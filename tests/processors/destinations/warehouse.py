@@ -45,7 +45,7 @@ class Warehouse:
         settings = {"type": "sql", "url": self.url, "table": "t", "key": "id"} | settings
         destination = SqlDestination.model_validate(settings, context=folder)
         processors = {"people": ProcessorSettings(source="hr", **processor or {})}
-        outlet = destination.open("warehouse", PoolSettings(), processors)
+        sink = destination.open("warehouse", PoolSettings(), processors)
         runner = self._stack.enter_context(asyncio.Runner())
-        self._stack.callback(lambda: runner.run(outlet.close()))
-        return Writer(runner.run, outlet)
+        self._stack.callback(lambda: runner.run(sink.close()))
+        return Writer(runner.run, sink)

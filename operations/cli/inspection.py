@@ -1,0 +1,168 @@
+"""The commands that show what is there."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from operations.cli.options import (
+    DEFAULT_CONFIG,
+    AsJson,
+    ConfigFile,
+    Format,
+    Limit,
+    ListFormat,
+    ProcessorName,
+    Since,
+    Until,
+    check_names,
+    project,
+    window,
+)
+
+OfSource = Annotated[str | None, typer.Option("--source", help="Only this source's.")]
+
+
+def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Show what is stored, waiting, dead and spooled."""
+    from forebay.errors import ConfigError, StoreError
+    from operations.cli import output, reports
+    from operations.config import load
+    from operations.services import status as standing
+
+    try:
+        with project(config_file) as (config, store):
+            found = standing.status(config, store)
+    except ConfigError as error:
+        if known := standing.despite(error, config_file):
+            (output.as_json if as_json else reports.print_status)(known)
+        raise
+    except StoreError as error:
+        spooled = standing.spooled(load(config_file))
+        if as_json:
+            unknown = dict.fromkeys(("captures", "waiting", "dead"))
+            output.as_json(unknown | {"spooled": spooled, "error": str(error)})
+        else:
+            output.say(f"{spooled:,} spooled on this host.")
+        raise
+    (output.as_json if as_json else reports.print_status)(found)
+
+
+def captures(
+    source: OfSource = None,
+    record: Annotated[str | None, typer.Option(help="Only those that gave this record id.")] = None,
+    text: Annotated[
+        str | None,
+        typer.Option(help="Only those whose body holds this. A table searches the newest 20,000."),
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    format: ListFormat = Format.table,
+    limit: Limit = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """List stored requests. A table shows the newest first."""
+    from operations.cli import output
+    from operations.services import listings
+    from operations.services.search import TextSearch
+
+    with project(config_file) as (config, store):
+        check_names(config, store, source=source)
+        scope, search = window(since, until, format, limit), None
+        if text:
+            sources, bounded = config.plan.sources, format == Format.table
+            search = TextSearch(
+                store, scope, sources, text, bounded=bounded, source=source, record=record
+            )
+        output.listing(
+            format,
+            listings.CAPTURE_COLUMNS,
+            search or listings.list_captures(store, scope, source=source, record=record),
+            limit=limit,
+            brief=lambda row: _pick(row, "id", "source", "received_at", "bytes", "secret"),
+            empty="No capture matches."
+            if source or record or text or since or until
+            else "There are no captures. Send one with `forebay send SOURCE FILE`.",
+        )
+        if search:
+            further = " Go on with --until, or search them all with --format jsonl."
+            print(search.extent + further * search.gave_up, file=sys.stderr)
+
+
+def rejected(
+    source: OfSource = None,
+    since: Since = None,
+    until: Until = None,
+    format: ListFormat = Format.table,
+    limit: Limit = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """List rejected requests, and why.
+
+    Those that are kept can be admitted by `forebay recheck`.
+    """
+    from operations.cli import output
+    from operations.services import listings
+
+    with project(config_file) as (_, store):
+        output.listing(
+            format,
+            listings.REJECTED_COLUMNS,
+            listings.list_rejected(store, window(since, until, format, limit), source=source),
+            limit=limit,
+            brief=lambda row: _pick(row, "received_at", "source", "client", "reason", "kept"),
+            empty="None matches." if source or since or until else "No request has been rejected.",
+        )
+
+
+def show(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A capture's id, or a dead letter's.")],
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Print the exact body and nothing else.")
+    ] = False,
+    as_json: AsJson = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Show one capture's request, records, outputs and attempts."""
+    from operations.cli import output, reports
+    from operations.services.trace import find_capture, trace
+
+    with project(config_file) as (config, store):
+        capture = find_capture(config, store, id)
+        if raw:
+            output.write([capture.body])
+        else:
+            (output.as_json if as_json else reports.print_trace)(trace(store, capture))
+
+
+def records(
+    name: ProcessorName,
+    id: Annotated[str | None, typer.Option(help="Only the record with this id.")] = None,
+    since: Since = None,
+    until: Until = None,
+    format: ListFormat = Format.table,
+    limit: Limit = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """List a processor's records: the newest output for each id."""
+    from dataclasses import replace
+
+    from operations.cli import output, reports
+    from operations.services import listings
+
+    with project(config_file) as (config, store):
+        if not any(listings.list_records(store, listings.Window(limit=1), name)):
+            config.plan.processor(name)  # a removed processor's records can still be read
+        scope = replace(window(since, until, format, limit), newest_first=False)
+        output.listing(
+            format,
+            listings.RECORD_COLUMNS,
+            listings.list_records(store, scope, name, id=id),
+            limit=limit,
+            brief=lambda row: reports.spread(row["id"], row["data"]),
+            empty=f"{name} has no such records. `forebay status` shows what is waiting.",
+        )
+
+
+def _pick(row: dict[str, Any], *columns: str) -> dict[str, Any]:
+    return {column: row[column] for column in columns}

@@ -1,0 +1,203 @@
+"""The commands that set a project up and try it."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forebay.errors import ForebayError
+from operations.cli.options import (
+    DEFAULT_CONFIG,
+    ConfigFile,
+    Since,
+    SourceName,
+    UsageError,
+    project,
+)
+
+if TYPE_CHECKING:
+    from capture.messages import Request
+    from operations.config import Config
+
+Payload = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        exists=True,
+        dir_okay=False,
+        allow_dash=True,
+        help="The body, or - for standard input.",
+    ),
+]
+Headers = Annotated[
+    list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="Add a header.")
+]
+Query = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Add to the query.")]
+OtherSecret = Annotated[
+    str | None, typer.Option(help="Sign with this in place of the source's secret.")
+]
+Unsigned = Annotated[
+    bool, typer.Option("--unsigned", help="Add no credentials beyond the headers and query given.")
+]
+
+_REFUSALS = {
+    401: "`forebay rejected` says why.",
+    403: "`forebay rejected` says why.",
+    404: "If the source is new, restart the receiver.",
+    413: "The body is larger than receiver.max_body.",
+    503: "It cannot store anything just now. Its log says why.",
+}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to write it, if not here.")] = Path(),
+) -> None:
+    """Write a working project with a fresh secret."""
+    from operations.starter import write_project
+
+    print(f"Wrote {', '.join(write_project(folder))}.\n")
+    if folder != Path():
+        print(f"  cd {shlex.quote(str(folder))}")
+    print("  forebay up                    # leave it running, and in another terminal:")
+    print("  forebay send hr people.json\n  forebay records people")
+
+
+def check(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Validate the config, its secrets, connections and pools."""
+    from operations.cli import output
+    from operations.config import load
+    from operations.services import checks
+
+    config = load(config_file)
+    config.compile()
+    passed = True
+    for finding in checks.check(config):
+        passed &= finding.ok
+        verdict, style = ("ok", "") if finding.ok else ("FAILED", "red")
+        output.say(f"{verdict:7}{finding.subject}: {finding.detail}", style)
+    raise typer.Exit(0 if passed else 1)
+
+
+def send(
+    name: SourceName,
+    file: Payload,
+    header: Headers = None,
+    query: Query = None,
+    secret: OtherSecret = None,
+    unsigned: Unsigned = False,
+    url: Annotated[
+        str | None, typer.Option(help="Post to this URL, not to this host's receiver.")
+    ] = None,
+    wait: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start (15)."),
+    ] = 15,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Sign a payload as the source's sender would, and post it."""
+    from operations.config import load
+    from operations.services import sending
+    from operations.wording import printable
+
+    config = load(config_file)
+    request = _request(config, name, file, header, query, secret, unsigned, url)
+    reply = sending.post(config, name, request, remote=bool(url), wait=wait)
+    print(reply.status, printable(reply.body.decode(errors="replace"), lines=True), flush=True)
+    if reply.status >= 300:
+        draft = config.plan.sources[name].draft and not url
+        hint = "The source is a draft." if draft else _REFUSALS.get(reply.status, "")
+        raise ForebayError(f"The receiver did not take it. {hint}".strip())
+
+
+def test(
+    name: SourceName,
+    file: Payload,
+    header: Headers = None,
+    query: Query = None,
+    secret: OtherSecret = None,
+    unsigned: Unsigned = False,
+    fetched: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="JSON that stands in for the reply to a fetch."),
+    ] = None,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Show what would become of a payload, without storing it."""
+    from operations.cli import reports
+    from operations.config import load
+    from operations.services.trial import try_request
+    from processors.decoding import decode_file
+
+    config = load(config_file)
+    config.compile()
+    request = _request(config, name, file, header, query, secret, unsigned, None)
+    reply = decode_file(fetched, "json").documents[0] if fetched else None
+    trial = try_request(config.plan, name, request, reply)
+    reports.print_trial(trial)
+    raise typer.Exit(0 if trial.passed else 1)
+
+
+def schema(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", exists=True, dir_okay=False, help="Sample bodies."),
+    ] = None,
+    source: Annotated[
+        str | None,
+        typer.Option(help="Read as this source does; without files, its last 1,000 captures."),
+    ] = None,
+    records: Annotated[
+        str | None, typer.Option(metavar="EXPRESSION", help="Selects the records in each body.")
+    ] = None,
+    since: Since = None,
+    editor: Annotated[
+        bool, typer.Option("--editor", help="Print the schema of forebay.toml itself instead.")
+    ] = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Infer a JSON Schema from sample files or stored captures."""
+    from capture.sources import SOURCE_TYPES
+    from operations.cli import output
+    from operations.config import load
+    from operations.config.editor_schema import editor_schema
+    from operations.services import samples
+
+    if editor:
+        output.as_json(editor_schema())
+    elif files:
+        sender = (
+            load(config_file).plan.source(source) if source else SOURCE_TYPES["open"](type="open")
+        )
+        output.as_json(samples.schema_of(sender, records, map(samples.from_file, files)))
+    elif source:
+        with project(config_file) as (config, store):
+            captures = samples.from_store(store, source, since)
+            output.as_json(
+                samples.schema_of(config.plan.source(source), records, captures, skip=True)
+            )
+    else:
+        raise UsageError("Give sample files, or --source to use its stored captures.")
+
+
+def _request(
+    config: "Config",
+    name: str,
+    file: Path,
+    header: list[str] | None,
+    query: list[str] | None,
+    secret: str | None,
+    unsigned: bool,
+    url: str | None,
+) -> "Request":
+    from operations.services import sending
+
+    source = config.plan.source(name)
+    body = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
+    try:
+        headers, parameters = sending.parse_headers(header or []), sending.parse_query(query or [])
+        request = sending.compose(url or sending.endpoint(config, name), body, headers, parameters)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return request if unsigned else sending.sign(source, request, secret)

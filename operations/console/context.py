@@ -1,0 +1,158 @@
+"""What the console holds while it runs, and what a page is given to answer one request."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from starlette.datastructures import ImmutableMultiDict
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from forebay.database import Store
+from forebay.errors import ForebayError
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.config.watching import Watcher
+from operations.console.rendering import TEMPLATES
+from operations.console.tasks import Task
+from operations.migrations import migrate
+from operations.services.status import status
+from operations.time_parsing import parse_moment
+
+T = TypeVar("T")
+
+_PATIENCE = 1.5  # seconds that a request waits for a task, before a page takes over
+_MOST_KEPT = 100
+
+
+@dataclass
+class Console:
+    watcher: Watcher
+    store: Store
+    migrated: bool = False
+    tasks: dict[str, Task[Any]] = field(default_factory=dict)
+    # What a session has under way between pages: a notice, a wizard's answers, a reprocessing.
+    kept: dict[tuple[str, str], Any] = field(default_factory=dict)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def close(self) -> None:
+        """Lets each task commit the batch that it is in."""
+        for task in self.tasks.values():
+            task.stop()
+        for task in self.tasks.values():
+            task.wait(30)
+
+
+@dataclass
+class Visit:
+    console: Console
+    request: Request
+    fields: ImmutableMultiDict[str, Any]  # the form of a POST, or else the query
+    session: str = ""
+    csrf: str = ""
+
+    @property
+    def config(self) -> Config:
+        return self.console.watcher.config
+
+    @property
+    def store(self) -> Store:
+        if not self.console.migrated:
+            migrate(self.console.store)
+            self.console.migrated = True
+        return self.console.store
+
+    def status(self) -> dict[str, Any]:
+        return status(self.config, self.store)
+
+    @property
+    def posted(self) -> bool:
+        return self.request.method == "POST"
+
+    def get(self, name: str) -> str:
+        """A field, with the line ends that it had before the browser sent it."""
+        return str(self.fields.get(name, "")).replace("\r\n", "\n").strip()
+
+    def all(self, name: str) -> list[str]:
+        return [str(value) for value in self.fields.getlist(name)]
+
+    def moment(self, name: str) -> float | None:
+        try:
+            return parse_moment(self.get(name)) if self.get(name) else None
+        except ValueError as error:
+            raise ForebayError(str(error)) from None
+
+    def link(self, path: str = "", **changes: object) -> str:
+        """This page's address, or another's, with this query and these changes to it."""
+        query = {key: value for key, value in (dict(self.fields) | changes).items() if value}
+        return f"{path or self.request.url.path}?{urlencode(query)}".rstrip("?")
+
+    def page(self, template: str, code: int = 200, /, **values: Any) -> Response:
+        notice = self.take("notice")
+        html = TEMPLATES.get_template(f"{template}.html").render(
+            values, visit=self, notice=notice, plan=self.config.plan
+        )
+        return HTMLResponse(html.encode(errors="backslashreplace"), code)
+
+    def go(self, path: str, notice: str = "", tone: str = "good") -> Response:
+        if notice:
+            self.keep("notice", (scrub(notice), tone))
+        return RedirectResponse(path, 303)
+
+    def keep(self, key: str, value: object) -> None:
+        with self.console.lock:
+            self.console.kept[self.session, key] = value
+            if len(self.console.kept) > _MOST_KEPT:
+                del self.console.kept[next(iter(self.console.kept))]
+
+    def take(self, key: str) -> Any:
+        with self.console.lock:
+            return self.console.kept.pop((self.session, key), None)
+
+    def recall(self, key: str) -> Any:
+        if (value := self.console.kept.get((self.session, key))) is None:
+            raise HTTPException(
+                404, "This is over, was another session's, or was lost in a restart."
+            )
+        return value
+
+    def start(self, title: str, work: Callable[[Task[T]], T], back: str) -> Task[T]:
+        task = Task(title, work, back)
+        with self.console.lock:
+            tasks = list(self.console.tasks.values())
+            kept = [one for one in tasks[:-_MOST_KEPT] if one.running] + tasks[-_MOST_KEPT:]
+            self.console.tasks = {one.id: one for one in (*kept, task)}
+        return task
+
+    def run(self, title: str, work: Callable[[Task[str]], str], back: str) -> Response:
+        """Goes `back` with the sentence that `work` returns, by way of a page if it takes long."""
+        return self.go(f"/tasks/{self.start(title, work, back).id}")
+
+    def progress(self, task: Task[Any]) -> Response | None:
+        """The page that follows a task, unless it ends at once."""
+        task.wait(_PATIENCE)
+        if not task.running:
+            return None
+        response = self.page("task", task=task)
+        response.headers["refresh"] = "1"
+        return response
+
+
+def follow_task(visit: Visit, id: str) -> Response:
+    if not (task := visit.console.tasks.get(id)):
+        return visit.go("/")
+    if waiting := visit.progress(task):
+        return waiting
+    if not isinstance(task.result, str) and not task.error:  # its own page has more to say
+        return visit.go(task.back)
+    return visit.go(task.back, task.error or str(task.result), "bad" if task.error else "good")
+
+
+def stop_task(visit: Visit, id: str) -> Response:
+    if task := visit.console.tasks.get(id):
+        task.stop()
+        return visit.go("/", f"{task.title} stops after the batch that it is in.")
+    return visit.go("/")

@@ -1,0 +1,235 @@
+"""Erases captures, or a record and every capture that holds it."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sqlalchemy import delete, select, union, update
+
+from capture.tables import add_to_totals, captures, inbox, load_captures, rejections
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.database import Store, Transaction
+from forebay.errors import ConfigError, ForebayError, StoreError
+from operations.config import Config
+from operations.maintenance.retention import UNFINISHED, lock_processors, remove_captures
+from operations.maintenance.space import wipe
+from processors.delivery.ordering import advance
+from processors.jobs.queue import IS_NEW
+from processors.pipeline.pipeline import Candidate
+from processors.results import WHOLE_CAPTURE
+from processors.tables import deliveries, destinations, entries, jobs, records
+
+_IN_FLIGHT_WAIT = 30
+
+
+@dataclass
+class Target:
+    captures: set[str]
+    processor: str | None = None  # set if it is records that are forgotten
+    ids: Collection[str] = ()
+    unnamed: set[tuple[str, int]] = field(default_factory=set)  # their places where no id is noted
+    searched: bool = True  # False if such places could not be looked for
+
+
+@dataclass
+class Erasure:
+    captures: int = 0
+    records: int = 0  # rows of the records table that lose their data
+    bystanders: int = 0  # other records in those captures, whose history goes with them
+    unfinished: set[str] = field(default_factory=set)  # captures with others' work still to do
+    delivered: Counter[str] = field(default_factory=Counter)  # by destination: beyond our reach
+    cancelled: Counter[str] = field(default_factory=Counter)
+    kept: Counter[str] = field(default_factory=Counter)  # by other processor: rows that stay
+
+
+def find_captures(store: Store, ids: Collection[str]) -> Target:
+    """A rejected request's id will do too."""
+    known = union(*(select(t.c.id).where(among(t.c.id, "ids")) for t in (captures, rejections)))
+    with store.read() as transaction:
+        found = set(transaction.run(known, ids=ids).scalars())
+    if missing := set(ids) - found:
+        raise ForebayError(
+            f"There is no capture {min(missing)!r}. For a record's id, add --processor NAME."
+        )
+    return Target(found)
+
+
+def find_records(config: Config, store: Store, processor: str, ids: Collection[str]) -> Target:
+    places = union(
+        *(
+            select(id, table.c.capture_id).where(among(id, "ids"), table.c.processor == processor)
+            for table, id in (
+                (records, records.c.id),
+                (entries, entries.c.record_id),
+                (deliveries, deliveries.c.record_id),  # reprocessing may have changed its entry
+            )
+        )
+    )
+    with store.read(within=3600) as transaction:
+        rows = [tuple(row) for row in transaction.run(places, ids=ids)]
+    target = Target(set(), processor, ids)
+    try:
+        for id, capture_id, position in _unnamed(config, store, processor):
+            if id in ids:
+                rows.append((id, capture_id))
+                target.unnamed.add((capture_id, position))
+    except ConfigError:  # the processor has left the config, or its `id` needs a fetch
+        target.searched = False
+    if missing := set(ids) - {id for id, _ in rows}:
+        config.plan.processor(processor)
+        raise ForebayError(
+            f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`."
+        )
+    target.captures = {capture_id for _, capture_id in rows}
+    return target
+
+
+def _unnamed(config: Config, store: Store, name: str) -> Iterator[tuple[str | None, str, int]]:
+    """The records that were filtered, duplicate or dead before their id was read, or never run."""
+    settings = config.plan.processor(name)
+    bare = dict.fromkeys(("when", "schema_file", "fetch", "delete_when", "map", "transform"))
+    settings = settings.model_copy(update={**bare, "dedupe": False, "version": False, "to": ()})
+    named = select(jobs.c.capture_id).where(
+        jobs.c.capture_id == captures.c.id, jobs.c.processor == name, jobs.c.generation > 0
+    )
+    suspects = union(
+        select(captures.c.id).where(captures.c.source == settings.source, ~named.exists()),
+        select(entries.c.capture_id).filter_by(processor=name, record_id=None),
+    )
+    with closing(replace(config.plan, processors={name: settings}).pipeline(name)) as pipeline:
+        with store.read(within=3600) as transaction:
+            ids = transaction.run(suspects).scalars().all()
+        for at in range(0, len(ids), 20):
+            with store.read() as transaction:
+                batch = load_captures(transaction, ids[at : at + 20])
+            for capture in batch:
+                for item in pipeline.select(capture):
+                    if isinstance(item, Candidate):
+                        yield pipeline.finish(item, str).id, capture.id, item.position
+
+
+def forget(store: Store, target: Target, *, force: bool = False, dry_run: bool = False) -> Erasure:
+    """All or nothing. Without `force`, it gives up no work but the forgotten records' own."""
+    deadline = time.monotonic() + _IN_FLIGHT_WAIT
+    while True:
+        with store.write(within=3600, commit=not dry_run) as transaction:
+            lock_processors(transaction)
+            sinks = transaction.run(select(destinations).order_by("name").with_for_update()).all()
+            sent = _rows(transaction, target, deliveries, *_DELIVERY_COLUMNS)
+            busy = None if dry_run else _in_flight(sinks, sent, transaction.now)
+            if not busy:
+                erasure = _erase(transaction, target, sent)
+                if erasure.unfinished and not (force or dry_run):
+                    raise ForebayError(_refusal(erasure.unfinished))
+                return erasure
+        if time.monotonic() > deadline:
+            raise ForebayError(
+                f"It is being sent to {busy} just now. Try again after `forebay pause {busy}`."
+            )
+        time.sleep(0.1)
+
+
+def wipe_files(config: Config, store: Store) -> None:
+    for file in (store.file, config.spool_file):
+        if file and file.exists():
+            try:
+                wipe(file)
+            except StoreError as error:
+                raise StoreError(
+                    f"The rows are gone, but their bytes may remain. {error} Once that is mended, "
+                    f"run: sqlite3 {file} 'VACUUM; PRAGMA wal_checkpoint(TRUNCATE)'"
+                ) from None
+
+
+_DELIVERY_COLUMNS = ("id", "destination", "key", "state", "processor", "record_id", "capture_id")
+
+
+def _rows(transaction: Transaction, target: Target, table: Any, *columns: str) -> list[Any]:
+    query = select(*table.c[columns]).where(among(table.c.capture_id, "ids"))
+    return list(transaction.run(query, ids=target.captures))
+
+
+def _in_flight(sinks: Collection[Any], sent: list[Any], now: float) -> str | None:
+    """The next in its line must not start while it is on its way."""
+    ids = {delivery.id for delivery in sent}
+    for row in sinks:
+        if row.lease and row.lease_until >= now and ids & set(exact_json.loads(row.in_flight)):
+            return str(row.name)
+    return None
+
+
+def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure:
+    ids = target.captures
+    # The inbox first: a capture that is being taken from it then has its jobs where we see them.
+    taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox)
+    untaken = transaction.run(taken, ids=ids).all()
+    add_to_totals(transaction, (row.source for row in untaken))
+    unrun = {row.capture_id for row in untaken}
+    new = select(jobs.c.capture_id).where(among(jobs.c.capture_id, "ids"), IS_NEW)
+    unrun.update(transaction.run(new, ids=ids).scalars())
+    stored = select(captures.c.id).where(among(captures.c.id, "ids"))
+    erasure = Erasure(captures=len(transaction.run(stored, ids=ids).all()))
+    if target.processor:
+        erasure.unfinished = unrun
+        _weigh_others(transaction, target, sent, erasure)
+    lines = defaultdict(set)
+    for delivery in sent:
+        if delivery.state == "delivered" and _is_meant(target, delivery):
+            erasure.delivered[delivery.destination] += 1
+        elif delivery.state in UNFINISHED:
+            erasure.cancelled[delivery.destination] += 1
+            lines[delivery.destination].add(delivery.key)
+    # The row stays without its data, as after a delete, so that nothing older takes its place.
+    blank = update(records).where(records.c.data.is_not(None)).values(data=None)
+    if target.processor:
+        mine = blank.where(records.c.processor == target.processor, among(records.c.id, "ids"))
+        erasure.records = transaction.run(mine, ids=target.ids).rowcount
+    else:
+        theirs = blank.where(among(records.c.capture_id, "ids"))
+        erasure.records = transaction.run(theirs, ids=ids).rowcount
+    remove_captures(transaction, ids)
+    rejected = delete(rejections).where(among(rejections.c.id, "ids"))
+    erasure.captures += transaction.run(rejected, ids=ids).rowcount
+    for name, keys in lines.items():
+        advance(transaction, name, keys)
+    # A destination's last error may quote what it was sent.
+    transaction.update(destinations, [{"name": name, "error": None} for name in lines])
+    return erasure
+
+
+def _is_meant(target: Target, row: Any) -> bool:
+    return not target.processor or (
+        row.processor == target.processor and row.record_id in target.ids
+    )
+
+
+def _weigh_others(
+    transaction: Transaction, target: Target, sent: list[Any], erasure: Erasure
+) -> None:
+    columns = ("capture_id", "processor", "position", "record_id", "outcome")
+    for entry in _rows(transaction, target, entries, *columns):
+        mine = entry.processor == target.processor
+        unnamed = not entry.record_id and (entry.capture_id, entry.position) in target.unnamed
+        if not (_is_meant(target, entry) or (mine and unnamed)):
+            erasure.bystanders += mine and entry.position != WHOLE_CAPTURE
+            if entry.outcome in UNFINISHED:
+                erasure.unfinished.add(entry.capture_id)
+    for delivery in sent:
+        if delivery.state in UNFINISHED and not _is_meant(target, delivery):
+            erasure.unfinished.add(delivery.capture_id)
+    for row in _rows(transaction, target, records, "processor", "anonymous"):
+        if row.processor != target.processor and not row.anonymous:
+            erasure.kept[row.processor] += 1
+
+
+def _refusal(unfinished: set[str]) -> str:
+    some = ", ".join(sorted(unfinished)[:5]) + (" and more" if len(unfinished) > 5 else "")
+    return (
+        "Nothing was erased. These captures hold the record, but are not yet processed or have "
+        f"other records that are waiting or dead: {some}. Let that work finish "
+        "(`forebay show ID` has it), or give it up with --force."
+    )

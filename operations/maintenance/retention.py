@@ -1,0 +1,126 @@
+"""Prunes what is finished and old, a small batch at a time."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_
+
+from capture.tables import add_to_totals, captures, inbox, rejections
+from forebay.bulk import among
+from forebay.clock import first_id_at
+from forebay.database import Store, Transaction
+from forebay.errors import StoreError
+from operations.config.settings import RetentionSettings
+from operations.locks import take_turn
+from operations.maintenance.space import give_back
+from operations.monitoring.heartbeat import SPANS
+from operations.tables import figures, heartbeats, turns
+from processors.jobs.queue import BATCH_BYTES, SIZE
+from processors.tables import deliveries, entries, is_, jobs, processors, records, replies
+
+BATCH_CAPTURES = 200
+_BATCH_ROWS = 2000
+_DAY = 86400
+UNFINISHED = ("waiting", "dead")
+_NAME = "retention"
+
+
+def _has(table: Any, condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    return exists().where(table.c.capture_id == captures.c.id, condition).correlate(captures)
+
+
+_ROWS = select(func.sum(jobs.c.entries + jobs.c.deliveries)).filter_by(capture_id=captures.c.id)
+_NEXT = (
+    select(captures.c.id, SIZE, _ROWS.scalar_subquery())
+    .where(captures.c.id > bindparam("after"), captures.c.id < bindparam("before"))
+    .order_by(captures.c.id)
+    .limit(BATCH_CAPTURES)
+)
+# While a letter is dead, what was sent under its key is how `dead retry` knows to hold it back.
+_DEAD = deliveries.alias("dead")
+_BESIDE_DEAD = exists().where(
+    _DEAD.c.destination == deliveries.c.destination,
+    _DEAD.c.key == deliveries.c.key,
+    is_(_DEAD.c.state, "dead"),
+    _DEAD.c.seq < deliveries.c.seq,
+)
+# One statement, so that a capture on its way from the inbox to its jobs is seen in one of them.
+_FINISHED = select(captures.c.id).where(
+    among(captures.c.id, "ids"),
+    ~(
+        _has(inbox, inbox.c.source == captures.c.source)
+        | _has(jobs, jobs.c.state != "done")
+        | _has(entries, entries.c.outcome.in_(UNFINISHED))
+        | _has(deliveries, deliveries.c.state.in_(UNFINISHED) | _BESIDE_DEAD)
+    ),
+)
+
+
+def lock_processors(transaction: Transaction) -> None:
+    """Whatever gives a capture new work holds its processor's row."""
+    transaction.run(select(processors.c.name).order_by("name").with_for_update()).all()
+
+
+def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
+    """With all that derives from them, but for the marks and the records that have an id."""
+    for table in (jobs, entries, deliveries, replies):
+        transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=ids)
+    anonymous = delete(records).where(among(records.c.capture_id, "ids"), records.c.anonymous)
+    transaction.run(anonymous, ids=ids)
+    removed = delete(captures).where(among(captures.c.id, "ids")).returning(captures.c.source)
+    add_to_totals(transaction, transaction.run(removed, ids=ids).scalars().all(), -1)
+
+
+def prune(store: Store, settings: RetentionSettings) -> bool:
+    """One batch. True if there may be more."""
+    if _prune_captures(store, settings.captures) or _prune_logs(store, settings):
+        return True
+    with suppress(StoreError):  # it does not wait for a busy store, and its turn comes again
+        return bool(store.file and give_back(store.file))
+    return False
+
+
+def _prune_captures(store: Store, age: float) -> bool:
+    """A sweep goes on from where it was, so what it has spared costs nothing until the next."""
+    with store.write() as transaction:
+        now, sweep = transaction.now, take_turn(transaction, _NAME)
+        rows = transaction.run(_NEXT, after=sweep.reached, before=first_id_at(now - age)).all()
+        if not rows:
+            # What was spared may have finished, and a late spool may have drained behind us.
+            again = bool(sweep.reached) and now - sweep.taken_at >= min(_DAY, age)
+            if again:
+                transaction.update(turns, [{"name": _NAME, "reached": ""}])
+            return again
+        ids, size, count = [], 0, 0
+        for id, more_bytes, more_rows in rows:
+            ids.append(id)
+            size, count = size + more_bytes, count + (more_rows or 0)
+            if size >= BATCH_BYTES or count >= _BATCH_ROWS:
+                break
+        lock_processors(transaction)
+        if finished := transaction.run(_FINISHED, ids=ids).scalars().all():
+            remove_captures(transaction, finished)
+        began = sweep.taken_at if sweep.reached else now
+        transaction.update(turns, [{"name": _NAME, "reached": ids[-1], "taken_at": began}])
+    return True
+
+
+def _prune_logs(store: Store, settings: RetentionSettings) -> bool:
+    with store.write() as transaction:
+        now = transaction.now
+        take_turn(transaction, _NAME)
+        transaction.run(delete(heartbeats).where(heartbeats.c.seen_at < now - _DAY))
+        old = select(*figures.primary_key).where(
+            figures.c.span.in_(SPANS), figures.c.start < int(now - settings.figures)
+        )
+        some = tuple_(*figures.primary_key).in_(old.limit(_BATCH_ROWS))
+        more = transaction.run(delete(figures).where(some)).rowcount == _BATCH_ROWS
+        oldest = (
+            select(rejections.c.id)
+            .where(rejections.c.id < first_id_at(now - settings.rejected))
+            .order_by(rejections.c.id)
+            .limit(BATCH_CAPTURES)
+        )
+        gone = transaction.run(delete(rejections).where(rejections.c.id.in_(oldest))).rowcount
+    return more or gone == BATCH_CAPTURES

@@ -1,0 +1,76 @@
+"""The processors' service, from one config to the next."""
+
+import logging
+import threading
+import time
+
+from forebay.database import Store
+from forebay.errors import StoreError
+from operations.config import Config
+from operations.migrations import migrate
+from processors.scheduler import Scheduler
+from processors.worker import Worker
+
+log = logging.getLogger(__name__)
+
+_PAUSE = 0.5  # after a tick that failed
+
+
+class Processing:
+    def __init__(self, config: Config, store: Store) -> None:
+        self.store_problem: str | None = None
+        self._store = store
+        self._scheduler = Scheduler(self._worker(config))
+        self._winding_down: list[threading.Thread] = []
+        self._lock = threading.Lock()
+        self._migrated = False
+        self._resume_at = 0.0
+
+    def tick(self) -> None:
+        if time.monotonic() < self._resume_at:
+            return
+        try:
+            if not self._migrated:
+                migrate(self._store)
+                self._migrated = True
+            with self._lock:
+                self._scheduler.tick()
+            self.store_problem = None
+        except StoreError as error:
+            if str(error) != self.store_problem:
+                log.warning("%s", error)
+            self.store_problem = str(error)
+            self._resume_at = time.monotonic() + _PAUSE
+
+    def switch(self, config: Config) -> None:
+        """The new host starts at once. Leases keep it from work that the old one is finishing."""
+        worker = self._worker(config)
+        try:
+            for runner in worker.runners.values():
+                runner.pipeline.check()
+        except BaseException:
+            worker.close()
+            raise
+        with self._lock:
+            old, self._scheduler = self._scheduler, Scheduler(worker)
+            old.worker.stopping.set()
+            closing = threading.Thread(target=old.close, name="winding down", daemon=True)
+            closing.start()
+            self._winding_down = [*filter(threading.Thread.is_alive, self._winding_down), closing]
+
+    def pools(self) -> dict[str, dict[str, int]]:
+        return {
+            f"destinations.{name}": stats
+            for name, dispatcher in self._scheduler.worker.dispatchers.items()
+            if (stats := dispatcher.sink.pool_stats())
+        }
+
+    def close(self) -> None:
+        with self._lock:
+            self._scheduler.close()
+            for closing in self._winding_down:
+                closing.join()
+
+    def _worker(self, config: Config) -> Worker:
+        config.compile()
+        return Worker(self._store, config.plan, config.plan.processors, config.plan.destinations)

@@ -1,0 +1,1 @@
+"""What an operator can ask or do, for the command line and the console alike."""

@@ -1,0 +1,108 @@
+"""`forebay check`: tries each secret, connection and pool, and sends nothing."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy.exc import DBAPIError
+
+from capture.server import check_tls
+from forebay.database import Store
+from forebay.errors import ConfigError, ForebayError
+from forebay.pools import PoolSettings
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.config.loading import POOL_FILE
+from operations.migrations import migrate
+from operations.stores import spool_of
+from processors.destinations.base import Sink
+from processors.http.apis import Api
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    detail: str
+
+
+def check(config: Config) -> Iterator[Finding]:
+    plan = config.plan
+    checks: dict[str, Callable[[], str]] = {
+        "receiver": partial(_receiver, config),
+        "store, capture pool": partial(_store, config, plan.pools.for_capture()),
+        "store, processors pool": partial(_store, config, plan.pools.for_processors()),
+    }
+    checks |= {f"source {name}": partial(_source, config, name) for name in plan.sources}
+    checks |= {f"processor {name}": partial(_processor, config, name) for name in plan.processors}
+    for name, api in plan.apis.items():
+        checks[f"API {name}"] = partial(_edge, partial(Api, name, api))
+    for name, destination in plan.destinations.items():
+        opened = partial(_edge, partial(plan.open, name))
+        checks[f"destination {name}"] = opened if destination.active else lambda: "not active"
+    for subject, run in checks.items():
+        try:
+            yield Finding(subject, True, scrub(run()))
+        except ForebayError as error:
+            yield Finding(subject, False, scrub(str(error)))
+
+
+def _receiver(config: Config) -> str:
+    settings = config.settings.receiver
+    check_tls(settings)
+    if settings.spool:
+        with closing(spool_of(config)) as spool:
+            spool.probe()
+    spooling = "with a spool" if settings.spool else "without a spool"
+    return f"{settings.public_origin() or settings.local_url}, {spooling}"
+
+
+def _store(config: Config, pool: PoolSettings) -> str:
+    with closing(Store(config.store_url(), pool, "check")) as store:
+        migrate(store)
+        with store.write(within=20) as transaction:
+            if query := pool.validation_query:
+                try:
+                    verbatim = {"no_parameters": True}
+                    transaction.connection.exec_driver_sql(query, execution_options=verbatim)
+                except DBAPIError as error:
+                    cause = str(error.orig).partition("\n")[0]
+                    raise ConfigError(
+                        f"{POOL_FILE}: the validation_query {query!r} fails: {cause}."
+                    ) from None
+            version = ".".join(map(str, transaction.connection.dialect.server_version_info or ()))
+    return (
+        f"{'SQLite' if store.file else 'PostgreSQL'} {version}, up to {pool.max_active} connections"
+    )
+
+
+def _source(config: Config, name: str) -> str:
+    source = config.plan.sources[name]
+    if source.draft:
+        return f"{source.type}, a draft"
+    source.prepare()
+    taken = any(processor.source == name for processor in config.plan.processors.values())
+    return f"{source.type} at /hooks/{name}" + (
+        "" if taken else "; with no processor, its captures wait"
+    )
+
+
+def _processor(config: Config, name: str) -> str:
+    with closing(config.plan.pipeline(name)) as pipeline:
+        pipeline.check()
+    return (
+        f"{pipeline.settings.schedule}, to {', '.join(pipeline.settings.to) or 'its records table'}"
+    )
+
+
+def _edge(open: Callable[[], Sink | Api]) -> str:
+    async def look() -> str:
+        edge = open()
+        try:
+            return await edge.check()
+        finally:
+            await edge.close()
+
+    return asyncio.run(look())

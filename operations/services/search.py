@@ -1,0 +1,85 @@
+"""Finds captures by a text in their body."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from urllib.parse import quote_plus
+
+from capture.masking import masked_body
+from capture.sources import Source
+from capture.tables import load_captures
+from forebay.database import Store
+from operations.services.listings import Row, Window, list_captures
+from operations.wording import counted
+
+SEARCHED_CAPTURES = 20_000
+SEARCHED_BYTES = 128 * 2**20
+_LOADED_BYTES = 8 * 2**20
+
+
+class TextSearch:
+    """The captures whose body holds a text, in any case, as it is or escaped for JSON or a form.
+
+    No index helps, so a `bounded` search gives up after a while. It reads bodies as they are
+    shown, masked, so that neither its answer nor its time tells of a secret in them.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        window: Window,
+        sources: Mapping[str, Source],
+        text: str,
+        *,
+        bounded: bool,
+        source: str | None = None,
+        record: str | None = None,
+    ) -> None:
+        self._store = store
+        self._sources = sources
+        self._limit = window.limit
+        self._bounded = bounded
+        self._rows = list_captures(store, replace(window, limit=None), source=source, record=record)
+        cases = {text, text.lower(), text.upper(), text.title()}  # an escape has no other case
+        escaped = (form for one in cases for form in (json.dumps(one)[1:-1], quote_plus(one)))
+        self._forms = {form.casefold() for form in (text, *escaped)}
+        self.looked = 0
+        self.last: Row | None = None  # the last capture that it looked at
+        self.gave_up = False
+
+    def __iter__(self) -> Iterator[Row]:
+        return islice(self._matches(), self._limit)
+
+    @property
+    def extent(self) -> str:
+        """How far it looked, as a sentence."""
+        far = f", as far as {self.last['received_at']}" if self.last else ""
+        rest = " Older ones were not searched." if self.gave_up else ""
+        return f"Looked through {counted(self.looked, 'capture')}{far}.{rest}"
+
+    def _matches(self) -> Iterator[Row]:
+        for batch in self._batches():
+            with self._store.read() as transaction:
+                loaded = {capture.id: capture for capture in load_captures(transaction, batch)}
+            for id, row in batch.items():
+                self.looked, self.last = self.looked + 1, row
+                if id in loaded:  # else pruned meanwhile
+                    body = masked_body(loaded[id], self._sources).decode(errors="replace")
+                    if any(map(body.casefold().__contains__, self._forms)):
+                        yield row
+
+    def _batches(self) -> Iterator[dict[str, Row]]:
+        batch: dict[str, Row] = {}
+        size = total = 0
+        for number, row in enumerate(self._rows):
+            if self._bounded and (number >= SEARCHED_CAPTURES or total >= SEARCHED_BYTES):
+                yield batch
+                self.gave_up = True
+                return
+            if len(batch) >= 500 or size >= _LOADED_BYTES:
+                yield batch
+                batch, size = {}, 0
+            batch[row["id"]] = row
+            size, total = size + row["bytes"], total + row["bytes"]
+        yield batch

@@ -1,0 +1,177 @@
+"""How things stand: the totals, then each source, processor and destination."""
+
+from collections import defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import func, select
+
+from capture.tables import captures, inbox, totals
+from forebay.clock import instant, parse_instant, time_of
+from forebay.database import Store, Transaction
+from forebay.errors import ConfigError, ForebayError
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.config.loading import salvage
+from operations.monitoring.heartbeat import live_processes
+from operations.stores import open_store, spool_name, spool_of
+from processors.dead_letters import LETTERS
+from processors.jobs.queue import IS_NEW
+from processors.tables import deliveries, destinations, is_, jobs, processors
+
+Details = dict[str, dict[str, Any]]
+
+_RECENT = 1000  # captures in which to look for the secrets in use
+
+
+def spooled(config: Config) -> int:
+    with closing(spool_of(config)) as spool:
+        return spool.count()
+
+
+def status(config: Config, store: Store) -> dict[str, Any]:
+    """`waiting` counts captures that a processor has yet to finish, and deliveries not yet made."""
+    in_spool = spooled(config)  # first, so that a capture on its way to the store is not missed
+    with store.read() as transaction:
+        details = standing(transaction, config)
+        running = live_processes(transaction)
+    spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
+    return {
+        "captures": sum(source["captures"] for source in details["sources"].values()),
+        "waiting": sum(one["waiting"] for one in _all(details)),
+        "dead": sum(one.get("dead", 0) for one in _all(details)),
+        "spooled": sum(spools.values()),
+        **details,
+        "processes": running,
+    }
+
+
+def despite(error: ConfigError, file: Path) -> dict[str, Any] | None:
+    """The totals and the processes while the config is broken, if its store can still be found."""
+    with suppress(ForebayError):
+        config = salvage(file)
+        if config.settings.store.url or (config.folder / "store.db").exists():
+            with open_store(config) as store:
+                found = status(config, store)
+            unknown: Details = {"sources": {}, "processors": {}, "destinations": {}}
+            return found | unknown | {"error": scrub(str(error))}
+    return None
+
+
+def standing(transaction: Transaction, config: Config) -> dict[str, Details]:
+    """Each source, processor and destination, found without counting finished work."""
+    runs = _processors(transaction, config)
+    sinks = _destinations(transaction, config)
+    letters = select(LETTERS.c.processor, LETTERS.c.destination, func.count())
+    for processor, destination, count in transaction.run(
+        letters.group_by(LETTERS.c.processor, LETTERS.c.destination)
+    ):
+        (sinks[destination] if destination else runs[processor])["dead"] += count
+    for section in (runs, sinks):
+        for name, one in list(section.items()):
+            if not (one["configured"] or one["waiting"] or one["dead"]):
+                del section[name]
+    sources = _sources(transaction, config)
+    details = {"sources": sources, "processors": runs, "destinations": sinks}
+    return {key: dict(sorted(section.items())) for key, section in details.items()}
+
+
+def backlog(config: Config, store: Store) -> tuple[int, float]:
+    """How much is waiting, and for how many seconds the oldest has."""
+    with store.read() as transaction:
+        queues = _all(standing(transaction, config))
+    now = transaction.now
+    ages = [now - parse_instant(one["oldest_waiting"]) for one in queues if one["waiting"]]
+    return sum(one["waiting"] for one in queues), max([0, *ages])
+
+
+def _all(details: dict[str, Details]) -> list[dict[str, Any]]:
+    return [one for section in details.values() for one in section.values()]
+
+
+def _when(moment: float | None) -> str | None:
+    return None if moment is None else instant(moment)
+
+
+def _sources(transaction: Transaction, config: Config) -> Details:
+    untaken = select(inbox.c.source, func.count(), func.min(inbox.c.capture_id))
+    waiting = {name: rest for name, *rest in transaction.run(untaken.group_by(inbox.c.source))}
+    taken = dict(transaction.run(select(totals).where(totals.c.taken > 0)).all())
+    found = {}
+    for name in {*config.plan.sources, *waiting, *taken}:
+        source = config.plan.sources.get(name)
+        count, oldest = waiting.get(name, (0, None))
+        recent = select(captures.c.secret, captures.c.received_at).filter_by(source=name)
+        latest = recent.order_by(captures.c.id.desc()).limit(_RECENT).subquery()
+        uses = select(latest.c.secret, func.count(), func.max(latest.c.received_at))
+        used = transaction.run(uses.group_by(latest.c.secret)).all()
+        found[name] = {
+            "configured": source is not None,
+            "type": source and source.type,
+            "draft": bool(source and source.draft),
+            "captures": taken.get(name, 0) + count,
+            "waiting": count,
+            "oldest_waiting": _when(oldest and time_of(oldest)),
+            "last_received": _when(max((last for *_, last in used), default=None)),
+            "secrets": {
+                label: {"captures": n, "last_used": instant(last)}
+                for label, n, last in used
+                if label
+            },
+        }
+    return found
+
+
+def _processors(transaction: Transaction, config: Config) -> Details:
+    waiting = defaultdict(list)
+    for unfinished in (IS_NEW, jobs.c.retry_at.is_not(None)):
+        query = select(jobs.c.processor, func.count(), func.min(jobs.c.capture_id))
+        for name, count, oldest in transaction.run(query.where(unfinished).group_by("processor")):
+            waiting[name].append((count, time_of(oldest)))
+    rows = {row.name: row for row in transaction.run(select(processors))}
+    found = {}
+    for name in {*config.plan.processors, *rows}:
+        settings, row = config.plan.processors.get(name), rows.get(name)
+        found[name] = {
+            "configured": settings is not None,
+            "source": settings and settings.source,
+            "schedule": settings and settings.schedule,
+            "waiting": sum(count for count, _ in waiting[name]),
+            "oldest_waiting": _when(min((oldest for _, oldest in waiting[name]), default=None)),
+            "dead": 0,
+            "running": bool(row and row.lease and row.lease_until >= transaction.now),
+            "last_run": _when(row.last_run_at if row else None),
+            "next_run": _when(row.next_run_at if row else None),
+        }
+    return found
+
+
+def _destinations(transaction: Transaction, config: Config) -> Details:
+    queued = select(deliveries.c.destination, func.count(), func.min(deliveries.c.created_at))
+    queued = queued.where(is_(deliveries.c.state, "waiting")).group_by(deliveries.c.destination)
+    waiting = {name: rest for name, *rest in transaction.run(queued)}
+    rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
+    found = {}
+    for name in {*config.plan.destinations, *rows}:
+        settings, row = config.plan.destinations.get(name), rows.get(name, {})
+        count, oldest = waiting.get(name, (0, None))
+        states = {
+            "removed": settings is None,
+            "inactive": settings and not settings.active,
+            "paused": row.get("paused"),
+            "breaker open": row.get("opened_at"),
+            "active": True,
+        }
+        found[name] = {
+            "configured": settings is not None,
+            "type": settings and settings.type,
+            "state": next(state for state, holds in states.items() if holds),
+            "delivered": row.get("delivered", 0),
+            "waiting": count,
+            "oldest_waiting": _when(oldest),
+            "dead": 0,
+            "error": row.get("error"),
+            "note": row.get("note"),
+        }
+    return found

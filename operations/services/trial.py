@@ -1,0 +1,103 @@
+"""What would become of a request. Nothing is stored, and nothing is sent."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+from capture.messages import Capture, Reply, Request
+from capture.sources import Rejected
+from forebay.clock import Ids
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.delivery import row_keys
+from processors.destinations.sql import SqlDestination
+from processors.plan import Plan
+from processors.results import Output, Result
+
+
+@dataclass
+class Trial:
+    accepted: bool
+    verdict: str
+    reply: Reply
+    results: dict[str, list[Result]] = field(default_factory=dict)  # by processor
+    null_fields: dict[str, list[str]] = field(default_factory=dict)  # map fields, as sentences
+    unshaped: set[str] = field(default_factory=set)  # processors that pass XML on as it is
+
+    @property
+    def passed(self) -> bool:
+        results = [result for results in self.results.values() for result in results]
+        payloads = [
+            p for result in results for out in result.outputs for p in out.payloads.values()
+        ]
+        failed = any(r.error for r in results) or any(isinstance(p, DataError) for p in payloads)
+        return self.accepted and not failed
+
+
+def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -> Trial:
+    """`fetched` stands in for the reply to every fetch."""
+    source = plan.source(name)
+    source.prepare()
+    if len(request.body) > plan.max_body:
+        size = f"{len(request.body):,} bytes, and receiver.max_body is {plan.max_body:,}"
+        return Trial(False, f"rejected: the body has {size}", Reply(413))
+    if source.allow_ips:
+        request = replace(request, client=str(source.allow_ips[0][0]))
+    try:
+        verdict = source.admit(request)
+    except Rejected as rejection:
+        return Trial(False, f"rejected: {rejection.reason}", Reply(rejection.status))
+    if isinstance(verdict, Reply):
+        return Trial(True, "a handshake: answered, and not stored", verdict)
+    url, headers = source.redact(request)
+    now = request.received_at
+    id = Ids().new(now)
+    capture = Capture(request.method, url, headers, request.body, request.client, now, id, name)
+    verified = f"verified with the secret {verdict}" if verdict else "accepted: the source is open"
+    trial = Trial(True, verified, source.reply(capture))
+
+    def fetch(url: str) -> Json:
+        if fetched is None:
+            raise DataError(f"It would fetch {url}. Give a reply with --fetched FILE to go on.")
+        return fetched
+
+    for processor, settings in plan.processors.items():
+        if settings.source == name:
+            with closing(plan.pipeline(processor)) as pipeline:
+                items = pipeline.select(capture)
+                results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
+            trial.results[processor] = results
+            xml = any(not isinstance(i, Result) and i.scope.typed is not None for i in items)
+            if xml and not (settings.raw or settings.map or settings.schema_file):
+                trial.unshaped.add(processor)
+            made = [output for result in results for output in result.outputs]
+            _find_row_keys(plan, made)
+            for output in made if settings.raw else ():
+                sent = [to for to, one in output.payloads.items() if not isinstance(one, DataError)]
+                output.payloads |= dict.fromkeys(sent, "the request's own bytes and headers")
+            outputs = [output.data for output in made if not output.deleted]
+            trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
+    return trial
+
+
+def _find_row_keys(plan: Plan, outputs: list[Output]) -> None:
+    """An output without its table's key would be a dead letter, so it fails here too."""
+    for output in outputs:
+        for name, payload in output.payloads.items():
+            table = plan.destinations[name]
+            if output.deleted or isinstance(payload, DataError):
+                continue
+            try:
+                if isinstance(table, SqlDestination):
+                    row_keys.of(table, payload)
+            except DataError as error:
+                output.payloads[name] = error
+
+
+def _null_fields(mapped: dict[str, Json], outputs: list[Json]) -> Iterator[str]:
+    for name, expression in mapped.items():
+        values = [output[name] for output in outputs if isinstance(output, dict) and name in output]
+        if nulls := sum(value is None for value in values):
+            yield f"{name} ({expression}) is null in {nulls} of {len(values)}"
+        elif isinstance(expression, dict):
+            yield from (f"{name}.{inner}" for inner in _null_fields(expression, values))

@@ -1,0 +1,1 @@
+"""The outbox of deliveries, and the dispatchers that send them."""

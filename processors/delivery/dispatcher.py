@@ -1,0 +1,145 @@
+"""Carries one destination's deliveries from its queue to its sink."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from forebay import meters
+from forebay.errors import StoreError
+from forebay.secrets import scrub
+from processors.delivery.breaker import throttles
+from processors.delivery.queue import START_WITHIN, Claim, Queue
+from processors.destinations.base import Attempt, Sink
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+_CLAIM_AHEAD = 16  # rounds of single sends, so that one transaction serves many
+_GRACE = 1  # seconds for a sink to report its own timeout
+_LONGEST_DETAIL = 1000
+_UNSENT = Attempt("unsent")
+
+
+class Dispatcher:
+    def __init__(self, queue: Queue, sink: Sink) -> None:
+        self.queue = queue
+        self.sink = sink
+        self.outcomes: Counter[str] = Counter()
+        self.wake = asyncio.Event()
+        self._slots = asyncio.Semaphore(sink.concurrency)
+        # Claims that waited for a slot would start in a burst, which a rate limit forbids.
+        ahead = _CLAIM_AHEAD if sink.batch == 1 and not queue.settings.rate else 1
+        self._capacity = sink.concurrency * sink.batch * ahead
+        self._running: set[str] = set()
+        self._ended: list[Claim] = []
+        self._calls: set[asyncio.Task[None]] = set()
+        self._stopping = False
+        self._throttled_at = -math.inf
+
+    async def step(self) -> None:
+        """Settles the attempts that have ended, and starts those that are due."""
+        self.wake.clear()
+        full = self._stopping or (self.queue.is_state and self._running)
+        room = 0 if full else self._capacity - len(self._running)
+        if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
+            return
+        ended, running = self._ended[:], set(self._running)
+        claimed = time.monotonic()
+        claims = await asyncio.to_thread(self.queue.exchange, ended, running, room, self.sink.note)
+        del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
+        self._running.update(claim.delivery.id for claim in claims)
+        for at in range(0, len(claims), self.sink.batch):
+            call = asyncio.create_task(self._call(claims[at : at + self.sink.batch], claimed))
+            self._calls.add(call)
+            call.add_done_callback(self._calls.discard)
+
+    async def serve(self) -> None:
+        """Until `stop`, and then until the attempts in flight are settled."""
+        while not self._stopping or self._running or self._ended:
+            try:
+                await self.step()
+            except Exception as error:
+                outage = isinstance(error, StoreError)
+                log.warning(
+                    "Deliveries to %s wait. %s", self.queue.name, error, exc_info=not outage
+                )
+                if self._stopping:
+                    return
+                await asyncio.sleep(1)
+            await self._rest()
+
+    async def deliver_due(self, progress: Callable[[int], None]) -> None:
+        """Until nothing is due of what was queued by now, whichever host delivers it."""
+        up_to = await asyncio.to_thread(self.queue.begin_round)
+        reported = 0
+        while True:
+            await self.step()
+            progress(self.outcomes.total() - reported)
+            reported = self.outcomes.total()
+            idle = not (self._running or self._ended)
+            if idle and (self._stopping or not await asyncio.to_thread(self.queue.has_due, up_to)):
+                return
+            await self._rest()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake.set()
+
+    async def _rest(self) -> None:
+        rate = self.queue.settings.rate
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS / (5 if rate else 1)):
+                await self.wake.wait()
+
+    async def _call(self, claims: list[Claim], claimed: float) -> None:
+        async with self._slots:
+            started = time.monotonic()
+            # Started any later, the call could outlive the lease.
+            late = started > claimed + START_WITHIN
+            skip = late or self._stopping or claimed < self._throttled_at
+            attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
+            seconds = time.monotonic() - started
+        for claim, attempt in zip(claims, attempts, strict=True):
+            self._note(claim, attempt, seconds)
+            self._running.remove(claim.delivery.id)
+        self._ended += claims
+        # Settling each attempt alone would spend a transaction on it.
+        if len(self._running) <= self.sink.concurrency or len(self._ended) * 2 >= self._capacity:
+            self.wake.set()
+
+    async def _send(self, claims: list[Claim]) -> list[Attempt]:
+        timeout = self.queue.settings.timeout
+        try:
+            async with asyncio.timeout(timeout + _GRACE * self.queue.is_state):
+                return await self.sink.send([claim.delivery for claim in claims])
+        except TimeoutError:
+            problem = f"No answer within {timeout:g} s."
+        except Exception as error:
+            log.exception("Sending to %s failed unexpectedly", self.queue.name)
+            problem = f"{type(error).__name__}: {error}"
+        return [Attempt("failed", problem)] * len(claims)
+
+    def _note(self, claim: Claim, attempt: Attempt, seconds: float) -> None:
+        if attempt.detail:
+            attempt = replace(attempt, detail=scrub(attempt.detail)[:_LONGEST_DETAIL])
+        claim.attempt, claim.seconds = attempt, round(seconds, 4)
+        if attempt.outcome == "unsent":
+            return
+        if throttles(attempt):  # the hold is in the store, where it cannot stop what is claimed
+            self._throttled_at = time.monotonic()
+        self.outcomes[attempt.outcome] += 1
+        meters.observe("attempt", self.queue.name, attempt.outcome, seconds)
+        level = logging.DEBUG if attempt.outcome == "delivered" else logging.WARNING
+        if log.isEnabledFor(level):
+            about = (claim.delivery.record_id, self.queue.name, attempt.outcome, attempt.summary)
+            log.log(
+                level,
+                "Record %r to %s: %s. %s",
+                *about,
+                extra={"capture": claim.delivery.capture_id},
+            )

@@ -1,0 +1,234 @@
+"""Writes batches within their time, in as few transactions as the rows and the database allow."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import URL
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from forebay.errors import ConfigError, DataError, ForebayError
+from forebay.exact_json import loads
+from forebay.pools import Pool, PoolSettings, deadline, describe, parse_url
+from forebay.secrets import scrub
+from processors.destinations.base import Attempt, Delivery, Sink
+from processors.destinations.sql.changes import Change, Parsed, apply, fit, lines_of
+from processors.destinations.sql.database import Database, Fault
+from processors.destinations.sql.mysql import MySql
+from processors.destinations.sql.postgres import Postgres
+from processors.destinations.sql.settings import SqlDestination
+from processors.destinations.sql.sqlite import Sqlite
+from processors.destinations.sql.tables import Table
+from processors.destinations.sql.target import Target
+from processors.settings import ProcessorSettings
+
+_DATABASES: dict[str, type[Database]] = {
+    "postgresql": Postgres,
+    "mysql": MySql,
+    "mariadb": MySql,
+    "sqlite": Sqlite,
+}
+_DELIVERED = Attempt("delivered")
+_UNSENT = Attempt("unsent")
+_STALLED = "the database is locked, frozen or too slow"
+
+Attempts = list[Attempt | None]
+
+
+class _TimeUpError(ForebayError):
+    pass
+
+
+class SqlSink(Sink):
+    batch = 1000
+
+    def __init__(
+        self,
+        settings: SqlDestination,
+        name: str,
+        pool: PoolSettings,
+        processors: Mapping[str, ProcessorSettings],
+        folder: Path,
+    ) -> None:
+        url = parse_url(settings.url.reveal(), name)
+        if (backend := url.get_backend_name()) not in _DATABASES:
+            raise ConfigError(
+                f"The database URL of {name} starts with {backend}://. "
+                "A SQL destination writes to postgresql://, mysql://, mariadb:// or sqlite://."
+            )
+        if backend == "sqlite":
+            url = _beside(folder, url)
+        self.clock = time.monotonic
+        self._settings = settings
+        self._database = _DATABASES[backend]
+        self._target = Target(settings, processors)
+        self._pool = Pool(url, pool, name, on_connect=self._database.prepare)
+        # Its own thread, so that a database that hangs holds up no other destination.
+        self._thread = ThreadPoolExecutor(1, f"sql-{name}")
+        self._stride = self.batch  # rows in the next transaction
+
+    def pool_stats(self) -> dict[str, int]:
+        return self._pool.stats()
+
+    async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
+        timeout = self._settings.timeout
+        attempts: Attempts = [None] * len(deliveries)
+        work = asyncio.get_running_loop().run_in_executor(
+            self._thread, self._send, deliveries, attempts, self.clock() + timeout
+        )
+        try:
+            rest = await asyncio.wait_for(work, timeout)
+        except TimeoutError:  # the thread may go on waiting for a connection, but cannot commit
+            rest = Attempt("unreachable", f"{_STALLED}: no answer within {timeout:g} s")
+        return [attempt or rest for attempt in attempts]
+
+    async def check(self) -> str:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._check)
+
+    async def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        await asyncio.to_thread(self._pool.close)
+
+    def _check(self) -> str:
+        try:
+            with self._transaction(
+                self.clock() + self._settings.timeout, writing=False
+            ) as database:
+                return self._target.check(database)
+        except (SQLAlchemyError, _TimeUpError) as error:
+            problem = f"Cannot look at table {self._settings.table}: {describe(error).rstrip('.')}"
+            raise ForebayError(f"{problem}. Check the url and the database.") from None
+
+    def _send(self, deliveries: Sequence[Delivery], attempts: Attempts, due: float) -> Attempt:
+        """Fills in `attempts` as it goes, and returns the attempt for those it did not get to."""
+        batch = []
+        for place, delivery in enumerate(deliveries):
+            try:
+                batch.append(self._parse(place, delivery))
+            except DataError as error:
+                attempts[place] = Attempt("refused", describe(error))
+        try:
+            parent, children = self._tables(batch, self._share(due, 0.9))
+        except (SQLAlchemyError, ForebayError) as error:
+            return Attempt("unreachable", describe(error))
+        if not parent:
+            return _DELIVERED  # only deletes, and no table to delete from
+        changes = []
+        for parsed in batch:
+            mapped = self._target.mapped.get(parsed.processor, frozenset())
+            try:
+                changes.append(fit(parsed, parent, children, mapped))
+            except DataError as error:
+                attempts[parsed.place] = Attempt("refused", scrub(str(error)))
+        note = self._target.note_left_out([parent, *children.values()])
+        self.note = note and scrub(note)
+        return self._write(parent, children, changes, attempts, due)
+
+    def _parse(self, place: int, delivery: Delivery) -> Parsed:
+        try:
+            data = loads(delivery.body)
+        except (ValueError, ArithmeticError, RecursionError) as error:
+            raise DataError(f"The output is not JSON that a database can hold: {error}.") from None
+        key, children = self._settings.key_of(data), self._settings.children
+        if delivery.action == "delete":
+            return Parsed(place, delivery.processor, key, None, {c.table: [] for c in children})
+        lines = {c.table: found for c in children if (found := lines_of(c, data)) is not None}
+        return Parsed(place, delivery.processor, key, data, lines)
+
+    def _tables(self, batch: list[Parsed], due: float) -> tuple[Table | None, dict[str, Table]]:
+        """Looked up for every batch: a column narrowed since the last would round without error."""
+        with self._transaction(due, writing=False) as database:
+            parent, children = self._target.reflect(database)
+        needed = {name for parsed in batch for name, lines in parsed.lines.items() if lines}
+        if any(parsed.data for parsed in batch):
+            needed.add(self._settings.table)
+        existing = [*children, parent.name] if parent else [*children]
+        if needed.issubset(existing):
+            return parent, children
+        with self._transaction(due) as database:
+            self._target.create_missing(database, existing, batch)
+            parent, children = self._target.reflect(database)
+        if unseen := needed - {*children, parent and parent.name}:
+            raise ConfigError(f"Table {min(unseen)} exists but cannot be seen. Grant access to it.")
+        return parent, children
+
+    def _write(
+        self,
+        parent: Table,
+        children: dict[str, Table],
+        changes: list[Change],
+        attempts: Attempts,
+        due: float,
+    ) -> Attempt:
+        """Goes through the changes in order. The stride halves at an error, until the bad row
+        stands alone, and doubles after a quick success. It carries over to the next batch."""
+        timeout, done = self._settings.timeout, 0
+        while done < len(changes) and due - self.clock() > timeout * (0.5 if done else 0.1):
+            piece, began = changes[done : done + self._stride], self.clock()
+            try:
+                # If several rows prove too slow, half the time is left to try one.
+                with self._transaction(self._share(due, 0.5 if piece[1:] else 0.9)) as database:
+                    apply(database, parent, children, piece)
+            except (SQLAlchemyError, ForebayError) as error:
+                fault = self._judge(error)
+                if fault == "unreachable":
+                    return Attempt("unreachable", describe(error))
+                if piece[1:]:
+                    self._stride = 1 if fault == "slow" else len(piece) // 2
+                    continue
+                if fault == "slow":
+                    stalled = Attempt("unreachable", f"{_STALLED}: {describe(error)}")
+                    return _UNSENT if done else stalled
+                attempt = Attempt(fault, describe(error))
+            else:
+                attempt = _DELIVERED
+                if self.clock() - began < timeout / 8:
+                    self._stride = min(self.batch, max(self._stride, 2 * len(piece)))
+                else:
+                    self._stride = max(1, len(piece) // 2)
+            for change in piece:
+                attempts[change.place] = attempt
+            done += len(piece)
+        return _UNSENT
+
+    def _judge(self, error: Exception) -> Fault:
+        if isinstance(error, DataError):
+            return "refused"
+        cause = error.orig if isinstance(error, DBAPIError) else None
+        if isinstance(error, _TimeUpError) or isinstance(cause, TimeoutError):
+            return "slow"
+        return self._database.judge(cause) if cause else "unreachable"
+
+    def _share(self, due: float, part: float) -> float:
+        """The moment when this part of the time left has gone."""
+        return due - max(0, due - self.clock()) * (1 - part)
+
+    @contextmanager
+    def _transaction(self, due: float, *, writing: bool = True) -> Iterator[Database]:
+        def check_time() -> None:
+            if self.clock() >= due:
+                raise _TimeUpError("the destination's timeout ran out")
+
+        with self._pool.engine.connect() as connection:
+            seconds = due - self.clock()
+            # The server's own limit comes first, since it keeps the connection and frees the locks.
+            with deadline(connection, seconds * 1.05):
+                database = self._database(connection, check_time)
+                database.begin(seconds, writing=writing)
+                yield database
+                # Past its time, another worker may have taken over and written newer rows.
+                check_time()
+                connection.commit()
+
+
+def _beside(folder: Path, url: URL) -> URL:
+    """A SQLite file is named relative to the config file, like any other."""
+    if "uri" in url.query:
+        return url
+    path = folder / Path(url.database or "").expanduser()
+    with suppress(OSError):  # connecting will then fail, and say so
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return url.set(database=str(path))

@@ -1,0 +1,149 @@
+"""The APIs that processors call back: the `[apis.NAME]` tables, and their calls."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from urllib.parse import urljoin, urlsplit
+
+from pydantic import Field, field_validator
+
+from forebay.clock import Clock
+from forebay.errors import ConfigError, DataError
+from forebay.secrets import Secret, scrub
+from forebay.settings import Duration, Rate, Settings, Timeout
+from processors.http.auth import CONTROL, Auth, Headers, header_value
+from processors.http.client import Client, RequestError
+from processors.http.urls import parse_url, reject_dot_segments, reveal_url
+from processors.results import TransientError
+
+LARGEST_REPLY = 25 * 2**20
+_REST_AFTER_TIMEOUT = 5
+_LONGEST_REST = 3600
+
+
+class ApiSettings(Settings):
+    base_url: Secret
+    """Only URLs under this one are called."""
+    auth: Auth | None = None
+    """How to authenticate: basic, bearer, api-key or oauth2."""
+    headers: Headers = Field(default_factory=dict)
+    """Further headers for every request."""
+    rate: Rate | None = None
+    """The most requests to make, such as "1000/min"."""
+    timeout: Timeout = 10
+    """How long one request may take."""
+    retry: tuple[Duration, ...] = (1, 5, 30, 300, 3600)
+    """The waits before a record whose fetch failed is tried again."""
+
+    @field_validator("headers")
+    @classmethod
+    def _are_fixed(cls, headers: Headers) -> Headers:
+        if any(isinstance(value, str) and "${" in value for value in headers.values()):
+            raise ValueError("an API's headers cannot hold ${...}. For a secret, use { env = ... }")
+        return headers
+
+
+class Api:
+    """May be made in any thread. Its coroutines must all run on one event loop."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: ApiSettings,
+        clock: Clock = time.monotonic,
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+    ) -> None:
+        self._name = f"apis.{name}"
+        self._settings = settings
+        self._clock = clock
+        self._sleep = sleep
+        base = reveal_url(settings.base_url)
+        if base.query:
+            where = settings.base_url.where
+            raise ConfigError(f"{where}: it cannot have a query. A key goes in `auth`.")
+        self._base = base._replace(path=base.path.rstrip("/") + "/")
+        self._headers = {"accept": "application/json"}
+        self._headers |= {name: header_value(value) for name, value in settings.headers.items()}
+        self._client = Client(settings.auth, settings.timeout, [base], clock)
+        self._queue = asyncio.Lock()
+        self._next_turn = -math.inf
+        self._resting = (-math.inf, "")  # until when calls fail at once, and why
+        self._hung: deque[str] = deque(maxlen=1000)
+
+    async def get(self, url: str) -> tuple[int, bytes]:
+        """The status and body of a 2xx, 404 or 410. Raises TransientError or DataError."""
+        target = self._resolve(url)
+        self._fail_if_resting()
+        try:
+            reply = await self._client.request(
+                "GET", target, self._headers, limit=LARGEST_REPLY, turn=self._wait_for_turn
+            )
+        except RequestError as error:
+            # Records are retried in step. If one URL that always hangs caused a rest each
+            # time, it would use up the retries of every record behind it.
+            if error.timed_out and target not in self._hung:
+                self._hung.append(target)
+                self._rest(_REST_AFTER_TIMEOUT, "another request has just timed out")
+            raise TransientError(self._about(url, str(error)), self._settings.retry) from None
+
+        status = reply.status
+        if 200 <= status < 300 or status in (404, 410):
+            if len(reply.body) > LARGEST_REPLY:
+                raise DataError(self._about(url, "the reply is over 25 MiB. Ask for less"))
+            return status, reply.body
+        redirect = 300 <= status < 400
+        detail = "(redirects are not followed)" if redirect else self._client.excerpt(reply.body)
+        problem = self._about(url, f"it answered {status} {detail}".rstrip())
+        if status not in (401, 403, 408, 429) and status < 500:
+            raise DataError(problem)
+        wait = min(reply.retry_after or 0, _LONGEST_REST)
+        if wait > self._settings.timeout:
+            self._rest(wait, f"it answered {status} and asked for a pause")
+        else:
+            self._next_turn = max(self._next_turn, self._clock() + wait)
+        raise self._retry_after(wait, problem)
+
+    def _resolve(self, url: str) -> str:
+        try:
+            if not (text := url.strip()) or CONTROL.search(text):
+                raise ValueError("the URL is empty or has a control character in it")
+            reject_dot_segments(urlsplit(text).path)  # before joining would resolve them
+            target = parse_url(urljoin(self._base.geturl(), text))
+        except ValueError as error:
+            raise DataError(self._about(url, str(error))) from None
+        if target[:2] != self._base[:2] or not f"{target.path}/".startswith(self._base.path):
+            hint = ". Leave out the first / to make it relative" if url.startswith("/") else ""
+            raise DataError(self._about(url, f"the URL is not under `base_url`{hint}"))
+        return target.geturl()
+
+    async def _wait_for_turn(self) -> None:
+        """Spaces requests evenly, which keeps to the rate in every window, rolling or fixed."""
+        async with self._queue:
+            while (wait := self._next_turn - self._clock()) > 0:
+                await self._sleep(wait)
+            self._fail_if_resting()
+            if self._settings.rate:
+                self._next_turn = self._clock() + 1 / self._settings.rate
+
+    def _rest(self, seconds: float, reason: str) -> None:
+        self._resting = max(self._resting, (self._clock() + seconds, reason))
+
+    def _fail_if_resting(self) -> None:
+        until, reason = self._resting
+        if (wait := until - self._clock()) > 0:
+            raise self._retry_after(wait, f"{self._name} was not called: {reason}.")
+
+    def _retry_after(self, seconds: float, problem: str) -> TransientError:
+        return TransientError(problem, tuple(max(wait, seconds) for wait in self._settings.retry))
+
+    def _about(self, url: str, problem: str) -> str:
+        return f"{self._name}: GET {scrub(url)[:300]}: {problem}."
+
+    async def check(self) -> str:
+        """Says what was found without spending quota, or raises ForebayError."""
+        return await self._client.check(self._base)
+
+    async def close(self) -> None:
+        await self._client.close()

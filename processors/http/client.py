@@ -1,0 +1,259 @@
+"""The HTTP client of destinations and APIs: authenticated, and bounded in time and size.
+
+It follows no redirect, keeps no cookie and takes no proxy from the environment. aiohttp is
+imported on first use, because the receiver loads this module along with the settings.
+"""
+
+import asyncio
+import math
+import os
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlencode
+
+from forebay import exact_json
+from forebay.clock import Clock
+from forebay.errors import ForebayError
+from forebay.secrets import REDACTED, scrub
+from processors.http.auth import CONTROL, ApiKeyAuth, Auth, OAuth2
+from processors.http.urls import port_of, private_parts, reveal_url
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_LONGEST_RETRY_AFTER = 86400
+_SMALL_REPLY = 64 * 1024
+
+
+class RequestError(ForebayError):
+    """A request got no reply. The server may have acted on it."""
+
+    def __init__(self, message: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+
+
+class UnreachableError(RequestError):
+    """A request could not be made."""
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    body: bytes  # longer than the limit if the whole is
+    retry_after: float | None
+
+
+class Client:
+    def __init__(
+        self,
+        auth: Auth | None,
+        timeout: float,
+        urls: Iterable[SplitResult],
+        clock: Clock = time.monotonic,
+    ) -> None:
+        """`urls` are the configured ones, whose private parts `excerpt` blanks out."""
+        self._timeout = timeout
+        self._clock = clock
+        self._private = {part for url in urls for part in private_parts(url)}
+        self._credentials: dict[str, str] = {}
+        self._query = ""
+        self._token_url: SplitResult | None = None
+        self._token = ""
+        self._token_expires = -math.inf
+        self._token_lock = asyncio.Lock()
+        if isinstance(auth, OAuth2):
+            self._token_url = reveal_url(auth.token_url)
+            self._token_request = auth.token_request()
+            self._private |= private_parts(self._token_url)
+        elif isinstance(auth, ApiKeyAuth) and auth.query:
+            self._query = urlencode({auth.query: auth.key.reveal()})
+        elif auth:
+            self._credentials = auth.headers()
+
+    @cached_property
+    def _session(self) -> "ClientSession":
+        import aiohttp
+
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"user-agent": "Forebay", "accept-encoding": "identity"},
+            skip_auto_headers=["content-type"],
+            # Half the time, so that a host that is away is told from one that is slow to answer.
+            timeout=aiohttp.ClientTimeout(connect=self._timeout / 2, ceil_threshold=math.inf),
+        )
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None = None,
+        *,
+        limit: int | None = None,
+        turn: Callable[[], Awaitable[None]] | None = None,
+    ) -> Reply:
+        """Without a `limit` in bytes, the status is what counts and the body may be cut short.
+
+        `turn` is awaited before each request goes out, and that wait is not timed.
+        """
+        if self._query:
+            url += ("&" if "?" in url else "?") + self._query
+        deadline = self._deadline()
+        for last_try in (False, True):
+            if self._token_url:
+                await self._renew_token(self._token_url)
+            if turn:
+                await turn()
+                deadline = self._deadline()
+            used = self._credentials
+            reply = await self._exchange(method, url, {**headers, **used}, body, limit, deadline)
+            if reply.status != 401 or not self._token_url or last_try:
+                break
+            if used is self._credentials:  # else another request has already replaced the token
+                self._token_expires = -math.inf
+        return reply
+
+    def _deadline(self) -> float:
+        # A little early, so that a 2xx with an endless body is reported before anyone cancels.
+        return asyncio.get_running_loop().time() + self._timeout * 0.95
+
+    async def _exchange(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        limit: int | None,
+        deadline: float,
+    ) -> Reply:
+        import aiohttp
+        from yarl import URL
+
+        target = URL(url, encoded=True)
+        response, content = None, bytearray()
+        try:
+            async with asyncio.timeout_at(deadline) as timer:
+                response = await self._session.request(
+                    method,
+                    target,
+                    headers=headers,
+                    data=body,
+                    allow_redirects=False,
+                    auto_decompress=limit is not None,
+                )
+                async with response:
+                    if limit is None and not response.content.is_eof():
+                        timer.reschedule(min(deadline, asyncio.get_running_loop().time() + 1))
+                    while len(content) <= (limit or _SMALL_REPLY) and (
+                        chunk := await response.content.readany()
+                    ):
+                        content += chunk
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise _unreachable(target.raw_authority, error.__cause__ or error) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if response is None or limit is not None:
+                # aiohttp's own messages quote the URL.
+                if isinstance(error, TimeoutError):
+                    problem = f"no complete reply within {self._timeout:g} s"
+                    raise RequestError(problem, timed_out=True) from None
+                broken = isinstance(error, aiohttp.ClientConnectionError | OSError)
+                problem = "the connection closed early" if broken else "the reply is malformed"
+                raise RequestError(f"{problem} ({type(error).__name__})") from None
+        assert response is not None
+        wait = response.headers.get("retry-after")
+        return Reply(response.status, bytes(content), _seconds_until(wait) if wait else None)
+
+    async def _renew_token(self, url: SplitResult) -> None:
+        if self._clock() < self._token_expires:
+            return
+        try:
+            async with asyncio.timeout(self._timeout / 2), self._token_lock:
+                if self._clock() >= self._token_expires:
+                    await self._fetch_token(url)
+        except TimeoutError:
+            problem = f"no OAuth2 token: {url.netloc} gave none within {self._timeout / 2:g} s"
+            raise UnreachableError(problem, timed_out=True) from None
+        except RequestError as error:
+            raise UnreachableError(f"no OAuth2 token: {error}", timed_out=error.timed_out) from None
+
+    async def _fetch_token(self, url: SplitResult) -> None:
+        credentials, form = self._token_request
+        types = {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
+        body = urlencode(form).encode()
+        reply = await self._exchange(
+            "POST", url.geturl(), types | credentials, body, _SMALL_REPLY, self._deadline()
+        )
+        if not 200 <= reply.status < 300:
+            raise RequestError(f"{url.netloc} answered {reply.status} {self.excerpt(reply.body)}")
+        try:
+            grant = exact_json.loads(reply.body)
+            token, lifetime = grant["access_token"], float(grant.get("expires_in") or 3600)
+            if not token or CONTROL.search(token):
+                raise ValueError
+        except (ValueError, KeyError, TypeError):
+            problem = f"the reply from {url.netloc} has no usable access_token. Check `token_url`"
+            raise RequestError(problem) from None
+        self._token = token
+        self._credentials = {"authorization": f"Bearer {token}"}
+        self._token_expires = self._clock() + max(lifetime - 60, lifetime / 2)
+
+    def excerpt(self, body: bytes) -> str:
+        """The start of a reply. Secrets go before it is cut, so that no half of one is left."""
+        if not body:
+            return ""
+        text = scrub(body[:8192].decode(errors="replace"))
+        for part in sorted(filter(None, (self._token, *self._private)), key=len, reverse=True):
+            text = text.replace(part, REDACTED)
+        return text[:500].strip()
+
+    async def check(self, url: SplitResult) -> str:
+        """Connects and gets a token, but makes no request of `url`."""
+        tls = url.scheme == "https"
+        try:
+            async with asyncio.timeout(self._timeout / 2):
+                _, writer = await asyncio.open_connection(url.hostname, port_of(url), ssl=tls)
+        except OSError as error:
+            raise _unreachable(url.netloc, error) from None
+        writer.transport.abort()
+        if self._token_url:
+            await self._renew_token(self._token_url)
+        return f"{url.netloc} accepts connections" + (
+            ", and a token was issued" * bool(self._token)
+        )
+
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+
+
+def _unreachable(host: str, error: BaseException) -> UnreachableError:
+    timed_out = isinstance(error, TimeoutError)
+    if timed_out:
+        reason = "timed out"
+    elif isinstance(error, ssl.SSLError):
+        reason = f"TLS failed ({getattr(error, 'verify_message', None) or error.reason})"
+    elif isinstance(error, ConnectionError) and error.errno:
+        reason = os.strerror(error.errno)  # asyncio's wording leaves this out
+    else:
+        reason = getattr(error, "strerror", None) or type(error).__name__
+    return UnreachableError(f"cannot connect to {host}: {reason}", timed_out=timed_out)
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    seconds = math.nan
+    try:
+        seconds = float(retry_after)
+    except ValueError:
+        with suppress(ValueError, OverflowError):
+            moment = parsedate_to_datetime(retry_after)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+    return None if math.isnan(seconds) else min(max(seconds, 0), _LONGEST_RETRY_AFTER)

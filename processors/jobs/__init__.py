@@ -1,0 +1,1 @@
+"""Runs captures through a pipeline, and commits the results to the store."""

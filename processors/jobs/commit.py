@@ -1,0 +1,191 @@
+"""Commits a processor's results: entries, records, deliveries and the "done" mark together."""
+
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import bindparam, delete, select
+
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.clock import Ids
+from forebay.database import Transaction
+from forebay.secrets import scrub
+from processors.jobs.context import Commit, Options, Placed
+from processors.jobs.queue import Job
+from processors.jobs.records_table import keep_records
+from processors.jobs.routing import route
+from processors.jobs.stats import RunStats
+from processors.pipeline.pipeline import Pipeline
+from processors.rank import Rank
+from processors.results import Result
+from processors.tables import entries, is_, jobs, processors, replies
+
+_LONGEST_ERROR = 8000
+_letters = Ids()
+
+_LOCK = select(processors).where(processors.c.name == bindparam("name")).with_for_update()
+_GENERATIONS = select(jobs.c.capture_id, jobs.c.generation).where(
+    among(jobs.c.capture_id, "ids"), jobs.c.processor == bindparam("processor")
+)
+_MINE = entries.c.processor == bindparam("processor")
+_CLEAR = (
+    delete(entries)
+    .where(among(entries.c.capture_id, "ids"), _MINE)
+    .returning(entries.c.capture_id, entries.c.position, entries.c.outcome)
+)
+_CLEAR_WAITING = _CLEAR.where(entries.c.outcome == "waiting")
+_RETRYING = (
+    select(entries.c.record_id, entries.c.capture_id, entries.c.position, jobs.c.retry_at)
+    .join(
+        jobs,
+        (jobs.c.capture_id == entries.c.capture_id) & (jobs.c.processor == entries.c.processor),
+    )
+    .where(_MINE, is_(entries.c.outcome, "waiting"), among(entries.c.record_id, "ids"))
+    .order_by(entries.c.capture_id.desc(), entries.c.position.desc())
+)
+
+
+def lock_processor(transaction: Transaction, name: str) -> Any:
+    return transaction.run(_LOCK, name=name).one()
+
+
+def commit_results(
+    transaction: Transaction,
+    pipeline: Pipeline,
+    batch: list[Job],
+    options: Options,
+    stats: RunStats,
+) -> list[Job]:
+    """The caller has locked the processor. A job that another worker has moved on is left out."""
+    name = pipeline.name
+    ids = [job.capture.id for job in batch]
+    stored = dict(transaction.run(_GENERATIONS, ids=ids, processor=name).all())
+    batch = [job for job in batch if stored.get(job.capture.id) == job.generation]
+    commit = Commit(transaction, name, options, stats)
+    _clear_entries(commit, batch)
+    books = _Entries(commit, batch, ordered=bool(pipeline.settings.transform))
+    retry_at = [books.enter(job) for job in batch]
+    transaction.insert(entries, books.rows)
+    keep_records(commit)
+    route(commit, pipeline.destinations, raw=pipeline.settings.raw)
+    transaction.update(
+        jobs,
+        [
+            {
+                "capture_id": job.capture.id,
+                "processor": name,
+                "state": "done" if when is None else "waiting",
+                "retry_at": when,
+                "generation": job.generation + 1,
+                "crashes": 0,
+                "entries": job.entries,
+                "deliveries": job.deliveries,
+            }
+            for job, when in zip(batch, retry_at, strict=True)
+        ],
+    )
+    _keep_replies(commit, batch)
+    stats.captures += len(batch)
+    return batch
+
+
+def _clear_entries(commit: Commit, batch: list[Job]) -> None:
+    cleared: Counter[str] = Counter()
+    for statement, whole in ((_CLEAR, True), (_CLEAR_WAITING, False)):
+        if ids := [job.capture.id for job in batch if job.generation and job.whole == whole]:
+            rows = commit.transaction.run(statement, ids=ids, processor=commit.processor)
+            for capture_id, position, outcome in rows.all():
+                cleared[capture_id] += 1
+                if outcome in ("dead", "waiting"):
+                    commit.revived.add((capture_id, position))
+    for job in batch:
+        job.entries -= cleared[job.capture.id]
+
+
+def _keep_replies(commit: Commit, batch: list[Job]) -> None:
+    for job in batch:
+        for url, (status, body) in job.replies.items():
+            key = {"capture_id": job.capture.id, "processor": commit.processor, "url": url}
+            if job.generation:
+                commit.transaction.run(delete(replies).filter_by(**key))
+            commit.transaction.run(replies.insert(), **key, status=status, body=body)
+
+
+class _Entries:
+    def __init__(self, commit: Commit, batch: list[Job], *, ordered: bool) -> None:
+        self._commit = commit
+        self.rows: list[dict[str, Any]] = []
+        # For each id whose transform is to be tried again: its first such record, and when.
+        self._retrying: dict[str, tuple[tuple[str, int], float]] = {}
+        if ordered:
+            ids = {result.id for job in batch for result in job.results if result.id}
+            rows = commit.transaction.run(_RETRYING, ids=ids, processor=commit.processor)
+            self._retrying = {id: ((capture, at), when) for id, capture, at, when in rows}
+
+    def enter(self, job: Job) -> float | None:
+        """Adds the job's entries and outputs, and says when it is to be run again."""
+        placed: list[Placed] = []
+        before = len(self.rows)
+        times = [self._enter_result(job, result, placed) for result in job.results]
+        job.entries += len(self.rows) - before
+        self._commit.outputs.append((job, placed))
+        return min((when for when in times if when is not None), default=None)
+
+    def _enter_result(self, job: Job, result: Result, placed: list[Placed]) -> float | None:
+        attempts, hold_back = job.standing(result.position)
+        version = None if result.version is None else str(result.version)
+        row: dict[str, Any] = {
+            "capture_id": job.capture.id,
+            "processor": self._commit.processor,
+            "position": result.position,
+            "part": 0,
+            "outcome": result.outcome,
+            "record_id": result.id,
+            "version": version,
+            "dedupe": result.dedupe,
+            "event_type": result.event_type and scrub(result.event_type),
+            "attempts": attempts,
+            "hold_back": hold_back,
+            "letter": None,
+            "error": None,
+            "data": None,
+        }
+        place = (job.capture.id, result.position)
+        first = self._retrying.get(result.id or "")
+        # A failure counts even out of turn, or a long line of them would die one at a time.
+        if result.outcome == "output" and first and first[0] < place:
+            self._add(row, outcome="waiting", error="Waits for an earlier record with its id.")
+            return first[1]
+        if result.outcome in ("dead", "retry"):
+            return self._enter_failure(row, result, place, attempts)
+        if not result.outputs:
+            self._add(row, outcome="duplicate" if result.outcome == "duplicate" else "filtered")
+        for part, output in enumerate(result.outputs):
+            json = None if output.deleted else exact_json.dumps(output.data)
+            rank = Rank(version, *place, part)
+            placed.append(Placed(output, rank, json, row["event_type"]))
+            outcome, data = ("routed", None) if output.payloads else ("kept", json)
+            self._add(row, outcome=outcome, part=part, record_id=output.id, data=data)
+        return None
+
+    def _enter_failure(
+        self, row: dict[str, Any], result: Result, place: tuple[str, int], attempts: int
+    ) -> float | None:
+        now = self._commit.transaction.now
+        error = scrub(result.error or "")[-_LONGEST_ERROR:]
+        self._commit.stats.note_error(error)
+        data = None if result.record is None else exact_json.dumps(result.record)
+        row |= {"attempts": attempts + 1, "error": error, "data": data}
+        if result.outcome == "dead" or attempts >= len(result.retry):
+            self._add(row, outcome="dead", letter=_letters.new(now))
+            return None
+        self._add(row, outcome="waiting")
+        when = now + result.retry[attempts]
+        if result.id:
+            mine = (place, when)
+            self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))
+        return when
+
+    def _add(self, row: dict[str, Any], **changes: Any) -> None:
+        self.rows.append(row | changes)
+        self._commit.stats.records[changes["outcome"]] += 1

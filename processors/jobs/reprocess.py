@@ -1,0 +1,191 @@
+"""Runs stored captures through today's config."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import ColumnElement, exists, func, select, union
+
+from capture.tables import captures, inbox
+from forebay.bulk import among
+from forebay.clock import first_id_at
+from forebay.errors import ForebayError
+from processors.jobs.commit import commit_results, lock_processor
+from processors.jobs.context import Options
+from processors.jobs.evaluation import Evaluator
+from processors.jobs.queue import IS_NEW, SIZE, Job, Pending, add_jobs, load_jobs, take
+from processors.jobs.registry import add_rows
+from processors.jobs.stats import RunStats
+from processors.rank import OLDEST, Rank
+from processors.results import WHOLE_CAPTURE
+from processors.tables import deliveries, entries, is_, jobs, records
+
+_STORED = select(captures.c.id).where(among(captures.c.id, "ids"))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Captures that meet every condition given. With none, all of the source's."""
+
+    since: float | None = None
+    until: float | None = None
+    ids: tuple[str, ...] = ()  # of captures or of records
+    failed: bool = False
+
+
+class Reprocessing:
+    """Each batch commits alone, so it may be interrupted, and live runs go on between batches."""
+
+    def __init__(
+        self, evaluator: Evaluator, selection: Selection, options: Options, *, dry_run: bool
+    ) -> None:
+        self.stats = RunStats()
+        self._evaluator = evaluator
+        self._store = evaluator.store
+        self._pipeline = evaluator.pipeline
+        self._name = evaluator.pipeline.name
+        self._source = evaluator.pipeline.settings.source
+        self._options = options
+        self._dry_run = dry_run
+        self._overtaken: set[str] = set()
+        self._where = [captures.c.source == self._source]
+        self._only = self._listed(selection)
+        if selection.since is not None:
+            self._where.append(captures.c.id >= first_id_at(selection.since))
+        if selection.until is not None:
+            self._where.append(captures.c.id < first_id_at(selection.until))
+        listed = [] if self._only is None else [among(captures.c.id, "ids")]
+        with self._store.read(within=300) as transaction:
+            extent = select(func.count(), func.max(captures.c.id)).where(*self._where, *listed)
+            self.total, last = transaction.run(extent, ids=self._only or ()).one()
+        self._where.append(captures.c.id <= (last or ""))  # what arrives meanwhile is live traffic
+
+    def run(self, progress: Callable[[int], None]) -> RunStats:
+        while not self._dry_run and take(self._store, self._name, self._source):
+            pass
+        for count in self._pass(self._where, self._only, self._options, self.stats):
+            progress(count)
+        # A dry run has changed nothing, so it cannot see who would take a contested id.
+        while not self._dry_run and (again := self._overtaken | self._rivals()):
+            self._overtaken = set()
+            options = replace(self._options, resend=False)
+            follow_up = RunStats(contested=self.stats.contested)
+            for _ in self._pass([], again, options, follow_up):
+                pass
+            for place, counts in follow_up.places.items():
+                self.stats.places[place]["changed"] += counts["changed"]
+        return self.stats
+
+    def _listed(self, selection: Selection) -> set[str] | None:
+        chosen = []
+        with self._store.read() as transaction:
+            if selection.failed:
+                dead = (
+                    select(table.c.capture_id).where(
+                        is_(state, "dead"), table.c.processor == self._name
+                    )
+                    for table, state in (
+                        (entries, entries.c.outcome),
+                        (deliveries, deliveries.c.state),
+                    )
+                )
+                chosen.append(set(transaction.run(union(*dead)).scalars()))
+            named: set[str] = set()
+            for id in selection.ids:
+                query = union(
+                    select(captures.c.id).filter_by(id=id, source=self._source),
+                    select(entries.c.capture_id).filter_by(record_id=id, processor=self._name),
+                )
+                if not (found := transaction.run(query).scalars().all()):
+                    raise ForebayError(
+                        f"{self._name} has no capture or record with the id {id!r}. "
+                        f"See `forebay captures` and `forebay records {self._name}`."
+                    )
+                named.update(found)
+        chosen += [named] if named else []
+        return set.intersection(*chosen) if chosen else None
+
+    def _pass(
+        self,
+        where: list[ColumnElement[bool]],
+        only: set[str] | None,
+        options: Options,
+        stats: RunStats,
+    ) -> Iterator[int]:
+        limit = self._pipeline.settings.batch
+        unseen = exists().where(
+            inbox.c.source == captures.c.source, inbox.c.capture_id == captures.c.id
+        )
+        mine = (jobs.c.capture_id == captures.c.id) & (jobs.c.processor == self._name)
+        query = (
+            select(captures.c.id.label("capture_id"), SIZE, unseen.label("unseen"))
+            .add_columns(*jobs.c["generation", "entries", "deliveries", "crashes"])
+            .select_from(captures.outerjoin(jobs, mine))
+            .order_by(captures.c.id)
+            .limit(limit)
+        )
+        ids = sorted(only or ())
+        scopes = [[captures.c.id.in_(ids[at : at + limit])] for at in range(0, len(ids), limit)]
+        for scope in [[]] if only is None else scopes:
+            after = ""
+            while True:
+                with self._store.read() as transaction:
+                    rows = transaction.run(query.where(*where, *scope, captures.c.id > after)).all()
+                    batch = load_jobs(transaction, rows)
+                if not batch:
+                    break
+                after = batch[-1].capture.id
+                self._commit(self._prepare(batch, rows), options, stats)
+                yield len(batch)
+
+    def _prepare(self, batch: list[Job], rows: Any) -> list[Job]:
+        live = {row.capture_id for row in rows if row.unseen or row.generation == 0}
+        for job in batch:
+            job.pending = {WHOLE_CAPTURE: Pending(hold_back=job.capture.id not in live)}
+        # What was never processed is owed to every destination, and in its turn. Where it could
+        # not have that here, it is left to its run.
+        left = live if self._options.to else self._out_of_turn(live)
+        return [job for job in batch if job.capture.id not in left]
+
+    def _out_of_turn(self, live: set[str]) -> set[str]:
+        if not live or self._dry_run:
+            return set()
+        waiting = select(jobs.c.capture_id).filter_by(processor=self._name).where(IS_NEW)
+        with self._store.read() as transaction:
+            head = transaction.run(waiting.order_by("capture_id").limit(len(live))).scalars()
+            skipped = next((id for id in head.all() if id not in live), None)
+        return {id for id in live if skipped and id > skipped}
+
+    def _commit(self, batch: list[Job], options: Options, stats: RunStats) -> None:
+        for group in self._evaluator.run(batch):
+            with self._store.write(commit=not self._dry_run) as transaction:
+                if self._dry_run:  # which registers nothing, yet may be of something new
+                    add_rows(transaction, [self._name], self._pipeline.destinations)
+                lock_processor(transaction, self._name)
+                # One that was pruned or forgotten meanwhile gets no job, and so is left out.
+                new = [job.capture.id for job in group if not job.generation]
+                add_jobs(transaction, transaction.run(_STORED, ids=new).scalars(), [self._name])
+                done = commit_results(transaction, self._pipeline, group, options, stats)
+            self._overtaken |= {job.capture.id for job in group} - {job.capture.id for job in done}
+
+    def _rivals(self) -> set[str]:
+        """The captures with a record that is newer than the one which now holds a contested id."""
+        found = set()
+        outputs = select(
+            *entries.c["record_id", "version", "capture_id", "position", "part"]
+        ).where(
+            among(entries.c.record_id, "ids"),
+            entries.c.processor == self._name,
+            entries.c.outcome.in_(("routed", "kept")),
+        )
+        holders = select(*records.c["id", "version", "capture_id", "position", "part"]).where(
+            among(records.c.id, "ids"), records.c.processor == self._name
+        )
+        while contested := self.stats.contested:
+            ids = [contested.pop() for _ in range(min(1000, len(contested)))]
+            with self._store.read() as transaction:
+                held = {row.id: Rank.of(row) for row in transaction.run(holders, ids=ids)}
+                for row in transaction.run(outputs, ids=ids):
+                    if Rank.of(row).newer_than(held.get(row.record_id, OLDEST)):
+                        found.add(row.capture_id)
+        return found

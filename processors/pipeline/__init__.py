@@ -1,0 +1,1 @@
+"""From a capture to outputs, without touching the store."""

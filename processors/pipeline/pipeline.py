@@ -1,0 +1,219 @@
+"""From a capture to outputs, touching no store.
+
+`select` stops at the dedupe value, since only the store knows what is a duplicate. `finish` does
+the rest for one record. Neither raises for any body.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+from urllib.parse import quote
+
+from capture.messages import Capture
+from capture.sources import Source
+from forebay.errors import ConfigError, DataError, StoreError
+from forebay.exact_json import Json, dumps, encode
+from forebay.secrets import scrub
+from processors.decoding import LARGEST_BODY
+from processors.decoding.shapes import xml_as_json
+from processors.destinations.base import Destination
+from processors.expressions import compile_condition, compile_required
+from processors.expressions.keyed import naming
+from processors.expressions.maps import Map
+from processors.pipeline.identity import digest, make_id, make_version
+from processors.pipeline.routes import Route
+from processors.pipeline.selection import Candidate, Selector, by_default, failure, quietly
+from processors.pipeline.transform import Transform
+from processors.results import NotFound, Output, Result, TransientError
+from processors.settings import ProcessorSettings
+
+__all__ = ["Candidate", "Fetch", "Pipeline"]
+
+Fetch = Callable[[str], Json]
+
+_NEED_DECODING = ("records", "schema_file", "fetch", "version", "delete_when", "map", "transform")
+
+
+class Pipeline:
+    def __init__(
+        self,
+        name: str,
+        settings: ProcessorSettings,
+        source: Source,
+        destinations: Mapping[str, Destination],
+        folder: Path,
+        max_body: int = LARGEST_BODY,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.destinations = destinations
+        self._refuse_contradictions()
+        self._selector = Selector(name, settings, source, max_body)
+
+        compiler = self._selector.compiler
+        self._url = self._fetch_when = None
+        if fetch := settings.fetch:
+            self._url = compiler("fetch.url", fetch.url, compile_required, escape=_percent_encode)
+            if fetch.when is not None:
+                self._fetch_when = compiler("fetch.when", fetch.when, compile_condition)
+            compiler = replace(compiler, fetched=True)
+        self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
+        self._own_version = self._usual_version = self._delete_when = None
+        if isinstance(settings.version, str):
+            self._own_version = compiler.bare("version", settings.version, compile_required)
+        elif settings.version is None and source.defaults.version and not settings.raw:
+            self._usual_version = compiler.bare("version", source.defaults.version)
+        if settings.delete_when is not None:
+            self._delete_when = compiler("delete_when", settings.delete_when, compile_condition)
+        self._map = None if settings.map is None else Map("map", settings.map, compiler)
+        with naming(f"processors.{name}.transform"):
+            used = settings.transform is not None
+            self._transform = Transform(name, settings, folder) if used else None
+        self._routes = [Route(key, each, compiler) for key, each in destinations.items()]
+
+    def check(self) -> None:
+        """Loads the transform, which runs the user's code. Raises ConfigError."""
+        if self._transform:
+            try:
+                self._transform.check()
+            except TransientError as error:
+                raise ConfigError(scrub(f"processors.{self.name}.transform: {error}")) from None
+
+    def close(self) -> None:
+        if self._transform:
+            self._transform.close()
+
+    def select(self, capture: Capture) -> list[Candidate | Result]:
+        """One item for each record, in order. A Result is final."""
+        return self._selector.select(capture)
+
+    def finish(self, candidate: Candidate, fetch: Fetch) -> Result:
+        """A StoreError from `fetch`, which says nothing about the record, is passed on."""
+        result = Result(candidate.position, "filtered", candidate.record, dedupe=candidate.dedupe)
+        result.event_type = candidate.scope.event_type
+        try:
+            if outputs := self._outputs(candidate, fetch, result):
+                result.outcome, result.outputs = "output", outputs
+        except TransientError as error:
+            result.outcome, result.error, result.retry = "retry", scrub(str(error)), error.retry
+        except StoreError:
+            raise
+        except Exception as error:
+            result.outcome, result.error = "dead", failure(error)
+        return result
+
+    def _outputs(self, candidate: Candidate, fetch: Fetch, result: Result) -> list[Output]:
+        node, scope = candidate.node, candidate.scope
+        gone = False
+        if self._url:
+            try:
+                self._fetch(candidate, fetch)
+            except NotFound as error:
+                policy = self.settings.fetch and self.settings.fetch.not_found
+                if policy == "dead":
+                    raise DataError(
+                        f"fetch: {str(error).rstrip('.') or 'not found'}. "
+                        'If that is expected, set not_found to "delete", "filter" or "null".'
+                    ) from None
+                if policy == "filter":
+                    return []
+                gone = policy == "delete"
+        result.id = id = self._identify(candidate)
+        if self._own_version or self._usual_version:
+            result.version = self._version(candidate, gone)
+
+        if gone or (self._delete_when and self._delete_when(node, scope)):
+            outputs = [Output(id, self._remains(candidate), deleted=True)]
+        else:
+            data = self._map.build(node, scope) if self._map else candidate.record
+            outputs = [Output(id, data, False, not self._id)]
+            if self._transform:
+                try:
+                    outputs = self._transform.apply(outputs[0], scope)
+                except DataError as error:
+                    raise DataError(f"transform: {error}") from None
+        for output in outputs:
+            # XML that nothing reshaped is still read as elements, whatever their shape in JSON.
+            subject = node if output.data is candidate.record else output.data
+            for route in self._routes:
+                route.offer(output, subject, scope)
+            if candidate.surrogates:
+                payloads = [p for p in output.payloads.values() if not isinstance(p, DataError)]
+                encode([output.data, payloads])
+        return outputs
+
+    def _fetch(self, candidate: Candidate, fetch: Fetch) -> None:
+        node, scope = candidate.node, candidate.scope
+        scope.fetched = None
+        if self._url and (not self._fetch_when or self._fetch_when(node, scope)):
+            url = self._url(node, scope)
+            if not (url and isinstance(url, str)):
+                raise DataError(f"fetch.url: {dumps(url)[:80]} is not a URL.")
+            scope.fetched = fetch(url)
+
+    def _identify(self, candidate: Candidate) -> str:
+        node, scope = candidate.node, candidate.scope
+        if not self._id:
+            if self.settings.raw:
+                return scope.origin.capture.id
+            # Without the schema, which leaves out some attributes.
+            return digest(candidate.record if scope.typed is None else xml_as_json(node))
+        try:
+            return make_id([part(node, scope) for part in self._id])
+        except DataError as error:
+            raise DataError(f"id: {error}") from None
+
+    def _version(self, candidate: Candidate, gone: bool) -> Decimal | None:
+        value, scope = None, candidate.scope
+        try:
+            if self._usual_version:
+                value = by_default(self._usual_version, candidate.event, scope)
+            elif self._own_version and gone:  # it may have been in the reply that never came
+                value = quietly(self._own_version, candidate.node, scope)
+            elif self._own_version:
+                return make_version(self._own_version(candidate.node, scope))
+            return None if value in (None, "") else make_version(value)
+        except DataError as error:
+            raise DataError(f"version: {error}") from None
+
+    def _remains(self, candidate: Candidate) -> Json:
+        """What is known of a deleted record, from which a SQL destination takes its key."""
+        if self._map:
+            return self._map.salvage(candidate.node, candidate.scope)
+        return {} if self._transform or type(candidate.record) is not dict else candidate.record
+
+    def _refuse_contradictions(self) -> None:
+        settings, table = self.settings, f"processors.{self.name}"
+        if settings.raw:
+            for key in _NEED_DECODING:
+                if getattr(settings, key) not in (None, False):
+                    raise ConfigError(
+                        f"{table}.{key.removesuffix('_file')}: raw = true relays the body as it "
+                        "is, so this key cannot apply. Remove one of the two."
+                    )
+            for name, destination in self.destinations.items():
+                if not destination.relays_raw:
+                    raise ConfigError(
+                        f"{table}.to: {name} is a {destination.type} destination, which cannot "
+                        "take raw bodies. Remove it, or raw = true."
+                    )
+                if destination.map is not None:
+                    raise ConfigError(
+                        f"destinations.{name}.map: {table} has raw = true, and a raw body "
+                        "cannot be mapped. Remove one of the two."
+                    )
+        deletes = {
+            "delete_when": settings.delete_when is not None,
+            "fetch.not_found": settings.fetch and settings.fetch.not_found == "delete",
+        }
+        for key, used in deletes.items():
+            if used and not settings.id:
+                raise ConfigError(f"{table}.{key}: a delete must name what it deletes. Set id.")
+
+
+def _percent_encode(value: str, before: str) -> str:
+    # No escape hides these from a server: they would name the collection or its parent.
+    if "?" not in before and before[-1:] in ("", "/") and value in ("", ".", ".."):
+        raise DataError(f"{value!r} cannot be a segment of the URL's path.")
+    return quote(value, safe="")

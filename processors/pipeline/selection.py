@@ -1,0 +1,251 @@
+"""The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
+
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from capture.messages import Capture
+from capture.sources import Source
+from forebay.errors import DataError
+from forebay.exact_json import Json, as_text, encode
+from forebay.secrets import scrub
+from processors.decoding import Body, decode
+from processors.decoding.json_text import escape_surrogates
+from processors.decoding.limits import MOST_RECORDS, too_many
+from processors.decoding.shapes import UNDECLARED, Typed, form_as_json, xml_as_json
+from processors.decoding.xml import Element
+from processors.expressions import (
+    Expression,
+    Origin,
+    Scope,
+    compile_condition,
+    compile_selector,
+    explain_miss,
+)
+from processors.expressions.keyed import Compiler, naming
+from processors.pipeline.identity import dedupe_digest
+from processors.pipeline.schemas import Schema
+from processors.results import WHOLE_CAPTURE, Result
+from processors.settings import ProcessorSettings
+
+_FORM_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A record that passed `when` and `schema`, and goes on unless it is a duplicate."""
+
+    position: int
+    record: Json
+    dedupe: str | None
+    node: Json  # what expressions read: the record, or its XML element
+    event: Json  # what the sender's defaults read: see `Selector._events`
+    scope: Scope
+    surrogates: bool
+
+
+def failure(error: Exception) -> str:
+    """The text of a dead letter."""
+    if isinstance(error, UnicodeEncodeError):
+        half = ord(error.object[error.start])
+        return f"The record holds \\u{half:04x}, half of a character. The sender cut a text short."
+    if isinstance(error, DataError):
+        return scrub(str(error))
+    return scrub(f"Unexpected {type(error).__name__}: {str(error)[:500]}")
+
+
+def by_default(expression: Expression, event: Json, scope: Scope) -> Json:
+    """One of a sender's defaults, which suit most of its bodies but not all."""
+    if event is not scope.document:
+        return quietly(expression, event, scope)
+    known, key = scope.origin.defaults, (expression, id(event))
+    if key not in known:
+        known[key] = quietly(expression, event, scope)
+    return known[key]
+
+
+def quietly(expression: Expression, node: Json, scope: Scope) -> Json:
+    try:
+        return expression(node, scope)
+    except DataError:
+        return None
+
+
+class Selector:
+    def __init__(self, name: str, settings: ProcessorSettings, source: Source, limit: int) -> None:
+        self._source = source
+        self._limit = limit
+        self._raw = settings.raw
+        defaults = source.defaults
+        self.compiler = compiler = Compiler(
+            f"processors.{name}",
+            xml=source.format == "xml",
+            decode=self._decode_late if settings.raw else None,
+        )
+        sender = Compiler(f"sources.{settings.source}", compiler.xml, decode=compiler.decode)
+
+        own = settings.records
+        self._text = defaults.records if own is None else own
+        self._own_records = None if own is None else compiler("records", own, compile_selector)
+        self._usual_records = None
+        if defaults.records:
+            self._usual_records = sender("records", defaults.records, compile_selector)
+        self._event_type = None
+        if defaults.event_type:
+            self._event_type = sender.bare("event_type", defaults.event_type)
+        self._when = None
+        if settings.when is not None:
+            self._when = compiler("when", settings.when, compile_condition)
+        with naming(f"{compiler.table}.schema"):
+            self._schema = Schema(settings.schema_file) if settings.schema_file else None
+        self._shape = self._schema.shape if self._schema else UNDECLARED
+        self._own_dedupe = [compiler("dedupe", text) for text in settings.dedupe or ()]
+        usual = defaults.dedupe if settings.dedupe is None else ()
+        self._usual_dedupe = [sender.bare("dedupe", text) for text in usual]
+
+    def select(self, capture: Capture) -> list[Candidate | Result]:
+        origin = Origin(capture)
+        try:
+            if self._raw:
+                return [self._judge(0, _describe(capture), None, Scope(origin), None)]
+            body = self._decode(capture)
+            found = self._split(body, origin)
+        except Exception as error:
+            return [Result(WHOLE_CAPTURE, "dead", error=failure(error))]
+        return [
+            Result(position, "dead", error=failure(node))
+            if type(node) is DataError
+            else self._judge(
+                position, node, event, Scope(origin, document, textual=body.textual), body
+            )
+            for position, (node, event, document) in enumerate(found)
+        ]
+
+    def _decode(self, capture: Capture) -> Body:
+        source = self._source
+        if capture.method == "GET" and not capture.body:
+            return decode(urlsplit(capture.url).query.encode(), _FORM_HEADERS, "form", source.mask)
+        return decode(capture.body, capture.headers, source.format, source.mask, self._limit)
+
+    def _decode_late(self, scope: Scope) -> Json:
+        if scope.document is None:
+            try:
+                body = self._decode(scope.origin.capture)
+            except DataError as error:
+                scope.document = error
+            else:
+                scope.document = body.documents if body.format == "jsonl" else body.documents[0]
+                scope.typed = {} if body.format == "xml" else None
+                scope.textual = body.textual
+        if isinstance(scope.document, DataError):
+            raise scope.document
+        return scope.document
+
+    def _split(self, body: Body, origin: Origin) -> list[tuple[Json, Json, Json]]:
+        """Each record, or the DataError of a bad line, with its event and its document."""
+        found: list[tuple[Json, Json, Json]] = []
+        for document in body.documents:
+            if type(document) is dict and self._text is None:
+                found.append((document, document, document))
+                continue
+            try:
+                typed: Typed | None = {} if body.format == "xml" else None
+                scope = Scope(origin, document, typed, textual=body.textual)
+                nodes = self._records(document, scope)
+            except DataError as error:
+                if body.format != "jsonl":
+                    raise
+                found.append((DataError(str(error)), None, None))
+                continue
+            if len(found) + len(nodes) > MOST_RECORDS:
+                raise too_many()
+            events = self._events(nodes, scope)
+            found += [(node, event, document) for node, event in zip(nodes, events, strict=True)]
+        return found
+
+    def _records(self, document: Json, scope: Scope) -> list[Json]:
+        if isinstance(document, DataError):
+            raise document
+        if not isinstance(document, dict | list | Element):
+            raise DataError(f"The body is {as_text(document)[:60]!r}, not an object or an array.")
+        select = self._own_records or self._usual_records
+        if not select:
+            return document if isinstance(document, list) else [document]
+        nodes: list[Json] | None = select(document, scope)
+        if nodes is None:
+            miss = explain_miss(
+                self._text or "", document, scope, "the body", xml=self.compiler.xml
+            )
+            raise DataError(f"records: {miss}")
+        if scope.typed is not None and not all(isinstance(node, Element) for node in nodes):
+            raise DataError(f"records: {self._text!r} must select elements.")
+        return nodes
+
+    def _events(self, nodes: list[Json], scope: Scope) -> list[Json]:
+        """For each record, the one that the sender's own `records` would have put it in.
+
+        Stripe's default `dedupe` is the event's `id`. Read from a record further down, it would be
+        the id of a customer, and every later update to that customer would be dropped.
+        """
+        document = scope.document
+        if not self._own_records:
+            return nodes
+        usual = document if isinstance(document, list) else []
+        if self._usual_records:
+            usual = quietly(self._usual_records, document, scope) or []
+        known = {id(node) for node in usual}
+
+        def event(node: Json) -> Json:
+            around = (node, *node.iterancestors()) if isinstance(node, Element) else (node,)
+            return next((each for each in around if id(each) in known), document)
+
+        return [event(node) for node in nodes] if known else [document] * len(nodes)
+
+    def _judge(
+        self, position: int, node: Json, event: Json, scope: Scope, body: Body | None
+    ) -> Candidate | Result:
+        record = node
+        surrogates = body is not None and body.surrogates
+        try:
+            if body and body.format == "xml":
+                scope.typed = {}
+                record = xml_as_json(node, self._shape, scope.typed)
+            elif body and body.format == "form":
+                record = node = form_as_json(node, self._shape)
+            elif node is None:
+                raise DataError("The record is null.")
+            if self._event_type:
+                scope.event_type = self._find_event_type(self._event_type, node, event, scope)
+            if self._when and not self._when(node, scope):
+                shown = escape_surrogates(record) if surrogates else record
+                return Result(position, "filtered", shown, event_type=scope.event_type)
+            if surrogates:
+                encode(record)
+            if self._schema:
+                self._schema.validate(record)
+            dedupe = None
+            if self._own_dedupe:
+                dedupe = dedupe_digest([part(node, scope) for part in self._own_dedupe])
+            elif self._usual_dedupe:
+                dedupe = dedupe_digest(
+                    [by_default(part, event, scope) for part in self._usual_dedupe]
+                )
+        except Exception as error:
+            shown = None if isinstance(record, Element) else escape_surrogates(record)
+            return Result(
+                position, "dead", shown, error=failure(error), event_type=scope.event_type
+            )
+        return Candidate(position, record, dedupe, node, event, scope, surrogates)
+
+    def _find_event_type(
+        self, find: Expression, node: Json, event: Json, scope: Scope
+    ) -> str | None:
+        first, second = (node, event) if self._source.event_type else (event, node)
+        value = by_default(find, first, scope)
+        if value is None and second is not first:
+            value = by_default(find, second, scope)
+        return None if value in (None, "") else scrub(as_text(value))[:200]
+
+
+def _describe(capture: Capture) -> Json:
+    content_type = capture.headers.get("content-type")
+    return {"capture_id": capture.id, "content_type": content_type, "size": len(capture.body)}

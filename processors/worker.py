@@ -1,0 +1,151 @@
+"""One process's share of the processing: a runner a processor, a dispatcher a destination."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import uvloop
+
+from forebay.database import Store
+from processors.delivery.dispatcher import Dispatcher
+from processors.delivery.queue import Queue
+from processors.http.apis import Api
+from processors.jobs.context import Options
+from processors.jobs.evaluation import Evaluator
+from processors.jobs.registry import register
+from processors.jobs.reprocess import Reprocessing, Selection
+from processors.jobs.runner import Runner
+from processors.plan import Plan
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Progress = Callable[[int], None]
+
+
+def _quiet(count: int) -> None:
+    pass
+
+
+class Worker:
+    """Processors work in threads. The network edges share one event loop, in a thread too."""
+
+    def __init__(
+        self, store: Store, plan: Plan, processors: Collection[str], destinations: Collection[str]
+    ) -> None:
+        """Resolves the secrets that these processors and destinations use, and no others."""
+        self.store = store
+        self.plan = plan
+        self.stopping = threading.Event()
+        self.runners: dict[str, Runner] = {}
+        self.dispatchers: dict[str, Dispatcher] = {}
+        self._apis: dict[str, Api] = {}
+        self._progress: Progress = _quiet
+        self._serving: list[asyncio.Task[None]] = []
+        self._loop = uvloop.new_event_loop()
+        # Each destination may hold one thread in its sink and one in the store.
+        self._loop.set_default_executor(ThreadPoolExecutor(8 + 4 * len(destinations)))
+        self._network = threading.Thread(target=self._loop.run_forever, name="network", daemon=True)
+        self._network.start()
+        try:
+            for name in processors:
+                self._add_runner(name)
+            self._on_network(self._open_sinks(destinations))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def register(self) -> None:
+        register(self.store, self.plan.host, self.plan.processors, self.plan.destinations)
+
+    def reprocessing(
+        self,
+        name: str,
+        selection: Selection,
+        options: Options,
+        *,
+        dry_run: bool,
+        refetch: bool = False,
+    ) -> Reprocessing:
+        pipeline = self.runners[name].pipeline
+        pipeline.check()
+        if not dry_run:
+            self.register()
+        evaluator = Evaluator(self.store, pipeline, self._call, refetch=refetch)
+        return Reprocessing(evaluator, selection, options, dry_run=dry_run)
+
+    def process_now(self, name: str, progress: Progress = _quiet, *, new: bool = True) -> None:
+        """Runs its retries and its `new` captures, after another host's run if need be."""
+        self._progress = progress
+        while not self.runners[name].run(new=new):
+            time.sleep(0.2)
+
+    def deliver_due(self, progress: Progress = _quiet) -> None:
+        async def deliver() -> None:
+            self._serving = [
+                asyncio.create_task(c.deliver_due(progress)) for c in self.dispatchers.values()
+            ]
+            await asyncio.gather(*self._serving)
+
+        self._on_network(deliver())
+
+    def start_dispatchers(self) -> None:
+        async def start() -> None:
+            self._serving = [asyncio.create_task(c.serve()) for c in self.dispatchers.values()]
+
+        self._on_network(start())
+
+    def close(self) -> None:
+        """Waits for the attempts in flight, and settles them."""
+        self.stopping.set()
+        self._on_network(self._close_edges())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._network.join()
+        self._loop.close()
+        for runner in self.runners.values():
+            runner.pipeline.close()
+
+    def _add_runner(self, name: str) -> None:
+        pipeline = self.plan.pipeline(name)
+        if (fetch := pipeline.settings.fetch) and fetch.api not in self._apis:
+            self._apis[fetch.api] = Api(fetch.api, self.plan.apis[fetch.api])
+        evaluator = Evaluator(self.store, pipeline, self._call, self.stopping.is_set)
+        self.runners[name] = Runner(evaluator, partial(self._committed, pipeline.settings.to))
+
+    async def _open_sinks(self, names: Collection[str]) -> None:
+        for name in names:
+            if (settings := self.plan.destination(name)).active:
+                queue = Queue(self.store, name, settings, self.plan.sources)
+                self.dispatchers[name] = Dispatcher(queue, self.plan.open(name))
+
+    async def _close_edges(self) -> None:
+        for dispatcher in self.dispatchers.values():
+            dispatcher.stop()
+        await asyncio.gather(*self._serving, return_exceptions=True)
+        for dispatcher in self.dispatchers.values():
+            await dispatcher.sink.close()
+        for api in self._apis.values():
+            await api.close()
+
+    def _committed(self, to: Collection[str], captures: int) -> None:
+        self._progress(captures)
+        for name in to:
+            if dispatcher := self.dispatchers.get(name):
+                self._loop.call_soon_threadsafe(dispatcher.wake.set)
+
+    def _call(self, api: str, url: str) -> tuple[int, bytes]:
+        return self._on_network(self._apis[api].get(url))
+
+    def _on_network(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
