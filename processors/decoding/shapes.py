@@ -5,6 +5,7 @@ declares it as something else, and the count never decides the shape.
 """
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -38,28 +39,43 @@ def read_like(value: Json, other: Json) -> Json:
 
 
 class Shape:
-    """What a JSON Schema says about the type of one value, and of those inside it."""
+    """What a JSON Schema says about the type of one value, and of those inside it.
+
+    `schemas` are all that apply to the value, with references followed and alternatives pooled.
+    """
 
     def __init__(self, schemas: list[Json], root: Json) -> None:
-        self._root = root
-        self._schemas: list[dict[str, Json]] = []
+        self.root = root
+        self.schemas: list[dict[str, Json]] = []
         self._children: dict[str, Shape] = {}
         for schema in schemas:
             self._gather(schema)
-        self.types = {kind for schema in self._schemas for kind in _types(schema)}
+        self.types = {kind for schema in self.schemas for kind in _types(schema)}
+
+    @property
+    def fields(self) -> list[str]:
+        return list({name: 0 for schema in self.schemas for name in schema.get("properties", ())})
+
+    def at(self, path: Iterable[str]) -> "Shape":
+        """The shape at a path of fields, each of them listed by name under `properties`."""
+        shape = self
+        for name in path:
+            shape = Shape([s.get("properties", {}).get(name) for s in shape.schemas], self.root)
+        return shape
 
     def child(self, name: str) -> "Shape":
+        """The shape of any field, including one that only a pattern or a catch-all describes."""
         if name in self._children:
             return self._children[name]
-        found = [each for schema in self._schemas for each in _property(schema, name)]
-        shape = Shape(found, self._root) if found else UNDECLARED
+        found = [each for schema in self.schemas for each in _property(schema, name)]
+        shape = Shape(found, self.root) if found else UNDECLARED
         if found and len(self._children) < 1000:  # the sender chooses the names
             self._children[name] = shape
         return shape
 
     @cached_property
     def items(self) -> "Shape":
-        return Shape([schema.get("items") for schema in self._schemas], self._root)
+        return Shape([schema.get("items") for schema in self.schemas], self.root)
 
     def read(self, text: str | None) -> Json:
         """A text that is not of a named type stays text, for validation to report."""
@@ -72,29 +88,38 @@ class Shape:
         return None if "null" in self.types and not text.strip() else text
 
     def _gather(self, schema: Json) -> None:
-        if isinstance(schema, dict) and not any(schema is seen for seen in self._schemas):
-            self._schemas.append(schema)
-            self._gather(self._resolve(schema.get("$ref", "")))
+        if isinstance(schema, dict) and not any(schema is seen for seen in self.schemas):
+            self.schemas.append(schema)
             for keyword in ("allOf", "anyOf", "oneOf"):
                 for branch in schema.get(keyword, ()):
                     self._gather(branch)
+            self._gather(self._resolve(schema.get("$ref", "")))
 
     def _resolve(self, reference: str) -> Json:
         if reference != "#" and not reference.startswith("#/"):
             return None
-        target = self._root
-        for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target[int(key)] if isinstance(target, list) else (target or {}).get(key)
+        target = self.root
+        try:
+            for step in unquote(reference).split("/")[1:]:
+                key = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return None  # compiling the schema reports a reference that leads nowhere
         return target
 
 
 UNDECLARED = Shape([], None)
 
 
+def declared_types(schema: dict[str, Json]) -> list[str]:
+    declared = schema.get("type") or []
+    return [declared] if isinstance(declared, str) else declared
+
+
 def _types(schema: dict[str, Json]) -> list[str]:
-    if declared := schema.get("type"):
-        return [declared] if isinstance(declared, str) else declared
+    """The declared types, or else those that the other keywords imply."""
+    if declared := declared_types(schema):
+        return declared
     if "properties" in schema or "items" in schema:
         return ["object" if "properties" in schema else "array"]
     values = [schema["const"]] if "const" in schema else schema.get("enum", ())

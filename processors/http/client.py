@@ -45,7 +45,7 @@ class UnreachableError(RequestError):
 
 
 @dataclass(slots=True)
-class Reply:
+class HttpResponse:
     status: int
     body: bytes  # longer than the limit if the whole is
     retry_after: float | None
@@ -100,7 +100,7 @@ class Client:
         *,
         limit: int | None = None,
         turn: Callable[[], Awaitable[None]] | None = None,
-    ) -> Reply:
+    ) -> HttpResponse:
         """Without a `limit` in bytes, the status is what counts and the body may be cut short.
 
         `turn` is awaited before each request goes out, and that wait is not timed.
@@ -134,7 +134,7 @@ class Client:
         body: bytes | None,
         limit: int | None,
         deadline: float,
-    ) -> Reply:
+    ) -> HttpResponse:
         import aiohttp
         from yarl import URL
 
@@ -170,7 +170,7 @@ class Client:
                 raise RequestError(f"{problem} ({type(error).__name__})") from None
         assert response is not None
         wait = response.headers.get("retry-after")
-        return Reply(response.status, bytes(content), _seconds_until(wait) if wait else None)
+        return HttpResponse(response.status, bytes(content), _seconds_until(wait) if wait else None)
 
     async def _renew_token(self, url: SplitResult) -> None:
         if self._clock() < self._token_expires:

@@ -29,7 +29,7 @@ class Parsed:
 
 
 @dataclass(slots=True)
-class Change:
+class RowChange:
     place: int
     key: list[Any]
     row: Row | None  # None for a delete
@@ -56,10 +56,10 @@ def lines_of(children: Children, data: Mapping[str, Json]) -> Lines | None:
 
 def fit(
     parsed: Parsed, parent: Table, children: Mapping[str, Table], mapped: frozenset[str]
-) -> Change:
+) -> RowChange:
     key = parent.key_values(parsed.key)
     row = None if parsed.data is None else parent.row(key, parsed.data, mapped)
-    change = Change(parsed.place, key, row)
+    change = RowChange(parsed.place, key, row)
     for name, lines in parsed.lines.items():
         if child := children.get(name):  # it is missing only until there is a line to put in it
             link = child.key_values(parsed.key)
@@ -80,7 +80,7 @@ def _check_link(child: Table, key: list[str], line: Mapping[str, Json]) -> None:
 
 
 def apply(
-    database: Database, parent: Table, children: Mapping[str, Table], changes: Sequence[Change]
+    database: Database, parent: Table, children: Mapping[str, Table], changes: Sequence[RowChange]
 ) -> None:
     for wave in _waves(changes):
         for name, child in children.items():
@@ -102,9 +102,9 @@ def apply(
                 database.insert(child, columns, [row.values for row in alike])
 
 
-def _waves(changes: Sequence[Change]) -> list[list[Change]]:
+def _waves(changes: Sequence[RowChange]) -> list[list[RowChange]]:
     """Each key's first change is in the first wave, its second in the second, and so on."""
-    waves: list[list[Change]] = []
+    waves: list[list[RowChange]] = []
     turns: dict[tuple[Any, ...], int] = {}
     for change in changes:
         key = tuple(map(_loosely, change.key))

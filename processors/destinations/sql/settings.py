@@ -1,19 +1,16 @@
 """A `[destinations.NAME]` table with `type = "sql"`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from forebay.errors import DataError
 from forebay.exact_json import Json, as_key
-from forebay.pools import PoolSettings
 from forebay.secrets import Secret
 from forebay.settings import OneOrMore, Settings
-from processors.destinations.base import Destination, Sink
+from processors.destinations.base import Destination
 from processors.destinations.sql.names import LONGEST_NAME, field_for, fold, listed
-from processors.settings import ProcessorSettings
 
 
 def _check_name(name: str) -> str:
@@ -52,7 +49,7 @@ class Children(Settings):
     """The columns of this table that hold the parent's key, in the order of `key`."""
 
 
-class SqlDestination(Destination):
+class SqlSettings(Destination):
     relays_raw: ClassVar[bool] = False
 
     type: Literal["sql"]
@@ -65,11 +62,6 @@ class SqlDestination(Destination):
     """The column, or columns, that name a row."""
     children: OneOrMore[Children] = ()
     """Tables whose lines are replaced together with their parent row."""
-
-    _folder: Path = PrivateAttr(default_factory=Path)
-
-    def model_post_init(self, context: Any) -> None:
-        self._folder = context or Path()
 
     @model_validator(mode="after")
     def _check_children(self) -> Self:
@@ -100,10 +92,3 @@ class SqlDestination(Destination):
                 )
             texts.append(as_key(value))
         return texts
-
-    def open(
-        self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
-    ) -> Sink:
-        from processors.destinations.sql.sink import SqlSink
-
-        return SqlSink(self, name, pool, processors, self._folder)

@@ -15,14 +15,14 @@ from forebay.exact_json import loads
 from forebay.pools import Pool, PoolSettings, deadline, describe, parse_url
 from forebay.secrets import scrub
 from processors.destinations.base import Attempt, Delivery, Sink
-from processors.destinations.sql.changes import Change, Parsed, apply, fit, lines_of
+from processors.destinations.sql.changes import Parsed, RowChange, apply, fit, lines_of
 from processors.destinations.sql.database import Database, Fault
 from processors.destinations.sql.mysql import MySql
 from processors.destinations.sql.postgres import Postgres
-from processors.destinations.sql.settings import SqlDestination
+from processors.destinations.sql.settings import SqlSettings
 from processors.destinations.sql.sqlite import Sqlite
+from processors.destinations.sql.table_set import TableSet
 from processors.destinations.sql.tables import Table
-from processors.destinations.sql.target import Target
 from processors.settings import ProcessorSettings
 
 _DATABASES: dict[str, type[Database]] = {
@@ -47,7 +47,7 @@ class SqlSink(Sink):
 
     def __init__(
         self,
-        settings: SqlDestination,
+        settings: SqlSettings,
         name: str,
         pool: PoolSettings,
         processors: Mapping[str, ProcessorSettings],
@@ -64,7 +64,7 @@ class SqlSink(Sink):
         self.clock = time.monotonic
         self._settings = settings
         self._database = _DATABASES[backend]
-        self._target = Target(settings, processors)
+        self._table_set = TableSet(settings, processors)
         self._pool = Pool(url, pool, name, on_connect=self._database.prepare)
         # Its own thread, so that a database that hangs holds up no other destination.
         self._thread = ThreadPoolExecutor(1, f"sql-{name}")
@@ -97,7 +97,7 @@ class SqlSink(Sink):
             with self._transaction(
                 self.clock() + self._settings.timeout, writing=False
             ) as database:
-                return self._target.check(database)
+                return self._table_set.check(database)
         except (SQLAlchemyError, _TimeUpError) as error:
             problem = f"Cannot look at table {self._settings.table}: {describe(error).rstrip('.')}"
             raise ForebayError(f"{problem}. Check the url and the database.") from None
@@ -118,12 +118,12 @@ class SqlSink(Sink):
             return _DELIVERED  # only deletes, and no table to delete from
         changes = []
         for parsed in batch:
-            mapped = self._target.mapped.get(parsed.processor, frozenset())
+            mapped = self._table_set.mapped.get(parsed.processor, frozenset())
             try:
                 changes.append(fit(parsed, parent, children, mapped))
             except DataError as error:
                 attempts[parsed.place] = Attempt("refused", scrub(str(error)))
-        note = self._target.note_left_out([parent, *children.values()])
+        note = self._table_set.note_left_out([parent, *children.values()])
         self.note = note and scrub(note)
         return self._write(parent, children, changes, attempts, due)
 
@@ -141,7 +141,7 @@ class SqlSink(Sink):
     def _tables(self, batch: list[Parsed], due: float) -> tuple[Table | None, dict[str, Table]]:
         """Looked up for every batch: a column narrowed since the last would round without error."""
         with self._transaction(due, writing=False) as database:
-            parent, children = self._target.reflect(database)
+            parent, children = self._table_set.reflect(database)
         needed = {name for parsed in batch for name, lines in parsed.lines.items() if lines}
         if any(parsed.data for parsed in batch):
             needed.add(self._settings.table)
@@ -149,8 +149,8 @@ class SqlSink(Sink):
         if needed.issubset(existing):
             return parent, children
         with self._transaction(due) as database:
-            self._target.create_missing(database, existing, batch)
-            parent, children = self._target.reflect(database)
+            self._table_set.create_missing(database, existing, batch)
+            parent, children = self._table_set.reflect(database)
         if unseen := needed - {*children, parent and parent.name}:
             raise ConfigError(f"Table {min(unseen)} exists but cannot be seen. Grant access to it.")
         return parent, children
@@ -159,7 +159,7 @@ class SqlSink(Sink):
         self,
         parent: Table,
         children: dict[str, Table],
-        changes: list[Change],
+        changes: list[RowChange],
         attempts: Attempts,
         due: float,
     ) -> Attempt:

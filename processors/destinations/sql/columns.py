@@ -8,14 +8,12 @@ from typing import Any
 
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json, loads
+from processors.decoding.shapes import UNDECLARED, Shape, declared_types
 from processors.destinations.sql.database import Database, Kind
 from processors.destinations.sql.names import field_for, match
 from processors.settings import ProcessorSettings
 
-Schema = dict[str, Any]
-
 _PLAIN_PATH = re.compile(r"[\w-]+([./][\w-]+)*")
-_DEEPEST = 8  # references and alternatives followed in a row, since they may form a loop
 _FORMATS: dict[str, Kind] = {"date-time": "instant", "date": "date"}
 _DECLARED: dict[str, Kind] = {
     "string": "text",
@@ -35,70 +33,36 @@ _SEEN: dict[type, Kind] = {
 }
 
 
-class Shape:
-    """A part of a JSON Schema, with its references followed and its alternatives pooled."""
+def _kinds(shape: Shape) -> set[Kind]:
+    """The kinds of column that the schema's own `type` and `format` ask for."""
+    kinds = set()
+    for schema in shape.schemas:
+        for name in declared_types(schema):
+            if name == "string" and schema.get("format") in _FORMATS:
+                kinds.add(_FORMATS[schema["format"]])
+            elif name in _DECLARED:
+                kinds.add(_DECLARED[name])
+    return kinds
 
-    def __init__(self, schemas: Iterable[Any] = (), root: Schema | None = None) -> None:
-        self._root = root or {}
-        self._parts = [part for schema in schemas for part in self._spread(schema, _DEEPEST)]
 
-    def _spread(self, schema: Any, depth: int) -> Iterable[Schema]:
-        if not (depth and isinstance(schema, dict)):
-            return
-        yield schema
-        others = [each for word in ("allOf", "anyOf", "oneOf") for each in schema.get(word, ())]
-        if (reference := schema.get("$ref", "")).startswith("#/"):
-            with suppress(LookupError, TypeError):
-                target: Any = self._root
-                for step in reference.split("/")[1:]:
-                    target = target[step]
-                others.append(target)
-        for other in others:
-            yield from self._spread(other, depth - 1)
+def _mapped(shape: Shape, fields: Mapping[str, Any]) -> Shape:
+    """The shape of what a map makes of a value of this shape."""
 
-    @property
-    def fields(self) -> list[str]:
-        return list({name: 0 for part in self._parts for name in part.get("properties", ())})
+    def schema(rule: Any) -> Json:
+        if isinstance(rule, dict):
+            return {"type": "object", "properties": {k: schema(v) for k, v in rule.items()}}
+        if isinstance(rule, str) and "${" in rule:
+            return {"type": "string"}
+        if isinstance(rule, str) and _PLAIN_PATH.fullmatch(path := rule.lstrip("$./")):
+            return {"anyOf": shape.at(re.split("[./]", path)).schemas}
+        return {}
 
-    @property
-    def kinds(self) -> set[Kind]:
-        kinds = set()
-        for part in self._parts:
-            types = part.get("type", [])
-            for name in [types] if isinstance(types, str) else types:
-                if name == "string" and part.get("format") in _FORMATS:
-                    kinds.add(_FORMATS[part["format"]])
-                elif name in _DECLARED:
-                    kinds.add(_DECLARED[name])
-        return kinds
-
-    def at(self, path: Iterable[str]) -> "Shape":
-        shape = self
-        for name in path:
-            shape = Shape((p.get("properties", {}).get(name) for p in shape._parts), self._root)
-        return shape
-
-    def items(self) -> "Shape":
-        return Shape((part.get("items") for part in self._parts), self._root)
-
-    def mapped(self, fields: Mapping[str, Any]) -> "Shape":
-        """The shape of what a map makes of this one."""
-
-        def schema(rule: Any) -> Schema:
-            if isinstance(rule, dict):
-                return {"type": "object", "properties": {k: schema(v) for k, v in rule.items()}}
-            if isinstance(rule, str) and "${" in rule:
-                return {"type": "string"}
-            if isinstance(rule, str) and _PLAIN_PATH.fullmatch(path := rule.lstrip("$./")):
-                return {"anyOf": self.at(re.split("[./]", path))._parts}
-            return {}
-
-        return Shape([schema(dict(fields))], self._root)
+    return Shape([schema(dict(fields))], shape.root)
 
 
 def output_shape(processor: ProcessorSettings, own_map: Mapping[str, Any] | None) -> Shape:
     """A schema describes the record, so it is followed through the maps, but not a transform."""
-    shape = Shape()
+    shape = UNDECLARED
     if processor.schema_file and not processor.transform:
         try:
             root = loads(processor.schema_file.read_text(encoding="utf-8-sig"))
@@ -106,8 +70,8 @@ def output_shape(processor: ProcessorSettings, own_map: Mapping[str, Any] | None
             raise ConfigError(f"Cannot read {processor.schema_file}: {error}. Fix it.") from None
         shape = Shape([root], root)
     if processor.map and not processor.transform:
-        shape = shape.mapped(processor.map)
-    return shape.mapped(own_map) if own_map else shape
+        shape = _mapped(shape, processor.map)
+    return _mapped(shape, own_map) if own_map else shape
 
 
 def plan_columns(
@@ -141,15 +105,15 @@ def plan_columns(
 
     for shape in shapes:
         for field, column in place(tuple(shape.fields)).items():
-            declared[column] |= shape.at([field]).kinds
+            declared[column] |= _kinds(shape.at([field]))
     for sample in samples:
         for field, column in place(tuple(sample)).items():
             if sample[field] is not None:
                 seen[column].add(_SEEN[type(sample[field])])
-    return {column: _roomy(declared[column], seen[column], column in key) for column in declared}
+    return {column: _widest(declared[column], seen[column], column in key) for column in declared}
 
 
-def _roomy(declared: set[Kind], seen: set[Kind], is_key: bool) -> Kind:
+def _widest(declared: set[Kind], seen: set[Kind], is_key: bool) -> Kind:
     if declared & {"instant", "date"}:
         seen = seen - {"text"}
     kinds = declared | seen

@@ -4,20 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from forebay.errors import ConfigError
 from processors.destinations.sql.changes import Parsed
+from processors.destinations.sql.columns import output_shape, plan_columns
 from processors.destinations.sql.database import Database
 from processors.destinations.sql.names import field_for, listed, match
-from processors.destinations.sql.settings import SqlDestination
-from processors.destinations.sql.shapes import output_shape, plan_columns
+from processors.destinations.sql.settings import SqlSettings
 from processors.destinations.sql.tables import Table
 from processors.settings import ProcessorSettings
 
 _MOST_NOTED = 100  # left-out fields remembered for each table
 
 
-class Target:
-    def __init__(
-        self, settings: SqlDestination, processors: Mapping[str, ProcessorSettings]
-    ) -> None:
+class TableSet:
+    def __init__(self, settings: SqlSettings, processors: Mapping[str, ProcessorSettings]) -> None:
         self._settings = settings
         self._processors = processors
         self._shapes = [output_shape(each, settings.map) for each in processors.values()]
@@ -61,7 +59,7 @@ class Target:
         for child in settings.children:
             lines = [line for parsed in batch for line in parsed.lines.get(child.table, ())]
             if lines and child.table not in existing:
-                shapes = [shape.at(child.source.split(".")).items() for shape in self._shapes]
+                shapes = [shape.at(child.source.split(".")).items for shape in self._shapes]
                 columns = plan_columns(database, child.parent_key, shapes, lines)
                 columns.update(
                     zip(child.parent_key, map(kinds.__getitem__, settings.key), strict=True)
