@@ -50,20 +50,20 @@ def serve(
     _allow_many_connections()
     _return_large_buffers()
     stopping, tried_store = threading.Event(), threading.Event()
-    keeper = threading.Thread(
-        target=_keep_house, args=(receiver, stopping, tried_store), name="drain", daemon=True
+    drainer = threading.Thread(
+        target=_drain_spool, args=(receiver, stopping, tried_store), name="drain", daemon=True
     )
-    keeper.start()
+    drainer.start()
     tried_store.wait(_FIRST_TRY_SECONDS)
     try:
         run_until(stop, config, port)
     finally:
         stopping.set()
-        keeper.join(_LAST_DRAIN_SECONDS)
+        drainer.join(_LAST_DRAIN_SECONDS)
 
 
 def run_until(stop: threading.Event, config: uvicorn.Config, port: socket.socket) -> None:
-    """uvicorn itself hears only the signals that come after its start."""
+    """Runs uvicorn, which by itself would miss a signal that came before it started."""
     server = uvicorn.Server(config)
 
     def follow_stop() -> None:
@@ -94,13 +94,13 @@ def _allow_many_connections() -> None:
 
 
 def _return_large_buffers() -> None:
-    """glibc learns to keep large bodies on its heap, where their gaps add up to as much again."""
+    """Otherwise glibc moves large bodies to its heap, which fragments and does not shrink."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
-def _keep_house(receiver: Receiver, stopping: threading.Event, tried: threading.Event) -> None:
+def _drain_spool(receiver: Receiver, stopping: threading.Event, tried: threading.Event) -> None:
     while True:
         last_round = stopping.is_set()
         more = False
@@ -114,7 +114,7 @@ def _keep_house(receiver: Receiver, stopping: threading.Event, tried: threading.
             log.exception("The spool could not be drained")
         tried.set()
         if more:
-            time.sleep(0.005)  # lets the processors at SQLite's write lock
+            time.sleep(0.005)  # lets the processors take SQLite's write lock
         elif last_round:
             return
         else:

@@ -16,6 +16,8 @@ heartbeats = Table(
     Column("report", Text, nullable=False),  # JSON
 )
 
+SPANS = (60, 300, 3600)  # each figure is kept at all three, so that a week reads few rows
+
 # What one process did in the `span` seconds from `start`. Only it writes the row, and always whole,
 # so a write can be repeated.
 figures = Table(

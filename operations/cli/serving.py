@@ -34,9 +34,9 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the receiver alone. It also serves /healthz and /readyz."""
     from operations.config import load
-    from operations.runtime import services
+    from operations.runtime import receiver_service
 
-    services.receive(load(config_file))
+    receiver_service.run(load(config_file))
 
 
 def console(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -62,12 +62,12 @@ def process(
 ) -> None:
     """Run the processors on their schedules, and deliver."""
     from operations.config import load
-    from operations.runtime import services
+    from operations.runtime import housekeeping, processors_service
 
     if names and not once:
         raise UsageError("Processors can be named only with --once.")
     if not once:
-        services.process(load(config_file))
+        processors_service.run(load(config_file))
         return
 
     from operations.cli import run_once
@@ -75,6 +75,6 @@ def process(
     with project(config_file) as (config, store):
         started = time.monotonic()
         ran = run_once.process_once(config, store, names or [])
-        services.tidy_up(config, store, time.monotonic() - started)
+        housekeeping.alert_and_prune(config, store, time.monotonic() - started)
     if not ran:
         raise typer.Exit(1)

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from operations.console import charts
 from operations.console.charts import Series
 from operations.console.context import Visit
-from operations.monitoring import heartbeat
+from operations.monitoring.history import history
 from operations.services import status
 from operations.wording import counted, duration
 
@@ -22,7 +22,7 @@ def overview(visit: Visit) -> Response:
     period = visit.get("period") if visit.get("period") in _PERIODS else "1h"
     length, step = _PERIODS[period]
     found, now = visit.status(), time.time()
-    points = heartbeat.history(visit.store, now - length + step, now, step)
+    points = history(visit.store, now - length + step, now, step)
     queues = [
         one for kind in ("sources", "processors", "destinations") for one in found[kind].values()
     ]

@@ -14,7 +14,9 @@ from operations.console.access import login_link
 from operations.console.app import make_app
 from operations.console.context import Console
 from operations.runtime import logs
-from operations.runtime.services import SUPERVISED, attended, listen, stop_signal
+from operations.runtime.background import background_tasks
+from operations.runtime.signals import SUPERVISED, stop_signal
+from operations.runtime.sockets import listen
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ def serve(config: Config) -> None:
         closing(store),
         closing(console),
         listen(address, "console.listen") as port,
-        attended("console", watcher, store),
+        background_tasks("console", watcher, store),
     ):
         log.info("Listening on %s", address)
         if alone:

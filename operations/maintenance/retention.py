@@ -14,8 +14,7 @@ from forebay.errors import StoreError
 from operations.config.settings import RetentionSettings
 from operations.locks import take_turn
 from operations.maintenance.space import give_back
-from operations.monitoring.heartbeat import SPANS
-from operations.tables import figures, heartbeats, turns
+from operations.tables import SPANS, figures, heartbeats, turns
 from processors.jobs.queue import BATCH_BYTES, SIZE
 from processors.tables import deliveries, entries, is_, jobs, processors, records, replies
 

@@ -16,8 +16,8 @@ from operations.tables import alerts, notices, turns
 log = logging.getLogger(__name__)
 
 _LEASE_MARGIN = 10
-_LONGEST_WAIT = 300
-_GIVE_UP = 86400  # so that one notice which can never be taken does not block the rest for ever
+_MAX_RETRY_SECONDS = 300
+_GIVE_UP = 86400  # so that one undeliverable notice does not block the rest for ever
 
 
 class Alerter:
@@ -38,17 +38,17 @@ class Alerter:
                 # A slower host must not undo what another has seen since.
                 if take_turn(transaction, "alerts").taken_at <= seen_at:
                     transaction.update(turns, [{"name": "alerts", "taken_at": seen_at}])
-                    self._judge(transaction, config, found)
+                    self._update(transaction, config, found)
         while self._send_oldest(config):
             pass
 
-    def _judge(self, transaction: Transaction, config: Config, found: list[Condition]) -> None:
+    def _update(self, transaction: Transaction, config: Config, found: list[Condition]) -> None:
         rows = {(row.kind, row.subject): row for row in transaction.run(select(alerts)).all()}
         for condition in found:
             row = rows.pop((condition.kind, condition.subject), None)
             if condition.text:
-                self._hold(transaction, config, condition, row)
-            elif row and not (condition.lingers and row.told_at):
+                self._fire_if_due(transaction, config, condition, row)
+            elif row and not (condition.unresolved and row.told_at):
                 self._clear(transaction, row, CLEARED[row.kind])
         for row in rows.values():
             # What only another host has in its config is for that host to judge.
@@ -57,10 +57,12 @@ class Alerter:
             elif row.host == config.plan.host:
                 self._clear(transaction, row, "The {} has left the config.")
 
-    def _hold(self, transaction: Transaction, config: Config, now: Condition, row: Any) -> None:
+    def _fire_if_due(
+        self, transaction: Transaction, config: Config, now: Condition, row: Any
+    ) -> None:
         since, told_at = (row.since, row.told_at) if row else (transaction.now, None)
         untold = not row or row.untold or now.amount > row.amount or now.newest > row.newest
-        due = told_at + config.settings.alerts.repeat_after if told_at else since + now.patience
+        due = told_at + config.settings.alerts.repeat_after if told_at else since + now.delay
         if untold and transaction.now >= due:
             self._queue(transaction, f"{now.kind}.firing", now.subject, now.text or "")
             told_at, untold = transaction.now, False
@@ -100,7 +102,7 @@ class Alerter:
         with self._store.write() as transaction:
             age = transaction.now - time_of(row.id)
             if why and age < _GIVE_UP:
-                due_at = transaction.now + min(_LONGEST_WAIT, age / 2)
+                due_at = transaction.now + min(_MAX_RETRY_SECONDS, age / 2)
                 transaction.update(notices, [{"id": row.id, "due_at": due_at}])
                 return False
             transaction.run(delete(notices).filter_by(id=row.id))

@@ -24,8 +24,8 @@ CLEARED = {
     "rejections": "The run of rejections at the {} has ended.",
     "silence": "The {} is no longer overdue.",
 }
-# A dead letter that is retried waits as if since it was first queued, but seldom for this long.
-_BACKLOG_PATIENCE = 60
+# A retried dead letter keeps its first queue time, so it looks old until it is sent. Wait for that.
+_BACKLOG_DELAY = 60
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +33,8 @@ class Condition:
     kind: str
     subject: str  # such as "destination crm"
     text: str | None  # None if all is well
-    patience: float = 0  # how long it must hold before it fires
-    lingers: bool = False  # too slight to fire, but not yet over
+    delay: float = 0  # how long it must hold before it fires
+    unresolved: bool = False  # too slight to fire, but not yet over
     amount: int = 0  # if this or `newest` rises, there is more to tell
     newest: str = ""
 
@@ -57,7 +57,7 @@ def conditions(transaction: Transaction, config: Config) -> Iterator[Condition]:
         if destination["configured"]:
             why = f" {quoted(destination['error'])}" if destination["error"] else ""
             text = f"The breaker of the {subject} is open, and its deliveries wait.{why}"
-            held = state in ("paused", "inactive")  # by a person, who knows
+            held = state in ("paused", "inactive")  # on purpose, so it needs no alert
             yield Condition("breaker", subject, text if state == "breaker open" else None, 0, held)
             oldest = None if held else destination["oldest_waiting"]
             yield _backlog(transaction.now, config, subject, oldest and parse_instant(oldest))
@@ -96,7 +96,7 @@ def _backlog(now: float, config: Config, subject: str, since: float | None) -> C
     if since is None or now - since <= limit:
         return Condition("backlog", subject, None)
     text = f"Work for the {subject} has waited for {duration(now - since)}. See `forebay status`."
-    return Condition("backlog", subject, text, min(_BACKLOG_PATIENCE, limit))
+    return Condition("backlog", subject, text, min(_BACKLOG_DELAY, limit))
 
 
 def _rejections(
@@ -111,7 +111,7 @@ def _rejections(
     some = run.order_by(rejections.c.id.desc()).limit(settings.rejections).subquery()
     count, newest = transaction.run(select(func.count(), func.max(some.c.id))).one()
     if not count or count < settings.rejections:
-        return Condition("rejections", subject, None, lingers=count * 2 > settings.rejections)
+        return Condition("rejections", subject, None, unresolved=count * 2 > settings.rejections)
     reason = transaction.run(select(rejections.c.reason).filter_by(id=newest)).scalar_one()
     text = (
         f"The {subject} has rejected {counted(count, 'request')} or more. "

@@ -2,10 +2,15 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import accumulate
 from wsgiref.simple_server import WSGIServer
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+from prometheus_client import (
+    CollectorRegistry,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    start_http_server,
+)
 from prometheus_client.registry import Collector
 
 from forebay import meters
@@ -18,11 +23,6 @@ log = logging.getLogger(__name__)
 
 USUAL_PORTS = {"receiver": 9471, "processors": 9472, "console": 9473}
 
-_HISTOGRAMS = {
-    "request": ("source", "Time to answer a request."),
-    "record": ("processor", "Time from a capture's arrival to its record's commit."),
-    "attempt": ("destination", "Time that an attempt at a delivery took."),
-}
 _GAUGES = {
     "config_broken": "1 while an edit of the config is refused.",
     "restart_needed": "1 while a changed key waits for a restart.",
@@ -44,14 +44,15 @@ _GAUGES = {
 Sample = tuple[str, dict[str, str], float]
 
 
-class Figures(Collector):
+class _ProcessMetrics(Collector):
     """Everything is gathered at the scrape, in the scrape's thread."""
 
     def __init__(self, heartbeat: Heartbeat) -> None:
         self._heartbeat = heartbeat
 
     def collect(self) -> Iterator[Metric]:
-        yield from _histograms()
+        for histogram in meters.HISTOGRAMS.values():
+            yield from (metric for metric in histogram.collect() if metric.samples)
         gauges = {name: Metric(f"forebay_{name}", text, "gauge") for name, text in _GAUGES.items()}
         for name, labels, value in self._own():
             gauges[name].add_sample(f"forebay_{name}", labels, value)
@@ -99,26 +100,11 @@ class Figures(Collector):
                         yield f"{key}_timestamp_seconds", {kind: name}, parse_instant(one[key])
 
 
-def _histograms() -> Iterator[Metric]:
-    metered = meters.snapshot()
-    bounds = [*(str(float(bound)) for bound in meters.BOUNDS), "+Inf"]
-    for kind, (label, text) in _HISTOGRAMS.items():
-        metric = Metric(f"forebay_{kind}_seconds", text, "histogram")
-        for (of, name, outcome), histogram in metered.items():
-            if of == kind:
-                labels = {label: name, "outcome": outcome}
-                for bound, count in zip(bounds, accumulate(histogram.counts), strict=True):
-                    metric.add_sample(f"{metric.name}_bucket", labels | {"le": bound}, count)
-                metric.add_sample(f"{metric.name}_count", labels, sum(histogram.counts))
-                metric.add_sample(f"{metric.name}_sum", labels, histogram.seconds)
-        if metric.samples:
-            yield metric
-
-
 class MetricsPort:
-    """Follows the config. A port that is taken costs the metrics, never the service."""
+    """Follows the config. If the port is taken, the service runs on without metrics."""
 
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.address: str | None = None
         self.problem: str | None = None
         self._wanted: Address | bool = False
@@ -135,7 +121,7 @@ class MetricsPort:
         problem = None
         for address in usual if wanted is True else [wanted] if wanted else []:
             registry = CollectorRegistry()
-            registry.register(Figures(heartbeat))
+            registry.register(_ProcessMetrics(heartbeat))
             ProcessCollector(registry=registry)
             try:
                 self._server, _ = start_http_server(address.port, address.host, registry)

@@ -27,7 +27,7 @@ def quoted(text: str) -> str:
 
 
 def send(config: Config, notice: Notice) -> str | None:
-    """Why it was not taken. It skips the destination's queue, which may be what is wrong."""
+    """Returns the reason if it fails. It skips the destination's queue, which may be at fault."""
     name = config.settings.alerts.to
     assert name
     title = "Resolved" if notice.event.endswith(".cleared") else "Alert"
@@ -43,10 +43,10 @@ def send(config: Config, notice: Notice) -> str | None:
         sink = config.plan.open(name)
         try:
             async with asyncio.timeout(timeout):
-                [made] = await sink.send([delivery])
+                [result] = await sink.send([delivery])
         finally:
             await sink.close()
-        return None if made.outcome == "delivered" else scrub(made.summary or made.outcome)
+        return None if result.outcome == "delivered" else scrub(result.summary or result.outcome)
 
     if not config.plan.destinations[name].active:
         return "it is not active."

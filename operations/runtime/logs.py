@@ -36,7 +36,7 @@ def configure(settings: LogSettings, role: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     for name in _OURS:
         logging.getLogger(name).setLevel(settings.level.upper())
-    # SQLAlchemy's own chatter, which it logs under the names of our pool classes.
+    # SQLAlchemy logs its own details under the names of our pool classes.
     logging.getLogger("forebay.pools").setLevel(logging.WARNING)
     # It logs every failed attempt to connect, which our own line about the outage covers.
     logging.getLogger("psycopg").setLevel(logging.ERROR)

@@ -1,4 +1,4 @@
-"""The processors' service, from one config to the next."""
+"""Keeps the processors running through store outages and config reloads."""
 
 import logging
 import threading
@@ -13,7 +13,7 @@ from processors.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_PAUSE = 0.5  # after a tick that failed
+_RETRY_SECONDS = 0.5  # after a tick that failed
 
 
 class Processing:
@@ -21,7 +21,7 @@ class Processing:
         self.store_problem: str | None = None
         self._store = store
         self._scheduler = Scheduler(self._worker(config))
-        self._winding_down: list[threading.Thread] = []
+        self._closing: list[threading.Thread] = []
         self._lock = threading.Lock()
         self._migrated = False
         self._resume_at = 0.0
@@ -40,10 +40,10 @@ class Processing:
             if str(error) != self.store_problem:
                 log.warning("%s", error)
             self.store_problem = str(error)
-            self._resume_at = time.monotonic() + _PAUSE
+            self._resume_at = time.monotonic() + _RETRY_SECONDS
 
     def switch(self, config: Config) -> None:
-        """The new host starts at once. Leases keep it from work that the old one is finishing."""
+        """The new worker starts at once. Leases keep it off work that the old one is finishing."""
         worker = self._worker(config)
         try:
             for runner in worker.runners.values():
@@ -54,9 +54,9 @@ class Processing:
         with self._lock:
             old, self._scheduler = self._scheduler, Scheduler(worker)
             old.worker.stopping.set()
-            closing = threading.Thread(target=old.close, name="winding down", daemon=True)
+            closing = threading.Thread(target=old.close, name="closing", daemon=True)
             closing.start()
-            self._winding_down = [*filter(threading.Thread.is_alive, self._winding_down), closing]
+            self._closing = [*filter(threading.Thread.is_alive, self._closing), closing]
 
     def pools(self) -> dict[str, dict[str, int]]:
         return {
@@ -68,7 +68,7 @@ class Processing:
     def close(self) -> None:
         with self._lock:
             self._scheduler.close()
-            for closing in self._winding_down:
+            for closing in self._closing:
                 closing.join()
 
     def _worker(self, config: Config) -> Worker:

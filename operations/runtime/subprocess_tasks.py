@@ -1,4 +1,4 @@
-"""What the receiver has another process do, since the libraries for it would double its size."""
+"""Tasks that the receiver runs in a subprocess, to keep their libraries out of its memory."""
 
 import subprocess
 import sys
@@ -15,58 +15,58 @@ from operations.migrations import is_new, migrate
 from operations.monitoring.notices import Notice, send
 from operations.stores import open_store
 
-_LONGEST = 60
+_TIMEOUT_SECONDS = 60
 
 
-def compile_elsewhere(config: Config) -> str | None:
+def compile_config(config: Config) -> str | None:
     """What the processors would find wrong with its expressions and schemas."""
-    return _ask("compile", config)
+    return _in_subprocess("compile", config)
 
 
-def send_elsewhere(config: Config, notice: Notice) -> str | None:
-    """Why the notice was not taken."""
-    return _ask("send", config, notice)
+def send_notice(config: Config, notice: Notice) -> str | None:
+    """Returns the reason if it was not delivered."""
+    return _in_subprocess("send", config, notice)
 
 
-def migrating_elsewhere(config: Config, store: Store) -> Callable[[], None]:
+def migration_step(config: Config, store: Store) -> Callable[[], None]:
     """The writer's `migrate`, which runs in the background, so requests are spooled meanwhile.
 
-    Beside PostgreSQL's driver there is no room for Alembic, so another process creates that store.
+    A subprocess creates a PostgreSQL store, since Alembic and that driver together are too large.
     """
-    asked = False
+    tried = False
 
     def step() -> None:
-        nonlocal asked
-        if not store.file and not asked and is_new(store):
-            asked = True
+        nonlocal tried
+        if not store.file and not tried and is_new(store):
+            tried = True
             with suppress(ForebayError):  # `migrate` then tries, and says why it cannot
-                _ask("create", config)
+                _in_subprocess("create", config)
         migrate(store)
 
     return step
 
 
-def _ask(errand: str, config: Config, notice: Notice | None = None) -> str | None:
+def _in_subprocess(task: str, config: Config, notice: Notice | None = None) -> str | None:
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=exact_json.encode([errand, str(config.file), config.texts, notice]),
+            input=exact_json.encode([task, str(config.file), config.texts, notice]),
             capture_output=True,
-            timeout=_LONGEST,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         )
     except (OSError, subprocess.SubprocessError) as error:
-        raise ForebayError(f"The receiver's side process failed: {error}") from None
+        raise ForebayError(f"The receiver's subprocess failed: {error}") from None
     return done.stdout.decode() or None
 
 
 def _run() -> str | None:
-    errand, file, (text, pool_text), notice = exact_json.loads(sys.stdin.buffer.read())
+    task, file, (text, pool_text), notice = exact_json.loads(sys.stdin.buffer.read())
     try:
         config = parse(text, Path(file), pool_text)
-        if errand == "send":
+        if task == "send":
             return send(config, Notice(*notice))
-        if errand == "create":
+        if task == "create":
             with open_store(config):
                 return None
         config.compile()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from operations.runtime.services import SUPERVISED, stop_signal
+from operations.runtime.signals import SUPERVISED, stop_signal
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ class _Service:
         self.process = subprocess.Popen(self._arguments, stdin=subprocess.PIPE, env=environment)
         self._started_at = time.monotonic()
 
-    def tend(self) -> bool:
-        """False if it could not start at all, for a reason that a restart will not mend."""
+    def check(self) -> bool:
+        """False if it could not start at all, for a reason that a restart will not fix."""
         now = time.monotonic()
         if self._restart_at is not None:
             if now >= self._restart_at:
@@ -57,7 +57,7 @@ def supervise(commands: Iterable[str], config_file: Path) -> bool:
     services = [_Service(command, config_file) for command in commands]
     try:
         while not stopping.wait(0.1):
-            if not all(service.tend() for service in services):
+            if not all(service.check() for service in services):
                 return False
         return True
     finally:

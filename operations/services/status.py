@@ -14,7 +14,7 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import salvage
-from operations.monitoring.heartbeat import live_processes
+from operations.services.processes import live_processes
 from operations.stores import open_store, spool_name, spool_of
 from processors.dead_letters import LETTERS
 from processors.jobs.queue import IS_NEW

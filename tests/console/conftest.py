@@ -14,7 +14,7 @@ from operations.config.watching import Watcher
 from operations.console.access import token_of
 from operations.console.app import make_app
 from operations.console.context import Console
-from operations.runtime.services import listen
+from operations.runtime.sockets import listen
 from tests.console.visitor import Visitor
 from tests.support.rig import OPEN_SOURCE
 from tests.support.servers import program, wait_until

@@ -10,7 +10,7 @@ from forebay.errors import ConfigError
 from operations.config import parse
 from operations.config.watching import Watcher
 from operations.monitoring.alerts import Alerter
-from operations.monitoring.spool_alert import SpoolAlert
+from operations.runtime.spool_alert import SpoolAlert
 from processors import dead_letters
 from processors.delivery.queue import set_paused
 from tests.support.endpoint import Endpoint

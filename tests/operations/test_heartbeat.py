@@ -5,7 +5,8 @@ import pytest
 from forebay import meters
 from forebay.errors import StoreError
 from operations.config.watching import Watcher
-from operations.monitoring.heartbeat import Heartbeat, history
+from operations.monitoring.heartbeat import Heartbeat
+from operations.monitoring.history import history
 
 PEOPLE = '[processors.people]\nsource = "hr"\n'
 

@@ -3,7 +3,7 @@ import pytest
 from forebay.errors import ConfigError
 from operations.config import load, watching
 from operations.config.watching import Watcher
-from operations.runtime.periodic import PeriodicTask
+from operations.runtime.periodic import PeriodicTask, repeating
 from tests.support.servers import wait_until
 
 TEXT = """
@@ -138,7 +138,7 @@ def test_a_new_store_password_in_a_file_needs_a_restart(file):
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError("odd"), ConfigError("odd")])
-def test_a_failing_chore_is_logged_once_and_goes_on(error, caplog):
+def test_a_failing_task_is_logged_once_and_goes_on(error, caplog):
     calls = []
 
     def step():
@@ -147,8 +147,8 @@ def test_a_failing_chore_is_logged_once_and_goes_on(error, caplog):
             raise error
         return len(calls) < 5
 
-    chore = PeriodicTask("sweeping", step)
-    assert not chore() and not chore() and chore.problem == "The sweeping failed. odd"
-    with chore.repeated(60):
+    task = PeriodicTask("sweeping", step, every=60)
+    assert not task() and not task() and task.problem == "The sweeping failed. odd"
+    with repeating(task):
         wait_until(lambda: len(calls) == 5)
-    assert chore.problem is None and caplog.text.count("The sweeping failed") == 1
+    assert task.problem is None and caplog.text.count("The sweeping failed") == 1

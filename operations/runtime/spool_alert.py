@@ -14,7 +14,7 @@ from capture.writer import Writer
 from forebay.clock import Clock, Ids
 from operations.config.watching import Watcher
 from operations.monitoring.notices import Notice, quoted
-from operations.runtime.subprocess_tasks import send_elsewhere
+from operations.runtime.subprocess_tasks import send_notice
 from operations.wording import counted
 
 log = logging.getLogger(__name__)
@@ -28,30 +28,30 @@ class SpoolAlert:
         self._watcher = watcher
         self._writer = writer
         self._clock = clock
-        self._mark = watcher.config.folder / "spool.alerted"
-        self._unmarked = False  # it has fired, but the disk had no room for the mark
+        self._marker = watcher.config.folder / "spool.alerted"
+        self._marker_unwritten = False  # it has fired, but the disk had no room for the marker
         self._since: float | None = None
-        self._owed: Notice | None = None
+        self._pending: Notice | None = None
         self._next_try = 0.0
 
     def step(self) -> None:
         if not self._watcher.config.settings.alerts.to:
             self.problem = None
             return
-        self._mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder = os.open(self._mark.parent, os.O_RDONLY)
+        self._marker.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = os.open(self._marker.parent, os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)
-            fired = self._unmarked or self._mark.exists()
-            if self._owed and self._owed.event.endswith("firing") == fired:
-                self._owed = self.problem = None  # another receiver has sent it
-            self._owed = self._owed or self._news(fired)
-            if self._owed and self._clock() >= self._next_try:
-                self._send(self._owed, fired)
+            fired = self._marker_unwritten or self._marker.exists()
+            if self._pending and self._pending.event.endswith("firing") == fired:
+                self._pending = self.problem = None  # another receiver has sent it
+            self._pending = self._pending or self._next_notice(fired)
+            if self._pending and self._clock() >= self._next_try:
+                self._send(self._pending, fired)
         finally:
             os.close(folder)
 
-    def _news(self, fired: bool) -> Notice | None:
+    def _next_notice(self, fired: bool) -> Notice | None:
         now, writer, host = self._clock(), self._writer, socket.gethostname()
         spooled = writer.spool.count()
         refusing = bool(writer.store_problem) and not writer.ready
@@ -72,16 +72,16 @@ class SpoolAlert:
 
     def _send(self, notice: Notice, fired: bool) -> None:
         config = self._watcher.config
-        if why := send_elsewhere(config, notice):
+        if why := send_notice(config, notice):
             if not self.problem:
                 log.warning("An alert to %s waits: %s", config.settings.alerts.to, why)
             self.problem = f"An alert to {config.settings.alerts.to} waits: {why}"
             self._next_try = self._clock() + _RETRY_SECONDS
             return
-        self._owed = self.problem = None
+        self._pending = self.problem = None
         with suppress(OSError):
             if fired:
-                self._mark.unlink(missing_ok=True)
+                self._marker.unlink(missing_ok=True)
             else:
-                self._mark.touch()
-        self._unmarked = not fired and not self._mark.exists()
+                self._marker.touch()
+        self._marker_unwritten = not fired and not self._marker.exists()

@@ -1,0 +1,46 @@
+"""What every service does in the background: reload the config, send heartbeats, serve metrics."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import partial
+
+from forebay.database import Store
+from operations.config.watching import Watcher
+from operations.monitoring.heartbeat import Heartbeat, Report
+from operations.monitoring.metrics import MetricsPort
+from operations.runtime.periodic import PeriodicTask, repeating
+
+_RELOAD_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 2
+
+
+def background_tasks(
+    role: str,
+    watcher: Watcher,
+    store: Store,
+    report: Callable[[], Report] = dict,
+    tasks: Iterable[PeriodicTask] = (),
+) -> AbstractContextManager[None]:
+    """Runs the common tasks and the role's own `tasks`. `report` adds to the heartbeat."""
+
+    def whole_report() -> Report:
+        own = report()
+        problems = [*own.get("problems", ()), metrics.problem, reloading.problem]
+        return own | {"metrics": metrics.address, "problems": problems}
+
+    metrics = MetricsPort()
+    reloading = PeriodicTask("config reload", watcher.step, every=_RELOAD_SECONDS)
+    heartbeat = Heartbeat(role, watcher, store, whole_report)
+    return repeating(
+        reloading,
+        PeriodicTask("metrics server", partial(metrics.step, heartbeat), every=1),
+        # Not at once, or a service that is still starting would report problems.
+        PeriodicTask(
+            "heartbeat",
+            heartbeat.step,
+            every=_HEARTBEAT_SECONDS,
+            after=0.5,
+            on_stop=heartbeat.leave,
+        ),
+        *tasks,
+    )

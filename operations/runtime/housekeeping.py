@@ -1,0 +1,18 @@
+"""Alerts and pruning for `process --once`, which has no background tasks."""
+
+import time
+
+from forebay.database import Store
+from operations.config import Config
+from operations.maintenance.retention import prune
+from operations.monitoring.alerts import Alerter
+
+_MIN_PRUNE_SECONDS = 10
+
+
+def alert_and_prune(config: Config, store: Store, worked: float) -> None:
+    """To keep up, pruning may take as many seconds as the processors `worked`."""
+    Alerter(store).step(config)
+    deadline = time.monotonic() + max(_MIN_PRUNE_SECONDS, worked)
+    while prune(store, config.settings.retention) and time.monotonic() < deadline:
+        time.sleep(0.01)  # lets a receiver take SQLite's write lock

@@ -1,0 +1,67 @@
+"""The processors as a long-running process."""
+
+import gc
+import logging
+import sys
+from contextlib import closing
+
+from forebay.database import Store
+from operations.config import Config
+from operations.config.watching import Watcher
+from operations.maintenance.retention import prune
+from operations.monitoring.alerts import Alerter
+from operations.monitoring.heartbeat import Report
+from operations.runtime import logs
+from operations.runtime.background import background_tasks
+from operations.runtime.periodic import PeriodicTask
+from operations.runtime.processing import Processing
+from operations.runtime.signals import stop_signal
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.025  # the longest that a continuous processor leaves a new capture unseen
+_ALERT_SECONDS = 5
+_PRUNE_SECONDS = 10
+
+
+def run(config: Config) -> None:
+    def apply(new: Config) -> None:
+        processing.switch(new)
+        logs.configure(new.settings.log, "processors")
+
+    def report() -> Report:
+        problems = [processing.store_problem, alerter.problem, pruning.problem]
+        return {"pools": processing.pools(), "problems": problems}
+
+    logs.configure(config.settings.log, "processors")
+    stopping = stop_signal()
+    store = Store(config.store_url(), config.plan.pools.for_processors(), "processors")
+    watcher = Watcher(config, apply, role="processors")
+    processing = Processing(config, store)
+    alerter = Alerter(store)
+    alerting = PeriodicTask("alerting", lambda: alerter.step(watcher.config), every=_ALERT_SECONDS)
+    pruning = PeriodicTask(
+        "pruning",
+        lambda: prune(store, watcher.config.settings.retention),
+        every=_PRUNE_SECONDS,
+        after=_PRUNE_SECONDS,
+    )
+    poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
+    _tune_interpreter()
+    with (
+        closing(store),
+        closing(processing),
+        background_tasks("processors", watcher, store, report, [alerting, pruning]),
+    ):
+        log.info("Running %s", ", ".join(config.plan.processors) or "no processor")
+        # In this thread, so that no run can start once the processors are closing.
+        while not stopping.wait(poll.every):
+            poll()
+
+
+def _tune_interpreter() -> None:
+    # A batch is many thousands of short-lived objects, and almost none is in a cycle.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # A thread that holds a row's lock needs the interpreter again after each statement.
+    sys.setswitchinterval(0.001)
