@@ -36,6 +36,7 @@ class Project:
         self.file = folder / "forebay.toml"
         self.port = free_port()
         self.console_port = free_port()
+        self.command = FOREBAY
         self.environment = dict(os.environ)
         self._processes = []
 
@@ -64,7 +65,7 @@ class Project:
 
     def call(self, *arguments):
         return subprocess.run(
-            [*FOREBAY, *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment,
             capture_output=True,
@@ -98,7 +99,7 @@ class Project:
         """Starts a long-running command in a process group of its own."""
         with (self.folder / "log").open("a") as log:
             process = subprocess.Popen(
-                [*FOREBAY, command],
+                [*self.command, command],
                 cwd=self.folder,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
