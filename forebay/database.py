@@ -60,7 +60,8 @@ class Transaction:
         if rows:
             names = tuple(rows[0])
             statement = bulk.statement(verb, table, names, self.connection.dialect.name)
-            self.run(statement, rows=list(map(itemgetter(*names), rows)))
+            values = map(itemgetter(*names), rows)  # which for one name are no tuples
+            self.run(statement, rows=list(values if names[1:] else zip(values)))
 
 
 class Store:

@@ -2,23 +2,30 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from sqlalchemy import Subquery, literal, null, select, union_all, update
+from sqlalchemy import Subquery, null, select, union_all, update
 
 from forebay.bulk import among
 from forebay.database import Store, Transaction
-from processors.delivery.ordering import advance, lock_destination
-from processors.delivery.watermarks import Marks
-from processors.destinations.sql import SqlDestination
+from processors.delivery.outbox import discard_dead
+from processors.delivery.policies import POLICIES, open_outbox
+from processors.delivery.rows import load_deliveries
+from processors.destinations.base import Destination
 from processors.jobs.commit import lock_processor
 from processors.plan import Plan
-from processors.rank import Rank
-from processors.tables import deliveries, destinations, entries, is_, jobs
+from processors.tables import (
+    DeliveryState,
+    JobState,
+    Outcome,
+    deliveries,
+    entries,
+    is_,
+    jobs,
+)
 
 _AT_ONCE = 500
-_DEAD_RECORD = is_(entries.c.outcome, "dead")
-_DEAD_DELIVERY = is_(deliveries.c.state, "dead")
+_DEAD_RECORD = is_(entries.c.outcome, Outcome.DEAD)
+_DEAD_DELIVERY = is_(deliveries.c.state, DeliveryState.DEAD)
 
 LETTERS: Subquery = union_all(
     select(
@@ -36,20 +43,22 @@ LETTERS: Subquery = union_all(
     ).where(_DEAD_DELIVERY),
 ).subquery("letters")
 
+_RECORDS = select(*entries.c["processor", "capture_id", "position"]).where(
+    _DEAD_RECORD, among(entries.c.letter, "ids")
+)
+_DELIVERIES = select(
+    *deliveries.c["id", "destination", "key", "processor", "capture_id", "position"]
+).where(_DEAD_DELIVERY, among(deliveries.c.id, "ids"))
+
 
 def discard(store: Store, ids: Sequence[str]) -> int:
+    records = update(entries).where(_DEAD_RECORD, among(entries.c.letter, "ids"))
     count = 0
     for some in _in_batches(ids):
-        for statement in (
-            update(entries)
-            .where(_DEAD_RECORD, among(entries.c.letter, "ids"))
-            .values(outcome="discarded"),
-            update(deliveries)
-            .where(_DEAD_DELIVERY, among(deliveries.c.id, "ids"))
-            .values(state="discarded"),
-        ):
-            with store.write() as transaction:
-                count += transaction.run(statement, ids=some).rowcount
+        with store.write() as transaction:
+            count += transaction.run(records.values(outcome=Outcome.DISCARDED), ids=some).rowcount
+        with store.write() as transaction:
+            count += discard_dead(transaction, some)
     return count
 
 
@@ -57,81 +66,51 @@ def retry(store: Store, plan: Plan, ids: Sequence[str], *, resend: bool = False)
     """Counts those "queued", "held back", "superseded" and "not in the config"."""
     counts: Counter[str] = Counter()
     for some in _in_batches(ids):
+        to_run, to_send = defaultdict(list), defaultdict(list)
         with store.read() as transaction:
-            records = select(*entries.c["capture_id", "processor", "position"])
-            records = records.where(_DEAD_RECORD, among(entries.c.letter, "ids"))
-            reruns = list(transaction.run(records, ids=some))
-            frozen = defaultdict(list)
+            for row in transaction.run(_RECORDS, ids=some):
+                to_run[row.processor].append((row.capture_id, row.position))
             for row in transaction.run(_DELIVERIES, ids=some):
-                if row.has_payload:
-                    frozen[row.destination].append(row.id)
-                else:
-                    reruns.append(row)
-        for name in {row.processor for row in reruns}:
-            rows = [row for row in reruns if row.processor == name]
+                if row.key:
+                    to_send[row.destination].append(row.id)
+                else:  # it has no payload, so its record is run again
+                    to_run[row.processor].append((row.capture_id, row.position))
+        for name, places in to_run.items():
             if name in plan.processors:
                 with store.write() as transaction:
-                    _run_again(transaction, name, rows, hold_back=not resend)
-            counts["queued" if name in plan.processors else "not in the config"] += len(rows)
-        for name, letters in frozen.items():
-            if name not in plan.destinations:
+                    _run_again(transaction, name, places, hold_back=not resend)
+            counts["queued" if name in plan.processors else "not in the config"] += len(places)
+        for name, letters in to_send.items():
+            if settings := plan.destinations.get(name):
+                with store.write() as transaction:
+                    counts += _send_again(transaction, name, settings, letters, resend=resend)
+            else:
                 counts["not in the config"] += len(letters)
-                continue
-            is_state = isinstance(plan.destinations[name], SqlDestination)
-            with store.write() as transaction:
-                counts += _send_again(transaction, name, letters, is_state=is_state, resend=resend)
     return counts
 
 
-_DELIVERIES = (
-    select(
-        *deliveries.c["id", "destination", "processor", "key", "replaced"],
-        *deliveries.c["version", "capture_id", "position", "part"],
-        (deliveries.c.key != literal("")).label("has_payload"),
-    )
-    .where(_DEAD_DELIVERY, among(deliveries.c.id, "ids"))
-    .order_by(deliveries.c.seq)
-)
-
-
-def _run_again(transaction: Transaction, name: str, rows: list[Any], *, hold_back: bool) -> None:
+def _run_again(
+    transaction: Transaction, name: str, places: list[tuple[str, int]], *, hold_back: bool
+) -> None:
     lock_processor(transaction, name)
-    for row in rows:
-        job = {"capture_id": row.capture_id, "processor": name}
-        waiting = {"outcome": "waiting", "attempts": 0, "hold_back": hold_back, "letter": None}
-        transaction.run(update(entries).filter_by(**job, position=row.position).values(waiting))
-        due = {"state": "waiting", "retry_at": transaction.now, "generation": jobs.c.generation + 1}
-        transaction.run(update(jobs).filter_by(**job).values(due))
+    waiting = {"outcome": Outcome.WAITING, "attempts": 0, "hold_back": hold_back, "letter": None}
+    due = {"state": JobState.WAITING, "retry_at": transaction.now}
+    for capture_id, position in places:
+        job = {"capture_id": capture_id, "processor": name}
+        transaction.run(update(entries).filter_by(**job, position=position).values(waiting))
+        transaction.run(
+            update(jobs).filter_by(**job).values(generation=jobs.c.generation + 1, **due)
+        )
 
 
 def _send_again(
-    transaction: Transaction, name: str, ids: list[str], *, is_state: bool, resend: bool
+    transaction: Transaction, name: str, settings: Destination, ids: list[str], *, resend: bool
 ) -> Counter[str]:
-    seq = lock_destination(transaction, name).queued
-    letters = transaction.run(_DELIVERIES, ids=ids).all()
-    marks = Marks(transaction, name).load(letter.key for letter in letters)
-    counts: Counter[str] = Counter()
-    queued, superseded = [], []
-    for letter in letters:
-        mark = marks.get(letter.key)
-        if is_state and mark and mark.delivery_id != letter.id:
-            superseded.append({"id": letter.id, "state": "superseded"})
-        elif not (is_state or resend) and (
-            letter.replaced or marks.overtaken(letter.key, Rank.of(letter))
-        ):
-            counts["held back"] += 1
-        else:
-            seq += 1
-            due_at = 0 if is_state else None
-            queued.append(
-                {"id": letter.id, "state": "waiting", "attempts": 0, "seq": seq, "due_at": due_at}
-            )
-    transaction.update(deliveries, superseded)
-    transaction.update(deliveries, queued)
-    if not is_state:
-        advance(transaction, name, {letter.key for letter in letters})
-    transaction.update(destinations, [{"name": name, "queued": seq}])
-    return counts + Counter(queued=len(queued), superseded=len(superseded))
+    outbox = open_outbox(transaction, name, settings)
+    dead = [row for row in load_deliveries(transaction, ids) if row.state == DeliveryState.DEAD]
+    counts = POLICIES[settings.policy].retry(outbox, dead, resend=resend)
+    outbox.flush()
+    return counts
 
 
 def _in_batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -16,10 +16,6 @@ class Rank(NamedTuple):
     def of(cls, row: Any) -> "Rank":
         return cls(row.version, row.capture_id, row.position, row.part)
 
-    def columns(self) -> dict[str, Any]:
-        version, capture_id, position, part = self
-        return {"version": version, "capture_id": capture_id, "position": position, "part": part}
-
     def newer_than(self, other: "Rank") -> bool:
         if self.version is not None and other.version is not None:
             mine, theirs = Decimal(self.version), Decimal(other.version)

@@ -4,14 +4,15 @@ from sqlalchemy import delete, select, union, update
 
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, suggest
+from processors.delivery.outbox import discard_waiting
 from processors.jobs.queue import IS_NEW
 from processors.plan import Plan
 from processors.results import WHOLE_CAPTURE
 from processors.tables import (
-    deliveries,
+    JobState,
+    Outcome,
     destinations,
     entries,
-    is_,
     jobs,
     processors,
     registrations,
@@ -55,16 +56,16 @@ def _discard_jobs(store: Store, name: str) -> int:
             )
         ]
         unrun = [row.capture_id for row in rows if not row.generation]
-        whole = {"processor": name, "position": WHOLE_CAPTURE, "part": 0, "outcome": "discarded"}
-        whole |= {"attempts": 0, "hold_back": False}
+        whole = {"processor": name, "position": WHOLE_CAPTURE, "part": 0}
+        whole |= {"outcome": Outcome.DISCARDED, "attempts": 0, "hold_back": False}
         transaction.insert(entries, [{"capture_id": id} | whole for id in unrun])
         transaction.run(
             update(entries)
             .where(entries.c.capture_id.in_([row.capture_id for row in rows]))
-            .filter_by(processor=name, outcome="waiting")
-            .values(outcome="discarded")
+            .filter_by(processor=name, outcome=Outcome.WAITING)
+            .values(outcome=Outcome.DISCARDED)
         )
-        done = {"processor": name, "state": "done", "retry_at": None}
+        done = {"processor": name, "state": JobState.DONE, "retry_at": None}
         transaction.update(
             jobs,
             [
@@ -78,11 +79,5 @@ def _discard_jobs(store: Store, name: str) -> int:
 
 
 def _discard_deliveries(store: Store, name: str) -> int:
-    waiting = (
-        select(deliveries.c.id)
-        .filter_by(destination=name)
-        .where(is_(deliveries.c.state, "waiting"))
-    )
-    some = update(deliveries).where(deliveries.c.id.in_(waiting.limit(_AT_ONCE)))
     with store.write() as transaction:
-        return transaction.run(some.values(state="discarded", due_at=None)).rowcount
+        return discard_waiting(transaction, name, _AT_ONCE)

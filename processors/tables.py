@@ -1,5 +1,6 @@
-"""The books: what became of each capture, record and delivery."""
+"""The tables that say what became of each capture, record and delivery."""
 
+from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import (
@@ -18,6 +19,31 @@ from sqlalchemy import (
 )
 
 from forebay.database import Key, metadata
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"
+    DONE = "done"
+
+
+class Outcome(StrEnum):
+    """What became of a record."""
+
+    ROUTED = "routed"  # its deliveries say the rest
+    KEPT = "kept"  # only in the records table
+    FILTERED = "filtered"
+    DUPLICATE = "duplicate"
+    WAITING = "waiting"
+    DEAD = "dead"
+    DISCARDED = "discarded"
+
+
+class DeliveryState(StrEnum):
+    WAITING = "waiting"
+    DELIVERED = "delivered"
+    SUPERSEDED = "superseded"
+    DEAD = "dead"
+    DISCARDED = "discarded"
 
 
 def _partial(name: str, *columns: str, where: str) -> Index:
@@ -73,7 +99,7 @@ jobs = Table(
     metadata,
     Column("capture_id", Key, primary_key=True),
     Column("processor", Key, primary_key=True),
-    Column("state", Text, nullable=False, server_default="waiting"),  # or done
+    Column("state", Text, nullable=False, server_default="waiting"),  # a JobState
     Column("retry_at", Double),  # set while only some of its records wait
     _counter("generation"),  # rises with each commit, so that a slower worker's is refused
     _counter("crashes"),
@@ -97,8 +123,7 @@ entries = Table(
     Column("processor", Key, primary_key=True),
     Column("position", Integer, primary_key=True, autoincrement=False),
     Column("part", Integer, primary_key=True, autoincrement=False),
-    # routed (see its deliveries), kept, filtered, duplicate, waiting, dead, discarded
-    Column("outcome", Text, nullable=False),
+    Column("outcome", Text, nullable=False),  # an Outcome
     Column("record_id", Key),
     Column("version", Text),
     Column("dedupe", Key),
@@ -141,6 +166,7 @@ destinations = Table(
     Column("rate_until", Double),  # the rate limit is spent up to this time
     Column("error", Text),
     Column("note", Text),
+    Column("policy", Text),  # "events" or "state", once a worker has had it in its config
 )
 
 deliveries = Table(
@@ -152,10 +178,10 @@ deliveries = Table(
     Column("processor", Key, nullable=False),
     Column("record_id", Key, nullable=False),
     *_rank(),
-    Column("key", Key, nullable=False),  # what order and marks go by
+    Column("key", Key, nullable=False),  # what order and watermarks go by
     Column("action", Text, nullable=False),
     Column("event_type", Text),
-    Column("state", Text, nullable=False),  # waiting, delivered, superseded, dead, discarded
+    Column("state", Text, nullable=False),  # a DeliveryState
     Column("replaced", Boolean, nullable=False),  # reprocessing has since given another result
     Column("due_at", Double),  # 0: in its turn. Null: behind another with its key, or ended
     Column("attempts", Integer, nullable=False),  # those that count against its retries
@@ -172,7 +198,7 @@ deliveries = Table(
 )
 
 # The newest thing queued for each key of each destination.
-marks = Table(
+watermarks = Table(
     "forebay_marks",
     metadata,
     Column("destination", Key, primary_key=True),

@@ -1,4 +1,4 @@
-"""One process's share of the processing: a runner a processor, a dispatcher a destination."""
+"""One process's share of the processing: its processors' runners and destinations' dispatchers."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ def _quiet(count: int) -> None:
 
 
 class Worker:
-    """Processors work in threads. The network edges share one event loop, in a thread too."""
+    """Processors work in threads. Sinks and APIs share one event loop, in a thread too."""
 
     def __init__(
         self, store: Store, plan: Plan, processors: Collection[str], destinations: Collection[str]
@@ -109,7 +109,7 @@ class Worker:
     def close(self) -> None:
         """Waits for the attempts in flight, and settles them."""
         self.stopping.set()
-        self._on_network(self._close_edges())
+        self._on_network(self._close_connections())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._network.join()
         self._loop.close()
@@ -129,7 +129,7 @@ class Worker:
                 queue = Queue(self.store, name, settings, self.plan.sources)
                 self.dispatchers[name] = Dispatcher(queue, self.plan.open(name))
 
-    async def _close_edges(self) -> None:
+    async def _close_connections(self) -> None:
         for dispatcher in self.dispatchers.values():
             dispatcher.stop()
         await asyncio.gather(*self._serving, return_exceptions=True)

@@ -236,7 +236,7 @@ def resume(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> N
 
 
 def _set_paused(config_file: Path, name: str, paused: bool) -> None:
-    from processors.delivery.queue import set_paused
+    from processors.delivery.outbox import set_paused
 
     with project(config_file) as (config, store):
         config.plan.destination(name)

@@ -11,7 +11,7 @@ from forebay.secrets import Secret, scrub
 from operations.config import Config
 from operations.config.editing import ConcurrentEdit, Edit
 from operations.console.context import Visit
-from processors.delivery.queue import set_paused
+from processors.delivery.outbox import set_paused
 from processors.destinations.http import HttpDestination, UrlTemplate
 
 _FORM_KEYS = ("type", "url", "method", "secret", "auth", "events", "active")

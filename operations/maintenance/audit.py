@@ -1,18 +1,16 @@
 """Checks that the books balance: everything received is waiting or has ended in a known way."""
 
+from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Select, Table, exists, func, null, select
 
 from capture.tables import captures, inbox, totals
 from forebay.database import Store, Transaction
-from processors.tables import deliveries, entries, is_, jobs
+from processors.tables import DeliveryState, JobState, Outcome, deliveries, entries, is_, jobs
 
 _SHOWN = 5
 _TIME_ALLOWED = 3600  # it reads every row
-_JOB_STATES = ("waiting", "done")
-_OUTCOMES = ("routed", "kept", "filtered", "duplicate", "waiting", "dead", "discarded")
-_DELIVERY_STATES = ("waiting", "delivered", "superseded", "dead", "discarded")
 
 
 def _of_job(table: Table) -> ColumnElement[bool]:
@@ -45,9 +43,9 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
     )
     has_job = exists().where(jobs.c.capture_id == captures.c.id)
     job_to_retry = exists().where(
-        _of_job(entries), jobs.c.state == "waiting", jobs.c.retry_at.is_not(None)
+        _of_job(entries), jobs.c.state == JobState.WAITING, jobs.c.retry_at.is_not(None)
     )
-    waits = is_(deliveries.c.state, "waiting")
+    waits = is_(deliveries.c.state, DeliveryState.WAITING)
     due = func.count(deliveries.c.due_at).over(
         partition_by=[deliveries.c.destination, deliveries.c.key]
     )
@@ -69,10 +67,10 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
             jobs.c.deliveries != _rows_of_job(deliveries)
         ),
         "a waiting record will never be run": entry.where(
-            is_(entries.c.outcome, "waiting"), ~job_to_retry
+            is_(entries.c.outcome, Outcome.WAITING), ~job_to_retry
         ),
         "a dead record has no dead letter": entry.where(
-            is_(entries.c.outcome, "dead"), entries.c.letter.is_(None)
+            is_(entries.c.outcome, Outcome.DEAD), entries.c.letter.is_(None)
         ),
         "a waiting delivery is neither due nor behind one that is": select(
             *lines.c["capture", "destination", "delivery"]
@@ -80,10 +78,10 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
         "a delivery that has ended is still due": delivery.where(
             deliveries.c.due_at.is_not(None), ~waits
         ),
-        "a job's state is unknown": job.where(jobs.c.state.not_in(_JOB_STATES)),
-        "a record's outcome is unknown": entry.where(entries.c.outcome.not_in(_OUTCOMES)),
+        "a job's state is unknown": job.where(jobs.c.state.not_in(list(JobState))),
+        "a record's outcome is unknown": entry.where(entries.c.outcome.not_in(list(Outcome))),
         "a delivery's state is unknown": delivery.where(
-            deliveries.c.state.not_in(_DELIVERY_STATES)
+            deliveries.c.state.not_in(list(DeliveryState))
         ),
         "a source has more or fewer captures than it received": select(
             null().label("capture"), totals.c.source
@@ -97,9 +95,9 @@ def audit(store: Store) -> dict[str, Any]:
         stored, untaken = (_count(transaction, select(table)) for table in (captures, inbox))
         books = {
             "captures": {"waiting": untaken, "taken": stored - untaken},
-            "jobs": _tally(transaction, jobs.c.state, _JOB_STATES),
-            "records": _tally(transaction, entries.c.outcome, _OUTCOMES),
-            "deliveries": _tally(transaction, deliveries.c.state, _DELIVERY_STATES),
+            "jobs": _count_by(transaction, jobs.c.state, JobState),
+            "records": _count_by(transaction, entries.c.outcome, Outcome),
+            "deliveries": _count_by(transaction, deliveries.c.state, DeliveryState),
         }
         faults = []
         for fault, offenders in _rules().items():
@@ -115,6 +113,8 @@ def _count(transaction: Transaction, query: Select[*tuple[Any, ...]]) -> int:
     return int(transaction.run(select(func.count()).select_from(query.subquery())).scalar_one())
 
 
-def _tally(transaction: Transaction, column: Column[str], known: tuple[str, ...]) -> dict[str, int]:
+def _count_by(
+    transaction: Transaction, column: Column[str], known: type[StrEnum]
+) -> dict[str, int]:
     found = transaction.run(select(column, func.count()).group_by(column)).all()
-    return dict.fromkeys(known, 0) | dict(found)
+    return {state.value: 0 for state in known} | dict(found)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,18 +10,17 @@ from typing import Any
 from sqlalchemy import delete, select, union, update
 
 from capture.tables import add_to_totals, captures, inbox, load_captures, rejections
-from forebay import exact_json
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.config import Config
 from operations.maintenance.retention import UNFINISHED, lock_processors, remove_captures
 from operations.maintenance.space import wipe
-from processors.delivery.ordering import advance
+from processors.delivery.outbox import Outbox
 from processors.jobs.queue import IS_NEW
 from processors.pipeline.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
-from processors.tables import deliveries, destinations, entries, jobs, records
+from processors.tables import DeliveryState, deliveries, entries, jobs, records
 
 _IN_FLIGHT_WAIT = 30
 
@@ -118,11 +117,11 @@ def forget(store: Store, target: Target, *, force: bool = False, dry_run: bool =
     while True:
         with store.write(within=3600, commit=not dry_run) as transaction:
             lock_processors(transaction)
-            sinks = transaction.run(select(destinations).order_by("name").with_for_update()).all()
+            outboxes = Outbox.lock_all(transaction)
             sent = _rows(transaction, target, deliveries, *_DELIVERY_COLUMNS)
-            busy = None if dry_run else _in_flight(sinks, sent, transaction.now)
+            busy = None if dry_run else _in_flight(outboxes.values(), sent)
             if not busy:
-                erasure = _erase(transaction, target, sent)
+                erasure = _erase(transaction, target, sent, outboxes)
                 if erasure.unfinished and not (force or dry_run):
                     raise ForebayError(_refusal(erasure.unfinished))
                 return erasure
@@ -153,16 +152,19 @@ def _rows(transaction: Transaction, target: Target, table: Any, *columns: str) -
     return list(transaction.run(query, ids=target.captures))
 
 
-def _in_flight(sinks: Collection[Any], sent: list[Any], now: float) -> str | None:
-    """The next in its line must not start while it is on its way."""
+def _in_flight(outboxes: Iterable[Outbox], sent: list[Any]) -> str | None:
+    """The destination that is being sent one of these. Its next must not start meanwhile."""
     ids = {delivery.id for delivery in sent}
-    for row in sinks:
-        if row.lease and row.lease_until >= now and ids & set(exact_json.loads(row.in_flight)):
-            return str(row.name)
+    for outbox in outboxes:
+        row = outbox.destination
+        if row.is_leased(outbox.transaction.now) and ids & row.claimed:
+            return row.name
     return None
 
 
-def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure:
+def _erase(
+    transaction: Transaction, target: Target, sent: list[Any], outboxes: dict[str, Outbox]
+) -> Erasure:
     ids = target.captures
     # The inbox first: a capture that is being taken from it then has its jobs where we see them.
     taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox)
@@ -178,7 +180,7 @@ def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure
         _weigh_others(transaction, target, sent, erasure)
     lines = defaultdict(set)
     for delivery in sent:
-        if delivery.state == "delivered" and _is_meant(target, delivery):
+        if delivery.state == DeliveryState.DELIVERED and _is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
         elif delivery.state in UNFINISHED:
             erasure.cancelled[delivery.destination] += 1
@@ -195,9 +197,8 @@ def _erase(transaction: Transaction, target: Target, sent: list[Any]) -> Erasure
     rejected = delete(rejections).where(among(rejections.c.id, "ids"))
     erasure.captures += transaction.run(rejected, ids=ids).rowcount
     for name, keys in lines.items():
-        advance(transaction, name, keys)
-    # A destination's last error may quote what it was sent.
-    transaction.update(destinations, [{"name": name, "error": None} for name in lines])
+        outboxes[name].mend_after_erasure(keys)
+        outboxes[name].flush()
     return erasure
 
 

@@ -15,8 +15,19 @@ from operations.config.settings import RetentionSettings
 from operations.locks import take_turn
 from operations.maintenance.space import give_back
 from operations.tables import SPANS, figures, heartbeats, turns
+from processors.delivery.outbox import remove_deliveries
 from processors.jobs.queue import BATCH_BYTES, SIZE
-from processors.tables import deliveries, entries, is_, jobs, processors, records, replies
+from processors.tables import (
+    DeliveryState,
+    JobState,
+    deliveries,
+    entries,
+    is_,
+    jobs,
+    processors,
+    records,
+    replies,
+)
 
 BATCH_CAPTURES = 200
 _BATCH_ROWS = 2000
@@ -41,7 +52,7 @@ _DEAD = deliveries.alias("dead")
 _BESIDE_DEAD = exists().where(
     _DEAD.c.destination == deliveries.c.destination,
     _DEAD.c.key == deliveries.c.key,
-    is_(_DEAD.c.state, "dead"),
+    is_(_DEAD.c.state, DeliveryState.DEAD),
     _DEAD.c.seq < deliveries.c.seq,
 )
 # One statement, so that a capture on its way from the inbox to its jobs is seen in one of them.
@@ -49,7 +60,7 @@ _FINISHED = select(captures.c.id).where(
     among(captures.c.id, "ids"),
     ~(
         _has(inbox, inbox.c.source == captures.c.source)
-        | _has(jobs, jobs.c.state != "done")
+        | _has(jobs, jobs.c.state != JobState.DONE)
         | _has(entries, entries.c.outcome.in_(UNFINISHED))
         | _has(deliveries, deliveries.c.state.in_(UNFINISHED) | _BESIDE_DEAD)
     ),
@@ -62,8 +73,9 @@ def lock_processors(transaction: Transaction) -> None:
 
 
 def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
-    """With all that derives from them, but for the marks and the records that have an id."""
-    for table in (jobs, entries, deliveries, replies):
+    """With all that derives from them, but for the watermarks and the records that have an id."""
+    remove_deliveries(transaction, ids)
+    for table in (jobs, entries, replies):
         transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=ids)
     anonymous = delete(records).where(among(records.c.capture_id, "ids"), records.c.anonymous)
     transaction.run(anonymous, ids=ids)

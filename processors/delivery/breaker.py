@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from processors.destinations.base import Attempt
 
-LONGEST_RETRY_AFTER = 6 * 3600
-_LONGEST_REST = 30
+_LONGEST_HOLD = 30
 
 
 def throttles(attempt: Attempt) -> float:
     """For how many seconds this answer holds the whole destination."""
-    return min(attempt.retry_after or 0, LONGEST_RETRY_AFTER) if attempt.status == 429 else 0
+    return (attempt.retry_after or 0) if attempt.status == 429 else 0
 
 
 @dataclass(slots=True)
@@ -24,7 +23,7 @@ class Breaker:
     hold_until: float | None
     error: str | None
 
-    def hear(self, attempts: Sequence[tuple[Attempt, bool]], now: float) -> None:
+    def record(self, attempts: Sequence[tuple[Attempt, bool]], now: float) -> None:
         """Each attempt comes with whether its delivery has failed before.
 
         Only first failures count, so one poison record can neither open it nor hold it open.
@@ -39,7 +38,7 @@ class Breaker:
         down = self.threshold and (self.streak >= self.threshold or "unreachable" in outcomes)
         if down:
             self.opened_at = self.opened_at or now
-            self._hold(now + min(_LONGEST_REST, max(1, (now - self.opened_at) / 4)))
+            self._hold(now + min(_LONGEST_HOLD, max(1, (now - self.opened_at) / 4)))
         elif self.opened_at:
             self.opened_at = self.hold_until = None
         self.error = None

@@ -1,4 +1,4 @@
-"""Carries one destination's deliveries from its queue to its sink."""
+"""Takes one destination's deliveries from its queue, and has its sink send them."""
 
 import asyncio
 import logging
@@ -12,15 +12,15 @@ from dataclasses import replace
 from forebay import meters
 from forebay.errors import StoreError
 from forebay.secrets import scrub
+from processors.delivery.attempts import Claim
 from processors.delivery.breaker import throttles
-from processors.delivery.queue import START_WITHIN, Claim, Queue
+from processors.delivery.queue import START_WITHIN, Queue
 from processors.destinations.base import Attempt, Sink
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 _CLAIM_AHEAD = 16  # rounds of single sends, so that one transaction serves many
-_GRACE = 1  # seconds for a sink to report its own timeout
 _LONGEST_DETAIL = 1000
 _UNSENT = Attempt("unsent")
 
@@ -44,7 +44,7 @@ class Dispatcher:
     async def step(self) -> None:
         """Settles the attempts that have ended, and starts those that are due."""
         self.wake.clear()
-        full = self._stopping or (self.queue.is_state and self._running)
+        full = self._stopping or (self.queue.policy.one_batch_at_a_time and self._running)
         room = 0 if full else self._capacity - len(self._running)
         if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
             return
@@ -71,7 +71,7 @@ class Dispatcher:
                 if self._stopping:
                     return
                 await asyncio.sleep(1)
-            await self._rest()
+            await self._sleep()
 
     async def deliver_due(self, progress: Callable[[int], None]) -> None:
         """Until nothing is due of what was queued by now, whichever host delivers it."""
@@ -84,13 +84,13 @@ class Dispatcher:
             idle = not (self._running or self._ended)
             if idle and (self._stopping or not await asyncio.to_thread(self.queue.has_due, up_to)):
                 return
-            await self._rest()
+            await self._sleep()
 
     def stop(self) -> None:
         self._stopping = True
         self.wake.set()
 
-    async def _rest(self) -> None:
+    async def _sleep(self) -> None:
         rate = self.queue.settings.rate
         with suppress(TimeoutError):
             async with asyncio.timeout(_POLL_SECONDS / (5 if rate else 1)):
@@ -105,7 +105,7 @@ class Dispatcher:
             attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
             seconds = time.monotonic() - started
         for claim, attempt in zip(claims, attempts, strict=True):
-            self._note(claim, attempt, seconds)
+            self._record(claim, attempt, seconds)
             self._running.remove(claim.delivery.id)
         self._ended += claims
         # Settling each attempt alone would spend a transaction on it.
@@ -115,7 +115,7 @@ class Dispatcher:
     async def _send(self, claims: list[Claim]) -> list[Attempt]:
         timeout = self.queue.settings.timeout
         try:
-            async with asyncio.timeout(timeout + _GRACE * self.queue.is_state):
+            async with asyncio.timeout(timeout + self.sink.grace):
                 return await self.sink.send([claim.delivery for claim in claims])
         except TimeoutError:
             problem = f"No answer within {timeout:g} s."
@@ -124,7 +124,7 @@ class Dispatcher:
             problem = f"{type(error).__name__}: {error}"
         return [Attempt("failed", problem)] * len(claims)
 
-    def _note(self, claim: Claim, attempt: Attempt, seconds: float) -> None:
+    def _record(self, claim: Claim, attempt: Attempt, seconds: float) -> None:
         if attempt.detail:
             attempt = replace(attempt, detail=scrub(attempt.detail)[:_LONGEST_DETAIL])
         claim.attempt, claim.seconds = attempt, round(seconds, 4)

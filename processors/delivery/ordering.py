@@ -2,33 +2,27 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 from sqlalchemy import Executable, bindparam, select
 
 from forebay.bulk import each
 from forebay.database import Transaction
-from processors.tables import deliveries, destinations, is_
-
-_LOCK = select(destinations).where(destinations.c.name == bindparam("name")).with_for_update()
+from processors.tables import DeliveryState, deliveries, is_
 
 
-def lock_destination(transaction: Transaction, name: str) -> Any:
-    return transaction.run(_LOCK, name=name).one()
+class First(NamedTuple):
+    id: str
+    due_at: float | None
 
 
-def first_in_line(transaction: Transaction, name: str, keys: Collection[str]) -> dict[str, Any]:
-    """For each of these keys that has a line, its first delivery's `id` and `due_at`."""
+def first_in_line(transaction: Transaction, name: str, keys: Collection[str]) -> dict[str, First]:
+    """For each of these keys that has a waiting delivery, the one that was queued first."""
     if not keys:
         return {}
     query = _firsts(transaction.connection.dialect.name)
-    return {row.key: row for row in transaction.run(query, destination=name, keys=keys).all()}
-
-
-def advance(transaction: Transaction, name: str, keys: Collection[str]) -> None:
-    """Makes due whichever delivery is now first in each of these lines."""
-    firsts = first_in_line(transaction, name, keys).values()
-    transaction.update(deliveries, [{"id": r.id, "due_at": 0} for r in firsts if r.due_at is None])
+    rows = transaction.run(query, destination=name, keys=keys).all()
+    return {key: First(id, due_at) for key, id, due_at in rows}
 
 
 @cache
@@ -38,7 +32,7 @@ def _firsts(dialect: str) -> Executable:
     first = (
         select(line.c.id)
         .where(line.c.destination == bindparam("destination"), line.c.key == keys.c.value)
-        .where(is_(line.c.state, "waiting"))
+        .where(is_(line.c.state, DeliveryState.WAITING))
         .order_by(line.c.seq)
         .limit(1)
         .correlate(keys)

@@ -3,48 +3,40 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
 
 from sqlalchemy import Executable, bindparam, select
 
 from forebay.bulk import among
-from forebay.database import Transaction
+from processors.delivery.outbox import Outbox
+from processors.delivery.rows import Watermark
 from processors.rank import OLDEST, Rank, newest
-from processors.tables import deliveries, entries, marks
+from processors.tables import DeliveryState, deliveries, entries, watermarks
 
 _MARKS = select(
-    *marks.c["key", "version", "capture_id", "position", "part"],
-    *marks.c["processor", "delivery_id", "deleted", "owner"],
-).where(marks.c.destination == bindparam("destination"))
-_BY_KEY = _MARKS.where(among(marks.c.key, "values"))
-_BY_OWNER = _MARKS.where(among(marks.c.owner, "values"), marks.c.owner.is_not(None))
-_GOES = deliveries.c.state.in_(("waiting", "delivered"))
-_UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_GOES)
+    *watermarks.c["key", "version", "capture_id", "position", "part"],
+    *watermarks.c["processor", "delivery_id", "deleted", "owner"],
+).where(watermarks.c.destination == bindparam("destination"))
+_BY_KEY = _MARKS.where(among(watermarks.c.key, "values"))
+_BY_OWNER = _MARKS.where(among(watermarks.c.owner, "values"), watermarks.c.owner.is_not(None))
+_SENT_OR_WAITING = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DELIVERED))
+_UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING)
 _CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
 # The destination is compared afterwards, so that no planner prefers an index that starts with it.
 _SENT = select(*deliveries.c["destination", "key", "version", "capture_id", "position", "part"])
-_SENT = _SENT.where(among(deliveries.c.capture_id, "ids"), _GOES)
+_SENT = _SENT.where(among(deliveries.c.capture_id, "ids"), _SENT_OR_WAITING)
 
 
-class Mark(NamedTuple):
-    rank: Rank
-    processor: str
-    delivery_id: str
-    deleted: bool
-    owner: str | None
+class Watermarks:
+    """Those of a destination's watermarks that have been loaded."""
 
-
-class Marks:
-    """Some of a destination's marks. The caller has locked the destination."""
-
-    def __init__(self, transaction: Transaction, destination: str) -> None:
-        self._transaction = transaction
-        self._destination = destination
-        self._marks: dict[str, Mark] = {}
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._transaction = outbox.transaction
+        self._destination = outbox.name
+        self._marks: dict[str, Watermark] = {}
         self._owned: dict[str | None, set[str]] = defaultdict(set)
-        self._changed: dict[str, Mark] = {}
 
-    def load(self, keys: Iterable[str], owners: Iterable[str] = ()) -> "Marks":
+    def load(self, keys: Iterable[str], owners: Iterable[str] = ()) -> "Watermarks":
         self._load(_BY_KEY, set(keys))
         self._load(_BY_OWNER, set(owners))
         return self
@@ -54,14 +46,15 @@ class Marks:
             for row in self._transaction.run(
                 query, destination=self._destination, values=values
             ).all():
-                self._marks[row[0]] = mark = Mark(Rank(*row[1:5]), *row[5:])
+                self._marks[row[0]] = mark = Watermark(Rank(*row[1:5]), *row[5:])
                 self._owned[mark.owner].add(row[0])
 
-    def get(self, key: str) -> Mark | None:
+    def get(self, key: str) -> Watermark | None:
         return self._marks.get(key)
 
-    def put(self, key: str, mark: Mark) -> None:
-        self._marks[key] = self._changed[key] = mark
+    def put(self, key: str, mark: Watermark) -> None:
+        self._marks[key] = mark
+        self._outbox.put_watermark(key, mark)
         self._owned[mark.owner].add(key)
 
     def owned_by(self, processor: str, record_id: str) -> list[str]:
@@ -96,18 +89,3 @@ class Marks:
             if row.destination == self._destination and row.key in sent:
                 sent[row.key] = newest([sent[row.key], Rank.of(row)])
         return {self._marks[key].delivery_id: rank for key, rank in sent.items()}
-
-    def write(self) -> None:
-        rows = [
-            {
-                "destination": self._destination,
-                "key": key,
-                **mark.rank.columns(),
-                "processor": mark.processor,
-                "delivery_id": mark.delivery_id,
-                "deleted": mark.deleted,
-                "owner": mark.owner,
-            }
-            for key, mark in self._changed.items()
-        ]
-        self._transaction.upsert(marks, rows)

@@ -12,6 +12,8 @@ from forebay.settings import Duration, OneOrMore, Rate, Settings, Timeout
 from processors.settings import ProcessorSettings
 
 Action = Literal["upsert", "delete", "raw"]
+# "events": every output, and those with one id in order. "state": the newest for each key.
+PolicyName = Literal["events", "state"]
 
 
 @dataclass(slots=True)
@@ -53,6 +55,7 @@ class Sink(ABC):
 
     batch = 1  # deliveries per call of `send`
     concurrency = 1  # calls of `send` at a time
+    grace = 0  # seconds past the timeout, for a sink that reports its own
     note: str | None = None  # something for `status` to show
 
     def pool_stats(self) -> dict[str, int] | None:
@@ -71,6 +74,7 @@ class Sink(ABC):
 
 
 class Destination(Settings, ABC):
+    policy: ClassVar[PolicyName] = "events"
     relays_raw: ClassVar[bool] = True
 
     type: str

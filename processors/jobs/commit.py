@@ -10,7 +10,7 @@ from forebay.bulk import among
 from forebay.clock import Ids
 from forebay.database import Transaction
 from forebay.secrets import scrub
-from processors.jobs.context import Commit, Options, Placed
+from processors.jobs.context import Commit, Options, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import route
@@ -18,7 +18,7 @@ from processors.jobs.stats import RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.rank import Rank
 from processors.results import Result
-from processors.tables import entries, is_, jobs, processors, replies
+from processors.tables import JobState, Outcome, entries, is_, jobs, processors, replies
 
 _LONGEST_ERROR = 8000
 _letters = Ids()
@@ -33,14 +33,14 @@ _CLEAR = (
     .where(among(entries.c.capture_id, "ids"), _MINE)
     .returning(entries.c.capture_id, entries.c.position, entries.c.outcome)
 )
-_CLEAR_WAITING = _CLEAR.where(entries.c.outcome == "waiting")
+_CLEAR_WAITING = _CLEAR.where(entries.c.outcome == Outcome.WAITING)
 _RETRYING = (
     select(entries.c.record_id, entries.c.capture_id, entries.c.position, jobs.c.retry_at)
     .join(
         jobs,
         (jobs.c.capture_id == entries.c.capture_id) & (jobs.c.processor == entries.c.processor),
     )
-    .where(_MINE, is_(entries.c.outcome, "waiting"), among(entries.c.record_id, "ids"))
+    .where(_MINE, is_(entries.c.outcome, Outcome.WAITING), among(entries.c.record_id, "ids"))
     .order_by(entries.c.capture_id.desc(), entries.c.position.desc())
 )
 
@@ -61,20 +61,20 @@ def commit_results(
     ids = [job.capture.id for job in batch]
     stored = dict(transaction.run(_GENERATIONS, ids=ids, processor=name).all())
     batch = [job for job in batch if stored.get(job.capture.id) == job.generation]
-    commit = Commit(transaction, name, options, stats)
+    commit = Commit(transaction, name, options, stats, pipeline.settings.raw)
     _clear_entries(commit, batch)
-    books = _Entries(commit, batch, ordered=bool(pipeline.settings.transform))
-    retry_at = [books.enter(job) for job in batch]
-    transaction.insert(entries, books.rows)
+    writer = _Entries(commit, batch, ordered=bool(pipeline.settings.transform))
+    retry_at = [writer.enter(job) for job in batch]
+    transaction.insert(entries, writer.rows)
     keep_records(commit)
-    route(commit, pipeline.destinations, raw=pipeline.settings.raw)
+    route(commit, pipeline.destinations)
     transaction.update(
         jobs,
         [
             {
                 "capture_id": job.capture.id,
                 "processor": name,
-                "state": "done" if when is None else "waiting",
+                "state": JobState.DONE if when is None else JobState.WAITING,
                 "retry_at": when,
                 "generation": job.generation + 1,
                 "crashes": 0,
@@ -96,7 +96,7 @@ def _clear_entries(commit: Commit, batch: list[Job]) -> None:
             rows = commit.transaction.run(statement, ids=ids, processor=commit.processor)
             for capture_id, position, outcome in rows.all():
                 cleared[capture_id] += 1
-                if outcome in ("dead", "waiting"):
+                if outcome in (Outcome.DEAD, Outcome.WAITING):
                     commit.revived.add((capture_id, position))
     for job in batch:
         job.entries -= cleared[job.capture.id]
@@ -124,15 +124,15 @@ class _Entries:
 
     def enter(self, job: Job) -> float | None:
         """Adds the job's entries and outputs, and says when it is to be run again."""
-        placed: list[Placed] = []
+        ranked: list[RankedOutput] = []
         before = len(self.rows)
-        times = [self._enter_result(job, result, placed) for result in job.results]
+        times = [self._enter_result(job, result, ranked) for result in job.results]
         job.entries += len(self.rows) - before
-        self._commit.outputs.append((job, placed))
+        self._commit.outputs.append((job, ranked))
         return min((when for when in times if when is not None), default=None)
 
-    def _enter_result(self, job: Job, result: Result, placed: list[Placed]) -> float | None:
-        attempts, hold_back = job.standing(result.position)
+    def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> float | None:
+        attempts, hold_back = job.pending_at(result.position)
         version = None if result.version is None else str(result.version)
         row: dict[str, Any] = {
             "capture_id": job.capture.id,
@@ -154,17 +154,20 @@ class _Entries:
         first = self._retrying.get(result.id or "")
         # A failure counts even out of turn, or a long line of them would die one at a time.
         if result.outcome == "output" and first and first[0] < place:
-            self._add(row, outcome="waiting", error="Waits for an earlier record with its id.")
+            self._add(
+                row, outcome=Outcome.WAITING, error="Waits for an earlier record with its id."
+            )
             return first[1]
         if result.outcome in ("dead", "retry"):
             return self._enter_failure(row, result, place, attempts)
         if not result.outputs:
-            self._add(row, outcome="duplicate" if result.outcome == "duplicate" else "filtered")
+            duplicate = result.outcome == "duplicate"
+            self._add(row, outcome=Outcome.DUPLICATE if duplicate else Outcome.FILTERED)
         for part, output in enumerate(result.outputs):
             json = None if output.deleted else exact_json.dumps(output.data)
             rank = Rank(version, *place, part)
-            placed.append(Placed(output, rank, json, row["event_type"]))
-            outcome, data = ("routed", None) if output.payloads else ("kept", json)
+            ranked.append(RankedOutput(output, rank, json, row["event_type"]))
+            outcome, data = (Outcome.ROUTED, None) if output.payloads else (Outcome.KEPT, json)
             self._add(row, outcome=outcome, part=part, record_id=output.id, data=data)
         return None
 
@@ -177,9 +180,9 @@ class _Entries:
         data = None if result.record is None else exact_json.dumps(result.record)
         row |= {"attempts": attempts + 1, "error": error, "data": data}
         if result.outcome == "dead" or attempts >= len(result.retry):
-            self._add(row, outcome="dead", letter=_letters.new(now))
+            self._add(row, outcome=Outcome.DEAD, letter=_letters.new(now))
             return None
-        self._add(row, outcome="waiting")
+        self._add(row, outcome=Outcome.WAITING)
         when = now + result.retry[attempts]
         if result.id:
             mine = (place, when)

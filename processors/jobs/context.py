@@ -19,13 +19,12 @@ class Options:
     retract: bool = False
     to: frozenset[str] = frozenset()
     on_change: Callable[[Change], None] | None = None
-    unattended: bool = (
-        False  # nobody reads the counts, so what is held back must stay a dead letter
-    )
+    # Nobody reads the counts, so what is held back must stay a dead letter.
+    unattended: bool = False
 
 
 @dataclass(slots=True)
-class Placed:
+class RankedOutput:
     """An output, with its place among all the others."""
 
     output: Output
@@ -41,7 +40,8 @@ class Commit:
     processor: str
     options: Options
     stats: RunStats
-    outputs: list[tuple[Job, list[Placed]]] = field(default_factory=list)
+    raw: bool
+    outputs: list[tuple[Job, list[RankedOutput]]] = field(default_factory=list)
     revived: set[tuple[str, int]] = field(default_factory=set)  # records that were dead or waiting
 
     @property

@@ -54,11 +54,13 @@ class Evaluator:
     def run(self, batch: list[Job]) -> Iterator[list[Job]]:
         """Fills in each job's results, and yields the jobs in groups to commit."""
         selected = [self._select(job) for job in batch]
-        givers = self._givers({item.dedupe for items in selected for item in items if item.dedupe})
+        originals = self._originals(
+            {item.dedupe for items in selected for item in items if item.dedupe}
+        )
         group: list[Job] = []
         records, started = 0, time.monotonic()
         for job, items in zip(batch, selected, strict=True):
-            if not self._finish(job, items, givers):
+            if not self._finish(job, items, originals):
                 break
             group.append(job)
             records += len(job.results)
@@ -79,7 +81,7 @@ class Evaluator:
         return [found.get(at) or Result(at, "dead", error=gone) for at in sorted(job.pending)]
 
     def _finish(
-        self, job: Job, items: list[Candidate | Result], givers: dict[str, set[str]]
+        self, job: Job, items: list[Candidate | Result], originals: dict[str, set[str]]
     ) -> bool:
         id = job.capture.id
         fetch = partial(self._fetch, job)
@@ -88,36 +90,36 @@ class Evaluator:
                 return False
             if isinstance(item, Result):
                 job.results.append(item)
-            elif item.dedupe and givers[item.dedupe] - {id}:
-                givers[item.dedupe].discard(id)
+            elif item.dedupe and originals[item.dedupe] - {id}:
+                originals[item.dedupe].discard(id)
                 job.results.append(Result(item.position, "duplicate"))
             else:
                 job.results.append(self.pipeline.finish(item, fetch))
         given = [(one.dedupe, one.outcome) for one in job.results if one.dedupe]
         for value, _ in given:
-            givers[value].add(id)
+            originals[value].add(id)
         for value, outcome in given:
             if outcome == "dead":
-                givers[value].discard(id)
+                originals[value].discard(id)
         return True
 
-    def _givers(self, values: set[str]) -> dict[str, set[str]]:
-        """For each dedupe value, the captures that gave it and did not end dead."""
-        givers: dict[str, set[str]] = defaultdict(set)
+    def _originals(self, values: set[str]) -> dict[str, set[str]]:
+        """For each dedupe value, the captures that had it and did not end dead."""
+        originals: dict[str, set[str]] = defaultdict(set)
         if not values:
-            return givers
+            return originals
         name = self.pipeline.name
         with self.store.read() as transaction:
             rows = [row[:4] for row in transaction.run(_SEEN, values=values) if row[4] == name]
             if not (ids := {capture_id for _, capture_id, _, _ in rows}):
-                return givers
+                return originals
             dead = set(map(tuple, transaction.run(_UNDELIVERED, ids=ids, processor=name)))
         for value, capture_id, _, _ in rows:
-            givers[value].add(capture_id)
+            originals[value].add(capture_id)
         for value, capture_id, position, outcome in rows:
             if outcome in _FAILED or (capture_id, position) in dead:
-                givers[value].discard(capture_id)
-        return givers
+                originals[value].discard(capture_id)
+        return originals
 
     def _fetch(self, job: Job, url: str) -> Json:
         assert self.pipeline.settings.fetch

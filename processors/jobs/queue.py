@@ -12,7 +12,7 @@ from capture.tables import add_to_totals, captures, inbox, load_captures
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.results import WHOLE_CAPTURE, Result
-from processors.tables import entries, is_, jobs, registrations
+from processors.tables import JobState, Outcome, entries, is_, jobs, registrations
 
 BATCH_BYTES = 8 * 2**20
 _TAKEN_AT_ONCE = 2000
@@ -44,11 +44,11 @@ class Job:
     def covers(self, position: int) -> bool:
         return self.whole or position in self.pending
 
-    def standing(self, position: int) -> Pending:
+    def pending_at(self, position: int) -> Pending:
         return self.pending.get(position) or self.pending.get(WHOLE_CAPTURE) or Pending()
 
     def settled(self, position: int) -> bool:
-        """Whether this run has given its last word on the record at this position."""
+        """Whether this run covered the record at this position, and it did not fail."""
         return self.covers(position) and self._failed.isdisjoint((position, WHOLE_CAPTURE))
 
     @cached_property
@@ -67,13 +67,13 @@ SIZE = func.length(captures.c.body).label("size")
 _SIZE_OF_JOB = select(SIZE).where(captures.c.id == jobs.c.capture_id).scalar_subquery()
 _JOBS = select(jobs, _SIZE_OF_JOB.label("size")).where(jobs.c.processor == bindparam("processor"))
 _JOBS = _JOBS.where(_SIZE_OF_JOB.is_not(None)).limit(bindparam("limit"))
-IS_NEW = is_(jobs.c.state, "waiting") & jobs.c.retry_at.is_(None)
+IS_NEW = is_(jobs.c.state, JobState.WAITING) & jobs.c.retry_at.is_(None)
 _NEW = _JOBS.where(IS_NEW).order_by(jobs.c.capture_id)
 _DUE = _JOBS.where(jobs.c.retry_at <= bindparam("now")).order_by(jobs.c.retry_at, jobs.c.capture_id)
 _WAITING = select(*entries.c["capture_id", "position", "attempts", "hold_back"]).where(
     among(entries.c.capture_id, "ids"),
     entries.c.processor == bindparam("processor"),
-    entries.c.outcome == "waiting",
+    entries.c.outcome == Outcome.WAITING,
 )
 
 
@@ -103,10 +103,8 @@ def next_jobs(store: Store, processor: str, limit: int, *, new: bool) -> list[Jo
             by_id = {job.capture.id: job for job in batch}
             for job in batch:
                 job.pending = {}
-            for id, position, *standing in transaction.run(
-                _WAITING, ids=by_id, processor=processor
-            ):
-                by_id[id].pending[position] = Pending(*standing)
+            for id, position, *pending in transaction.run(_WAITING, ids=by_id, processor=processor):
+                by_id[id].pending[position] = Pending(*pending)
     return batch
 
 

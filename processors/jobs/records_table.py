@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, delete, null, select
 
 from forebay.bulk import among
-from processors.jobs.context import Commit, Placed, same_json
+from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Rank, newest
@@ -31,10 +31,10 @@ class _Held(NamedTuple):
 
 def keep_records(commit: Commit) -> None:
     table = _Table(commit)
-    for job, placed in commit.outputs:
+    for job, ranked in commit.outputs:
         if job.generation:
-            table.revise(job, placed)
-        for one in placed:
+            table.revise(job, ranked)
+        for one in ranked:
             table.offer(job, one)
     table.write()
 
@@ -47,7 +47,7 @@ class _Table:
         self._retracted: set[str] = set()
         self._earlier: dict[str, set[str]] = defaultdict(set)  # the ids that each capture holds
         transaction, name = commit.transaction, commit.processor
-        ids = {one.output.id for _, placed in commit.outputs for one in placed}
+        ids = {one.output.id for _, ranked in commit.outputs for one in ranked}
         if reruns := commit.reruns:
             for processor, capture_id, id in transaction.run(_OF_CAPTURES, ids=reruns).all():
                 if processor == name:
@@ -59,10 +59,10 @@ class _Table:
             for id, *rank, deleted, json in transaction.run(query, processor=name, ids=ids).all()
         }
 
-    def revise(self, job: Job, placed: list[Placed]) -> None:
+    def revise(self, job: Job, ranked: list[RankedOutput]) -> None:
         """Where this capture gave the newest record, its new result replaces its old version."""
         ranks = defaultdict(list)
-        for one in placed:
+        for one in ranked:
             ranks[one.output.id].append(one.rank)
         for id in self._earlier[job.capture.id]:
             held = self._held[id]
@@ -83,23 +83,23 @@ class _Table:
             self._retracted.add(id)
             self._commit.stats.contested.add(id)
 
-    def offer(self, job: Job, placed: Placed) -> None:
-        id, json = placed.output.id, placed.json
+    def offer(self, job: Job, ranked: RankedOutput) -> None:
+        id, json = ranked.output.id, ranked.json
         held = self._held.get(id)
-        if held and held.rank.newer_than(placed.rank):
-            placed.buried = held.deleted
+        if held and held.rank.newer_than(ranked.rank):
+            ranked.buried = held.deleted
             self._counts["superseded"] += 1
             return
-        if held and held.deleted == placed.output.deleted and same_json(held.json, json):
+        if held and held.deleted == ranked.output.deleted and same_json(held.json, json):
             self._counts["unchanged"] += 1
         else:
             self._counts["changed"] += 1
             self._commit.changed(RECORDS_TABLE, job, id, held.json if held else None, json)
-        self._held[id] = _Held(placed.rank, placed.output.deleted, json)
-        self._changed[id] = placed.rank.columns() | {
+        self._held[id] = _Held(ranked.rank, ranked.output.deleted, json)
+        self._changed[id] = ranked.rank._asdict() | {
             "processor": self._commit.processor,
             "id": id,
-            "anonymous": placed.output.anonymous,
+            "anonymous": ranked.output.anonymous,
             "data": json,
         }
 

@@ -3,32 +3,30 @@
 from collections.abc import Iterable, Mapping
 
 from sqlalchemy import delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 
 from forebay.database import Store, Transaction
+from processors.delivery.outbox import add_destinations
 from processors.jobs.schedules import Schedule
 from processors.settings import ProcessorSettings
-from processors.tables import destinations, processors, registrations
+from processors.tables import processors, registrations
 
 # A host that has gone for good cannot withdraw its processors, so they lapse.
 LAPSE = 7 * 86400
 
 
-def add_rows(transaction: Transaction, names: Iterable[str], sinks: Iterable[str]) -> None:
+def add_rows(transaction: Transaction, names: Iterable[str], destinations: Iterable[str]) -> None:
     """Gives each of these processors and destinations the row that work on it locks."""
-    insert = sqlite.insert if transaction.connection.dialect.name == "sqlite" else postgresql.insert
-    for table, some in ((processors, names), (destinations, sinks)):
-        for name in sorted(some):
-            transaction.run(insert(table).values(name=name).on_conflict_do_nothing())
+    transaction.upsert(processors, [{"name": name} for name in sorted(names)])
+    add_destinations(transaction, destinations)
 
 
 def register(
-    store: Store, host: str, settings: Mapping[str, ProcessorSettings], sinks: Iterable[str]
+    store: Store, host: str, settings: Mapping[str, ProcessorSettings], destinations: Iterable[str]
 ) -> None:
     """Replaces what `host` declared before. Other hosts' processors stay, known here or not."""
     with store.write() as transaction:
         now = transaction.now
-        add_rows(transaction, settings, sinks)
+        add_rows(transaction, settings, destinations)
         rows = select(processors).where(processors.c.name.in_(settings)).order_by("name")
         for row in transaction.run(rows.with_for_update()).all():
             schedule = Schedule(row.name, settings[row.name])

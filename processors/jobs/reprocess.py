@@ -18,7 +18,7 @@ from processors.jobs.registry import add_rows
 from processors.jobs.stats import RunStats
 from processors.rank import OLDEST, Rank
 from processors.results import WHOLE_CAPTURE
-from processors.tables import deliveries, entries, is_, jobs, records
+from processors.tables import Outcome, deliveries, entries, is_, jobs, records
 
 _STORED = select(captures.c.id).where(among(captures.c.id, "ids"))
 
@@ -176,7 +176,7 @@ class Reprocessing:
         ).where(
             among(entries.c.record_id, "ids"),
             entries.c.processor == self._name,
-            entries.c.outcome.in_(("routed", "kept")),
+            entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT)),
         )
         holders = select(*records.c["id", "version", "capture_id", "position", "part"]).where(
             among(records.c.id, "ids"), records.c.processor == self._name

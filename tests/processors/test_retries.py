@@ -2,7 +2,8 @@
 
 import pytest
 
-from processors.delivery.queue import Queue, set_paused
+from processors.delivery.outbox import set_paused
+from processors.delivery.queue import Queue
 from processors.destinations.base import Attempt
 from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.support.endpoint import Endpoint
@@ -174,7 +175,7 @@ def test_a_lost_attempt_counts_and_the_stale_worker_changes_nothing(rig, endpoin
 
     rig.clock.advance(10)
     (again,) = second.exchange([], [], 10, None)
-    assert (again.delivery.id, again.attempts) == (claim.delivery.id, 1)
+    assert (again.delivery.id, again.row.attempts) == (claim.delivery.id, 1)
     claim.attempt = Attempt("delivered")
     first.exchange([claim], [], 10, None)
     assert rig.outcomes(id) == ["waiting"]

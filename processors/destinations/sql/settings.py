@@ -9,7 +9,7 @@ from forebay.errors import DataError
 from forebay.exact_json import Json, as_key
 from forebay.secrets import Secret
 from forebay.settings import OneOrMore, Settings
-from processors.destinations.base import Destination
+from processors.destinations.base import Destination, PolicyName
 from processors.destinations.sql.names import LONGEST_NAME, field_for, fold, listed
 
 
@@ -50,6 +50,7 @@ class Children(Settings):
 
 
 class SqlSettings(Destination):
+    policy: ClassVar[PolicyName] = "state"
     relays_raw: ClassVar[bool] = False
 
     type: Literal["sql"]

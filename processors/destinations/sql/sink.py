@@ -44,6 +44,7 @@ class _TimeUpError(ForebayError):
 
 class SqlSink(Sink):
     batch = 1000
+    grace = 1
 
     def __init__(
         self,

@@ -1,0 +1,71 @@
+"""What the end of an attempt makes of its delivery: done, dead, or due again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forebay import exact_json
+from processors.delivery.breaker import Breaker
+from processors.delivery.outbox import AttemptLog, Outbox
+from processors.delivery.rows import DeliveryRow
+from processors.destinations.base import Attempt, Delivery
+
+_KEPT_ATTEMPTS = 50
+_LOST = Attempt("failed", "The worker stopped before it knew the outcome.")
+
+
+@dataclass(slots=True)
+class Claim:
+    """A delivery under a lease. Until its attempt is filled in, that counts as lost."""
+
+    row: DeliveryRow
+    delivery: Delivery
+    attempt: Attempt = _LOST
+    seconds: float | None = None
+
+    @classmethod
+    def of(cls, row: DeliveryRow) -> "Claim":
+        about = (row.id, row.processor, row.capture_id, row.record_id, row.action)
+        return cls(row, Delivery(*about, (row.payload or "").encode(), row.event_type))
+
+
+def settle(
+    outbox: Outbox, claims: Sequence[Claim], breaker: Breaker, waits: Sequence[float]
+) -> int:
+    """Returns how many were delivered."""
+    claims = [claim for claim in claims if claim.attempt.outcome != "unsent"]
+    known = [
+        (claim.attempt, any(past["outcome"] == "failed" for past in claim.row.past_attempts))
+        for claim in claims
+        if claim.attempt is not _LOST
+    ]
+    breaker.record(known, outbox.transaction.now)
+    for claim in claims:
+        _settle_one(outbox, claim, breaker, waits)
+    outbox.flush()
+    return sum(claim.attempt.outcome == "delivered" for claim in claims)
+
+
+def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[float]) -> None:
+    row, attempt, now = claim.row, claim.attempt, outbox.transaction.now
+    entry = {
+        "at": round(now, 3),
+        "outcome": attempt.outcome,
+        "status": attempt.status,
+        "seconds": claim.seconds,
+        "detail": attempt.detail,
+    }
+    history = exact_json.dumps([*row.past_attempts[1 - _KEPT_ATTEMPTS :], entry])
+    if attempt.outcome == "delivered":
+        outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history))
+        return
+    log = AttemptLog(row.attempts + 1, attempt.summary, history)
+    if breaker.opened_at and attempt.outcome != "refused":
+        # A failed probe uses no retry, and goes to the back so that the next is another delivery.
+        due_at = now if attempt.outcome == "failed" else row.due_at
+        outbox.postpone(row, log._replace(attempts=row.attempts), due_at)
+    elif attempt.outcome == "refused" or row.attempts >= len(waits):
+        outbox.mark_dead(row, log)
+    elif attempt is _LOST:
+        outbox.postpone(row, log, row.due_at)
+    else:
+        outbox.postpone(row, log, now + max(waits[row.attempts], attempt.retry_after or 0))

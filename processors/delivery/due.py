@@ -1,0 +1,56 @@
+"""Finds the deliveries that are due, in the order in which to claim them."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import BigInteger, Executable, bindparam, exists, select
+
+from forebay.database import Transaction
+from processors.delivery.rows import DESTINATION_ROWS, DeliveryRow, DestinationRow, load_deliveries
+from processors.tables import deliveries, destinations
+
+_CLAIM_BYTES = 16 * 2**20
+
+_MINE = deliveries.c.destination == bindparam("name")
+_DUE = select(deliveries.c.id, deliveries.c.size).where(_MINE, deliveries.c.due_at.is_not(None))
+_DUE = _DUE.order_by(deliveries.c.due_at, deliveries.c.seq).limit(bindparam("limit"))
+OLDEST_FIRST = _DUE.where(deliveries.c.due_at <= 0)
+NEWEST_FIRST = OLDEST_FIRST.order_by(None).order_by(
+    deliveries.c.due_at.desc(), deliveries.c.seq.desc()
+)
+RETRIES = _DUE.where(deliveries.c.due_at > 0, deliveries.c.due_at <= bindparam("now"))
+
+_ANY_DUE = exists().where(
+    _MINE,
+    deliveries.c.due_at <= bindparam("now"),
+    deliveries.c.seq <= bindparam("up_to", type_=BigInteger),
+)
+_PEEK = DESTINATION_ROWS.add_columns(_ANY_DUE).where(destinations.c.name == bindparam("name"))
+
+
+class Lookup(NamedTuple):
+    query: Executable
+    limit: int  # on all that has been found, by the lookups before this one too
+
+
+def peek(transaction: Transaction, name: str, up_to: int) -> tuple[DestinationRow, bool]:
+    """Without a lock: a destination's row, and whether anything queued that far is due."""
+    *row, due = transaction.run(_PEEK, name=name, now=transaction.now, up_to=up_to).one()
+    return DestinationRow(*row), due
+
+
+def find_due(
+    transaction: Transaction, name: str, lookups: Sequence[Lookup], running: Collection[str]
+) -> list[DeliveryRow]:
+    ids: list[str] = []
+    size = 0
+    for query, limit in lookups:
+        if len(ids) < limit:
+            rows = transaction.run(
+                query, name=name, now=transaction.now, limit=limit + len(running)
+            )
+            for id, more in rows.all():
+                if id not in running and len(ids) < limit and size < _CLAIM_BYTES:
+                    ids.append(id)
+                    size += more
+    return load_deliveries(transaction, ids) if ids else []

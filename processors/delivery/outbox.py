@@ -1,0 +1,281 @@
+"""Every write to deliveries, watermarks and destinations' rows, as a named transition.
+
+enqueue ─► waiting ── mark_delivered ─► delivered
+            │  ▲ ├── postpone ─► waiting
+  mark_dead │  │ ├── cancel, supersede ─► superseded
+            ▼  │ └── discard_waiting ─► discarded
+add_dead ─► dead ── requeue ─► waiting
+                 ├── cancel, supersede ─► superseded
+                 └── discard_dead ─► discarded
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, delete, select, update
+
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.clock import Ids
+from forebay.database import Store, Transaction
+from processors.delivery.breaker import Breaker
+from processors.delivery.ordering import first_in_line
+from processors.delivery.rows import (
+    DESTINATION_ROWS,
+    DeliveryRow,
+    DestinationRow,
+    NewDelivery,
+    Watermark,
+)
+from processors.destinations.base import PolicyName
+from processors.rank import Rank
+from processors.tables import DeliveryState, deliveries, destinations, is_, watermarks
+
+_LOCK_ALL = DESTINATION_ROWS.order_by(destinations.c.name).with_for_update()
+_LOCK = DESTINATION_ROWS.where(destinations.c.name == bindparam("name")).with_for_update()
+_ids = Ids()
+
+
+class AttemptLog(NamedTuple):
+    """What a delivery keeps of its attempts."""
+
+    attempts: int  # those that count against its retries
+    error: str | None
+    history: str
+
+
+class Outbox:
+    """One destination's deliveries, locked until the transaction ends.
+
+    Transitions are gathered, and `flush` writes them in bulk.
+    """
+
+    def __init__(self, transaction: Transaction, destination: DestinationRow) -> None:
+        self.transaction = transaction
+        self.destination = destination
+        self.name = destination.name
+        self.last_seq = destination.queued
+        self._stored = destination
+        self._claimed = destination.claimed
+        self._new: list[dict[str, Any]] = []
+        self._changed: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._watermarks: dict[str, Watermark] = {}
+        self._disturbed: set[str] = set()  # the keys whose line may have a new first
+
+    @classmethod
+    def lock(cls, transaction: Transaction, name: str) -> "Outbox":
+        return cls(transaction, DestinationRow(*transaction.run(_LOCK, name=name).one()))
+
+    @classmethod
+    def lock_all(cls, transaction: Transaction) -> dict[str, "Outbox"]:
+        rows = transaction.run(_LOCK_ALL).all()
+        return {row.name: cls(transaction, DestinationRow(*row)) for row in rows}
+
+    # New deliveries.
+
+    def enqueue(self, new: NewDelivery, *, seq: int | None = None, replaced: bool = False) -> str:
+        """At the back of its line, unless it takes over the `seq` of one that it replaces."""
+        return self._add(new, DeliveryState.WAITING, seq=seq, replaced=replaced)
+
+    def add_dead(self, new: NewDelivery, error: str) -> str:
+        return self._add(new, DeliveryState.DEAD, error=error)
+
+    def add_superseded(self, new: NewDelivery) -> str:
+        """Records an output that is not sent, because a newer one has gone ahead."""
+        return self._add(new, DeliveryState.SUPERSEDED)
+
+    # After an attempt.
+
+    def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog) -> None:
+        self._end(delivery, DeliveryState.DELIVERED, **log._asdict())
+
+    def mark_dead(self, delivery: DeliveryRow, log: AttemptLog) -> None:
+        self._end(delivery, DeliveryState.DEAD, **log._asdict())
+
+    def postpone(self, delivery: DeliveryRow, log: AttemptLog, due_at: float | None) -> None:
+        self._changed[delivery.id].update(due_at=due_at, **log._asdict())
+
+    # Overtaken, reprocessed or retried.
+
+    def supersede(self, delivery: DeliveryRow) -> None:
+        self._end(delivery, DeliveryState.SUPERSEDED)
+
+    def can_cancel(self, delivery: DeliveryRow) -> bool:
+        return delivery.state == DeliveryState.WAITING and delivery.id not in self._claimed
+
+    def cancel(self, delivery: DeliveryRow, *, replaced: bool) -> None:
+        """Supersedes it if it is dead or has not left. `replaced` says that it has a successor."""
+        if delivery.state == DeliveryState.DEAD or self.can_cancel(delivery):
+            self.supersede(delivery)
+        if replaced:
+            self._changed[delivery.id]["replaced"] = True
+
+    def rerank(self, delivery: DeliveryRow, rank: Rank) -> None:
+        if rank != delivery.rank:
+            self._changed[delivery.id].update(rank._asdict())
+
+    def requeue(self, delivery: DeliveryRow) -> None:
+        """Gives a dead letter a fresh set of retries, at the back of its line."""
+        self._disturbed.add(delivery.key)
+        self._changed[delivery.id].update(
+            state=DeliveryState.WAITING,
+            attempts=0,
+            seq=self._next_seq(),
+            due_at=None if self._keeps_order else 0,
+        )
+
+    def put_watermark(self, key: str, watermark: Watermark) -> None:
+        self._watermarks[key] = watermark
+
+    # The destination's own row.
+
+    def record_policy(self, policy: PolicyName) -> None:
+        self._set(policy=policy)
+
+    def record_lease(self, token: str, ids: Collection[str], until: float) -> None:
+        """With no delivery in flight, the lease is given up."""
+        in_flight = exact_json.dumps(list(ids))
+        self._set(lease=token if ids else None, lease_until=until, in_flight=in_flight)
+
+    def record_breaker(self, breaker: Breaker) -> None:
+        self._set(streak=breaker.streak, opened_at=breaker.opened_at)
+        self._set(hold_until=breaker.hold_until, error=breaker.error)
+
+    def record_progress(self, delivered: int, rate_until: float | None, note: str | None) -> None:
+        self._set(delivered=self.destination.delivered + delivered, rate_until=rate_until)
+        if delivered:
+            self._set(note=note)
+
+    def probe_now(self) -> None:
+        if self.destination.opened_at:
+            self._set(hold_until=None)
+
+    def mend_after_erasure(self, keys: Iterable[str]) -> None:
+        """Moves these lines up, and drops the last error, which may quote what was erased."""
+        self._disturbed.update(keys)
+        self._set(error=None)
+
+    def flush(self) -> None:
+        alike: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
+        for id, change in self._changed.items():
+            change["id"] = id
+            alike[tuple(change)].append(change)
+        for rows in alike.values():
+            self.transaction.update(deliveries, rows)
+        if self._keeps_order:
+            self._insert_in_line()
+        else:
+            self.transaction.insert(deliveries, self._new)
+        self.transaction.upsert(
+            watermarks,
+            [
+                {"destination": self.name, "key": key, **rank._asdict(), "processor": processor}
+                | {"delivery_id": delivery_id, "deleted": deleted, "owner": owner}
+                for key, (rank, processor, delivery_id, deleted, owner) in self._watermarks.items()
+            ],
+        )
+        self._set(queued=self.last_seq)
+        if self.destination != self._stored:
+            self.transaction.update(destinations, [self.destination._asdict()])
+            self._stored = self.destination
+        for gathered in (self._new, self._changed, self._watermarks, self._disturbed):
+            gathered.clear()
+
+    @property
+    def _keeps_order(self) -> bool:
+        return self.destination.policy != "state"
+
+    def _insert_in_line(self) -> None:
+        """Of the waiting deliveries with one key, only the first is ever due."""
+        waiting = [row for row in self._new if row["state"] == DeliveryState.WAITING]
+        keys = {row["key"] for row in waiting}
+        taken = self._disturbed | set(first_in_line(self.transaction, self.name, keys))
+        for row in waiting:
+            row["due_at"] = None if row["key"] in taken else 0
+            taken.add(row["key"])
+        self.transaction.insert(deliveries, self._new)
+        firsts = first_in_line(self.transaction, self.name, self._disturbed).values()
+        due = [{"id": first.id, "due_at": 0} for first in firsts if first.due_at is None]
+        self.transaction.update(deliveries, due)
+
+    def _add(
+        self,
+        new: NewDelivery,
+        state: DeliveryState,
+        *,
+        seq: int | None = None,
+        replaced: bool = False,
+        error: str | None = None,
+    ) -> str:
+        now = self.transaction.now
+        id = _ids.new(now)
+        version, capture_id, position, part = new.rank
+        self._new.append(
+            {
+                "id": id,
+                "destination": self.name,
+                "seq": seq or self._next_seq(),
+                "processor": new.processor,
+                "record_id": new.record_id,
+                "version": version,
+                "capture_id": capture_id,
+                "position": position,
+                "part": part,
+                "key": new.key,
+                "action": new.action,
+                "event_type": new.event_type,
+                "state": state,
+                "replaced": replaced,
+                "due_at": 0 if state is DeliveryState.WAITING else None,
+                "attempts": 0,
+                "created_at": now,
+                "size": new.size,
+                "error": error,
+                "payload": new.payload,
+            }
+        )
+        return id
+
+    def _end(self, delivery: DeliveryRow, state: DeliveryState, **columns: Any) -> None:
+        self._changed[delivery.id].update(state=state, due_at=None, **columns)
+        self._disturbed.add(delivery.key)
+
+    def _next_seq(self) -> int:
+        self.last_seq += 1
+        return self.last_seq
+
+    def _set(self, **columns: Any) -> None:
+        self.destination = self.destination._replace(**columns)
+
+
+def add_destinations(transaction: Transaction, names: Iterable[str]) -> None:
+    """Gives each the row that work on it locks."""
+    transaction.upsert(destinations, [{"name": name} for name in sorted(names)])
+
+
+def set_paused(store: Store, name: str, paused: bool) -> None:
+    """Holds on every host. Attempts in flight finish."""
+    with store.write() as transaction:
+        transaction.upsert(destinations, [{"name": name, "paused": paused, "hold_until": None}])
+
+
+def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:
+    dead = update(deliveries).where(
+        is_(deliveries.c.state, DeliveryState.DEAD), among(deliveries.c.id, "ids")
+    )
+    return transaction.run(dead.values(state=DeliveryState.DISCARDED), ids=ids).rowcount
+
+
+def discard_waiting(transaction: Transaction, name: str, limit: int) -> int:
+    waiting = select(deliveries.c.id).filter_by(destination=name)
+    waiting = waiting.where(is_(deliveries.c.state, DeliveryState.WAITING)).limit(limit)
+    some = update(deliveries).where(deliveries.c.id.in_(waiting))
+    return transaction.run(some.values(state=DeliveryState.DISCARDED, due_at=None)).rowcount
+
+
+def remove_deliveries(transaction: Transaction, capture_ids: Iterable[str]) -> None:
+    """Along with their captures."""
+    transaction.run(
+        delete(deliveries).where(among(deliveries.c.capture_id, "ids")), ids=capture_ids
+    )

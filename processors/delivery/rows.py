@@ -1,0 +1,98 @@
+"""The outbox's rows, as the rest of the code sees them."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from sqlalchemy import select
+
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.database import Transaction
+from processors.destinations.base import Action, PolicyName
+from processors.rank import Rank
+from processors.tables import DeliveryState, deliveries, destinations
+
+
+class DestinationRow(NamedTuple):
+    name: str
+    policy: PolicyName | None
+    paused: bool
+    lease: str | None
+    lease_until: float | None
+    in_flight: str
+    queued: int
+    delivered: int
+    streak: int
+    opened_at: float | None
+    hold_until: float | None
+    rate_until: float | None
+    error: str | None
+    note: str | None
+
+    @property
+    def claimed(self) -> set[str]:
+        """The ids of the deliveries under the lease."""
+        return set(exact_json.loads(self.in_flight))
+
+    def is_leased(self, now: float) -> bool:
+        return self.lease is not None and (self.lease_until or 0) >= now
+
+
+class NewDelivery(NamedTuple):
+    processor: str
+    record_id: str
+    rank: Rank
+    key: str  # empty if the output could not be made into a payload
+    action: Action
+    event_type: str | None
+    payload: str | None
+    size: int
+
+
+class DeliveryRow(NamedTuple):
+    id: str
+    destination: str
+    seq: int
+    processor: str
+    record_id: str
+    version: str | None
+    capture_id: str
+    position: int
+    part: int
+    key: str
+    action: Action
+    event_type: str | None
+    state: DeliveryState
+    replaced: bool
+    due_at: float | None
+    attempts: int
+    history: str | None
+    payload: str | None
+
+    @property
+    def rank(self) -> Rank:
+        return Rank(self.version, self.capture_id, self.position, self.part)
+
+    @property
+    def past_attempts(self) -> list[dict[str, Any]]:
+        return exact_json.loads(self.history) if self.history else []
+
+
+class Watermark(NamedTuple):
+    """The newest output that was queued under a key."""
+
+    rank: Rank
+    processor: str
+    delivery_id: str
+    deleted: bool
+    owner: str | None
+
+
+DESTINATION_ROWS = select(*destinations.c[DestinationRow._fields])
+DELIVERY_ROWS = select(*deliveries.c[DeliveryRow._fields])
+_BY_ID = DELIVERY_ROWS.where(among(deliveries.c.id, "ids")).order_by(deliveries.c.seq)
+
+
+def load_deliveries(transaction: Transaction, ids: Iterable[str]) -> list[DeliveryRow]:
+    """In the order in which they were queued."""
+    return list(map(DeliveryRow._make, transaction.run(_BY_ID, ids=ids).all()))
