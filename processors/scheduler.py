@@ -1,4 +1,8 @@
-"""Starts each processor's run when it is due. The due times are in the store, for all hosts."""
+"""Starts each processor's run when it is due. The due times are in the store, for all hosts.
+
+A cron line follows the store's clock. An interval is counted down by a job of the `schedule`
+library, on a monotonic clock, so that setting the time neither delays a run nor adds one.
+"""
 
 import logging
 import threading
@@ -8,8 +12,10 @@ from typing import Any
 from sqlalchemy import bindparam, exists, select, update
 
 from capture.tables import inbox
+from forebay.clock import Clock
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
+from forebay.timer import Timer
 from processors.jobs.queue import IS_NEW
 from processors.jobs.runner import Runner
 from processors.tables import jobs, processors, registrations
@@ -18,7 +24,7 @@ from processors.worker import Worker
 log = logging.getLogger(__name__)
 
 _OF_PROCESSOR = jobs.c.processor == processors.c.name
-_STANDING = (
+_STATES = (
     select(
         processors,
         exists().where(_OF_PROCESSOR, jobs.c.retry_at <= bindparam("now")).label("retries"),
@@ -30,22 +36,49 @@ _STANDING = (
     .join(registrations, registrations.c.processor == processors.c.name)
     .where(registrations.c.host == bindparam("host"))
 )
-_REGISTER_EVERY = 3600
+_REGISTER_SECONDS = 3600
+
+
+class _Countdown:
+    """The wait for one processor's next interval run."""
+
+    def __init__(self, timer: Timer, interval: float) -> None:
+        self.elapsed = False
+        self._interval = interval
+        self._due_at: float | None = None
+        self._job = timer.add(interval, self._elapse, after=interval)
+
+    def follow(self, due_at: float, now: float) -> None:
+        """Starts again whenever the due time changes, as after a run on any host."""
+        if due_at != self._due_at:
+            self._due_at, self.elapsed = due_at, False
+            # More than an interval can remain only if the clock was set back.
+            self._job.run_in(min(due_at - now, self._interval))
+
+    def _elapse(self) -> None:
+        self.elapsed = True
 
 
 class Scheduler:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, clock: Clock = time.monotonic) -> None:
         self.worker = worker
+        self._started = False
         self._runs: dict[str, threading.Thread] = {}
-        self._registered_at: float | None = None
+        self._timer = Timer(clock)
+        self._countdowns = {
+            name: _Countdown(self._timer, runner.schedule.interval)
+            for name, runner in worker.runners.items()
+            if runner.schedule.interval is not None
+        }
 
     def tick(self) -> None:
         """Hands each due run to a thread of its own."""
-        if self._registered_at is None or time.monotonic() - self._registered_at > _REGISTER_EVERY:
+        if not self._started:
             self.worker.register()
-            if self._registered_at is None:
-                self.worker.start_dispatchers()
-            self._registered_at = time.monotonic()
+            self.worker.start_dispatchers()
+            self._timer.add(_REGISTER_SECONDS, self.worker.register, after=_REGISTER_SECONDS)
+            self._started = True
+        self._timer.run_pending()
         idle = {name for name in self.worker.runners if not self._is_running(name)}
         for runner in self.due() if idle else []:
             if runner.name in idle:
@@ -56,13 +89,19 @@ class Scheduler:
                 run.start()
 
     def due(self) -> list[Runner]:
+        """The processors with a run or a retry due, or with captures to take continuously."""
         with self.worker.store.read(within=5) as transaction:
             now = transaction.now
-            rows = transaction.run(_STANDING, host=self.worker.plan.host, now=now).all()
-        runners = self.worker.runners
-        return [
-            runners[r.name] for r in rows if r.name in runners and _is_due(runners[r.name], r, now)
-        ]
+            rows = transaction.run(_STATES, host=self.worker.plan.host, now=now).all()
+        due = []
+        for row in rows:
+            if runner := self.worker.runners.get(row.name):
+                scheduled = self._is_scheduled(runner, row, now)
+                free = row.lease in (None, runner.token) or row.lease_until < now
+                arrived = row.captures and runner.schedule.continuous
+                if free and (scheduled or row.retries or arrived):
+                    due.append(runner)
+        return due
 
     def close(self) -> None:
         """Lets each run commit the captures it has finished."""
@@ -71,6 +110,22 @@ class Scheduler:
             run.join()
         self.worker.close()
 
+    def _is_scheduled(self, runner: Runner, row: Any, now: float) -> bool:
+        if row.next_run_at is None:
+            return False
+        countdown = self._countdowns.get(runner.name)
+        # During a rollout the stored schedule may be another host's.
+        if not countdown or row.schedule != runner.schedule.text:
+            return bool(row.next_run_at <= now)
+        countdown.follow(row.next_run_at, now)
+        self._timer.run_pending()
+        if countdown.elapsed and row.next_run_at > now:
+            # The clock was set back. Bring the due time forward, unless a host has run since.
+            unchanged = update(processors).filter_by(name=row.name, next_run_at=row.next_run_at)
+            with self.worker.store.write(within=5) as transaction:
+                transaction.run(unchanged.values(next_run_at=transaction.now))
+        return countdown.elapsed
+
     def _is_running(self, name: str) -> bool:
         return name in self._runs and self._runs[name].is_alive()
 
@@ -78,16 +133,9 @@ class Scheduler:
         try:
             runner.run()
         except Exception as error:
-            foreseen = isinstance(error, ForebayError)
-            log.warning("The run of %s stopped. %s", runner.name, error, exc_info=not foreseen)
-            self.worker.stopping.wait(1 if isinstance(error, StoreError) or not foreseen else 10)
-
-
-def _is_due(runner: Runner, row: Any, now: float) -> bool:
-    if row.lease not in (None, runner.token) and row.lease_until >= now:
-        return False
-    scheduled = row.next_run_at is not None and row.next_run_at <= now
-    return bool(scheduled or row.retries or (row.captures and runner.schedule.continuous))
+            expected = isinstance(error, ForebayError)
+            log.warning("The run of %s stopped. %s", runner.name, error, exc_info=not expected)
+            self.worker.stopping.wait(1 if isinstance(error, StoreError) or not expected else 10)
 
 
 def request_run(store: Store, name: str) -> None:

@@ -16,7 +16,7 @@ class Schedule:
         self.continuous = self._line == "continuous"
         self.manual = self._line == "manual"
         self.text = self._line
-        self._interval: float | None = None
+        self.interval: float | None = None
         try:
             self._zone = ZoneInfo(settings.timezone)
         except (KeyError, ValueError, OSError):
@@ -27,7 +27,7 @@ class Schedule:
         try:
             if self._line.startswith("every "):
                 period = self._line.removeprefix("every ")
-                self._interval = parse_duration(period if period[0].isdigit() else f"1{period}")
+                self.interval = parse_duration(period if period[0].isdigit() else f"1{period}")
             elif not (self.continuous or self.manual):
                 self.text += f" ({settings.timezone})"
                 self.after(0)
@@ -42,12 +42,12 @@ class Schedule:
             ) from None
 
     def first(self, now: float) -> float | None:
-        return now if self._interval is not None else self.after(now)
+        return now if self.interval is not None else self.after(now)
 
     def after(self, start: float) -> float | None:
         """When the run after one that starts at `start` is due. However late, it runs once."""
         if self.continuous or self.manual:
             return None
-        if self._interval is not None:
-            return start + self._interval
+        if self.interval is not None:
+            return start + self.interval
         return next(CronSim(self._line, datetime.fromtimestamp(start, self._zone))).timestamp()

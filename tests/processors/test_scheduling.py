@@ -14,6 +14,7 @@ from processors.retirement import retire
 from processors.scheduler import Scheduler, request_run
 from processors.settings import ProcessorSettings
 from processors.worker import Worker
+from tests.support.clock import FakeClock
 
 CHICAGO = ZoneInfo("America/Chicago")
 
@@ -45,6 +46,57 @@ def test_an_interval_survives_restarts_and_makes_up_missed_runs_once(rig):
     assert (tick(rig, 29), rig.records()) == (0, {})
     assert (tick(rig, 1), list(rig.records())) == (1, ["1"])
     assert [tick(rig, 3600), tick(rig), tick(rig, 30)] == [1, 0, 1]
+
+
+class Host:
+    """A scheduler that stays up, with a monotonic clock beside the store's."""
+
+    def __init__(self, rig, worker=None):
+        self.rig, self.uptime = rig, FakeClock(0)
+        self.scheduler = Scheduler(worker or rig.worker, self.uptime)
+
+    def wait(self, seconds):
+        self.rig.clock.advance(seconds)
+        self.uptime.advance(seconds)
+        return sum(runner.run() for runner in self.scheduler.due())
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+def test_setting_the_clock_neither_delays_an_interval_run_nor_adds_one(rig, step):
+    rig.configure(people("every 30s"))
+    host = Host(rig)
+    assert [host.wait(0), host.wait(10)] == [1, 0]
+    rig.clock.advance(step)
+    rig.capture({"id": 1})
+    assert [host.wait(0), host.wait(19), host.wait(1)] == [0, 0, 1]
+    assert list(rig.records()) == ["1"]
+    assert [host.wait(0), host.wait(29), host.wait(1)] == [0, 0, 1]
+
+
+def test_a_restart_after_the_clock_was_set_back_waits_one_interval_at_most(rig):
+    rig.configure(people("every 30s"))
+    assert tick(rig) == 1
+    rig.clock.advance(-3600)
+    host = Host(rig)
+    assert [host.wait(0), host.wait(29), host.wait(1)] == [0, 0, 1]
+
+
+def test_hosts_share_an_interval_and_a_requested_run_restarts_it(rig):
+    rig.configure(people("every 30s"))
+    with other_host(rig) as other:
+        one, two = Host(rig), Host(rig, other)
+        assert [one.wait(0), two.wait(0), one.wait(0)] == [1, 0, 0]
+        one.uptime.advance(30)
+        assert [two.wait(30), one.wait(0), one.wait(10)] == [1, 0, 0]
+        request_run(rig.store, "people")
+        assert [one.wait(0), one.wait(29), one.wait(1)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize(("line", "runs"), [("every 0s", 1), ("every 9999999d", 0)])
+def test_extreme_intervals(rig, line, runs):
+    rig.configure(people(line))
+    host = Host(rig)
+    assert [host.wait(0), host.wait(1)] == [1, runs]
 
 
 def test_cron_keeps_its_time_zone_and_runs_once_for_all_hosts(rig):
