@@ -19,7 +19,7 @@ from processors.pipeline.identity import make_id
 from processors.results import Output, TransientError
 from processors.settings import ProcessorSettings
 
-_LEAST_TIME_TO_LOAD = 30
+_MIN_LOAD_SECONDS = 30
 
 
 class _Worker:
@@ -29,8 +29,9 @@ class _Worker:
         arguments = [str(theirs.fileno()), str(path), function]
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "processors.pipeline.transform_worker", *arguments],
+                [sys.executable, "-P", "-m", "forebay.transform_worker", *arguments],
                 stdin=subprocess.PIPE,
+                env=os.environ | {"TZ": "UTC"},  # so that every host gives the same output
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # out of reach of Ctrl-C, and ended with its children
             )
@@ -48,7 +49,7 @@ class _Worker:
             self.socket.settimeout(max(deadline - time.monotonic(), 0.001))
         return loads(reply)
 
-    def end(self) -> int:
+    def kill(self) -> int:
         if self.process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -77,7 +78,7 @@ class Transform:
     def close(self) -> None:
         if worker := self._worker:
             self._worker = None
-            worker.end()
+            worker.kill()
 
     def apply(self, given: Output, scope: Scope) -> list[Output]:
         """Raises TransientError if the call failed, and DataError if its result is unusable."""
@@ -103,7 +104,7 @@ class Transform:
             worker = self._worker = _Worker(self._path, self._function)
         except OSError as error:
             raise TransientError(f"Cannot start Python: {error}.", self._settings.retry) from None
-        kind, problem = self._ask(worker, b"", max(self._settings.timeout, _LEAST_TIME_TO_LOAD))
+        kind, problem = self._ask(worker, b"", max(self._settings.timeout, _MIN_LOAD_SECONDS))
         if kind != "ready":
             self.close()
             raise TransientError(problem, self._settings.retry)
@@ -111,10 +112,10 @@ class Transform:
 
     def _call(self, given: Output, scope: Scope) -> Json:
         worker = self._start()
-        news = None
+        shared = None
         if worker.sent[0] is not scope.origin or worker.sent[1] is not scope.document:
             capture = scope.origin.capture
-            news = {
+            shared = {
                 "processor": self._processor,
                 "source": capture.source,
                 "capture_id": capture.id,
@@ -126,9 +127,9 @@ class Transform:
         own = {"record_id": given.id, "event_type": scope.event_type, "fetched": scope.fetched}
         timeout = self._settings.timeout
         try:
-            request = encode([given.data, own, news, timeout])
+            request = encode([given.data, own, shared, timeout])
         except UnicodeEncodeError:  # another record's fault, which must not kill this one
-            request = encode([given.data, own, escape_surrogates(news), timeout])
+            request = encode([given.data, own, escape_surrogates(shared), timeout])
         worker.sent = scope.origin, scope.document
         return self._ask(worker, request + b"\n", timeout)
 
@@ -138,7 +139,7 @@ class Transform:
         except TimeoutError:
             problem = f"The transform took longer than {timeout:g} s and was stopped."
         except OSError:
-            code = worker.end()
+            code = worker.kill()
             how = f"exited with status {code}" if code >= 0 else f"was ended by signal {-code}"
             problem = f"The transform's process {how}."
         except BaseException:

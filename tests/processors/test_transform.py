@@ -2,6 +2,7 @@ import os
 import select
 import subprocess
 import sys
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -149,6 +150,31 @@ def test_neighbours_can_be_imported_and_shadow_nothing(tmp_path, monkeypatch):
     pipeline = make(tmp_path, "import rates\ndef shape(record, context): return {'n': rates.EUR}")
     assert data(pipeline, {}) == {"n": 2}
     pipeline.close()
+
+
+@pytest.mark.parametrize(
+    "file", ["operations.py", "processors.py", "capture.py", "capture/__init__.py", "capture/eu.py"]
+)
+def test_a_neighbour_named_like_a_package_of_ours_is_the_users_own(tmp_path, file):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text("EUR = 2")
+    module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+    script = f"from {module} import EUR\ndef shape(record, context): return {{'n': EUR}}"
+    (tmp_path / "money.py").write_text(script)
+    with closing(build(tmp_path, transform="money.py:shape")) as pipeline:
+        assert data(pipeline, {}) == {"n": 2}
+
+
+def test_its_process_loads_no_package_of_ours_but_forebay(pipeline):
+    loaded = data(pipeline, doing("{'all': list(os.sys.modules)}"))["all"]
+    assert {"forebay", "capture", "processors", "operations"} & set(loaded) == {"forebay"}
+
+
+def test_local_time_is_utc_whatever_the_hosts_zone(tmp_path, monkeypatch):
+    monkeypatch.setenv("TZ", "CST6CDT")
+    with closing(make(tmp_path)) as pipeline:
+        found = data(pipeline, doing("{'at': datetime.fromtimestamp(0)}"))
+    assert found == {"at": "1970-01-01T00:00:00"}
 
 
 def test_a_busy_process_dies_with_its_parent(tmp_path):

@@ -1,6 +1,7 @@
 """The process that runs a transform, with the arguments FD FILE NAME.
 
 Messages are JSON lines on the socket FD. Each reply is [kind, value].
+Of Forebay's packages it imports only `forebay`, which leaves the others' names to the user.
 """
 
 import importlib.util
@@ -16,6 +17,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -27,6 +29,7 @@ from forebay.exact_json import Json, encode, loads
 Function = Callable[[Json, Context], object]
 
 _PRIVATE_NAME = "_forebay_transform"
+_OTHER_PACKAGES = ("capture", "operations", "processors")  # that are installed with Forebay
 _GRACE = 5  # seconds past the timeout, by which a living parent would have ended this process
 
 
@@ -47,6 +50,19 @@ class Headers(dict[str, str]):
         return super().get(name.lower(), default)
 
 
+class _UserModuleFinder:
+    """Prefers a module beside the transform to a package of Forebay's with the same name.
+
+    Putting its folder first on the path would also let a `stripe.py` there hide that library.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [self._folder]) if name in _OTHER_PACKAGES else None
+
+
 def main(descriptor: str, path: str, name: str) -> None:
     _detach_standard_streams()
     with socket.socket(fileno=int(descriptor)) as parent, parent.makefile("rb") as requests:
@@ -61,11 +77,11 @@ def main(descriptor: str, path: str, name: str) -> None:
         parent.sendall(encode(["ready", None]) + b"\n")
         shared: dict[str, Any] = {}
         for line in requests:
-            record, own, news, timeout = loads(line)
-            if news:  # the records of one body share it, so it is sent once
-                shared = news | {
-                    "received_at": datetime.fromtimestamp(float(news["received_at"]), UTC),
-                    "headers": Headers(news["headers"]),
+            record, own, changed, timeout = loads(line)
+            if changed:  # the records of one body share it, so it is sent once
+                shared = changed | {
+                    "received_at": datetime.fromtimestamp(float(changed["received_at"]), UTC),
+                    "headers": Headers(changed["headers"]),
                 }
             signal.alarm(int(timeout) + _GRACE)  # ends even code that never lets a thread run
             reply = _call(function, record, Context(**shared, **own))
@@ -75,13 +91,13 @@ def main(descriptor: str, path: str, name: str) -> None:
 
 def _detach_standard_streams() -> None:
     """print() goes to the log, and the end of standard input means the parent has died."""
-    lifeline = os.dup(0)
+    parent_pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.stdout = sys.stderr
     os.dup2(2, 1)
 
     def watch() -> None:
-        os.read(lifeline, 1)
+        os.read(parent_pipe, 1)
         os.killpg(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -90,6 +106,7 @@ def _detach_standard_streams() -> None:
 def _load(path: Path, name: str) -> Function:
     sys.dont_write_bytecode = True  # a cache would hide an edit made within the same second
     sys.path.append(str(path.parent))
+    sys.meta_path.insert(0, _UserModuleFinder(path.parent))
     spec = importlib.util.spec_from_file_location(_PRIVATE_NAME, path)
     assert spec and spec.loader
     module = sys.modules[_PRIVATE_NAME] = importlib.util.module_from_spec(spec)
