@@ -45,6 +45,23 @@ type = "sql"
 url = "sqlite:///replica.db"
 table = "people"
 key = "id"
+
+[sources.plant]
+type = "open"
+
+[processors.readings]  # without an id, so each record is named by its hash
+source = "plant"
+to = "log"
+
+[processors.relay]
+source = "plant"
+raw = true
+to = "log"
+
+[destinations.log]
+type = "file"
+path = "log.jsonl"
+active = {mended}
 """
 _TRANSFORM = """
 from pathlib import Path
@@ -103,7 +120,7 @@ class Pipeline:
         self.project = project
         self.captures = {}  # by event
         self._endpoint = endpoint
-        self._faults = dict(_CRM_FAULTS)
+        self._mended = False
         self._accepted = []
         endpoint.respond = self._answer
         (project.folder / "people.py").write_text(_TRANSFORM)
@@ -112,11 +129,14 @@ class Pipeline:
         self.configure()
 
     def configure(self, more=""):
-        tables = _CONFIG.format(retry=_RETRY, url=self._endpoint.url)
+        tables = _CONFIG.format(
+            retry=_RETRY, url=self._endpoint.url, mended=json.dumps(self._mended)
+        )
         self.project.configure(SIGNED_SOURCE + tables + more)
 
     def mend(self):
-        self._faults.clear()
+        self._mended = True
+        self.configure()
         (self.project.folder / "mended").touch()
         with self._database("directory") as database:
             database.executescript("DROP TRIGGER refusal")
@@ -143,8 +163,11 @@ class Pipeline:
         ]
 
     def archive(self):
-        lines = (self.project.folder / "archive.jsonl").read_bytes().splitlines()
-        return [_event(json.loads(line)) for line in lines]
+        return list(map(_event, self.lines_in("archive")))
+
+    def lines_in(self, destination):
+        lines = (self.project.folder / f"{destination}.jsonl").read_bytes().splitlines()
+        return list(map(json.loads, lines))
 
     def events_in(self, destination, table="people"):
         with self._database(destination) as database:
@@ -155,6 +178,7 @@ class Pipeline:
 
     def _answer(self, request):
         event = _event(request.json)
-        if event not in self._faults:
-            self._accepted.append(event)
-        return self._faults.get(event, 200)
+        if not self._mended and event in _CRM_FAULTS:
+            return _CRM_FAULTS[event]
+        self._accepted.append(event)
+        return 200

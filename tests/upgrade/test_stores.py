@@ -10,6 +10,7 @@ from tests.support.servers import wait_until
 from tests.upgrade.pipeline import Pipeline, body, by_id
 
 PAUSED = ("archive", "replica")
+READING = '{ "site":"Tromsø",  "level": 1.50 }'
 # What an event destination has had of each id in the end, in order. Late events are sent too.
 EVENTS = {
     "pruned": "2, 1",
@@ -92,6 +93,7 @@ def leave_waiting_work(pipeline):
         pipeline.project.run("pause", destination)
     pipeline.post("queued 2", "queued 3", "queued-gone 1", "queued-gone 3 deleted", "overtaken 2")
     pipeline.post("retrying 1", "retrying 2", "stalled 1", "stalled 2")
+    assert pipeline.project.post(READING.encode(), "plant").status == 200
     pipeline.project.run("process", "--once")
     pipeline.post("unprocessed 1", "unprocessed 2", "retrying 3", "stalled 3")
 
@@ -112,7 +114,9 @@ def reports(pipeline):
     """What the commands tell a script, less what changes with time alone."""
     project = pipeline.project
     status = project.status()
-    del status["processes"], status["processors"]["people"]["next_run"]
+    del status["processes"]
+    for processor in status["processors"].values():
+        del processor["next_run"]
     shown = project.run("show", pipeline.captures["retrying 2"], "--json")
     return {
         "status": status,
@@ -139,13 +143,14 @@ def in_shape_of(old, new):
 def assert_work_is_in_every_state(left):
     expected = {
         "status": {
-            "captures": 22,  # of 29, with 4 pruned and 3 spooled
+            "captures": 23,  # of 30, with 4 pruned and 3 spooled
             "spooled": 3,
             "destinations": {
                 "crm": {"state": "active", "waiting": 2, "dead": 2},
                 "archive": {"state": "paused", "waiting": 7, "dead": 0},
                 "directory": {"state": "active", "waiting": 0, "dead": 2},
                 "replica": {"state": "paused", "waiting": 7, "dead": 0},
+                "log": {"waiting": 2},
             },
         },
         "audit": {
@@ -196,6 +201,8 @@ def assert_all_arrived_once_and_in_order(pipeline):
     assert by_id(pipeline.events_in("replica")) == ROWS
     writes = pipeline.events_in("directory", "writes")
     assert sorted(writes) == sorted(set(writes))
+    relayed, reading = sorted(pipeline.lines_in("log"), key=lambda line: "site" in line)
+    assert (relayed["body"], reading) == (READING, json.loads(READING))
     records = {row["id"]: row["data"] for row in pipeline.project.rows("records", "people")}
     assert records == {id: body(f"{id} {version}") for id, version in ROWS.items()}
 
@@ -215,14 +222,14 @@ def assert_keys_and_payloads_are_kept(pipeline, left):
 def assert_counts_are_whole(project):
     events = sum(len(versions.split(",")) for versions in EVENTS.values())
     status = {
-        "captures": 38,  # the 25 that the release left, and 13 since
+        "captures": 39,  # the 26 that the release left, and 13 since
         "waiting": 0,
         "dead": 1,
         "spooled": 0,
         "destinations": {"archive": {"delivered": events}, "crm": {"delivered": events - 1}},
     }
     assert in_shape_of(status, project.status()) == status
-    books = {"balanced": True, "captures": {"taken": 38}, "records": {"duplicate": 5}}
+    books = {"balanced": True, "captures": {"taken": 39}, "records": {"duplicate": 5}}
     assert in_shape_of(books, audit(project)) == books
 
 
@@ -233,10 +240,12 @@ def assert_reprocessing_sends_nothing(pipeline):
             pipeline.archive(),
             pipeline.events_in("directory", "writes"),
             pipeline.events_in("replica"),
+            pipeline.lines_in("log"),
         )
 
     before = sent()
-    pipeline.project.run("reprocess", "people", "--all")
+    for processor in ("people", "readings"):
+        pipeline.project.run("reprocess", processor, "--all")
     assert sent() == before
     books = {"balanced": True, "deliveries": {"waiting": 0}}
     assert in_shape_of(books, audit(pipeline.project)) == books
