@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from forebay import exact_json
 from forebay.exact_json import Json
 
+# A field's path, with its JSON before and after. None means that the field is absent.
+FieldChange = tuple[str, str | None, str | None]
 
-def field_changes(
-    before: str | None, after: str | None
-) -> list[tuple[str, str | None, str | None]]:
-    """Each field's path, with its JSON before and after. None is a field that is absent."""
+
+def field_changes(before: str | None, after: str | None) -> list[FieldChange]:
     old, new = (
         dict(_fields(exact_json.loads(text), "")) if text else {} for text in (before, after)
     )

@@ -1,6 +1,7 @@
 """Values as people read them, in the terminal and in the console."""
 
 import re
+from collections.abc import Mapping
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -14,6 +15,11 @@ def printable(text: str, *, lines: bool = False) -> str:
 def counted(count: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def outcomes(counts: Mapping[str, int]) -> str:
+    """For example "2 queued, 1 held back". Counts of zero are left out."""
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
 
 
 def duration(seconds: float) -> str:

@@ -9,35 +9,25 @@ import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.cli import auditing, inspection, repair, serving, setup
-from operations.cli.help import Command, Group
 
 app = typer.Typer(
     name="forebay",
-    cls=Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+    rich_markup_mode=None,  # plain help, which need not load rich
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 done, 1 it failed, 2 wrong usage or config, 3 the store is out of reach.",
 )
-for panel, commands in {
-    "Set up": (setup.init, setup.check, setup.test, setup.schema, setup.send),
-    "Run": (serving.up, serving.receive, serving.process, serving.console),
-    "Look": (
-        inspection.status,
-        inspection.captures,
-        inspection.rejected,
-        inspection.show,
-        inspection.records,
-        auditing.audit,
-    ),
-    "Mend": (repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire),
-}.items():
-    for command in commands:
-        app.command(cls=Command, rich_help_panel=panel)(command)
-app.command(cls=Command, rich_help_panel="Mend")(repair.forget)
-app.add_typer(repair.dead, name="dead", cls=Group, rich_help_panel="Mend")
+for command in (
+    *(setup.init, setup.check, setup.test, setup.schema, setup.send),
+    *(serving.up, serving.receive, serving.process, serving.console),
+    *(inspection.status, inspection.captures, inspection.rejected, inspection.show),
+    *(inspection.records, auditing.audit),
+    *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),
+):
+    app.command()(command)
+app.add_typer(repair.dead, name="dead")
 
 
 @app.callback(invoke_without_command=True)

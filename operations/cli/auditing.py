@@ -1,26 +1,24 @@
-"""The command that checks the books."""
-
-from typing import Any
+"""The command that checks that everything is accounted for."""
 
 import typer
 
 from operations.cli.options import DEFAULT_CONFIG, AsJson, ConfigFile, project
+from operations.wording import outcomes
 
 
 def audit(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Check that every capture, record and delivery is accounted for. Exits 1 if not."""
     from operations.cli import output
-    from operations.maintenance import audit as books
-    from operations.services.status import spooled
+    from operations.services import maintenance
 
     with project(config_file) as (config, store):
-        found: dict[str, Any] = {"spooled": spooled(config), **books.audit(store)}
+        found = maintenance.audit(config, store)
     if as_json:
         output.as_json(found)
         raise typer.Exit(0 if found["balanced"] else 1)
     rows = []
     for book in ("captures", "jobs", "records", "deliveries"):
-        parts = ", ".join(f"{count:,} {state}" for state, count in found[book].items() if count)
+        parts = outcomes(found[book])
         rows.append({"book": book, "total": sum(found[book].values()), "of which": parts})
     output.table(rows)
     if found["spooled"]:

@@ -15,12 +15,14 @@ from operations.cli.options import (
     ProcessorName,
     Since,
     Until,
-    check_names,
+    argument,
     project,
     window,
 )
 
-OfSource = Annotated[str | None, typer.Option("--source", help="Only this source's.")]
+OfSource = Annotated[
+    str | None, typer.Option("--source", metavar="SOURCE", help="Only this source's.")
+]
 
 
 def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -28,17 +30,17 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
     from forebay.errors import ConfigError, StoreError
     from operations.cli import output, reports
     from operations.config import load
-    from operations.services import status as standing
+    from operations.services import status as service
 
     try:
         with project(config_file) as (config, store):
-            found = standing.status(config, store)
+            found = service.status(config, store)
     except ConfigError as error:
-        if known := standing.despite(error, config_file):
+        if known := service.despite(error, config_file):
             (output.as_json if as_json else reports.print_status)(known)
         raise
     except StoreError as error:
-        spooled = standing.spooled(load(config_file))
+        spooled = service.spooled(load(config_file))
         if as_json:
             unknown = dict.fromkeys(("captures", "waiting", "dead"))
             output.as_json(unknown | {"spooled": spooled, "error": str(error)})
@@ -50,10 +52,16 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
 
 def captures(
     source: OfSource = None,
-    record: Annotated[str | None, typer.Option(help="Only those that gave this record id.")] = None,
+    record: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only those that gave this record id.")
+    ] = None,
     text: Annotated[
         str | None,
-        typer.Option(help="Only those whose body holds this. A table searches the newest 20,000."),
+        typer.Option(
+            "--text",
+            metavar="TEXT",
+            help="Only those whose body holds this. A table searches the newest 20,000.",
+        ),
     ] = None,
     since: Since = None,
     until: Until = None,
@@ -67,17 +75,16 @@ def captures(
     from operations.services.search import TextSearch
 
     with project(config_file) as (config, store):
-        check_names(config, store, source=source)
         scope, search = window(since, until, format, limit), None
         if text:
-            sources, bounded = config.plan.sources, format == Format.table
+            bounded = format == Format.table
             search = TextSearch(
-                store, scope, sources, text, bounded=bounded, source=source, record=record
+                config, store, scope, text, bounded=bounded, source=source, record=record
             )
         output.listing(
             format,
             listings.CAPTURE_COLUMNS,
-            search or listings.list_captures(store, scope, source=source, record=record),
+            search or listings.list_captures(config, store, scope, source=source, record=record),
             limit=limit,
             brief=lambda row: _pick(row, "id", "source", "received_at", "bytes", "secret"),
             empty="No capture matches."
@@ -104,11 +111,13 @@ def rejected(
     from operations.cli import output
     from operations.services import listings
 
-    with project(config_file) as (_, store):
+    with project(config_file) as (config, store):
         output.listing(
             format,
             listings.REJECTED_COLUMNS,
-            listings.list_rejected(store, window(since, until, format, limit), source=source),
+            listings.list_rejected(
+                config, store, window(since, until, format, limit), source=source
+            ),
             limit=limit,
             brief=lambda row: _pick(row, "received_at", "source", "client", "reason", "kept"),
             empty="None matches." if source or since or until else "No request has been rejected.",
@@ -116,14 +125,17 @@ def rejected(
 
 
 def show(
-    id: Annotated[str, typer.Argument(metavar="ID", help="A capture's id, or a dead letter's.")],
+    id: Annotated[str, argument("ID")],
     raw: Annotated[
         bool, typer.Option("--raw", help="Print the exact body and nothing else.")
     ] = False,
     as_json: AsJson = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Show one capture's request, records, outputs and attempts."""
+    """Show one capture's request, records, outputs and attempts.
+
+    ID is a capture's id, or a dead letter's.
+    """
     from operations.cli import output, reports
     from operations.services.trace import find_capture, trace
 
@@ -137,7 +149,9 @@ def show(
 
 def records(
     name: ProcessorName,
-    id: Annotated[str | None, typer.Option(help="Only the record with this id.")] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Only the record with this id.")
+    ] = None,
     since: Since = None,
     until: Until = None,
     format: ListFormat = Format.table,
@@ -151,15 +165,13 @@ def records(
     from operations.services import listings
 
     with project(config_file) as (config, store):
-        if not any(listings.list_records(store, listings.Window(limit=1), name)):
-            config.plan.processor(name)  # a removed processor's records can still be read
         scope = replace(window(since, until, format, limit), newest_first=False)
         output.listing(
             format,
             listings.RECORD_COLUMNS,
-            listings.list_records(store, scope, name, id=id),
+            listings.list_records(config, store, scope, name, id=id),
             limit=limit,
-            brief=lambda row: reports.spread(row["id"], row["data"]),
+            brief=lambda row: reports.record_row(row["id"], row["data"]),
             empty=f"{name} has no such records. `forebay status` shows what is waiting.",
         )
 

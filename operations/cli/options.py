@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,7 +28,12 @@ class Format(StrEnum):
     csv = "csv"
 
 
-def _moment(text: str) -> float:
+def argument(name: str, **settings: Any) -> Any:
+    """Shown only in the usage line, because Typer would list it with its Python type."""
+    return typer.Argument(metavar=name, hidden=True, **settings)
+
+
+def _time(text: str) -> float:
     from operations.time_parsing import parse_moment
 
     try:
@@ -44,34 +49,27 @@ ConfigFile = Annotated[
         "-c",
         envvar="FOREBAY_CONFIG",
         metavar="FILE",
-        help="The config file, if not ./forebay.toml.",
+        help="The config file.",
     ),
 ]
-ListFormat = Annotated[
-    Format, typer.Option("--format", help="table, jsonl or csv. Only a table is cut short.")
-]
+ListFormat = Annotated[Format, typer.Option("--format", help="Only a table is cut short.")]
 Limit = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="The most rows. A table shows 50.")
 ]
 Since = Annotated[
     float | None,
     typer.Option(
-        parser=_moment,
+        parser=_time,
         metavar="WHEN",
         help="Received from this date or instant (UTC), or this long ago, such as 2h.",
     ),
 ]
 Until = Annotated[
-    float | None, typer.Option(parser=_moment, metavar="WHEN", help="Received before this.")
+    float | None, typer.Option(parser=_time, metavar="WHEN", help="Received before this.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="A source's name.")]
-ProcessorName = Annotated[str, typer.Argument(metavar="NAME", help="A processor's name.")]
-
-
-def check_order(since: float | None, until: float | None) -> None:
-    if since is not None and until is not None and since >= until:
-        raise UsageError("--since must be earlier than --until, which is itself left out.")
+SourceName = Annotated[str, argument("SOURCE")]
+ProcessorName = Annotated[str, argument("PROCESSOR")]
 
 
 def window(since: float | None, until: float | None, format: Format, limit: int | None) -> "Window":
@@ -79,29 +77,24 @@ def window(since: float | None, until: float | None, format: Format, limit: int 
     from operations.cli.output import TABLE_ROWS
     from operations.services.listings import Window
 
-    check_order(since, until)
     if format == Format.table:
         limit = (limit or TABLE_ROWS) + 1  # the extra row shows that there are more
     return Window(since, until, newest_first=limit is not None, limit=limit)
-
-
-def check_names(config: "Config", store: "Store", **names: str | None) -> None:
-    """A filter may name what has left the config, but a misspelt one must not pass for no rows."""
-    from operations.services.status import status
-
-    for kind, name in names.items():
-        configured = getattr(config.plan, f"{kind}s")
-        if name and name not in configured and name not in status(config, store)[f"{kind}s"]:
-            getattr(config.plan, kind)(name)
 
 
 @contextmanager
 def project(file: Path) -> Iterator[tuple["Config", "Store"]]:
     from operations.config import load
     from operations.runtime import logs
+    from operations.services.validation import ReversedDates
     from operations.stores import open_store
 
     config = load(file)
     logs.configure(config.settings.log, "command")
     with open_store(config) as store:
-        yield config, store
+        try:
+            yield config, store
+        except ReversedDates:  # said again with the options' names
+            raise UsageError(
+                "--since must be earlier than --until, which is itself left out."
+            ) from None

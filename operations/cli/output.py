@@ -9,8 +9,10 @@ from functools import cache
 from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, Group
 from rich.progress import MofNCompleteColumn, Progress
+from rich.rule import Rule
+from rich.table import Table
 from rich.text import Text
 
 from forebay import exact_json
@@ -20,9 +22,9 @@ TABLE_ROWS = 50
 _LONGEST_CELL = 200
 _COLOURS = {"ok": "green", "delivered": "green", "active": "green", "failed": "red", "dead": "red"}
 _COLOURS |= {"breaker open": "red", "waiting": "yellow", "paused": "yellow", "removed": "yellow"}
-_GAP = "  "
+_GAP = 2
 _MILLISECONDS = re.compile(r"(?<=T\d\d:\d\d:\d\d)\.\d{3}(?=Z$)")
-_PROSE = ("error", "reason")  # what a row is listed for, so never left out
+_PROSE = ("error", "reason")  # the point of their rows, so these columns are never left out
 
 
 @cache
@@ -35,7 +37,7 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def write(chunks: Iterable[bytes]) -> None:
-    """Exact bytes for a file or a pipe. A terminal gets nothing that could steer it."""
+    """Exact bytes for a file or a pipe. A terminal gets control characters escaped."""
     if sys.stdout.isatty():
         sys.stdout.writelines(printable(c.decode(errors="replace"), lines=True) for c in chunks)
     else:
@@ -51,30 +53,27 @@ def table(
 ) -> None:
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: [_cell(name, row.get(name), whole) for row in rows] for name in names}
-    numeric = {name for name in names if all(type(row.get(name)) is int for row in rows)}
     # A pipe has no width to fit, and what reads it wants whole lines.
-    widths = _fit(columns, _console().width if sys.stdout.isatty() else sys.maxsize)
-
-    def draw(cells: Iterable[Text]) -> None:
-        wrapped = [
-            cell.wrap(_console(), width, justify="right" if name in numeric else "left")
-            for cell, (name, width) in zip(cells, widths.items(), strict=True)
-        ]
-        for at in range(max(map(len, wrapped), default=0)):
-            line = Text(_GAP).join(
-                lines[at] if at < len(lines) else Text(" " * width)
-                for lines, width in zip(wrapped, widths.values(), strict=True)
-            )
-            line.rstrip()
-            _console().print(line)
-
+    room = _console().width if sys.stdout.isatty() else sys.maxsize
+    shown = _fitting(columns, room)
+    grid = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False)
+    for name in shown:
+        numeric = all(type(row.get(name)) is int for row in rows)
+        grid.add_column(
+            Group(Text(printable(name)), Rule(characters="-", style="dim")),
+            justify="right" if numeric else "left",
+            overflow="fold",
+            no_wrap=not shown[name],
+        )
+    for cells in zip(*(columns[name] for name in shown), strict=True):
+        grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
     if title:
         say(f"\n{title}", "bold")
-    draw(Text(printable(name), "bold") for name in widths)
-    say(_GAP.join("-" * width for width in widths.values()), "dim")
-    for cells in zip(*(columns[name] for name in widths), strict=True):
-        draw(Text(cell, _COLOURS.get(cell, "")) for cell in cells)
-    if left_out := [name for name in names if name not in widths]:
+    for segments in _console().render_lines(grid, _console().options.update_width(room), pad=False):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        _console().print(line)
+    if left_out := [name for name in names if name not in shown]:
         say(f"A wider window would also show: {', '.join(left_out)}", "dim")
 
 
@@ -85,24 +84,25 @@ def _cell(name: str, value: Any, whole: bool) -> str:
     return text if whole or len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 
-def _fit(columns: Mapping[str, list[str]], room: int) -> dict[str, int]:
-    """Text wraps between words. Rather than break an id or a number, the last columns go."""
-    wanted, widths = {}, {}
+def _fitting(columns: Mapping[str, list[str]], room: int) -> dict[str, bool]:
+    """The columns to show, each with whether it may wrap.
+
+    Rich would break an id or a number to make room, so the last columns are left out instead.
+    """
+    full, least = {}, {}
     for name, cells in columns.items():
         texts = [printable(name), *cells]
-        wanted[name] = max(1, *map(cell_len, texts))
+        full[name] = max(map(cell_len, texts))
         longest = max((cell_len(word) for text in texts for word in text.split()), default=1)
-        widths[name] = min(wanted[name], 28 if name in _PROSE else min(max(longest, 12), 36))
-
-    def spare() -> int:
-        return room - sum(widths.values()) - len(_GAP) * (len(widths) - 1)
-
-    for name in reversed(list(columns)[1:]):
-        if spare() < 0 and name not in _PROSE:
-            del widths[name]
-    while spare() > 0 and (cramped := [name for name in widths if widths[name] < wanted[name]]):
-        widths[min(cramped, key=widths.__getitem__)] += 1
-    return widths
+        least[name] = 28 if name in _PROSE else min(max(longest, 12), 36)
+    wraps = {name: full[name] > least[name] for name in columns}
+    for last in reversed(list(columns)[1:]):
+        # Rich narrows the columns that wrap to one common width.
+        common = max((least[name] for name in wraps if wraps[name]), default=0)
+        widths = [min(full[name], common) if wraps[name] else full[name] for name in wraps]
+        if sum(widths) + _GAP * (len(widths) - 1) > room and last not in _PROSE:
+            del wraps[last]
+    return wraps
 
 
 def listing(

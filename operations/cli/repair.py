@@ -1,13 +1,12 @@
-"""The commands that put things right."""
+"""The commands that repair: reprocess, retry, discard, recheck, pause, retire and forget."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forebay.errors import ConfigError, ForebayError, cause
-from operations.cli.help import Command
+from forebay.errors import cause
 from operations.cli.options import (
     DEFAULT_CONFIG,
     ConfigFile,
@@ -19,8 +18,7 @@ from operations.cli.options import (
     SourceName,
     Until,
     UsageError,
-    check_names,
-    check_order,
+    argument,
     project,
     window,
 )
@@ -29,21 +27,22 @@ from operations.wording import counted
 if TYPE_CHECKING:
     from forebay.database import Store
     from operations.config import Config
+    from operations.services.dead_letters import DeadLetter
 
 dead = typer.Typer()
 
-Letters = Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="Dead letters' ids.")]
+Letters = Annotated[list[str] | None, argument("ID")]
 Every = Annotated[bool, typer.Option("--all", help="Every dead letter that the filters leave.")]
-OfProcessor = Annotated[str | None, typer.Option("--processor", help="Only this processor's.")]
+OfProcessor = Annotated[
+    str | None, typer.Option("--processor", metavar="NAME", help="Only this processor's.")
+]
 OfDestination = Annotated[
-    str | None, typer.Option("--destination", help="Only this destination's.")
+    str | None, typer.Option("--destination", metavar="NAME", help="Only this destination's.")
 ]
 Resend = Annotated[
     bool, typer.Option("--resend", help="Send everything selected, unchanged or outdated too.")
 ]
-DestinationName = Annotated[
-    str, typer.Argument(metavar="DESTINATION", help="A destination's name.")
-]
+DestinationName = Annotated[str, argument("DESTINATION")]
 
 
 def reprocess(
@@ -79,22 +78,23 @@ def reprocess(
     They go through today's config. Choose them with --since, --until, --id, --failed or --all.
     """
     from operations.cli import run_once
-    from processors.jobs.context import Options
-    from processors.jobs.reprocess import Selection
+    from operations.services.reprocessing import ReprocessRequest
 
-    check_order(since, until)
-    selection = Selection(since, until, tuple(ids or ()), failed)
-    if selection == Selection() and not every:
+    if since is None and until is None and not (ids or failed or every):
         raise UsageError("Choose captures with --since, --until, --id, --failed or --all.")
+    request = ReprocessRequest(
+        name,
+        since=since,
+        until=until,
+        ids=tuple(ids or ()),
+        failed=failed,
+        to=frozenset(to or ()),
+        resend=resend,
+        retract=retract,
+        refetch=refetch,
+    )
     with project(config_file) as (config, store):
-        for destination in to or ():
-            config.plan.destination(destination)
-            if destination not in config.plan.processor(name).to:
-                raise ConfigError(f"{name} does not send to {destination}. Add it to its `to`.")
-        options = Options(resend, retract, frozenset(to or ()))
-        run_once.reprocess(
-            config, store, name, selection, options, dry_run=dry_run, refetch=refetch
-        )
+        (run_once.preview if dry_run else run_once.reprocess)(config, store, request)
 
 
 @dead.callback(invoke_without_command=True)
@@ -118,12 +118,11 @@ def list_letters(
     from operations.services import listings
 
     with project(config_file) as (config, store):
-        check_names(config, store, processor=processor, destination=destination)
         scope = window(since, until, format, limit)
         output.listing(
             format,
             listings.DEAD_COLUMNS,
-            listings.list_dead(store, scope, processor=processor, destination=destination),
+            listings.list_dead(config, store, scope, processor=processor, destination=destination),
             limit=limit,
             brief=lambda row: {
                 "id": row["id"],
@@ -137,7 +136,7 @@ def list_letters(
         )
 
 
-@dead.command(cls=Command)
+@dead.command()
 def retry(
     ids: Letters = None,
     every: Every = False,
@@ -148,7 +147,10 @@ def retry(
     resend: Resend = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Try dead letters again now, with a fresh set of retries."""
+    """Try dead letters again now, with a fresh set of retries.
+
+    Give their ids, or --all.
+    """
     from operations.cli import run_once
 
     with project(config_file) as (config, store):
@@ -156,7 +158,7 @@ def retry(
         run_once.retry(config, store, letters, resend=resend)
 
 
-@dead.command(cls=Command)
+@dead.command()
 def discard(
     ids: Letters = None,
     every: Every = False,
@@ -168,13 +170,13 @@ def discard(
 ) -> None:
     """Give dead letters up.
 
-    Their captures stay, and can still be reprocessed.
+    Give their ids, or --all. Their captures stay, and can still be reprocessed.
     """
-    from processors import dead_letters
+    from operations.services import dead_letters
 
     with project(config_file) as (config, store):
         letters = _chosen(config, store, ids, every, processor, destination, since, until)
-        count = dead_letters.discard(store, [letter["id"] for letter in letters])
+        count = dead_letters.discard(store, letters)
     print(f"Discarded {counted(count, 'dead letter')}.")
 
 
@@ -187,40 +189,30 @@ def _chosen(
     destination: str | None,
     since: float | None,
     until: float | None,
-) -> list[dict[str, Any]]:
-    from operations.services.listings import Window, list_dead
+) -> list["DeadLetter"]:
+    from operations.services.dead_letters import choose
+    from operations.services.listings import Window
 
     if bool(ids) == every:
         raise UsageError("Give the ids of dead letters, or --all.")
-    check_order(since, until)
-    check_names(config, store, processor=processor, destination=destination)
-    wanted = set(ids or ())
-    letters = [
-        {key: row[key] for key in ("id", "processor", "destination")}
-        for row in list_dead(
-            store, Window(since, until), processor=processor, destination=destination
-        )
-        if every or row["id"] in wanted
-    ]
-    if missing := wanted - {letter["id"] for letter in letters}:
-        raise ForebayError(f"There is no dead letter {min(missing)!r}. `forebay dead` lists them.")
-    return letters
+    return choose(
+        config,
+        store,
+        ids or None,
+        Window(since, until),
+        processor=processor,
+        destination=destination,
+    )
 
 
 def recheck(name: SourceName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Admit the rejected requests that a mended secret verifies."""
-    from capture import rejections
+    """Admit the rejected requests that a corrected secret verifies."""
     from operations.cli import output
+    from operations.services import sources
 
     with project(config_file) as (config, store):
-        source = config.plan.source(name)
-        source.prepare()
-        verdicts = []
-        with output.progress(name, None) as step:
-            for admitted in rejections.recheck(store, name, source):
-                verdicts.append(admitted)
-                step(1)
-    print(f"Admitted {sum(verdicts):,} of {counted(len(verdicts), 'kept request')}.")
+        done = sources.recheck(config, store, name, output.progress)
+    print(f"Admitted {done.admitted:,} of {counted(done.kept, 'kept request')}.")
 
 
 def pause(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -236,29 +228,26 @@ def resume(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> N
 
 
 def _set_paused(config_file: Path, name: str, paused: bool) -> None:
-    from processors.delivery.outbox import set_paused
+    from operations.services.destinations import set_paused
 
     with project(config_file) as (config, store):
-        config.plan.destination(name)
-        set_paused(store, name, paused)
+        set_paused(config, store, name, paused)
 
 
 def retire(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="What has left the config.")],
+    name: Annotated[str, argument("NAME")],
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Discard the work left by a removed processor or destination."""
-    from processors import retirement
+    from operations.services import maintenance
 
     with project(config_file) as (config, store):
-        count = retirement.retire(store, config.plan, name)
+        count = maintenance.retire(config, store, name)
     print(f"Discarded {counted(count, 'waiting item')} of {name}.")
 
 
 def forget(
-    ids: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="Captures' ids, or else records' ids.")
-    ],
+    ids: Annotated[list[str], argument("ID")],
     processor: Annotated[
         str | None, typer.Option(metavar="NAME", help="The ids are of this processor's records.")
     ] = None,
@@ -272,17 +261,16 @@ def forget(
 ) -> None:
     """Erase captures or records for good.
 
-    A record goes with every capture that holds it. What was delivered stays where it went.
+    Give captures' ids, or records' ids with --processor. A record goes with every capture that
+    holds it. What was delivered stays where it went.
     """
     from operations.cli import reports
-    from operations.maintenance import forgetting
+    from operations.services import maintenance
 
     with project(config_file) as (config, store):
-        if processor:
-            target = forgetting.find_records(config, store, processor, ids)
-        else:
-            target = forgetting.find_captures(store, ids)
-        erasure = forgetting.forget(store, target, force=force, dry_run=dry_run)
-        reports.print_erasure(target, erasure, dry_run=dry_run)
-        if not dry_run:
-            forgetting.wipe_files(config, store)
+        done = maintenance.forget(
+            config, store, ids, processor=processor, force=force, dry_run=dry_run
+        )
+    reports.print_erasure(done, dry_run=dry_run)
+    if done.wipe_error:
+        raise done.wipe_error

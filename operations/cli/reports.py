@@ -11,13 +11,13 @@ from operations.wording import counted
 from processors.results import Result
 
 if TYPE_CHECKING:
-    from operations.maintenance.forgetting import Erasure, Target
+    from operations.services.maintenance import Forgotten
 
 _SHOWN_BODY = 2000
 _SHOWN_FIELDS = 7
 
 
-def spread(id: str | None, data: Json) -> dict[str, Any]:
+def record_row(id: str | None, data: Json) -> dict[str, Any]:
     """A record as a table's row, with its first fields as columns."""
     if not isinstance(data, dict):
         return {"id": id, "data": data}
@@ -70,7 +70,8 @@ def _print_processes(processes: list[dict[str, Any]]) -> None:
             say(f"  {one['role']} {one['pid']}: {remark}", "yellow")
 
 
-def print_erasure(target: "Target", erasure: "Erasure", *, dry_run: bool) -> None:
+def print_erasure(done: "Forgotten", *, dry_run: bool) -> None:
+    erasure = done.erasure
     erased = f"{counted(erasure.captures, 'capture')} and {counted(erasure.records, 'record')}"
     say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
     remarks = []
@@ -92,7 +93,7 @@ def print_erasure(target: "Target", erasure: "Erasure", *, dry_run: bool) -> Non
             f"{name} keeps {counted(count, 'record')} from the same captures. "
             f"Forget any of those with --processor {name}."
         )
-    if not target.searched:
+    if not done.searched:
         remarks.append("Filtered, duplicate and unprocessed copies could not be looked for.")
     for remark in remarks:
         say(remark, "yellow")
@@ -114,9 +115,8 @@ def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
         remarks.append(f"not in this config. Its work is kept: put it back{give_up}")
     if len(one.get("secrets", ())) > 1:
         for label, use in one["secrets"].items():
-            remarks.append(
-                f"secret {label} verified {use['captures']:,} of late, last at {use['last_used']}"
-            )
+            verified = counted(use["captures"], "recent capture")
+            remarks.append(f"secret {label} verified {verified}, last at {use['last_used']}")
     return remarks
 
 
@@ -198,7 +198,7 @@ def print_trial(trial: Trial) -> None:
                     say(f"  {output.id} → {destination}: {shown}", "red" if failed else "")
         for line in trial.null_fields[name]:
             say(f"  The map's field {line}.", "yellow")
-        if name in trial.unshaped:
+        if name in trial.raw_xml:
             say(
                 "  Each XML element is a list, since any may repeat. For plain values, add a map, "
                 "or a schema such as `forebay schema FILE --records PATH` infers.",
@@ -209,7 +209,7 @@ def print_trial(trial: Trial) -> None:
 def _trial_rows(result: Result) -> list[dict[str, Any]]:
     head = {"#": max(result.position, 0) + 1}
     rows = [
-        head | {"outcome": "delete" if out.deleted else "ok"} | spread(out.id, out.data)
+        head | {"outcome": "delete" if out.deleted else "ok"} | record_row(out.id, out.data)
         for out in result.outputs
     ]
     outcome = "failed" if result.outcome == "retry" else result.outcome

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from operations.cli.options import DEFAULT_CONFIG, ConfigFile, UsageError, project
+from operations.cli.options import DEFAULT_CONFIG, ConfigFile, UsageError, argument, project
 
 
 def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
@@ -48,10 +48,7 @@ def console(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
 
 def process(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NAME...]", help="With --once: only these processors."),
-    ] = None,
+    names: Annotated[list[str] | None, argument("NAME")] = None,
     once: Annotated[
         bool,
         typer.Option(
@@ -60,7 +57,10 @@ def process(
     ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Run the processors on their schedules, and deliver."""
+    """Run the processors on their schedules, and deliver.
+
+    With --once, names limit it to those processors.
+    """
     from operations.config import load
     from operations.runtime import housekeeping, processors_service
 

@@ -14,6 +14,7 @@ from operations.cli.options import (
     Since,
     SourceName,
     UsageError,
+    argument,
     project,
 )
 
@@ -21,22 +22,16 @@ if TYPE_CHECKING:
     from capture.messages import Request
     from operations.config import Config
 
-Payload = Annotated[
-    Path,
-    typer.Argument(
-        metavar="FILE",
-        exists=True,
-        dir_okay=False,
-        allow_dash=True,
-        help="The body, or - for standard input.",
-    ),
-]
+Payload = Annotated[Path, argument("FILE", exists=True, dir_okay=False, allow_dash=True)]
 Headers = Annotated[
     list[str] | None, typer.Option("--header", "-H", metavar="'NAME: VALUE'", help="Add a header.")
 ]
 Query = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Add to the query.")]
 OtherSecret = Annotated[
-    str | None, typer.Option(help="Sign with this in place of the source's secret.")
+    str | None,
+    typer.Option(
+        "--secret", metavar="SECRET", help="Sign with this in place of the source's secret."
+    ),
 ]
 Unsigned = Annotated[
     bool, typer.Option("--unsigned", help="Add no credentials beyond the headers and query given.")
@@ -51,10 +46,8 @@ _REFUSALS = {
 }
 
 
-def init(
-    folder: Annotated[Path, typer.Argument(help="Where to write it, if not here.")] = Path(),
-) -> None:
-    """Write a working project with a fresh secret."""
+def init(folder: Annotated[Path, argument("FOLDER")] = Path()) -> None:
+    """Write a working project with a fresh secret, here or in FOLDER."""
     from operations.starter import write_project
 
     print(f"Wrote {', '.join(write_project(folder))}.\n")
@@ -88,15 +81,19 @@ def send(
     secret: OtherSecret = None,
     unsigned: Unsigned = False,
     url: Annotated[
-        str | None, typer.Option(help="Post to this URL, not to this host's receiver.")
+        str | None,
+        typer.Option("--url", metavar="URL", help="Post to this URL, not to this host's receiver."),
     ] = None,
     wait: Annotated[
         float,
-        typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start (15)."),
+        typer.Option(metavar="SECONDS", help="How long to wait for a receiver to start."),
     ] = 15,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Sign a payload as the source's sender would, and post it."""
+    """Sign a payload as the source's sender would, and post it.
+
+    FILE is the body, or - for standard input.
+    """
     from operations.config import load
     from operations.services import sending
     from operations.wording import printable
@@ -124,29 +121,32 @@ def test(
     ] = None,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
-    """Show what would become of a payload, without storing it."""
+    """Show what would become of a payload, without storing it.
+
+    FILE is the body, or - for standard input.
+    """
     from operations.cli import reports
     from operations.config import load
-    from operations.services.trial import try_request
-    from processors.decoding import decode_file
+    from operations.services.trial import read_fetched, try_request
 
     config = load(config_file)
     config.compile()
     request = _request(config, name, file, header, query, secret, unsigned, None)
-    reply = decode_file(fetched, "json").documents[0] if fetched else None
+    reply = read_fetched(fetched) if fetched else None
     trial = try_request(config.plan, name, request, reply)
     reports.print_trial(trial)
     raise typer.Exit(0 if trial.passed else 1)
 
 
 def schema(
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[FILE...]", exists=True, dir_okay=False, help="Sample bodies."),
-    ] = None,
+    files: Annotated[list[Path] | None, argument("FILE", exists=True, dir_okay=False)] = None,
     source: Annotated[
         str | None,
-        typer.Option(help="Read as this source does; without files, its last 1,000 captures."),
+        typer.Option(
+            "--source",
+            metavar="SOURCE",
+            help="Read as this source does; without files, its last 1,000 captures.",
+        ),
     ] = None,
     records: Annotated[
         str | None, typer.Option(metavar="EXPRESSION", help="Selects the records in each body.")
@@ -158,7 +158,6 @@ def schema(
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Infer a JSON Schema from sample files or stored captures."""
-    from capture.sources import SOURCE_TYPES
     from operations.cli import output
     from operations.config import load
     from operations.config.editor_schema import editor_schema
@@ -167,13 +166,11 @@ def schema(
     if editor:
         output.as_json(editor_schema())
     elif files:
-        sender = (
-            load(config_file).plan.source(source) if source else SOURCE_TYPES["open"](type="open")
-        )
+        sender = load(config_file).plan.source(source) if source else None
         output.as_json(samples.schema_of(sender, records, map(samples.from_file, files)))
     elif source:
         with project(config_file) as (config, store):
-            captures = samples.from_store(store, source, since)
+            captures = samples.from_store(config, store, source, since)
             output.as_json(
                 samples.schema_of(config.plan.source(source), records, captures, skip=True)
             )
@@ -195,9 +192,13 @@ def _request(
 
     source = config.plan.source(name)
     body = sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes()
-    try:
-        headers, parameters = sending.parse_headers(header or []), sending.parse_query(query or [])
-        request = sending.compose(url or sending.endpoint(config, name), body, headers, parameters)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
-    return request if unsigned else sending.sign(source, request, secret)
+    url = url or sending.endpoint(config, name)
+    return sending.build_request(
+        source,
+        url,
+        body,
+        headers=header or (),
+        query=query or (),
+        signed=not unsigned,
+        secret=secret,
+    )

@@ -25,16 +25,15 @@ from forebay.secrets import scrub
 from operations.console import (
     access,
     captures,
-    context,
+    dead_letters,
     destinations,
-    letters,
     overview,
     processors,
     reprocessing,
     sources,
     wizard,
 )
-from operations.console.context import Console, Visit
+from operations.console.context import Console, Visit, follow_task, stop_task
 from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
@@ -95,10 +94,10 @@ PAGES: dict[str, Page] = {
     "GET /captures/{id}/body": captures.body,
     "GET /rejected": captures.rejected,
     "GET /rejected.csv": captures.export_rejected,
-    "GET /dead": letters.causes,
-    "GET /dead/{key}": letters.of_cause,
-    "POST /dead/retry": letters.retry,
-    "POST /dead/discard": letters.discard,
+    "GET /dead": dead_letters.causes,
+    "GET /dead/{key}": dead_letters.of_cause,
+    "POST /dead/retry": dead_letters.retry,
+    "POST /dead/discard": dead_letters.discard,
     "GET /processors": processors.listing,
     "GET /processors/{name}": processors.records,
     "GET /processors/{name}/records.csv": processors.export,
@@ -117,8 +116,8 @@ PAGES: dict[str, Page] = {
     "GET,POST /destinations/{name}": destinations.form,
     "POST /destinations/{name}/pause": destinations.pause,
     "POST /destinations/{name}/activate": destinations.activate,
-    "GET /tasks/{id}": context.follow_task,
-    "POST /tasks/{id}/stop": context.stop_task,
+    "GET /tasks/{id}": follow_task,
+    "POST /tasks/{id}/stop": stop_task,
     "GET,POST /{path:path}": _missing,
 }
 

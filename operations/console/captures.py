@@ -42,24 +42,22 @@ def export_accepted(visit: Visit) -> Response:
 
 def rejected(visit: Visit) -> Response:
     try:
-        window = _window(visit, paged=True)
+        found = _rejected(visit, paged=True)
     except ForebayError as error:
         return _bad_filter(visit, "rejected", error)
-    rows, after = page_of(listings.list_rejected(visit.store, window, source=visit.get("source")))
+    rows, after = page_of(found)
     return visit.page("rejected", rows=rows, after=after)
 
 
 def export_rejected(visit: Visit) -> Response:
-    window = _window(visit, paged=False)
-    rows = listings.list_rejected(visit.store, window, source=visit.get("source"))
-    return download("rejected", listings.REJECTED_COLUMNS, rows)
+    return download("rejected", listings.REJECTED_COLUMNS, _rejected(visit, paged=False))
 
 
 def one(visit: Visit, id: str) -> Response:
-    story = trace(visit.store, capture := _find(visit, id))
+    history = trace(visit.store, capture := _find(visit, id))
     outcome, record_id = visit.get("outcome"), visit.get("record")
     start = int(visit.get("start")[:9]) if visit.get("start").isdecimal() else 0
-    for job in story["processors"].values():
+    for job in history["processors"].values():
         job["counts"] = Counter(record["outcome"] for record in job["records"])
         chosen = [
             record
@@ -68,7 +66,7 @@ def one(visit: Visit, id: str) -> Response:
         ]
         job["records"] = chosen[start : start + _SHOWN_RECORDS]
         job["next"] = start + _SHOWN_RECORDS if len(chosen) > start + _SHOWN_RECORDS else None
-    return visit.page("trace", trace=story, indented=_indented(capture.body))
+    return visit.page("trace", trace=history, indented=_indented(capture.body))
 
 
 def body(visit: Visit, id: str) -> Response:
@@ -84,9 +82,13 @@ def _window(visit: Visit, *, paged: bool) -> Window:
 def _accepted(visit: Visit, window: Window, *, bounded: bool) -> Iterable[Row]:
     only = {"source": visit.get("source"), "record": visit.get("record")}
     if text := visit.get("text"):
-        sources = visit.config.plan.sources
-        return TextSearch(visit.store, window, sources, text, bounded=bounded, **only)
-    return listings.list_captures(visit.store, window, **only)
+        return TextSearch(visit.config, visit.store, window, text, bounded=bounded, **only)
+    return listings.list_captures(visit.config, visit.store, window, **only)
+
+
+def _rejected(visit: Visit, *, paged: bool) -> Iterable[Row]:
+    window = _window(visit, paged=paged)
+    return listings.list_rejected(visit.config, visit.store, window, source=visit.get("source"))
 
 
 def _bad_filter(visit: Visit, template: str, error: ForebayError) -> Response:

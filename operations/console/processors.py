@@ -4,9 +4,8 @@ from starlette.responses import Response
 
 from operations.console.context import Visit
 from operations.console.lists import PAGE_ROWS, download, page_of
-from operations.services import listings
+from operations.services import listings, processing
 from operations.services.listings import Window
-from processors.scheduler import request_run
 
 _SHOWN_FIELDS = 8
 
@@ -17,9 +16,9 @@ def listing(visit: Visit) -> Response:
 
 def records(visit: Visit, name: str) -> Response:
     window = Window(after=visit.get("after") or None, limit=PAGE_ROWS + 1)
-    rows, after = page_of(listings.list_records(visit.store, window, name, id=visit.get("id")))
-    if not rows:
-        _check_known(visit, name)
+    rows, after = page_of(
+        listings.list_records(visit.config, visit.store, window, name, id=visit.get("id"))
+    )
     objects = [row["data"] for row in rows if isinstance(row["data"], dict)]
     fields = list(dict.fromkeys(field for data in objects for field in data if field != "id"))
     return visit.page(
@@ -33,22 +32,12 @@ def records(visit: Visit, name: str) -> Response:
 
 
 def export(visit: Visit, name: str) -> Response:
-    _check_known(visit, name)
-    rows = listings.list_records(visit.store, Window(), name)
+    rows = listings.list_records(visit.config, visit.store, Window(), name)
     return download(f"{name}-records", listings.RECORD_COLUMNS, rows)
 
 
 def run_now(visit: Visit, name: str) -> Response:
-    visit.config.plan.processor(name)
-    request_run(visit.store, name)
     back = "/processors" if visit.get("back") else "/"
-    live = visit.status()["processes"]
-    if any(process["role"] == "processors" for process in live):
+    if processing.run_now(visit.config, visit.store, name):
         return visit.go(back, f"{name} will run in a moment.")
     return visit.go(back, f"Nothing is there to run {name}. Start `forebay process`.", "warn")
-
-
-def _check_known(visit: Visit, name: str) -> None:
-    """A removed processor's records can still be read."""
-    if not any(listings.list_records(visit.store, Window(limit=1), name)):
-        visit.config.plan.processor(name)

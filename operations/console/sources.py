@@ -4,15 +4,13 @@ from typing import Any
 
 from starlette.responses import Response
 
-from capture import rejections
 from capture.sources import Source
 from forebay.errors import ForebayError
 from forebay.secrets import scrub
-from operations.config import Config
 from operations.config.editing import Edit
 from operations.console.context import Visit
 from operations.console.tasks import Task
-from operations.services import sending
+from operations.services import sending, sources
 from operations.services.trial import try_request
 from operations.wording import counted
 from processors.plan import Plan
@@ -49,14 +47,15 @@ def test(visit: Visit, plan: Plan, name: str) -> dict[str, Any]:
     try:
         source = plan.source(name)
         source.prepare()
-        request = sending.compose(
+        request = sending.build_request(
+            source,
             sending.endpoint(visit.config, name),
             visit.get("payload").encode(),
-            sending.parse_headers(filter(str.strip, visit.get("headers").splitlines())),
-            sending.parse_query(filter(None, visit.get("query").splitlines())),
+            headers=filter(str.strip, visit.get("headers").splitlines()),
+            query=filter(None, visit.get("query").splitlines()),
+            signed=visit.get("credentials") != "none",
+            secret=_other_secret(visit, source),
         )
-        if visit.get("credentials") != "none":
-            request = sending.sign(source, request, _other_secret(visit, source))
         outcome: dict[str, Any] = {"trial": try_request(plan, name, request)}
     except (ForebayError, ValueError) as error:
         outcome = {"error": scrub(str(error))}
@@ -72,14 +71,8 @@ def _other_secret(visit: Visit, source: Source) -> str | None:
 
 
 def publish(visit: Visit, name: str) -> Response:
-    def has_its_secrets(config: Config) -> None:
-        config.plan.sources[name].prepare()
-
     try:
-        edit = Edit(visit.config.file, visit.get("revision"))
-        edit.before.plan.source(name)
-        edit.set("sources", name, "draft", None)
-        edit.save(has_its_secrets)
+        sources.publish(visit.config, name, visit.get("revision"))
     except ForebayError as error:
         return visit.go(f"/sources/{name}", str(error), "bad")
     visit.console.watcher.reload()
@@ -87,14 +80,11 @@ def publish(visit: Visit, name: str) -> Response:
 
 
 def recheck(visit: Visit, name: str) -> Response:
-    store, source = visit.store, visit.config.plan.source(name)
+    config, store = visit.config, visit.store
+    config.plan.source(name)  # before the name goes into an address
 
     def work(task: Task[str]) -> str:
-        source.prepare()
-        admitted = 0
-        for verdict in rejections.recheck(store, name, source):
-            admitted += verdict
-            task.advance(1)
-        return f"Admitted {admitted:,} of {counted(task.done, 'kept request')}."
+        done = sources.recheck(config, store, name, task.progress)
+        return f"Admitted {done.admitted:,} of {counted(done.kept, 'kept request')}."
 
     return visit.run(f"Rechecking {name}", work, f"/rejected?source={name}")

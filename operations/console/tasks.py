@@ -3,7 +3,8 @@
 import logging
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from forebay.errors import ForebayError
@@ -32,6 +33,12 @@ class Task(Generic[T]):
     def running(self) -> bool:
         return self._thread.is_alive()
 
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """What a service reports its progress to."""
+        self.total = total
+        yield self.advance
+
     def advance(self, count: int) -> None:
         """The work calls this between its commits, so that is where it can be stopped."""
         self.done += count
@@ -51,5 +58,5 @@ class Task(Generic[T]):
             self.error = scrub(str(error))
             log.warning("%s: %s", self.title, self.error)
         except Exception:
-            self.error = "It failed in a way that was not foreseen. The console's log has more."
+            self.error = "It failed unexpectedly. The console's log says why."
             log.exception("%s failed", self.title)

@@ -6,12 +6,12 @@ from typing import Any
 from starlette.responses import Response
 
 from capture.sources import SOURCE_TYPES
-from forebay.errors import ConfigError, ForebayError
+from forebay.errors import ForebayError
 from forebay.secrets import scrub
-from operations.config.editing import Edit
-from operations.console import drafts, sources
+from operations.console import sources
 from operations.console.context import Visit
-from operations.console.drafts import Draft
+from operations.services import drafts
+from operations.services.drafts import Draft
 
 # Each step, with the fields that are taken from its form.
 _FIELDS = {
@@ -49,7 +49,7 @@ def proceed(visit: Visit, id: str, step: str) -> Response:
             _infer(visit, draft)
             return _page(visit, draft, id, step)
         if visit.get("do") == "test":
-            with draft.tried(visit.config) as plan:
+            with draft.scratch_plan(visit.config) as plan:
                 return _page(visit, draft, id, step, **sources.test(visit, plan, draft["name"]))
         if step == "review":
             return _save(visit, draft, id)
@@ -63,14 +63,9 @@ def proceed(visit: Visit, id: str, step: str) -> Response:
 def _check(visit: Visit, draft: Draft, step: str) -> None:
     if step == "source":
         draft.take_secrets({key: visit.get(key) for key in ("secret", "verify_token")})
-        if len(draft["icon"]) > 12:
-            raise ConfigError("The icon is too long. Give an emoji or a few letters.")
     if step == "records" and draft["validate"] and draft["schema"] in ("", draft.inferred):
         _infer(visit, draft)
-    part = _so_far(draft, step)
-    part.write(Edit(visit.config.file), processor=step != "source")
-    with part.tried(visit.config, processor=step != "source"):
-        pass
+    _so_far(draft, step).check(visit.config, processor=step != "source")
 
 
 def _infer(visit: Visit, draft: Draft) -> None:
@@ -78,14 +73,13 @@ def _infer(visit: Visit, draft: Draft) -> None:
 
 
 def _so_far(draft: Draft, step: str) -> Draft:
-    """An answer of a later step, which may no longer suit, is judged when that step comes."""
+    """The answers up to this step. Later ones are checked again when their step comes."""
     keys = [key for earlier in _STEPS[: _STEPS.index(step) + 1] for key in _FIELDS[earlier]]
     return Draft({key: draft[key] for key in keys}, draft.secrets)
 
 
 def _save(visit: Visit, draft: Draft, id: str) -> Response:
-    draft.write(edit := Edit(visit.config.file, visit.get("revision")))
-    edit.save()
+    draft.save(visit.config, visit.get("revision"))
     visit.console.watcher.reload()
     visit.take(f"draft {id}")
     if draft.generated:
@@ -99,8 +93,7 @@ def _page(
     if step == "test":
         values = sources.test_form(visit, draft["sample"]) | values
     if step == "review":
-        draft.write(edit := Edit(visit.config.file))
-        values |= {"added": edit.added.strip(), "revision": edit.revision}
+        values["added"], values["revision"] = draft.preview(visit.config)
     return visit.page(
         f"wizard/{step}",
         code,

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,12 @@ from sqlalchemy import func, select
 from forebay import exact_json
 from forebay.database import Store
 from forebay.errors import cause
+from operations.config import Config
+from operations.services.listings import Row, Window, list_dead
 from processors.dead_letters import LETTERS
 
 # What differs between dead letters with one cause: ids, numbers, and a value that a schema refused.
-_PARTICULARS = re.compile(r'"[^"]*"(?= is not)|(?<!HTTP )(?<![\w.-])(?=[\w.-]*\d)[\w.-]+')
+_VARIABLE_PARTS = re.compile(r'"[^"]*"(?= is not)|(?<!HTTP )(?<![\w.-])(?=[\w.-]*\d)[\w.-]+')
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Cause:
 
 
 def cause_key(letter: Mapping[Any, Any]) -> str:
-    pattern = _PARTICULARS.sub("", cause(letter["error"])[:500])
+    pattern = _VARIABLE_PARTS.sub("", cause(letter["error"])[:500])
     return hashlib.sha256(
         exact_json.encode([letter["processor"], letter["destination"], pattern])
     ).hexdigest()[:16]
@@ -51,3 +53,8 @@ def dead_by_cause(store: Store) -> list[Cause]:
         one = causes.setdefault(key, Cause(key, processor, destination, cause(error), last, first))
         one.oldest, one.count = min(one.oldest, first), one.count + count
     return sorted(causes.values(), key=lambda one: -one.count)
+
+
+def list_of_cause(config: Config, store: Store, window: Window, key: str) -> Iterator[Row]:
+    """The dead letters with this cause. An empty `key` means every cause."""
+    return (row for row in list_dead(config, store, window) if not key or cause_key(row) == key)

@@ -38,9 +38,9 @@ def check(config: Config) -> Iterator[Finding]:
     checks |= {f"source {name}": partial(_source, config, name) for name in plan.sources}
     checks |= {f"processor {name}": partial(_processor, config, name) for name in plan.processors}
     for name, api in plan.apis.items():
-        checks[f"API {name}"] = partial(_edge, partial(Api, name, api))
+        checks[f"API {name}"] = partial(_connection, partial(Api, name, api))
     for name, destination in plan.destinations.items():
-        opened = partial(_edge, partial(plan.open, name))
+        opened = partial(_connection, partial(plan.open, name))
         checks[f"destination {name}"] = opened if destination.active else lambda: "not active"
     for subject, run in checks.items():
         try:
@@ -97,12 +97,12 @@ def _processor(config: Config, name: str) -> str:
     )
 
 
-def _edge(open: Callable[[], Sink | Api]) -> str:
-    async def look() -> str:
-        edge = open()
+def _connection(open: Callable[[], Sink | Api]) -> str:
+    async def connect() -> str:
+        client = open()
         try:
-            return await edge.check()
+            return await client.check()
         finally:
-            await edge.close()
+            await client.close()
 
-    return asyncio.run(look())
+    return asyncio.run(connect())

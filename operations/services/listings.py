@@ -1,7 +1,10 @@
-"""The lists that the command line and the console show. Each streams, a page at a time."""
+"""The lists that the command line and the console show. Each streams, a page at a time.
+
+A list checks its filters when it is called, before any row is read.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +12,11 @@ from sqlalchemy import ColumnElement, Select, func, select
 
 from capture.tables import captures, rejections
 from forebay import exact_json
+from forebay.bulk import among
 from forebay.clock import first_id_at, instant, time_of
 from forebay.database import Store
+from operations.config import Config
+from operations.services.validation import check_names, check_period
 from processors.dead_letters import LETTERS
 from processors.tables import deliveries, entries, jobs, records
 
@@ -41,10 +47,19 @@ class Window:
     after: str | None = None  # the id that the page before ended with
     limit: int | None = None
 
+    def __post_init__(self) -> None:
+        check_period(self.since, self.until)
+
 
 def list_captures(
-    store: Store, window: Window, *, source: str | None = None, record: str | None = None
+    config: Config,
+    store: Store,
+    window: Window,
+    *,
+    source: str | None = None,
+    record: str | None = None,
 ) -> Iterator[Row]:
+    check_names(config, store, source=source)
     query = select(*captures.c[CAPTURE_COLUMNS[:6]], func.length(captures.c.body).label("bytes"))
     query = query.add_columns(captures.c.secret)
     if source:
@@ -53,12 +68,12 @@ def list_captures(
         query = query.where(
             captures.c.id.in_(select(entries.c.capture_id).filter_by(record_id=record))
         )
-    for row in _pages(store, query, window, captures.c.id, captures.c.id):
-        yield row | {"received_at": instant(row["received_at"])}
+    rows = _pages(store, query, window, captures.c.id, captures.c.id)
+    return (row | {"received_at": instant(row["received_at"])} for row in rows)
 
 
 def outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
-    """How each capture's records stand. One with very many is only "processed" or "waiting"."""
+    """The outcomes of each capture's records. A huge capture is only "processed" or "waiting"."""
     found: dict[str, set[str]] = defaultdict(set)
     with store.read() as transaction:
         runs = transaction.run(select(jobs).where(jobs.c.capture_id.in_(ids))).all()
@@ -79,40 +94,62 @@ def outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
     return {id: found[id] or {"processed" if id in taken else "waiting"} for id in ids}
 
 
-def list_rejected(store: Store, window: Window, *, source: str | None = None) -> Iterator[Row]:
+def list_rejected(
+    config: Config, store: Store, window: Window, *, source: str | None = None
+) -> Iterator[Row]:
     query = select(
         *rejections.c[REJECTED_COLUMNS[:7]], rejections.c.body.is_not(None).label("kept")
     )
     if source:
         query = query.where(rejections.c.source == source)
-    for row in _pages(store, query, window, rejections.c.id, rejections.c.id):
-        yield row | {"received_at": instant(row["received_at"])}
+        if not _has_rows(store, query):  # a removed source may have left only rejections
+            check_names(config, store, source=source)
+    rows = _pages(store, query, window, rejections.c.id, rejections.c.id)
+    return (row | {"received_at": instant(row["received_at"])} for row in rows)
 
 
 def list_records(
-    store: Store, window: Window, processor: str, *, id: str | None = None
+    config: Config, store: Store, window: Window, processor: str, *, id: str | None = None
 ) -> Iterator[Row]:
     """In the order of their ids."""
     query = select(records.c.id, records.c.data, records.c.capture_id.label("capture"))
     query = query.where(records.c.processor == processor, records.c.data.is_not(None))
+    if not _has_rows(store, query):  # a removed processor's records can still be read
+        config.plan.processor(processor)
     if id:
         query = query.where(records.c.id == id)
-    for row in _pages(store, query, window, records.c.id, records.c.capture_id):
-        received_at = instant(time_of(row["capture"]))
-        yield row | {"data": exact_json.loads(row["data"]), "received_at": received_at}
+    rows = _pages(store, query, window, records.c.id, records.c.capture_id)
+    return (_dated(row) | {"data": exact_json.loads(row["data"])} for row in rows)
 
 
 def list_dead(
-    store: Store, window: Window, *, processor: str | None = None, destination: str | None = None
+    config: Config,
+    store: Store,
+    window: Window,
+    *,
+    processor: str | None = None,
+    destination: str | None = None,
+    ids: Collection[str] | None = None,
 ) -> Iterator[Row]:
+    check_names(config, store, processor=processor, destination=destination)
     query = select(LETTERS)
     if processor:
         query = query.where(LETTERS.c.processor == processor)
     if destination:
         query = query.where(LETTERS.c.destination == destination)
-    for row in _pages(store, query, window, LETTERS.c.id, LETTERS.c.capture):
-        row["received_at"] = instant(time_of(row["capture"]))
-        yield {column: row[column] for column in DEAD_COLUMNS}
+    if ids is not None:
+        query = query.where(among(LETTERS.c.id, "ids")).params(ids=list(ids))
+    rows = map(_dated, _pages(store, query, window, LETTERS.c.id, LETTERS.c.capture))
+    return ({column: row[column] for column in DEAD_COLUMNS} for row in rows)
+
+
+def _dated(row: Row) -> Row:
+    return row | {"received_at": instant(time_of(row["capture"]))}
+
+
+def _has_rows(store: Store, query: Select[*tuple[Any, ...]]) -> bool:
+    with store.read() as transaction:
+        return bool(transaction.run(select(query.exists())).scalar())
 
 
 def _pages(

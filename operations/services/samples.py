@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from capture.messages import Capture
-from capture.sources import Source
+from capture.sources import SOURCE_TYPES, Source
 from capture.tables import load_captures
 from forebay.database import Store
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
+from operations.config import Config
 from operations.services.listings import Window, list_captures
 from processors.decoding import content_type_of
 from processors.pipeline.inference import infer_schema, mark_children
@@ -25,17 +26,19 @@ def from_file(file: Path) -> Capture:
     return from_body(str(file), file.read_bytes(), content_type_of(file))
 
 
-def from_store(store: Store, source: str, since: float | None) -> Iterator[Capture]:
-    for row in list_captures(store, Window(since, newest_first=True, limit=1000), source=source):
+def from_store(config: Config, store: Store, source: str, since: float | None) -> Iterator[Capture]:
+    window = Window(since, newest_first=True, limit=1000)
+    for row in list_captures(config, store, window, source=source):
         with store.read() as transaction:
             found = load_captures(transaction, [row["id"]])
         yield from found
 
 
 def schema_of(
-    source: Source, selector: str | None, samples: Iterable[Capture], *, skip: bool = False
+    source: Source | None, selector: str | None, samples: Iterable[Capture], *, skip: bool = False
 ) -> dict[str, Json]:
     """With `skip`, a sample that cannot be read is passed over, unless none can."""
+    source = source or SOURCE_TYPES["open"](type="open")
     settings = ProcessorSettings(source="sample", records=selector, dedupe=False)
     try:
         pipeline = Pipeline("sample", settings, source, {}, Path())

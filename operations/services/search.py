@@ -1,15 +1,15 @@
 """Finds captures by a text in their body."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from urllib.parse import quote_plus
 
 from capture.masking import masked_body
-from capture.sources import Source
 from capture.tables import load_captures
 from forebay.database import Store
+from operations.config import Config
 from operations.services.listings import Row, Window, list_captures
 from operations.wording import counted
 
@@ -22,14 +22,14 @@ class TextSearch:
     """The captures whose body holds a text, in any case, as it is or escaped for JSON or a form.
 
     No index helps, so a `bounded` search gives up after a while. It reads bodies as they are
-    shown, masked, so that neither its answer nor its time tells of a secret in them.
+    shown, masked, so that neither its result nor its timing reveals a secret in them.
     """
 
     def __init__(
         self,
+        config: Config,
         store: Store,
         window: Window,
-        sources: Mapping[str, Source],
         text: str,
         *,
         bounded: bool,
@@ -37,10 +37,12 @@ class TextSearch:
         record: str | None = None,
     ) -> None:
         self._store = store
-        self._sources = sources
+        self._sources = config.plan.sources
         self._limit = window.limit
         self._bounded = bounded
-        self._rows = list_captures(store, replace(window, limit=None), source=source, record=record)
+        self._rows = list_captures(
+            config, store, replace(window, limit=None), source=source, record=record
+        )
         cases = {text, text.lower(), text.upper(), text.title()}  # an escape has no other case
         escaped = (form for one in cases for form in (json.dumps(one)[1:-1], quote_plus(one)))
         self._forms = {form.casefold() for form in (text, *escaped)}

@@ -1,9 +1,9 @@
-"""Plays the sender: signs a payload as it would, and posts it."""
+"""Signs a payload as the source's sender would, and posts it."""
 
 import re
 import ssl
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -11,7 +11,7 @@ from urllib.parse import urlencode, urlsplit
 
 from capture.messages import HOOKS, Reply, Request
 from capture.sources import Source
-from forebay.errors import ForebayError
+from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import Secret
 from operations.config import Config
 
@@ -22,38 +22,52 @@ def endpoint(config: Config, name: str) -> str:
     return f"{receiver.public_origin() or receiver.local_url}{HOOKS}{name}"
 
 
-def parse_headers(lines: Iterable[str]) -> dict[str, str]:
+def build_request(
+    source: Source,
+    url: str,
+    body: bytes,
+    *,
+    headers: Iterable[str],
+    query: Iterable[str],
+    signed: bool,
+    secret: str | None,
+) -> Request:
+    """Each header is "Name: value", and each part of the query "name=value".
+
+    `secret` replaces the source's own, to show what a sender that holds it would get.
+    """
+    try:
+        url, parsed = _url(url, query), _headers(headers)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    request = Request("POST", url, parsed, body, "127.0.0.1", time.time())
+    if not signed:
+        return request
+    if secret and source.secrets():
+        fields = {name: getattr(source, name) for name in type(source).model_fields}
+        fields["secret"] = (Secret(secret),)
+        source = type(source).model_construct(**fields)
+    return source.sign(request)
+
+
+def _headers(lines: Iterable[str]) -> dict[str, str]:
     headers = {}
     for line in lines:
         if not (
             match := re.fullmatch(r"\s*([\w!#$%&'*+.^`|~-]+)\s*[:=]([^\r\n\0]*)", line, re.ASCII)
         ):
             raise ValueError(f"{line[:30]!r} is not a header. Write it as 'Name: value'.")
-        headers[match[1]] = match[2].strip()
+        headers[match[1].lower()] = match[2].strip().encode().decode("latin-1")
     return headers
 
 
-def parse_query(pairs: Iterable[str]) -> dict[str, str]:
-    return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
-
-
-def compose(url: str, body: bytes, headers: Mapping[str, str], query: Mapping[str, str]) -> Request:
+def _url(url: str, pairs: Iterable[str]) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
         raise ValueError("Write the URL like https://hooks.example/hooks/NAME, with no user in it.")
-    _ = parts.port  # which raises ValueError if it is no port
-    url += f"{'&' if parts.query else '?'}{urlencode(query)}" if query else ""
-    wire = {name.lower(): value.encode().decode("latin-1") for name, value in headers.items()}
-    return Request("POST", url, wire, body, "127.0.0.1", time.time())
-
-
-def sign(source: Source, request: Request, secret: str | None = None) -> Request:
-    """With `secret` in place of the source's own, to see what a sender that holds it would get."""
-    if secret:
-        fields = {name: getattr(source, name) for name in type(source).model_fields}
-        fields["secret"] = (Secret(secret),)
-        source = type(source).model_construct(**fields)
-    return source.sign(request)
+    _ = parts.port  # raises ValueError for an invalid port
+    query = {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
+    return f"{url}{'&' if parts.query else '?'}{urlencode(query)}" if query else url
 
 
 def post(config: Config, name: str, request: Request, *, remote: bool, wait: float) -> Reply:
@@ -66,7 +80,7 @@ def post(config: Config, name: str, request: Request, *, remote: bool, wait: flo
     connection = HTTPConnection(url.netloc, timeout=30)
     if url.scheme == "https":
         context = ssl.create_default_context(cafile=None if remote else receiver.tls_cert)
-        if not remote:  # we know its very certificate, which names its public address
+        if not remote:  # the certificate is pinned, and names the public host, not this one
             context.check_hostname = False
             context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         connection = HTTPSConnection(url.netloc, timeout=30, context=context)

@@ -1,4 +1,4 @@
-"""One capture's whole story: the request, its records, their outputs and each attempt."""
+"""One capture's history: the request, its records, their outputs and each attempt."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ from operations.config import Config
 from processors.dead_letters import LETTERS
 from processors.tables import deliveries, entries, jobs
 
-# A record with several deliveries stands as the first of these that any of them is in.
-_STANDINGS = ("dead", "waiting", "discarded", "delivered", "superseded")
+# A record with several deliveries takes the first of these states that any of them has.
+_STATE_ORDER = ("dead", "waiting", "discarded", "delivered", "superseded")
 
 
 def find_capture(config: Config, store: Store, id: str) -> Capture:
@@ -59,7 +59,7 @@ def trace(store: Store, capture: Capture) -> dict[str, Any]:
     for record in by_place.values():
         if record["outcome"] == "routed":
             states = {delivery["state"] for delivery in record["deliveries"]}
-            record["outcome"] = next((state for state in _STANDINGS if state in states), "kept")
+            record["outcome"] = next((state for state in _STATE_ORDER if state in states), "kept")
     return {
         "id": capture.id,
         "source": capture.source,

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from capture.messages import Capture, Reply, Request
 from capture.sources import Rejected
 from forebay.clock import Ids
 from forebay.errors import DataError
 from forebay.exact_json import Json
+from processors.decoding import decode_file
 from processors.delivery import row_keys
 from processors.destinations.sql import SqlDestination
 from processors.plan import Plan
@@ -22,7 +24,7 @@ class Trial:
     reply: Reply
     results: dict[str, list[Result]] = field(default_factory=dict)  # by processor
     null_fields: dict[str, list[str]] = field(default_factory=dict)  # map fields, as sentences
-    unshaped: set[str] = field(default_factory=set)  # processors that pass XML on as it is
+    raw_xml: set[str] = field(default_factory=set)  # processors that pass XML on as it is
 
     @property
     def passed(self) -> bool:
@@ -32,6 +34,10 @@ class Trial:
         ]
         failed = any(r.error for r in results) or any(isinstance(p, DataError) for p in payloads)
         return self.accepted and not failed
+
+
+def read_fetched(file: Path) -> Json:
+    return decode_file(file, "json").documents[0]
 
 
 def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -> Trial:
@@ -69,7 +75,7 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
             trial.results[processor] = results
             xml = any(not isinstance(i, Result) and i.scope.typed is not None for i in items)
             if xml and not (settings.raw or settings.map or settings.schema_file):
-                trial.unshaped.add(processor)
+                trial.raw_xml.add(processor)
             made = [output for result in results for output in result.outputs]
             _find_row_keys(plan, made)
             for output in made if settings.raw else ():

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from capture.sources import SOURCE_TYPES
-from operations.console.drafts import GENERATES
+from operations.services.drafts import GENERATES
 
 PEOPLE = """
 [sources.hr]

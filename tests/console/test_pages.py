@@ -52,6 +52,13 @@ def test_bad_input_gets_a_sentence(visitor):
     for path, status, words in [
         ("/captures?since=soon", 400, "is not a time"),
         ("/rejected.csv?until=never", 400, "is not a time"),
+        ("/captures?since=1h&until=2h", 400, "must be earlier"),
+        ("/captures.csv?since=1h&until=2h", 400, "must be earlier"),
+        ("/rejected?since=1h&until=2h", 400, "must be earlier"),
+        ("/captures?source=hrr", 400, "Did you mean 'hr'"),
+        ("/captures.csv?source=hrr&text=a", 400, "Did you mean 'hr'"),
+        ("/rejected?source=hrr", 400, "Did you mean 'hr'"),
+        ("/processors/peeple/records.csv", 400, "Did you mean 'people'"),
         ("/captures?record=%00", 400, "NUL"),
         ("/captures/nothing", 404, "There is no capture"),
         ("/processors/peeple", 400, "Did you mean 'people'"),
@@ -170,6 +177,38 @@ def test_the_overview_has_the_figures_and_a_broken_edit(visitor):
     assert "No receiver" not in text and "No processors are running" in text
     assert "colour: there is no such key" in text
     assert "Mend the config first" in visitor.post("/processors/people/reprocess").text
+
+
+def test_reprocessing_refuses_what_the_command_refuses(with_rig, endpoint):
+    spare = '[destinations.spare]\ntype = "file"\npath = "spare.jsonl"\n'
+    visitor = with_rig(PEOPLE.replace("URL", endpoint.url) + spare)
+    for fields, words in [
+        ({"since": "1h", "until": "2h"}, "must be earlier"),
+        ({"to": "crn"}, "Did you mean 'crm'?"),
+        ({"to": "spare"}, "people does not send to spare"),
+    ]:
+        page = visitor.post("/processors/people/reprocess", **fields)
+        assert page.status == 400 and words in page.text, fields
+    assert not visitor.console.tasks
+
+
+def test_reprocessing_takes_only_what_its_diff_showed(visitor, rig, clock):
+    rig.run({"id": 1, "name": "Ada"})
+    path = "/processors/people/reprocess"
+    assert "No capture was selected" in visitor.post(path, until="1970-01-01").text
+    diff = visitor.post(path, until="2999-01-01", to="", resend="on")
+    clock.now = time.time() + 1
+    rig.run({"id": 2, "name": "Bo"})
+    assert "1 capture, 1 record. Done." in visitor.post(f"{diff.path}/apply").text
+
+
+def test_an_unknown_dead_letter_refuses_the_whole_choice(visitor, rig):
+    rig.run({"name": "Nobody"})
+    (letter,) = rig.dead()
+    for action in ("retry", "discard"):
+        page = visitor.post(f"/dead/{action}", id=[letter["id"], "abc"])
+        assert "There is no dead letter 'abc'" in page.text
+    assert rig.dead() == [letter]
 
 
 def test_a_diff_is_not_applied_once_the_config_has_changed(visitor, rig):

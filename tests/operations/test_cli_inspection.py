@@ -69,6 +69,7 @@ def test_lists_take_a_date_an_instant_or_an_age(people, days, command):
         (["captures", "--since", "1h", "--until", "2h"], "--since must be earlier"),
         (["captures", "--format", "xml"], "'jsonl', 'csv'"),
         (["captures", "--source", "hrr"], "Did you mean 'hr'?"),
+        (["rejected", "--source", "hrr"], "Did you mean 'hr'?"),
         (["records", "peple"], "Did you mean 'people'?"),
         (["dead", "--destination", "archve"], "Did you mean 'archive'?"),
     ],

@@ -66,6 +66,7 @@ def test_reprocess_takes_what_is_selected(people, selector, changed):
     ("arguments", "code", "words"),
     [
         (["people"], 2, "Choose captures with"),
+        (["people", "--since", "1h", "--until", "2h"], 2, "--since must be earlier"),
         (["peple", "--all"], 2, "Did you mean 'people'?"),
         (["people", "--id", "9"], 1, "no capture or record with the id '9'"),
         (["people", "--all", "--to", "archve"], 2, "Did you mean 'archive'?"),

@@ -94,7 +94,7 @@ class Rig:
         return work.run(lambda count: None)
 
     def dead(self):
-        return list(listings.list_dead(self.store, listings.Window()))
+        return list(listings.list_dead(self.config, self.store, listings.Window()))
 
     def retry(self, **options):
         ids = [letter["id"] for letter in self.dead()]
@@ -102,7 +102,7 @@ class Rig:
 
     def records(self, name=None):
         name = name or next(iter(self.worker.runners))
-        rows = listings.list_records(self.store, listings.Window(), name)
+        rows = listings.list_records(self.config, self.store, listings.Window(), name)
         return {row["id"]: row["data"] for row in rows}
 
     def status(self):

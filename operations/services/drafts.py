@@ -66,12 +66,30 @@ class Draft:
     def infer_schema(self, config: Config) -> str:
         if not self["sample"]:
             raise ConfigError("Paste a sample to infer the schema from, or go without a schema.")
-        with self.tried(config, processor=False) as plan:
+        with self.scratch_plan(config, processor=False) as plan:
             sample = samples.from_body("The sample", self["sample"].encode())
             schema = samples.schema_of(plan.source(self["name"]), self["records"] or None, [sample])
         return exact_json.pretty(schema)
 
-    def write(self, edit: Edit, *, processor: bool = True) -> None:
+    def check(self, config: Config, *, processor: bool) -> None:
+        """Raises ConfigError if these answers could not be saved."""
+        if len(self["icon"]) > 12:
+            raise ConfigError("The icon is too long. Give an emoji or a few letters.")
+        self._write(Edit(config.file), processor=processor)
+        with self.scratch_plan(config, processor=processor):
+            pass
+
+    def preview(self, config: Config) -> tuple[str, str]:
+        """The tables that `save` would add, and the file's revision to pass to it."""
+        self._write(edit := Edit(config.file))
+        return edit.added.strip(), edit.revision
+
+    def save(self, config: Config, revision: str) -> None:
+        """Adds the source, as a draft, and its processor."""
+        self._write(edit := Edit(config.file, revision))
+        edit.save()
+
+    def _write(self, edit: Edit, *, processor: bool = True) -> None:
         name, keys = self["name"], SOURCE_TYPES[self["type"]].model_fields
         edit.check_name("sources", name)
         source: dict[str, Any] = self._given("type", "title", "icon", "format", "event_type")
@@ -92,11 +110,11 @@ class Draft:
             edit.add("processors", self["processor"] or name, table)
 
     @contextmanager
-    def tried(self, config: Config, *, processor: bool = True) -> Iterator[Plan]:
+    def scratch_plan(self, config: Config, *, processor: bool = True) -> Iterator[Plan]:
         """A project of this source alone, in a folder that nothing else reads."""
         with tempfile.TemporaryDirectory(prefix="draft-", dir=config.folder) as folder:
             (file := Path(folder) / config.file.name).touch()
-            self.write(edit := Edit(file), processor=processor)
+            self._write(edit := Edit(file), processor=processor)
             try:
                 plan = edit.save(lambda new: new.plan.source(self["name"]).prepare()).plan
             except ConfigError as error:

@@ -1,18 +1,17 @@
 """Dead letters by cause, and retrying or discarding them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from starlette.responses import Response
 
 from operations.console.context import Visit
 from operations.console.lists import page_of
 from operations.console.tasks import Task
-from operations.services import listings
-from operations.services.causes import cause_key, dead_by_cause
-from operations.services.listings import Row, Window
-from operations.wording import counted
-from processors import dead_letters
+from operations.services import dead_letters
+from operations.services.causes import dead_by_cause, list_of_cause
+from operations.services.dead_letters import DeadLetter
+from operations.services.listings import Window
+from operations.wording import counted, outcomes
 
 _SHOWN_CAUSES = 100
 
@@ -27,20 +26,19 @@ def of_cause(visit: Visit, key: str) -> Response:
     if cause is None:
         return visit.go("/dead")
     window = Window(newest_first=True, after=visit.get("after") or None)
-    rows, after = page_of(_letters(visit, window, key))
+    rows, after = page_of(list_of_cause(visit.config, visit.store, window, key))
     return visit.page("letters", cause=cause, rows=rows, after=after)
 
 
 def retry(visit: Visit) -> Response:
-    store, plan, resend = visit.store, visit.config.plan, bool(visit.get("resend"))
+    config, store, resend = visit.config, visit.store, bool(visit.get("resend"))
 
-    def act(ids: list[str]) -> str:
-        counts: Counter[str] = dead_letters.retry(store, plan, ids, resend=resend)
-        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items() if count)
-        said = f"{counted(len(ids), 'dead letter')}: {outcomes or 'nothing to do'}."
+    def act(letters: list[DeadLetter]) -> str:
+        counts = dead_letters.retry(config, store, letters, resend=resend)
+        said = f"{counted(len(letters), 'dead letter')}: {outcomes(counts) or 'nothing to do'}."
         if counts["held back"]:
             said += (
-                " Those held back stay dead, as a newer record with their id has gone since. "
+                " Those held back stay dead, as a newer record with their id has been sent. "
                 "Open their cause to send them anyway, or discard them."
             )
         return said
@@ -53,12 +51,12 @@ def discard(visit: Visit) -> Response:
     return _on_chosen(
         visit,
         "Discarding dead letters",
-        lambda ids: f"Discarded {counted(dead_letters.discard(store, ids), 'dead letter')}.",
+        lambda chosen: f"Discarded {counted(dead_letters.discard(store, chosen), 'dead letter')}.",
     )
 
 
-def _on_chosen(visit: Visit, title: str, act: Callable[[list[str]], str]) -> Response:
-    """The form names letters, or else the newest capture that its page had counted."""
+def _on_chosen(visit: Visit, title: str, act: Callable[[list[DeadLetter]], str]) -> Response:
+    """The form gives letters' ids, or else a cause and the newest capture that was shown."""
     key, newest, ids = visit.get("cause"), visit.get("newest"), visit.all("id")
     back = f"/dead/{key}" if key.isalnum() and not newest else "/dead"
     if visit.get("capture").isalnum():
@@ -67,12 +65,8 @@ def _on_chosen(visit: Visit, title: str, act: Callable[[list[str]], str]) -> Res
         return visit.go(back, "Tick the dead letters first.", "warn")
 
     def work(task: Task[str]) -> str:
-        seen = (row["id"] for row in _letters(visit, Window(), key) if row["capture"] <= newest)
-        return act(ids or list(seen))
+        if ids:
+            return act(dead_letters.choose(visit.config, visit.store, ids, Window()))
+        return act(dead_letters.choose_by_cause(visit.config, visit.store, key, newest))
 
     return visit.run(title, work, back)
-
-
-def _letters(visit: Visit, window: Window, key: str) -> Iterator[Row]:
-    rows = listings.list_dead(visit.store, window)
-    return (row for row in rows if not key or cause_key(row) == key)

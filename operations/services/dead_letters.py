@@ -1,0 +1,68 @@
+"""Chooses dead letters, and retries or discards them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from forebay.database import Store
+from forebay.errors import ForebayError
+from operations.config import Config
+from operations.services.causes import list_of_cause
+from operations.services.listings import Row, Window, list_dead
+from operations.services.processing import destinations_of
+from processors import dead_letters
+
+
+@dataclass(frozen=True, slots=True)
+class DeadLetter:
+    id: str
+    processor: str
+    destination: str | None  # None for a record that could not be processed
+
+
+def choose(
+    config: Config,
+    store: Store,
+    ids: Collection[str] | None,
+    window: Window,
+    *,
+    processor: str | None = None,
+    destination: str | None = None,
+) -> list[DeadLetter]:
+    """The letters that pass the filters: those with these `ids`, or all if that is None."""
+    letters = _letters(
+        list_dead(config, store, window, processor=processor, destination=destination, ids=ids)
+    )
+    if missing := set(ids or ()) - {letter.id for letter in letters}:
+        raise ForebayError(f"There is no dead letter {min(missing)!r}. `forebay dead` lists them.")
+    return letters
+
+
+def choose_by_cause(config: Config, store: Store, key: str, newest: str) -> list[DeadLetter]:
+    """`newest` is the newest capture that the operator was shown. Later ones are left out."""
+    rows = list_of_cause(config, store, Window(), key)
+    return _letters(row for row in rows if row["capture"] <= newest)
+
+
+def retry(
+    config: Config, store: Store, letters: Collection[DeadLetter], *, resend: bool
+) -> Counter[str]:
+    """Queues them again. Counts those queued, held back, superseded and not in the config."""
+    return dead_letters.retry(store, config.plan, [one.id for one in letters], resend=resend)
+
+
+def discard(store: Store, letters: Collection[DeadLetter]) -> int:
+    return dead_letters.discard(store, [one.id for one in letters])
+
+
+def needed_for(config: Config, letters: Collection[DeadLetter]) -> tuple[set[str], set[str]]:
+    """The configured processors and destinations that must run to finish these retries."""
+    plan = config.plan
+    known = [one for one in letters if one.processor in plan.processors]
+    destinations = {one.destination for one in letters if one.destination} & set(plan.destinations)
+    destinations |= destinations_of(config, {one.processor for one in known if not one.destination})
+    return {one.processor for one in known}, destinations
+
+
+def _letters(rows: Iterable[Row]) -> list[DeadLetter]:
+    return [DeadLetter(row["id"], row["processor"], row["destination"]) for row in rows]

@@ -1,0 +1,35 @@
+"""Publishes a source, and rechecks the requests that it rejected."""
+
+from dataclasses import dataclass
+
+from capture import rejections
+from forebay.database import Store
+from operations.config import Config
+from operations.config.editing import Edit
+from operations.services import Progress
+
+
+@dataclass(frozen=True)
+class Recheck:
+    admitted: int
+    kept: int
+
+
+def publish(config: Config, name: str, revision: str) -> None:
+    """Lets a draft take traffic, if its secrets can be read and the file is still at `revision`."""
+    edit = Edit(config.file, revision)
+    edit.before.plan.source(name)
+    edit.set("sources", name, "draft", None)
+    edit.save(lambda new: new.plan.source(name).prepare())
+
+
+def recheck(config: Config, store: Store, name: str, progress: Progress) -> Recheck:
+    """Admits the kept requests that verify with today's secrets."""
+    source = config.plan.source(name)
+    source.prepare()
+    admitted = kept = 0
+    with progress(name, None) as advance:
+        for verified in rejections.recheck(store, name, source):
+            admitted, kept = admitted + verified, kept + 1
+            advance(1)
+    return Recheck(admitted, kept)
