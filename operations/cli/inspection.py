@@ -36,7 +36,7 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
         with project(config_file) as (config, store):
             found = service.status(config, store)
     except ConfigError as error:
-        if known := service.despite(error, config_file):
+        if known := service.despite_broken_config(error, config_file):
             (output.as_json if as_json else reports.print_status)(known)
         raise
     except StoreError as error:

@@ -34,10 +34,10 @@ def argument(name: str, **settings: Any) -> Any:
 
 
 def _time(text: str) -> float:
-    from operations.time_parsing import parse_moment
+    from operations.time_parsing import parse_time
 
     try:
-        return parse_moment(text)
+        return parse_time(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
 

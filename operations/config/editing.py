@@ -70,7 +70,7 @@ class Edit:
             raise ConfigError(f"{section}.{name}: this name is taken. Choose another.")
 
     def add(self, section: str, name: str, table: Mapping[str, Any]) -> None:
-        """At the end of the file, where it can part no comment from its subject."""
+        """At the end of the file, so that no comment is separated from its table."""
         self.check_name(section, name)
         text = f"\n[{section}.{tomlkit.key(name).as_string()}]\n"
         text += "".join(f"{key} = {_item(value).as_string()}\n" for key, value in table.items())
@@ -204,7 +204,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace(file: Path, content: bytes) -> None:
-    """Never seen half written. A link to it, its mode and, if allowed, its owner stay."""
+    """Writes atomically. Keeps a symlink to it, its mode and, if allowed, its owner."""
     file = file.resolve()
     with file.open("ab"):  # a rename would go through even if the file is read-only
         owner = file.stat()

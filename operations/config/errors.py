@@ -12,7 +12,7 @@ from forebay.errors import ConfigError, suggest
 Model = TypeVar("Model", bound=BaseModel)
 
 _PRIVATE = ("secret", "password", "token", "url", "auth", "headers", "access_key")
-_WANTED = {
+_EXPECTED = {
     "int": "a whole number",
     "float": "a number",
     "bool": "true or false",
@@ -24,8 +24,8 @@ _WANTED = {
     "ip": 'an address, or a range from its first address, like "10.0.0.0/8"',
 }
 _BOUNDS = {"ge": "at least", "gt": "more than", "le": "at most", "lt": "less than"}
-# What is often wrong with a line that is not TOML, and the cure.
-_SLIPS = {
+# What is often wrong with a line that is not TOML, and how to fix it.
+_COMMON_MISTAKES = {
     r"[“”‘’„]": 'Use straight "quotes", not curly ones.',
     r"[^\S \t]|[\u200b\ufeff]": "It has a no-break or invisible space. Retype the line.",
     r"=\s*(True|TRUE|False|FALSE|yes|no|on|off)\s*(#|$)": "Write true or false.",
@@ -44,7 +44,9 @@ def not_toml(text: str, error: Exception) -> ConfigError:
     at = re.search(r"at line (\d+)", problem)
     lines = text.split("\n")
     line = (lines[int(at[1]) - 1] if at else lines[-1]).rstrip("\r")
-    hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, line)), "")
+    hint = next(
+        (hint for pattern, hint in _COMMON_MISTAKES.items() if re.search(pattern, line)), ""
+    )
     if "twice" in problem or "overwrite" in problem:
         hint = "Each key and each [table] may appear only once."
     key = re.match(r"\s*([\w.-]+)\s*=[^=]", line)
@@ -57,7 +59,7 @@ def validate(model: type[Model], table: Any, context: object, *where: str) -> Mo
         return model.model_validate(table, context=context)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
-    # A misspelt key is also a missing one, and its own complaint says more.
+    # A misspelt key is reported as both unknown and missing. Only the first is kept.
     unknown = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
     lines: dict[str, str] = {}
     for error in errors:
@@ -100,7 +102,7 @@ def _sentence(model: type[BaseModel], error: ErrorDetails, key: str) -> str:
         return f"{shown} is not one of its values. {suggest(str(value), choices)}"
     if kind in ("string_too_short", "too_short"):
         return "it is empty. Give it a value."
-    if wanted := _WANTED.get(kind.partition("_")[0]):
+    if wanted := _EXPECTED.get(kind.partition("_")[0]):
         return f"{shown} is not {wanted}."
     for bound in context.keys() & _BOUNDS:
         return f"{shown} is out of range. It must be {_BOUNDS[bound]} {context[bound]:,}."

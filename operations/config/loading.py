@@ -104,10 +104,10 @@ def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
             if processor.fetch:
                 _must_exist(f"{where}.fetch.api", "API", [processor.fetch.api], settings.apis)
         tables = [name for name, destination in destinations.items() if destination.type == "sql"]
-        if (told := settings.alerts.to) is not None:
-            _must_exist("alerts.to", "destination", [told], destinations)
-            if told in tables:
-                raise ConfigError(f"alerts.to: {told} is a SQL table. Choose another type.")
+        if (alerted := settings.alerts.to) is not None:
+            _must_exist("alerts.to", "destination", [alerted], destinations)
+            if alerted in tables:
+                raise ConfigError(f"alerts.to: {alerted} is a SQL table. Choose another type.")
     if pool_text is None:
         pool_text = _read(folder / POOL_FILE) if (folder / POOL_FILE).exists() else ""
     pools = _parse_pools(pool_text, folder / POOL_FILE, tables, settings.receiver.budget)

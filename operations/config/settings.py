@@ -107,7 +107,7 @@ class RetentionSettings(Settings):
 
 class FileSettings(Settings):
     store: StoreSettings = Field({}, validate_default=True)
-    """Where captures and the books are kept."""
+    """Where captures, records and deliveries are kept."""
     receiver: ReceiverSettings = Field(default_factory=ReceiverSettings)
     """The port that senders call."""
     console: ConsoleSettings = Field(default_factory=ConsoleSettings)
@@ -130,7 +130,7 @@ class FileSettings(Settings):
     """The APIs that processors call back."""
 
     @model_validator(mode="after")
-    def _metrics_stand_apart(self) -> Self:
+    def _check_metrics_ports(self) -> Self:
         for role, address in self.metrics:
             for key, taken in (
                 ("receiver", self.receiver.listen),

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 Contents = dict[Path, bytes]
 
-_QUIET = 0.2  # seconds for which any edit must hold still
-_DOUBT = 3  # and one that could be a file half written
+_SETTLE = 0.2  # seconds for which a file must stay unchanged before it is read
+_SETTLE_IF_PARTIAL = 3  # the same for a file that looks half written
 
 # What a process reads only as it starts, and the role that does. None stands for every role.
 _FIXED = {
@@ -44,7 +44,7 @@ class Watcher:
     ) -> None:
         """`apply` puts a new config to work, or raises ConfigError. By default it only compiles.
 
-        With a `role`, only the keys that this process itself is stuck with need a restart.
+        With a `role`, only the keys that this role reads at startup need a restart.
         """
         self.config = config
         self.problem: str | None = None
@@ -54,40 +54,40 @@ class Watcher:
         self._clock = clock
         self._lock = threading.Lock()
         self._at_start = self._fixed(config)
-        self._judged = self._good = _contents(_files(config))
-        self._doubted: tuple[Contents, float] = ({}, 0)
+        self._last_read = self._good = _contents(_files(config))
+        self._pending: tuple[Contents, float] = ({}, 0)
         with suppress(ConfigError):
             if load(config.file).texts != config.texts:  # it was edited while this process started
-                self._judged = dict.fromkeys(self._good, b"")
+                self._last_read = dict.fromkeys(self._good, b"")
 
     def step(self) -> None:
         with self._lock:
-            found = _contents(self._judged)
-            if found == self._judged:
-                self._doubted = ({}, 0)
+            found = _contents(self._last_read)
+            if found == self._last_read:
+                self._pending = ({}, 0)
                 return
-            time.sleep(_QUIET)
+            time.sleep(_SETTLE)
             if found != _contents(found):
                 return
-            if found != self._doubted[0]:
-                self._doubted = (found, self._clock())
-            self._reload(found, trusted=self._clock() - self._doubted[1] >= _DOUBT)
+            if found != self._pending[0]:
+                self._pending = (found, self._clock())
+            self._reload(found, complete=self._clock() - self._pending[1] >= _SETTLE_IF_PARTIAL)
 
     def reload(self) -> None:
-        """At once, for a caller that has itself written the files, and so knows them whole."""
+        """Reloads without waiting, for a caller that has just finished writing the files."""
         with self._lock:
-            self._reload(_contents(self._judged), trusted=True)
+            self._reload(_contents(self._last_read), complete=True)
 
-    def _reload(self, found: Contents, *, trusted: bool) -> None:
-        if not trusted and any(len(found[at]) < len(self._good.get(at, b"")) for at in found):
+    def _reload(self, found: Contents, *, complete: bool) -> None:
+        if not complete and any(len(found[at]) < len(self._good.get(at, b"")) for at in found):
             return
         try:
             new = load(self.config.file)
-            if not trusted and self.config.plan.sources.keys() - new.plan.sources.keys():
+            if not complete and self.config.plan.sources.keys() - new.plan.sources.keys():
                 return
             if found != _contents(found):
                 return
-            # A refused config's files are followed too: one of them may be what it lacks.
+            # Watch a refused config's files too, since creating one of them may fix it.
             found = _contents(_files(new) - found.keys()) | found
             if not new.settings.model_fields_set and self.config.settings.model_fields_set:
                 raise ConfigError(f"{new.file.name} is empty. Put its tables back.")
@@ -103,7 +103,7 @@ class Watcher:
             log.info("The config has been reloaded")
             if self.needs_restart:
                 log.warning("A restart is needed to change %s", ", ".join(self.needs_restart))
-        self._judged = found
+        self._last_read = found
 
     def _keys(self) -> list[str]:
         return [key for key, role in _FIXED.items() if not self._role or role in (None, self._role)]

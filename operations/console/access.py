@@ -55,7 +55,7 @@ def _sign(token: str, purpose: str, text: str) -> str:
 
 
 def answers_to(settings: ConsoleSettings, host: str) -> bool:
-    """Another site can point a name of its own at this port, but it cannot own an address."""
+    """Refuses unknown host names, against DNS rebinding. An IP address cannot be rebound."""
     try:
         name = urlsplit(f"//{host}").hostname or ""
         known = ("localhost", settings.listen.host, *settings.hosts)

@@ -33,7 +33,7 @@ from operations.console import (
     sources,
     wizard,
 )
-from operations.console.context import Console, Visit, follow_task, stop_task
+from operations.console.context import Console, Context, follow_task, stop_task
 from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
@@ -53,34 +53,34 @@ _HEADERS = {
 }
 
 
-def _login(visit: Visit) -> Response:
-    token, given = access.token_of(visit.config), visit.get("token")
+def _login(context: Context) -> Response:
+    token, given = access.token_of(context.config), context.get("token")
     if not access.same(given, token):
-        return visit.page("login", 401 if given else 200, wrong=bool(given))
-    after = visit.get("next")
-    response = visit.go(after if re.fullmatch(r"/\w[!-~]*", after, re.ASCII) else "/")
+        return context.page("login", 401 if given else 200, wrong=bool(given))
+    after = context.get("next")
+    response = context.redirect(after if re.fullmatch(r"/\w[!-~]*", after, re.ASCII) else "/")
     response.set_cookie(
-        _cookie(visit),
+        _cookie(context),
         access.new_session(token, time.time()),
         max_age=access.SESSION_SECONDS,
         httponly=True,
-        secure=visit.request.headers.get("x-forwarded-proto") == "https",
+        secure=context.request.headers.get("x-forwarded-proto") == "https",
     )
     return response
 
 
-def _logout(visit: Visit) -> Response:
-    response = visit.go("/login")
-    response.delete_cookie(_cookie(visit))
+def _logout(context: Context) -> Response:
+    response = context.redirect("/login")
+    response.delete_cookie(_cookie(context))
     return response
 
 
-def _cookie(visit: Visit) -> str:
+def _cookie(context: Context) -> str:
     """A browser keeps one cookie of a name for all of a host's ports."""
-    return f"forebay-{visit.config.settings.console.listen.port}"
+    return f"forebay-{context.config.settings.console.listen.port}"
 
 
-def _missing(visit: Visit, path: str) -> Response:
+def _missing(context: Context, path: str) -> Response:
     raise HTTPException(404, "There is no page at this address.")
 
 
@@ -154,26 +154,32 @@ def _guard(app: ASGIApp, console: Console) -> ASGIApp:
 async def _serve(console: Console, page: Page, request: Request) -> Response:
     posted = request.method == "POST"
     fields = await request.form(max_files=0) if posted else request.query_params
-    return await run_in_threadpool(_answer, Visit(console, request, fields), page)
+    return await run_in_threadpool(_answer, Context(console, request, fields), page)
 
 
-def _answer(visit: Visit, page: Page) -> Response:
-    request = visit.request
+def _answer(context: Context, page: Page) -> Response:
+    request = context.request
     try:
-        if page is not _login and not _is_signed_in(visit):
+        if page is not _login and not _is_signed_in(context):
             here = f"{request.url.path}?{request.url.query}".rstrip("?")
-            return visit.go("/login" if visit.posted else f"/login?{urlencode({'next': here})}")
-        if page is not _login and visit.posted and not access.same(visit.get("csrf"), visit.csrf):
+            return context.redirect(
+                "/login" if context.posted else f"/login?{urlencode({'next': here})}"
+            )
+        if (
+            page is not _login
+            and context.posted
+            and not access.same(context.get("csrf"), context.csrf)
+        ):
             raise HTTPException(403, "This form is not from your session. Load its page again.")
-        if any("\0" in str(text) for text in (*visit.fields.values(), request.scope["path"])):
+        if any("\0" in str(text) for text in (*context.fields.values(), request.scope["path"])):
             raise ForebayError("The request holds a NUL character. Remove it.")
-        return page(visit, **request.path_params)
+        return page(context, **request.path_params)
     except StoreError as error:
         in_spool = None
         with suppress(StoreError):
-            in_spool = spooled(visit.config)
-        response = visit.page("store_down", 503, reason=scrub(str(error)), spooled=in_spool)
-        if not visit.posted:
+            in_spool = spooled(context.config)
+        response = context.page("store_down", 503, reason=scrub(str(error)), spooled=in_spool)
+        if not context.posted:
             response.headers["refresh"] = "5"
         return response
     except ForebayError as error:
@@ -183,11 +189,14 @@ def _answer(visit: Visit, page: Page) -> Response:
     except Exception:
         log.exception("The page %s failed", request.url.path)
         code, message = 500, "This page failed. The console's log says why."
-    return visit.page("problem", code, code=code, message=message)
+    return context.page("problem", code, code=code, message=message)
 
 
-def _is_signed_in(visit: Visit) -> bool:
-    token, session = access.token_of(visit.config), visit.request.cookies.get(_cookie(visit), "")
+def _is_signed_in(context: Context) -> bool:
+    token, session = (
+        access.token_of(context.config),
+        context.request.cookies.get(_cookie(context), ""),
+    )
     if access.is_session(token, session, time.time()):
-        visit.session, visit.csrf = session, access.csrf_of(token, session)
-    return bool(visit.session)
+        context.session, context.csrf = session, access.csrf_of(token, session)
+    return bool(context.session)

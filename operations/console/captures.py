@@ -11,7 +11,7 @@ from starlette.responses import Response
 
 from capture.messages import Capture
 from forebay.errors import ForebayError, StoreError
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.console.lists import PAGE_ROWS, attachment, download, page_of
 from operations.console.rendering import LONGEST_TEXT
 from operations.services import listings
@@ -22,41 +22,41 @@ from operations.services.trace import find_capture, trace
 _SHOWN_RECORDS = 25
 
 
-def accepted(visit: Visit) -> Response:
+def accepted(context: Context) -> Response:
     try:
-        found = _accepted(visit, _window(visit, paged=True), bounded=True)
+        found = _accepted(context, _window(context, paged=True), bounded=True)
     except ForebayError as error:
-        return _bad_filter(visit, "captures", error)
+        return _bad_filter(context, "captures", error)
     rows, after = page_of(found)
     search = found if isinstance(found, TextSearch) else None
     if search and search.gave_up and search.last:
         after = search.last["id"]
-    outcomes = listings.outcomes_of(visit.store, [row["id"] for row in rows])
-    return visit.page("captures", rows=rows, after=after, search=search, outcomes=outcomes)
+    outcomes = listings.outcomes_of(context.store, [row["id"] for row in rows])
+    return context.page("captures", rows=rows, after=after, search=search, outcomes=outcomes)
 
 
-def export_accepted(visit: Visit) -> Response:
-    rows = _accepted(visit, _window(visit, paged=False), bounded=False)
+def export_accepted(context: Context) -> Response:
+    rows = _accepted(context, _window(context, paged=False), bounded=False)
     return download("captures", listings.CAPTURE_COLUMNS, rows)
 
 
-def rejected(visit: Visit) -> Response:
+def rejected(context: Context) -> Response:
     try:
-        found = _rejected(visit, paged=True)
+        found = _rejected(context, paged=True)
     except ForebayError as error:
-        return _bad_filter(visit, "rejected", error)
+        return _bad_filter(context, "rejected", error)
     rows, after = page_of(found)
-    return visit.page("rejected", rows=rows, after=after)
+    return context.page("rejected", rows=rows, after=after)
 
 
-def export_rejected(visit: Visit) -> Response:
-    return download("rejected", listings.REJECTED_COLUMNS, _rejected(visit, paged=False))
+def export_rejected(context: Context) -> Response:
+    return download("rejected", listings.REJECTED_COLUMNS, _rejected(context, paged=False))
 
 
-def one(visit: Visit, id: str) -> Response:
-    history = trace(visit.store, capture := _find(visit, id))
-    outcome, record_id = visit.get("outcome"), visit.get("record")
-    start = int(visit.get("start")[:9]) if visit.get("start").isdecimal() else 0
+def one(context: Context, id: str) -> Response:
+    history = trace(context.store, capture := _find(context, id))
+    outcome, record_id = context.get("outcome"), context.get("record")
+    start = int(context.get("start")[:9]) if context.get("start").isdecimal() else 0
     for job in history["processors"].values():
         job["counts"] = Counter(record["outcome"] for record in job["records"])
         chosen = [
@@ -66,40 +66,42 @@ def one(visit: Visit, id: str) -> Response:
         ]
         job["records"] = chosen[start : start + _SHOWN_RECORDS]
         job["next"] = start + _SHOWN_RECORDS if len(chosen) > start + _SHOWN_RECORDS else None
-    return visit.page("trace", trace=history, indented=_indented(capture.body))
+    return context.page("trace", trace=history, indented=_indented(capture.body))
 
 
-def body(visit: Visit, id: str) -> Response:
-    capture = _find(visit, id)
+def body(context: Context, id: str) -> Response:
+    capture = _find(context, id)
     return Response(capture.body, 200, attachment(f"{capture.id}.body"), "application/octet-stream")
 
 
-def _window(visit: Visit, *, paged: bool) -> Window:
-    page: Any = (visit.get("after") or None, PAGE_ROWS + 1) if paged else ()
-    return Window(visit.moment("since"), visit.moment("until"), True, *page)
+def _window(context: Context, *, paged: bool) -> Window:
+    page: Any = (context.get("after") or None, PAGE_ROWS + 1) if paged else ()
+    return Window(context.time("since"), context.time("until"), True, *page)
 
 
-def _accepted(visit: Visit, window: Window, *, bounded: bool) -> Iterable[Row]:
-    only = {"source": visit.get("source"), "record": visit.get("record")}
-    if text := visit.get("text"):
-        return TextSearch(visit.config, visit.store, window, text, bounded=bounded, **only)
-    return listings.list_captures(visit.config, visit.store, window, **only)
+def _accepted(context: Context, window: Window, *, bounded: bool) -> Iterable[Row]:
+    only = {"source": context.get("source"), "record": context.get("record")}
+    if text := context.get("text"):
+        return TextSearch(context.config, context.store, window, text, bounded=bounded, **only)
+    return listings.list_captures(context.config, context.store, window, **only)
 
 
-def _rejected(visit: Visit, *, paged: bool) -> Iterable[Row]:
-    window = _window(visit, paged=paged)
-    return listings.list_rejected(visit.config, visit.store, window, source=visit.get("source"))
+def _rejected(context: Context, *, paged: bool) -> Iterable[Row]:
+    window = _window(context, paged=paged)
+    return listings.list_rejected(
+        context.config, context.store, window, source=context.get("source")
+    )
 
 
-def _bad_filter(visit: Visit, template: str, error: ForebayError) -> Response:
+def _bad_filter(context: Context, template: str, error: ForebayError) -> Response:
     if isinstance(error, StoreError):
         raise error
-    return visit.page(template, 400, rows=[], after=None, search=None, error=str(error))
+    return context.page(template, 400, rows=[], after=None, search=None, error=str(error))
 
 
-def _find(visit: Visit, id: str) -> Capture:
+def _find(context: Context, id: str) -> Capture:
     try:
-        return find_capture(visit.config, visit.store, id)
+        return find_capture(context.config, context.store, id)
     except StoreError:
         raise
     except ForebayError:

@@ -20,11 +20,11 @@ from operations.console.rendering import TEMPLATES
 from operations.console.tasks import Task
 from operations.migrations import migrate
 from operations.services.status import status
-from operations.time_parsing import parse_moment
+from operations.time_parsing import parse_time
 
 T = TypeVar("T")
 
-_PATIENCE = 1.5  # seconds that a request waits for a task, before a page takes over
+_TASK_WAIT = 1.5  # seconds to wait for a task before showing its progress page
 _MOST_KEPT = 100
 
 
@@ -39,7 +39,7 @@ class Console:
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     def close(self) -> None:
-        """Lets each task commit the batch that it is in."""
+        """Lets each task commit its current batch."""
         for task in self.tasks.values():
             task.stop()
         for task in self.tasks.values():
@@ -47,7 +47,9 @@ class Console:
 
 
 @dataclass
-class Visit:
+class Context:
+    """One request, with its session and the ways to answer it."""
+
     console: Console
     request: Request
     fields: ImmutableMultiDict[str, Any]  # the form of a POST, or else the query
@@ -79,9 +81,9 @@ class Visit:
     def all(self, name: str) -> list[str]:
         return [str(value) for value in self.fields.getlist(name)]
 
-    def moment(self, name: str) -> float | None:
+    def time(self, name: str) -> float | None:
         try:
-            return parse_moment(self.get(name)) if self.get(name) else None
+            return parse_time(self.get(name)) if self.get(name) else None
         except ValueError as error:
             raise ForebayError(str(error)) from None
 
@@ -93,11 +95,11 @@ class Visit:
     def page(self, template: str, code: int = 200, /, **values: Any) -> Response:
         notice = self.take("notice")
         html = TEMPLATES.get_template(f"{template}.html").render(
-            values, visit=self, notice=notice, plan=self.config.plan
+            values, context=self, notice=notice, plan=self.config.plan
         )
         return HTMLResponse(html.encode(errors="backslashreplace"), code)
 
-    def go(self, path: str, notice: str = "", tone: str = "good") -> Response:
+    def redirect(self, path: str, notice: str = "", tone: str = "good") -> Response:
         if notice:
             self.keep("notice", (scrub(notice), tone))
         return RedirectResponse(path, 303)
@@ -114,9 +116,7 @@ class Visit:
 
     def recall(self, key: str) -> Any:
         if (value := self.console.kept.get((self.session, key))) is None:
-            raise HTTPException(
-                404, "This is over, was another session's, or was lost in a restart."
-            )
+            raise HTTPException(404, "This page has expired. Start again.")
         return value
 
     def start(self, title: str, work: Callable[[Task[T]], T], back: str) -> Task[T]:
@@ -128,12 +128,12 @@ class Visit:
         return task
 
     def run(self, title: str, work: Callable[[Task[str]], str], back: str) -> Response:
-        """Goes `back` with the sentence that `work` returns, by way of a page if it takes long."""
-        return self.go(f"/tasks/{self.start(title, work, back).id}")
+        """Starts `work`, and then redirects `back` with the message that it returns."""
+        return self.redirect(f"/tasks/{self.start(title, work, back).id}")
 
     def progress(self, task: Task[Any]) -> Response | None:
-        """The page that follows a task, unless it ends at once."""
-        task.wait(_PATIENCE)
+        """The task's progress page, or None if it ends within a moment."""
+        task.wait(_TASK_WAIT)
         if not task.running:
             return None
         response = self.page("task", task=task)
@@ -141,18 +141,20 @@ class Visit:
         return response
 
 
-def follow_task(visit: Visit, id: str) -> Response:
-    if not (task := visit.console.tasks.get(id)):
-        return visit.go("/")
-    if waiting := visit.progress(task):
+def follow_task(context: Context, id: str) -> Response:
+    if not (task := context.console.tasks.get(id)):
+        return context.redirect("/")
+    if waiting := context.progress(task):
         return waiting
-    if not isinstance(task.result, str) and not task.error:  # its own page has more to say
-        return visit.go(task.back)
-    return visit.go(task.back, task.error or str(task.result), "bad" if task.error else "good")
+    if not isinstance(task.result, str) and not task.error:  # its result is shown on that page
+        return context.redirect(task.back)
+    return context.redirect(
+        task.back, task.error or str(task.result), "bad" if task.error else "good"
+    )
 
 
-def stop_task(visit: Visit, id: str) -> Response:
-    if task := visit.console.tasks.get(id):
+def stop_task(context: Context, id: str) -> Response:
+    if task := context.console.tasks.get(id):
         task.stop()
-        return visit.go("/", f"{task.title} stops after the batch that it is in.")
-    return visit.go("/")
+        return context.redirect("/", f"{task.title} stops after its current batch.")
+    return context.redirect("/")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.console.lists import page_of
 from operations.console.tasks import Task
 from operations.services import dead_letters
@@ -16,22 +16,22 @@ from operations.wording import counted, outcomes
 _SHOWN_CAUSES = 100
 
 
-def causes(visit: Visit) -> Response:
-    found = dead_by_cause(visit.store)
-    return visit.page("dead", causes=found, shown=found[:_SHOWN_CAUSES])
+def causes(context: Context) -> Response:
+    found = dead_by_cause(context.store)
+    return context.page("dead", causes=found, shown=found[:_SHOWN_CAUSES])
 
 
-def of_cause(visit: Visit, key: str) -> Response:
-    cause = next((one for one in dead_by_cause(visit.store) if one.key == key), None)
+def of_cause(context: Context, key: str) -> Response:
+    cause = next((one for one in dead_by_cause(context.store) if one.key == key), None)
     if cause is None:
-        return visit.go("/dead")
-    window = Window(newest_first=True, after=visit.get("after") or None)
-    rows, after = page_of(list_of_cause(visit.config, visit.store, window, key))
-    return visit.page("letters", cause=cause, rows=rows, after=after)
+        return context.redirect("/dead")
+    window = Window(newest_first=True, after=context.get("after") or None)
+    rows, after = page_of(list_of_cause(context.config, context.store, window, key))
+    return context.page("letters", cause=cause, rows=rows, after=after)
 
 
-def retry(visit: Visit) -> Response:
-    config, store, resend = visit.config, visit.store, bool(visit.get("resend"))
+def retry(context: Context) -> Response:
+    config, store, resend = context.config, context.store, bool(context.get("resend"))
 
     def act(letters: list[DeadLetter]) -> str:
         counts = dead_letters.retry(config, store, letters, resend=resend)
@@ -43,30 +43,30 @@ def retry(visit: Visit) -> Response:
             )
         return said
 
-    return _on_chosen(visit, "Retrying dead letters", act)
+    return _on_chosen(context, "Retrying dead letters", act)
 
 
-def discard(visit: Visit) -> Response:
-    store = visit.store
+def discard(context: Context) -> Response:
+    store = context.store
     return _on_chosen(
-        visit,
+        context,
         "Discarding dead letters",
         lambda chosen: f"Discarded {counted(dead_letters.discard(store, chosen), 'dead letter')}.",
     )
 
 
-def _on_chosen(visit: Visit, title: str, act: Callable[[list[DeadLetter]], str]) -> Response:
+def _on_chosen(context: Context, title: str, act: Callable[[list[DeadLetter]], str]) -> Response:
     """The form gives letters' ids, or else a cause and the newest capture that was shown."""
-    key, newest, ids = visit.get("cause"), visit.get("newest"), visit.all("id")
+    key, newest, ids = context.get("cause"), context.get("newest"), context.all("id")
     back = f"/dead/{key}" if key.isalnum() and not newest else "/dead"
-    if visit.get("capture").isalnum():
-        back = f"/captures/{visit.get('capture')}"
+    if context.get("capture").isalnum():
+        back = f"/captures/{context.get('capture')}"
     if not (ids or newest):
-        return visit.go(back, "Tick the dead letters first.", "warn")
+        return context.redirect(back, "Tick the dead letters first.", "warn")
 
     def work(task: Task[str]) -> str:
         if ids:
-            return act(dead_letters.choose(visit.config, visit.store, ids, Window()))
-        return act(dead_letters.choose_by_cause(visit.config, visit.store, key, newest))
+            return act(dead_letters.choose(context.config, context.store, ids, Window()))
+        return act(dead_letters.choose_by_cause(context.config, context.store, key, newest))
 
-    return visit.run(title, work, back)
+    return context.run(title, work, back)

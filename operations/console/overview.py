@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from operations.console import charts
 from operations.console.charts import Series
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.monitoring.history import history
 from operations.services import status
 from operations.wording import counted, duration
@@ -18,11 +18,11 @@ _PERIODS = {"1h": (3600, 60), "6h": (21600, 300), "24h": (86400, 1200), "7d": (6
 _FAILURES = ("failed", "refused", "unreachable")
 
 
-def overview(visit: Visit) -> Response:
-    period = visit.get("period") if visit.get("period") in _PERIODS else "1h"
+def overview(context: Context) -> Response:
+    period = context.get("period") if context.get("period") in _PERIODS else "1h"
     length, step = _PERIODS[period]
-    found, now = visit.status(), time.time()
-    points = history(visit.store, now - length + step, now, step)
+    found, now = context.status(), time.time()
+    points = history(context.store, now - length + step, now, step)
     queues = [
         one for kind in ("sources", "processors", "destinations") for one in found[kind].values()
     ]
@@ -44,15 +44,15 @@ def overview(visit: Visit) -> Response:
             for name, tone, key in (("Median", "soft", "p50"), ("99th percentile", "main", "p99"))
         ]
 
-    budget = visit.config.settings.receiver.budget
-    return visit.page(
+    budget = context.config.settings.receiver.budget
+    return context.page(
         "overview",
         status=found,
         period=period,
         periods=_PERIODS,
         step=step,
         budget=budget,
-        concerns=list(_concerns(visit, found, sum(one.get("dead", 0) for one in queues))),
+        problems=list(_problems(context, found, sum(one.get("dead", 0) for one in queues))),
         totals={name: sum(counts) for name, counts in (requests | attempts).items()},
         waiting=sum(one["waiting"] for one in waiting),
         oldest=min((one["oldest_waiting"] for one in waiting), default=None),
@@ -73,8 +73,8 @@ def overview(visit: Visit) -> Response:
     )
 
 
-def _concerns(visit: Visit, found: dict[str, Any], dead: int) -> Iterator[tuple[str, str, str]]:
-    """Each is a tone, a sentence and where to mend it."""
+def _problems(context: Context, found: dict[str, Any], dead: int) -> Iterator[tuple[str, str, str]]:
+    """Each is a tone, a sentence and the page on which to fix it."""
     roles = {process["role"] for process in found["processes"]}
     if "receiver" not in roles:
         yield "bad", "No receiver is running, so senders get no answer. Start `forebay up`.", ""
@@ -88,12 +88,12 @@ def _concerns(visit: Visit, found: dict[str, Any], dead: int) -> Iterator[tuple[
         elif one["state"] != "active" and one["waiting"]:
             held = counted(one["waiting"], "delivery")
             yield "warn", f"{name} is {one['state']}, with {held} waiting.", "/destinations"
-    if in_spool := status.spooled(visit.config):
+    if in_spool := status.spooled(context.config):
         yield "warn", f"{counted(in_spool, 'capture')} in the spool, bound for the store.", ""
     for process in found["processes"]:
         who = f"{process['role'].capitalize()} on {process['host']}"
         for problem in (process["config_problem"], *process["problems"]):
-            if problem and problem != visit.console.watcher.problem:  # which every page shows
+            if problem and problem != context.console.watcher.problem:  # which every page shows
                 yield "bad", f"{who}: {problem}", ""
         if keys := process["needs_restart"]:
             yield "warn", f"{who}: a restart is needed to change {', '.join(keys)}.", ""

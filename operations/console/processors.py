@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.console.lists import PAGE_ROWS, download, page_of
 from operations.services import listings, processing
 from operations.services.listings import Window
@@ -10,18 +10,18 @@ from operations.services.listings import Window
 _SHOWN_FIELDS = 8
 
 
-def listing(visit: Visit) -> Response:
-    return visit.page("processors", status=visit.status())
+def listing(context: Context) -> Response:
+    return context.page("processors", status=context.status())
 
 
-def records(visit: Visit, name: str) -> Response:
-    window = Window(after=visit.get("after") or None, limit=PAGE_ROWS + 1)
+def records(context: Context, name: str) -> Response:
+    window = Window(after=context.get("after") or None, limit=PAGE_ROWS + 1)
     rows, after = page_of(
-        listings.list_records(visit.config, visit.store, window, name, id=visit.get("id"))
+        listings.list_records(context.config, context.store, window, name, id=context.get("id"))
     )
     objects = [row["data"] for row in rows if isinstance(row["data"], dict)]
     fields = list(dict.fromkeys(field for data in objects for field in data if field != "id"))
-    return visit.page(
+    return context.page(
         "records",
         name=name,
         rows=rows,
@@ -31,13 +31,15 @@ def records(visit: Visit, name: str) -> Response:
     )
 
 
-def export(visit: Visit, name: str) -> Response:
-    rows = listings.list_records(visit.config, visit.store, Window(), name)
+def export(context: Context, name: str) -> Response:
+    rows = listings.list_records(context.config, context.store, Window(), name)
     return download(f"{name}-records", listings.RECORD_COLUMNS, rows)
 
 
-def run_now(visit: Visit, name: str) -> Response:
-    back = "/processors" if visit.get("back") else "/"
-    if processing.run_now(visit.config, visit.store, name):
-        return visit.go(back, f"{name} will run in a moment.")
-    return visit.go(back, f"Nothing is there to run {name}. Start `forebay process`.", "warn")
+def run_now(context: Context, name: str) -> Response:
+    back = "/processors" if context.get("back") else "/"
+    if processing.run_now(context.config, context.store, name):
+        return context.redirect(back, f"{name} will run in a moment.")
+    return context.redirect(
+        back, f"Nothing is there to run {name}. Start `forebay process`.", "warn"
+    )

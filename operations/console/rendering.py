@@ -24,14 +24,14 @@ def _tone(state: str) -> str:
     return next((tone for tone, states in _TONES.items() if state in states), "plain")
 
 
-def _moment(when: str | float) -> datetime:
+def _datetime(when: str | float) -> datetime:
     if isinstance(when, str):
         return datetime.fromisoformat(when)
     return datetime.fromtimestamp(when, UTC)
 
 
 def _age(when: str | float) -> float:
-    return time.time() - _moment(when).timestamp()
+    return time.time() - _datetime(when).timestamp()
 
 
 def _relative(when: str | float) -> str:
@@ -76,7 +76,7 @@ TEMPLATES.filters |= {
     "clipped": _clipped,
     "counted": wording.counted,
     "duration": wording.duration,
-    "moment": _moment,
+    "datetime": _datetime,
     "number": "{:,}".format,
     "pretty": _pretty,
     "relative": _relative,

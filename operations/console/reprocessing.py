@@ -10,7 +10,7 @@ from forebay.database import Store
 from forebay.errors import ForebayError
 from operations.config import Config
 from operations.config.editing import Edit
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.console.tasks import Task
 from operations.services import reprocessing
 from operations.services.reprocessing import Preview, ReprocessRequest
@@ -41,58 +41,58 @@ class _Run:
         return reprocessing.reprocess(self.config, self.store, self.request, task.progress)
 
 
-def choose(visit: Visit, name: str) -> Response:
-    if visit.posted:
-        visit.console.watcher.reload()  # the person may have saved the file a moment ago
-    config, store = visit.config, visit.store
+def choose(context: Context, name: str) -> Response:
+    if context.posted:
+        context.console.watcher.reload()  # the person may have saved the file a moment ago
+    config, store = context.config, context.store
     config.plan.processor(name)
-    if not visit.posted:
-        return visit.page("reprocess", name=name)
+    if not context.posted:
+        return context.page("reprocess", name=name)
     try:
-        request = _request(visit, name)
-        if problem := visit.console.watcher.problem:
+        request = _request(context, name)
+        if problem := context.console.watcher.problem:
             raise ForebayError(f"Mend the config first, or its older form would be used. {problem}")
         reprocessing.check(config, request)
     except ForebayError as error:
-        return visit.page("reprocess", 400, name=name, error=str(error))
+        return context.page("reprocess", 400, name=name, error=str(error))
     run = _Run(config, Edit(config.file).revision, store, request)
     page = f"/reprocessing/{(id := secrets.token_hex(8))}"
-    run.task = visit.start(f"Comparing {name}", run.compare, page)
-    visit.keep(f"run {id}", run)
-    return visit.go(page)
+    run.task = context.start(f"Comparing {name}", run.compare, page)
+    context.keep(f"run {id}", run)
+    return context.redirect(page)
 
 
-def outcome(visit: Visit, id: str) -> Response:
-    run: _Run = visit.recall(f"run {id}")
-    return visit.progress(run.task) or visit.page(
+def outcome(context: Context, id: str) -> Response:
+    run: _Run = context.recall(f"run {id}")
+    return context.progress(run.task) or context.page(
         "diff", id=id, run=run, stats=run.task.result, diffs=run.preview.diffs
     )
 
 
-def apply(visit: Visit, id: str) -> Response:
-    run: _Run = visit.recall(f"run {id}")
+def apply(context: Context, id: str) -> Response:
+    run: _Run = context.recall(f"run {id}")
     name, page = run.request.processor, f"/reprocessing/{id}"
-    with visit.console.lock:  # a second click must not start a second run
+    with context.console.lock:  # a second click must not start a second run
         if run.task.result and not run.applied:
-            visit.console.watcher.step()
-            if visit.config is not run.config or Edit(run.config.file).revision != run.revision:
+            context.console.watcher.step()
+            if context.config is not run.config or Edit(run.config.file).revision != run.revision:
                 again = "The config has been reloaded since that diff, so nothing was reprocessed."
-                return visit.go(f"/processors/{name}/reprocess", again, "warn")
+                return context.redirect(f"/processors/{name}/reprocess", again, "warn")
             run.applied = True
-            run.task = visit.start(f"Reprocessing {name}", run.apply, page)
-    return visit.go(page)
+            run.task = context.start(f"Reprocessing {name}", run.apply, page)
+    return context.redirect(page)
 
 
-def _request(visit: Visit, name: str) -> ReprocessRequest:
-    until, now = visit.moment("until"), time.time()
+def _request(context: Context, name: str) -> ReprocessRequest:
+    until, now = context.time("until"), time.time()
     return ReprocessRequest(
         name,
-        since=visit.moment("since"),
+        since=context.time("since"),
         # A capture that arrives after the preview is not part of what the person confirms.
         until=now if until is None else min(until, now),
-        ids=tuple(filter(None, map(str.strip, visit.get("ids").splitlines()))),
-        failed=bool(visit.get("failed")),
-        to=frozenset(filter(None, visit.all("to"))),
-        resend=bool(visit.get("resend")),
-        retract=bool(visit.get("retract")),
+        ids=tuple(filter(None, map(str.strip, context.get("ids").splitlines()))),
+        failed=bool(context.get("failed")),
+        to=frozenset(filter(None, context.all("to"))),
+        resend=bool(context.get("resend")),
+        retract=bool(context.get("retract")),
     )

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(config: Config) -> None:
-    """Starts without the store, since that is when a person most wants to look."""
+    """Starts even if the store is down, so that it can show the outage."""
 
     def apply(new: Config) -> None:
         new.compile()

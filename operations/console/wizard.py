@@ -9,7 +9,7 @@ from capture.sources import SOURCE_TYPES
 from forebay.errors import ForebayError
 from forebay.secrets import scrub
 from operations.console import sources
-from operations.console.context import Visit
+from operations.console.context import Context
 from operations.services import drafts
 from operations.services.drafts import Draft
 
@@ -25,51 +25,53 @@ _FIELDS["records"] += ("processor", "schedule")
 _STEPS = list(_FIELDS)
 
 
-def begin(visit: Visit) -> Response:
+def begin(context: Context) -> Response:
     draft = Draft({"type": "hmac", "validate": "on", "schedule": "continuous"})
-    if not visit.posted:
-        return _page(visit, draft, "", "source")
-    visit.keep(f"draft {(id := secrets.token_hex(8))}", draft)
-    return proceed(visit, id, "source")
+    if not context.posted:
+        return _page(context, draft, "", "source")
+    context.keep(f"draft {(id := secrets.token_hex(8))}", draft)
+    return proceed(context, id, "source")
 
 
-def proceed(visit: Visit, id: str, step: str) -> Response:
-    draft: Draft = visit.recall(f"draft {id}")
+def proceed(context: Context, id: str, step: str) -> Response:
+    draft: Draft = context.recall(f"draft {id}")
     if step not in _STEPS[: draft.reached + 1]:
-        return visit.go(f"/new/source/{id}/{_STEPS[draft.reached]}")
-    if not visit.posted:
-        return _page(visit, draft, id, step)
+        return context.redirect(f"/new/source/{id}/{_STEPS[draft.reached]}")
+    if not context.posted:
+        return _page(context, draft, id, step)
     number = _STEPS.index(step)
-    draft.answers |= {key: visit.get(key) for key in _FIELDS[step]}
+    draft.answers |= {key: context.get(key) for key in _FIELDS[step]}
     draft.reached = number  # the later steps rest on these answers
     try:
-        if visit.get("do") == "back":
-            return visit.go(f"/new/source/{id}/{_STEPS[max(number - 1, 0)]}")
-        if visit.get("do") == "infer":
-            _infer(visit, draft)
-            return _page(visit, draft, id, step)
-        if visit.get("do") == "test":
-            with draft.scratch_plan(visit.config) as plan:
-                return _page(visit, draft, id, step, **sources.test(visit, plan, draft["name"]))
+        if context.get("do") == "back":
+            return context.redirect(f"/new/source/{id}/{_STEPS[max(number - 1, 0)]}")
+        if context.get("do") == "infer":
+            _infer(context, draft)
+            return _page(context, draft, id, step)
+        if context.get("do") == "test":
+            with draft.scratch_plan(context.config) as plan:
+                return _page(context, draft, id, step, **sources.test(context, plan, draft["name"]))
         if step == "review":
-            return _save(visit, draft, id)
-        _check(visit, draft, step)
+            return _save(context, draft, id)
+        _check(context, draft, step)
     except ForebayError as error:
-        return _page(visit, draft, id, step, 400, error=scrub(str(error)))
+        return _page(context, draft, id, step, 400, error=scrub(str(error)))
     draft.reached = number + 1
-    return visit.go(f"/new/source/{id}/{_STEPS[draft.reached]}")
+    return context.redirect(f"/new/source/{id}/{_STEPS[draft.reached]}")
 
 
-def _check(visit: Visit, draft: Draft, step: str) -> None:
+def _check(context: Context, draft: Draft, step: str) -> None:
     if step == "source":
-        draft.take_secrets({key: visit.get(key) for key in ("secret", "verify_token")})
+        draft.take_secrets({key: context.get(key) for key in ("secret", "verify_token")})
     if step == "records" and draft["validate"] and draft["schema"] in ("", draft.inferred):
-        _infer(visit, draft)
-    _so_far(draft, step).check(visit.config, processor=step != "source")
+        _infer(context, draft)
+    _so_far(draft, step).check(context.config, processor=step != "source")
 
 
-def _infer(visit: Visit, draft: Draft) -> None:
-    draft.answers["schema"] = draft.inferred = _so_far(draft, "records").infer_schema(visit.config)
+def _infer(context: Context, draft: Draft) -> None:
+    draft.answers["schema"] = draft.inferred = _so_far(draft, "records").infer_schema(
+        context.config
+    )
 
 
 def _so_far(draft: Draft, step: str) -> Draft:
@@ -78,23 +80,23 @@ def _so_far(draft: Draft, step: str) -> Draft:
     return Draft({key: draft[key] for key in keys}, draft.secrets)
 
 
-def _save(visit: Visit, draft: Draft, id: str) -> Response:
-    draft.save(visit.config, visit.get("revision"))
-    visit.console.watcher.reload()
-    visit.take(f"draft {id}")
+def _save(context: Context, draft: Draft, id: str) -> Response:
+    draft.save(context.config, context.get("revision"))
+    context.console.watcher.reload()
+    context.take(f"draft {id}")
     if draft.generated:
-        visit.keep(f"secret {draft['name']}", draft.secrets["secret"])
-    return visit.go(f"/sources/{draft['name']}", "Saved as a draft.")
+        context.keep(f"secret {draft['name']}", draft.secrets["secret"])
+    return context.redirect(f"/sources/{draft['name']}", "Saved as a draft.")
 
 
 def _page(
-    visit: Visit, draft: Draft, id: str, step: str, code: int = 200, **values: Any
+    context: Context, draft: Draft, id: str, step: str, code: int = 200, **values: Any
 ) -> Response:
     if step == "test":
-        values = sources.test_form(visit, draft["sample"]) | values
+        values = sources.test_form(context, draft["sample"]) | values
     if step == "review":
-        values["added"], values["revision"] = draft.preview(visit.config)
-    return visit.page(
+        values["added"], values["revision"] = draft.preview(context.config)
+    return context.page(
         f"wizard/{step}",
         code,
         draft=draft,

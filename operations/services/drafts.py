@@ -36,7 +36,7 @@ def types_with(key: str) -> list[str]:
 
 @dataclass
 class Draft:
-    """Each answer is text, and goes only to the key that this file names for it."""
+    """Each answer is text, and is written only to its own key."""
 
     answers: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)  # by key

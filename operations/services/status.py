@@ -47,7 +47,7 @@ def status(config: Config, store: Store) -> dict[str, Any]:
     }
 
 
-def despite(error: ConfigError, file: Path) -> dict[str, Any] | None:
+def despite_broken_config(error: ConfigError, file: Path) -> dict[str, Any] | None:
     """The totals and the processes while the config is broken, if its store can still be found."""
     with suppress(ForebayError):
         config = salvage(file)

@@ -55,7 +55,7 @@ def test_the_wizard_makes_each_type(open_console):
 
 
 @pytest.mark.parametrize(
-    ("source", "records", "response", "complaint"),
+    ("source", "records", "response", "message"),
     [
         ({"name": "../up"}, {}, {}, "a name has up to 64"),
         ({"name": ""}, {}, {}, "a name has up to 64"),
@@ -73,11 +73,11 @@ def test_the_wizard_makes_each_type(open_console):
     ],
 )
 def test_a_wrong_answer_stops_the_wizard_at_its_step(
-    open_console, tmp_path, source, records, response, complaint
+    open_console, tmp_path, source, records, response, message
 ):
     visitor = open_console(PEOPLE)
     page = run_wizard(visitor, {"type": "hmac"} | source, records, response)
-    assert page.status == 400 and complaint in page.text
+    assert page.status == 400 and message in page.text
     assert visitor.file.read_text() == PEOPLE
     assert {path.name for path in tmp_path.iterdir()} == {"forebay.toml", ".forebay"}
     assert not list(tmp_path.glob(".forebay/draft*"))

@@ -62,7 +62,7 @@ def test_bad_input_gets_a_sentence(visitor):
         ("/captures?record=%00", 400, "NUL"),
         ("/captures/nothing", 404, "There is no capture"),
         ("/processors/peeple", 400, "Did you mean 'people'"),
-        ("/new/source/gone/test", 404, "This is over"),
+        ("/new/source/gone/test", 404, "This page has expired"),
         ("/nowhere", 404, "no page"),
     ]:
         page = visitor.get(path)
@@ -227,7 +227,7 @@ def test_long_reprocessing_outlasts_its_request_and_runs_once(visitor, rig, monk
     diff = visitor.post("/processors/people/reprocess", resend="on")
     go, run = threading.Event(), Reprocessing.run
     monkeypatch.setattr(Reprocessing, "run", lambda *given: go.wait() and run(*given))
-    monkeypatch.setattr(context, "_PATIENCE", 0)
+    monkeypatch.setattr(context, "_TASK_WAIT", 0)
     form = {"content-type": "application/x-www-form-urlencoded"}
     for _ in range(2):
         visitor.request("POST", f"{diff.path}/apply", f"csrf={visitor.csrf}", **form)

@@ -16,7 +16,7 @@ HTTP = '[destinations.crm]\ntype = "http"\nurl = "https://crm.example/"\n'
 SQL = '[destinations.db]\ntype = "sql"\nurl = "sqlite:///x.db"\ntable = "t"\nkey = "id"\n'
 
 
-def complaint(folder, text, pools=""):
+def error_of(folder, text, pools=""):
     (folder / "forebay.toml").write_text(text)
     (folder / "pool_config.toml").write_text(pools)
     with pytest.raises(ConfigError) as caught:
@@ -92,9 +92,9 @@ SILENT_SLIPS = [
     UNKNOWN_KEYS + DANGLING_NAMES + BAD_EXPRESSIONS + MISTYPED_VALUES + SILENT_SLIPS,
     ids=lambda case: case[1],
 )
-def test_a_complaint_names_the_file_the_key_the_value_and_the_cure(tmp_path, case):
+def test_an_error_names_the_file_the_key_the_value_and_the_fix(tmp_path, case):
     text, key, *words = case
-    said = complaint(tmp_path, text)
+    said = error_of(tmp_path, text)
     assert said.startswith(f"forebay.toml: {key}: ") and "\n" not in said
     assert all(word in said for word in words), said
 
@@ -118,7 +118,7 @@ def test_an_output_may_have_a_field_called_to(tmp_path):
     ],
 )
 def test_a_line_that_is_not_toml_is_explained_but_not_quoted(tmp_path, line, hint):
-    said = complaint(tmp_path, f'[sources.hr]\ntype = "hmac"\n{line}\n')
+    said = error_of(tmp_path, f'[sources.hr]\ntype = "hmac"\n{line}\n')
     assert said.startswith("forebay.toml: ") and "line 3" in said and hint in said
 
 
@@ -132,12 +132,12 @@ def test_a_line_that_is_not_toml_is_explained_but_not_quoted(tmp_path, line, hin
     ],
 )
 def test_the_pool_file_is_named_for_its_own_faults(tmp_path, pools, words):
-    said = complaint(tmp_path, SQL, pools)
+    said = error_of(tmp_path, SQL, pools)
     assert said.startswith("pool_config.toml: ") and all(word in said for word in words), said
 
 
 def test_each_fault_of_a_table_has_a_line(tmp_path):
-    said = complaint(tmp_path, "[receiver]\nbudget = 5\nspol = true")
+    said = error_of(tmp_path, "[receiver]\nbudget = 5\nspol = true")
     assert [line.split(": ")[1] for line in said.splitlines()] == [
         "receiver.budget",
         "receiver.spol",

@@ -23,7 +23,7 @@ MORE = '[sources.more]\ntype = "open"\n'
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr(watching, "_QUIET", 0)
+    monkeypatch.setattr(watching, "_SETTLE", 0)
     (tmp_path / "secret").write_text("first-secret")
     (tmp_path / "person.json").write_text("{}")
     (tmp_path / "tidy.py").write_text("def tidy(record, context):\n    return record\n")
