@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import sys
 from contextlib import closing
 
 from forebay.database import Store
@@ -47,7 +46,7 @@ def run(config: Config) -> None:
         after=_PRUNE_SECONDS,
     )
     poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
-    _tune_interpreter()
+    _collect_garbage_less_often()
     with (
         closing(store),
         closing(processing),
@@ -59,9 +58,7 @@ def run(config: Config) -> None:
             poll()
 
 
-def _tune_interpreter() -> None:
+def _collect_garbage_less_often() -> None:
     # A batch is many thousands of short-lived objects, and almost none is in a cycle.
     gc.freeze()
     gc.set_threshold(50_000)
-    # A thread that holds a row's lock needs the interpreter again after each statement.
-    sys.setswitchinterval(0.001)

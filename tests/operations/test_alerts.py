@@ -195,9 +195,9 @@ def test_the_spool_fires_and_clears_once_across_restarts(tmp_path, clock, chat):
 
 
 @pytest.mark.parametrize(
-    ("to", "complaint"), [("tabel", "Did you mean 'table'"), ("table", "is a SQL table")]
+    ("to", "message"), [("tabel", "Did you mean 'table'"), ("table", "is a SQL table")]
 )
-def test_alerts_need_a_destination_that_takes_events(tmp_path, to, complaint):
+def test_alerts_need_a_destination_that_takes_events(tmp_path, to, message):
     table = '[destinations.table]\ntype = "sql"\nurl = "sqlite:///w.db"\ntable = "t"\nkey = "id"\n'
-    with pytest.raises(ConfigError, match=f"alerts.to: .*{complaint}"):
+    with pytest.raises(ConfigError, match=f"alerts.to: .*{message}"):
         parse(f'{table}[alerts]\nto = "{to}"', tmp_path / "forebay.toml")
