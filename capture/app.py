@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from capture.messages import HOOKS, Capture, Reply, Request
+from capture.messages import HOOKS, Reply, Request
 from capture.protocol import ARRIVED
 from capture.rejections import RejectionLog
 from capture.settings import ReceiverSettings
@@ -99,9 +99,9 @@ class Receiver:
         reply = _UNKNOWN
         if source := self._sources.get(name):
             try:
-                outcome, reply = await self._take(name, source, scope, receive, started)
+                outcome, reply = await self._handle(name, source, scope, receive, started)
             except Exception:
-                log.exception("A request to %s could not be taken", name)
+                log.exception("A request to %s could not be handled", name)
                 outcome, reply = "refused", _UNAVAILABLE
             meters.observe("request", name, outcome, time.monotonic() - started)
         headers = [(key.encode(), value.encode("latin-1")) for key, value in reply.headers.items()]
@@ -110,7 +110,7 @@ class Receiver:
         await send({"type": "http.response.start", "status": reply.status, "headers": headers})
         await send({"type": "http.response.body", "body": reply.body})
 
-    async def _take(
+    async def _handle(
         self, name: str, source: Source, scope: Scope, receive: Receive, started: float
     ) -> tuple[str, Reply]:
         deadline = started + self._settings.budget * (1 - _TIME_TO_ANSWER)
@@ -135,22 +135,17 @@ class Receiver:
     async def _admit(
         self, name: str, source: Source, request: Request, deadline: float
     ) -> tuple[str, Reply]:
+        id = self._ids.new(request.received_at)
         try:
-            verdict = source.admit(request)
+            capture = source.capture(request, id, name, self._redactors[name])
         except Rejected as rejection:
             if _is_probe(source, request) and "?" not in request.url:
                 return "answered", Reply(200)
             self._log_rejection(name, request, rejection)
             challenge = {"www_authenticate": source.challenge} if source.challenge else {}
             return "rejected", _error(rejection.status, "Not authorized.", **challenge)
-        if isinstance(verdict, Reply):
-            return "answered", verdict
-        url, headers = self._redactors[name].redact(request)
-        now = request.received_at
-        id = self._ids.new(now)
-        capture = Capture(
-            request.method, url, headers, request.body, request.client, now, id, name, verdict
-        )
+        if isinstance(capture, Reply):
+            return "answered", capture
         if outcome := await self.writer.keep(capture, deadline - time.monotonic()):
             log.debug("Capture %s from %s", outcome, name, extra={"capture": id})
             return outcome, source.reply(capture)

@@ -1,4 +1,4 @@
-"""The log of rejected requests, and their second chance once a secret is mended."""
+"""The log of rejected requests, and checking them again once a secret is corrected."""
 
 import threading
 from collections import Counter
@@ -7,11 +7,12 @@ from typing import Any
 
 from sqlalchemy import delete, func, insert, select
 
-from capture.messages import Capture, Request
+from capture.messages import Reply, Request
 from capture.sources import Rejected, Source
 from capture.sources.redaction import Redactor
 from capture.tables import rejections, store_captures
 from forebay import exact_json
+from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store
 from forebay.secrets import scrub
@@ -21,6 +22,7 @@ KEPT_BYTES = 128 * 2**20  # for each source, so that a flood at one spares the o
 _BURST_BYTES = 32 * 2**20
 _BYTES_PER_SECOND = 2 * 2**20
 _ROW_BYTES = 2048
+_EXPIRY_BATCH = 200
 
 
 class RejectionLog:
@@ -66,7 +68,8 @@ class RejectionLog:
     def flush(self, now: float) -> None:
         if now - self._expired_at > 3600:
             self._expired_at = now
-            _expire(self._store, now - self.kept_seconds)
+            if expire(self._store, now - self.kept_seconds):
+                self._expired_at = 0  # so that the next flush goes on
         with self._lock:
             rows, self._rows, self._held = self._rows, [], 0
         if not rows:
@@ -81,13 +84,15 @@ class RejectionLog:
                 self._unpruned[name] = 0
 
 
-def _expire(store: Store, before: float) -> None:
-    old = rejections.c.id < first_id_at(before)
+def expire(store: Store, before: float) -> bool:
+    """Deletes one batch of those that arrived before this time. True if there may be more."""
+    old = select(rejections.c.id).where(rejections.c.id < first_id_at(before))
     with store.read() as transaction:
-        if not transaction.run(select(rejections.c.id).where(old).limit(1)).first():
-            return
-    with store.write() as transaction:
-        transaction.run(delete(rejections).where(old))
+        ids = transaction.run(old.order_by("id").limit(_EXPIRY_BATCH)).scalars().all()
+    if ids:
+        with store.write() as transaction:
+            transaction.run(delete(rejections).where(among(rejections.c.id, "ids")), ids=ids)
+    return len(ids) == _EXPIRY_BATCH
 
 
 def _prune_to_size(store: Store, name: str) -> None:
@@ -115,18 +120,17 @@ def recheck(store: Store, name: str, source: Source) -> Iterator[bool]:
         if row is None:
             continue
         headers = exact_json.loads(row.headers)
-        capture = Capture(
-            row.method, row.url, headers, row.body, row.client, row.received_at, id, name
-        )
+        request = Request(row.method, row.url, headers, row.body, row.client, row.received_at)
         try:
-            verdict = source.admit(capture)
+            capture = source.capture(request, id, name)
         except Rejected:
             yield False
             continue
-        if isinstance(verdict, str):  # a handshake is no event, and its moment has passed
-            capture.secret = verdict
-            capture.url, capture.headers = source.redact(capture)
-            store_captures(store, [capture])  # under the same id, so a second run is harmless
-            with store.write() as transaction:
-                transaction.run(delete(rejections).where(this))
-        yield isinstance(verdict, str)
+        # It is too late to answer a handshake, and a source that is now open verifies nothing.
+        if isinstance(capture, Reply) or capture.secret is None:
+            yield False
+            continue
+        store_captures(store, [capture])  # under the same id, so a second run is harmless
+        with store.write() as transaction:
+            transaction.run(delete(rejections).where(this))
+        yield True

@@ -72,11 +72,12 @@ rejections = Table(
     *_request_columns(),
     Column("reason", Text, nullable=False),
     Column("size", Integer, nullable=False),  # what the row counts against the bound
-    Column("body", LargeBinary),  # only where a mended secret could admit the request
+    Column("body", LargeBinary),  # only where a corrected secret could admit the request
     Index("forebay_rejections_by_source", "source", "id", "size"),
 )
 
-# A batch travels as a JSON list of heads and one run of bodies, which each head ends by locating.
+# A batch travels as a JSON list of heads and one run of bodies, and each head ends with
+# where its body lies.
 _INSERT_SQLITE = f"""
 INSERT INTO {captures.name} ({", ".join(captures.c.keys())})
 SELECT {", ".join(f"json_extract(value, '$[{n}]')" for n in range(8))},

@@ -15,7 +15,7 @@ from forebay.errors import ForebayError, StoreError
 
 log = logging.getLogger(__name__)
 
-_PATIENCE = 0.9  # seconds that a request waits for the store before it turns to the spool
+_STORE_WAIT = 0.9  # seconds that a request waits for the store before it turns to the spool
 _TAIL_BYTES = 2 * 2**20  # so little of a spool that a request can wait for it to be moved
 
 
@@ -53,7 +53,7 @@ class Writer:
             return "stored" if await self._try_store(capture, within) else None
         deadline = time.monotonic() + within
         direct = not self.store_problem and not self._backlog
-        if direct and await self._try_store(capture, min(_PATIENCE, within / 2)):
+        if direct and await self._try_store(capture, min(_STORE_WAIT, within / 2)):
             return "stored"
         if await self._to_spool.commit(capture, deadline - time.monotonic()):
             return "spooled"
@@ -89,7 +89,7 @@ class Writer:
         if await self._to_store.commit(capture, within):
             return True
         # A slow sender may have left it next to no time, which is no fault of the store's.
-        if within > _PATIENCE / 3 and not self.store_problem:
+        if within > _STORE_WAIT / 3 and not self.store_problem:
             self._store_failed("The store did not commit in time")
         return False
 

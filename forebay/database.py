@@ -70,7 +70,7 @@ class Store:
         self.file = _sqlite_file(url)
         self.pool = Pool(url, pool, name, on_connect=_configure_sqlite if self.file else None)
         self._clock = clock
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
 
     def close(self) -> None:
         self.pool.close()
@@ -82,7 +82,7 @@ class Store:
             with self.pool.engine.connect() as connection, deadline(connection, within):
                 yield connection
         except exc.DataError:
-            raise  # no outage, but a value that should not have got this far
+            raise  # a bad value is a bug, and must not be reported as an outage
         except exc.SQLAlchemyError as error:
             raise _unusable(error) from error
 
@@ -100,7 +100,7 @@ class Store:
 
     @contextmanager
     def write(self, within: float = 120, *, commit: bool = True) -> Iterator[Transaction]:
-        with self._sqlite_turn(), self.connect(within) as connection:
+        with self._sqlite_write_lock(), self.connect(within) as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 now = time.time()
@@ -113,14 +113,14 @@ class Store:
     def commit_at_once(self, sql: str, text: str, blob: bytes, within: float) -> None:
         """A statement with two parameters, as a transaction of its own.
 
-        It is a single call into the driver: each further one would have to win the interpreter
-        back from a busy event loop.
+        It is a single call into the driver: each further one would have to wait for the GIL
+        behind a busy event loop.
         """
         failures = (exc.SQLAlchemyError, self.pool.engine.dialect.loaded_dbapi.Error)
         try:
-            with self._sqlite_turn(), closing(self.pool.engine.raw_connection()) as loan:
-                driver: Any = loan.driver_connection
-                guard = Guard(driver, within)
+            with self._sqlite_write_lock(), closing(self.pool.engine.raw_connection()) as pooled:
+                driver: Any = pooled.driver_connection
+                guard = Guard(driver, within, failures)
                 try:
                     with guard:
                         if self.file:
@@ -128,28 +128,27 @@ class Store:
                         else:
                             _run_postgres(driver, sql, [text.encode(), blob])
                 except failures:
-                    loan.invalidate()
-                    if guard.fired:
-                        raise exc.TimeoutError(guard.complaint) from None
+                    pooled.invalidate()
                     raise
-                # Its socket may have been shut as it committed, and a driver keeps its buffers.
+                # The guard may have shut the socket just after the commit. And the driver would
+                # keep the memory that a large body took.
                 if guard.fired or len(blob) > _LARGE:
-                    loan.invalidate()
+                    pooled.invalidate()
         except failures as error:
             raise _unusable(error) from error
 
     @contextmanager
-    def _sqlite_turn(self) -> Iterator[None]:
+    def _sqlite_write_lock(self) -> Iterator[None]:
         """SQLite polls for its write lock, so threads queue here and wake the moment it is free."""
         if not self.file:
             yield
             return
-        if not self._turn.acquire(timeout=_SQLITE_LOCK_WAIT):
+        if not self._write_lock.acquire(timeout=_SQLITE_LOCK_WAIT):
             raise StoreError("The store cannot be used: database is locked")
         try:
             yield
         finally:
-            self._turn.release()
+            self._write_lock.release()
 
 
 def _unusable(error: BaseException) -> StoreError:

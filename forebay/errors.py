@@ -21,7 +21,7 @@ class DataError(ForebayError):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The sentence that ends a complaint about an unknown name."""
+    """The sentence that ends an error about an unknown name."""
     names = sorted(known)
     if nearest := get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {nearest[0]!r}?"

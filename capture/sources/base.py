@@ -31,7 +31,7 @@ class Rejected(Exception):
         super().__init__(reason)
         self.reason = reason
         self.status = status
-        self.recheckable = recheckable  # safe to keep, and may verify once the secret is mended
+        self.recheckable = recheckable  # safe to keep, and may verify once the secret is corrected
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,9 +98,9 @@ class Source(Settings):
     # What a type states about its sender.
     methods: ClassVar[frozenset[str]] = frozenset({"POST"})
     challenge: ClassVar[str | None] = None  # the WWW-Authenticate header of a 401
-    brings: ClassVar[Defaults] = Defaults()
-    brings_to_xml: ClassVar[Defaults | None] = None  # where the above would not be XPath
-    usual_response: ClassVar[Response] = Response(body='{"id": "${capture_id()}"}')
+    type_defaults: ClassVar[Defaults] = Defaults()
+    xml_defaults: ClassVar[Defaults | None] = None  # where the above would not be XPath
+    default_response: ClassVar[Response] = Response(body='{"id": "${capture_id()}"}')
     needs_200: ClassVar[bool] = False
     id_header: ClassVar[str | None] = None
 
@@ -119,7 +119,7 @@ class Source(Settings):
 
     @cached_property
     def answer(self) -> Response:
-        return self.response.over(self.usual_response) if self.response else self.usual_response
+        return self.response.over(self.default_response) if self.response else self.default_response
 
     @cached_property
     def redactor(self) -> Redactor:
@@ -127,8 +127,8 @@ class Source(Settings):
 
     @property
     def defaults(self) -> Defaults:
-        brought = (self.format == "xml" and self.brings_to_xml) or self.brings
-        return replace(brought, event_type=self.event_type or brought.event_type)
+        defaults = (self.format == "xml" and self.xml_defaults) or self.type_defaults
+        return replace(defaults, event_type=self.event_type or defaults.event_type)
 
     def secrets(self) -> tuple[Secret, ...]:
         return ()
@@ -147,6 +147,17 @@ class Source(Settings):
             self._check_address(request.client)
         return self.handshake(request) or self.verify(request)
 
+    def capture(
+        self, request: Request, id: str, name: str, redactor: Redactor | None = None
+    ) -> Capture | Reply:
+        """The request verified and redacted, or the reply to a handshake. Raises Rejected."""
+        verdict = self.admit(request)
+        if isinstance(verdict, Reply):
+            return verdict
+        url, headers = (redactor or self.redactor).redact(request)
+        method, body, client = request.method, request.body, request.client
+        return Capture(method, url, headers, body, client, request.received_at, id, name, verdict)
+
     def _check_address(self, client: str) -> None:
         try:
             address = ip_address(client)
@@ -163,10 +174,6 @@ class Source(Settings):
     def verify(self, request: Request) -> Reply | str | None:
         raise NotImplementedError
 
-    def redact(self, request: Request) -> tuple[str, dict[str, str]]:
-        """The URL and headers, fit to store."""
-        return self.redactor.redact(request)
-
     def reply(self, capture: Capture) -> Reply:
         return self.answer.render(capture)
 
@@ -177,11 +184,11 @@ class Source(Settings):
     def sign(self, request: Request) -> Request:
         """The request as the sender would send it. Headers that it already has are kept."""
         try:
-            return self.add_credentials(with_headers(request, self.usual_headers(request)))
+            return self.add_credentials(with_headers(request, self.default_headers(request)))
         except Rejected as error:
             raise ForebayError(f"This request cannot be signed: {error.reason}.") from None
 
-    def usual_headers(self, request: Request) -> dict[str, str]:
+    def default_headers(self, request: Request) -> dict[str, str]:
         look = _LOOKS_LIKE.match(request.body)
         content_type = _CONTENT_TYPES[self.format or (look and look.lastgroup) or "json"]
         ids = {self.id_header: str(uuid4())} if self.id_header else {}

@@ -27,12 +27,12 @@ class CloudEvents(Token):
     places = ("Authorization", "access_token")
     challenge = "Bearer"
     methods = frozenset({"POST", "OPTIONS"})
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=(_attribute("source"), _attribute("id")),
         version=_attribute("time"),
         event_type=_attribute("type"),
     )
-    brings_to_xml = Defaults(
+    xml_defaults = Defaults(
         dedupe=("header('ce-source')", "header('ce-id')"),
         version="header('ce-time')",
         event_type="header('ce-type')",
@@ -47,12 +47,12 @@ class CloudEvents(Token):
         consent = {"webhook-allowed-origin": origin, "webhook-allowed-rate": "*", "allow": "POST"}
         return Reply(200, headers=consent)
 
-    def usual_headers(self, request: Request) -> dict[str, str]:
+    def default_headers(self, request: Request) -> dict[str, str]:
         if peek(request.body, _Event):
             return {"content-type": "application/cloudevents+json"}
         if peek(request.body, list[_Event]):
             return {"content-type": "application/cloudevents-batch+json"}
-        return super().usual_headers(request) | {
+        return super().default_headers(request) | {
             "ce-specversion": "1.0",
             "ce-id": str(uuid4()),
             "ce-source": "/forebay/send",

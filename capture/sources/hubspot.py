@@ -25,7 +25,7 @@ class HubSpot(Timestamped):
         ticks_per_second=1000,
     )
     # An eventId is not unique, and a retry has another body. An association has two objects.
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=(
             "portalId",
             "subscriptionId",

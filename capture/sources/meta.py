@@ -21,7 +21,7 @@ class Meta(Signed):
     methods = frozenset({"POST", "GET"})
     needs_200 = True
     # A request has no id, and only a body that holds a time cannot recur as a new event.
-    brings = Defaults(
+    type_defaults = Defaults(
         records="entry",
         dedupe=(
             "body().entry[0] | time || changes[0].value.messages[0].timestamp"

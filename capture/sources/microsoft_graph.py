@@ -29,9 +29,9 @@ class _Notifications(msgspec.Struct):
 class MicrosoftGraph(Guarded):
     """Microsoft Graph. The secret is the clientState given when subscribing."""
 
-    usual_response = Response(status=202)
+    default_response = Response(status=202)
     # The other parts keep the id of a resource from being taken for that of a notification.
-    brings = Defaults(
+    type_defaults = Defaults(
         records="value",
         dedupe=("subscriptionId", "id", "changeType", "resource", "to_string(resourceData)"),
         event_type="changeType || lifecycleEvent",

@@ -87,12 +87,12 @@ class Response(Settings):
             )
         return self
 
-    def over(self, usual: "Response") -> "Response":
-        """This response, with what it leaves out taken from a type's usual one."""
+    def over(self, default: "Response") -> "Response":
+        """This response, with what it leaves out taken from a type's default."""
         given = self.model_dump(exclude_unset=True)
         if "body" in given or self.status in _BODYLESS:
-            return Response(**{"status": usual.status} | given)
-        return Response(**usual.model_dump() | given)
+            return Response(**{"status": default.status} | given)
+        return Response(**default.model_dump() | given)
 
     @cached_property
     def parts(self) -> list[str | Call]:

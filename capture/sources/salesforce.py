@@ -32,10 +32,10 @@ class Salesforce(Token):
     """The only organization to take messages from, which keeps a sandbox's copy out."""
 
     places = (None, "token")
-    usual_response = Response(body=_ACKNOWLEDGEMENT)
+    default_response = Response(body=_ACKNOWLEDGEMENT)
     needs_200 = True
     # The second part keeps the Id of a record from being taken for that of a notification.
-    brings = Defaults(
+    type_defaults = Defaults(
         records="//notifications/Notification",
         dedupe=("(Id)[1]", "(sObject/Id)[1]"),
         version="(sObject/LastModifiedDate)[1]",

@@ -16,9 +16,11 @@ class PersonApi(Token):
 
     places = ("X-Person-Api-Token", None)
     needs_200 = True
-    brings = Defaults(dedupe=("body().data.id",), event_type="body().data.attributes.eventType")
+    type_defaults = Defaults(
+        dedupe=("body().data.id",), event_type="body().data.attributes.eventType"
+    )
 
-    def usual_headers(self, request: Request) -> dict[str, str]:
+    def default_headers(self, request: Request) -> dict[str, str]:
         return {"content-type": "application/vnd.api+json"}
 
 
@@ -26,11 +28,11 @@ class SyteLine(Hmac):
     """Infor SyteLine. Each site writes its own sender, so all the keys of hmac apply."""
 
     # Two updates can share a BODID, and a body without a time can recur as a new event.
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("body().ApplicationArea.CreationDateTime", "body_hash()"),
         version='body().DataArea.SalesOrder[0].SalesOrderHeader.DocumentID.ID."@variationID"',
     )
-    brings_to_xml = Defaults(
+    xml_defaults = Defaults(
         dedupe=("(/*/ApplicationArea/CreationDateTime)[1]", "body_hash()"),
         version="(/*/DataArea/*/*[1]/DocumentID/ID/@variationID)[1]",
         event_type="local-name(/*)",
@@ -42,7 +44,7 @@ class GitHub(Signed):
 
     scheme = Scheme("X-Hub-Signature-256", encoding="hex", prefix="sha256=")
     id_header = "X-GitHub-Delivery"
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("header('X-GitHub-Delivery')",),
         event_type="header('X-GitHub-Event') && "
         "join('.', [header('X-GitHub-Event'), body().action][?type(@) == 'string'])",
@@ -59,7 +61,9 @@ class Stripe(Timestamped):
         prefix="v1=",
         timestamp_prefix="t=",
     )
-    brings = Defaults(dedupe=("body().id",), version="body().created", event_type="body().type")
+    type_defaults = Defaults(
+        dedupe=("body().id",), version="body().created", event_type="body().type"
+    )
 
 
 class Shopify(Signed):
@@ -67,7 +71,7 @@ class Shopify(Signed):
 
     scheme = Scheme("X-Shopify-Hmac-Sha256", encoding="base64", prefix="")
     id_header = "X-Shopify-Webhook-Id"
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("header('X-Shopify-Webhook-Id')",),
         version="header('X-Shopify-Triggered-At')",
         event_type="header('X-Shopify-Topic')",

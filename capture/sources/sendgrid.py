@@ -42,7 +42,7 @@ class SendGrid(Guarded):
     tolerance: Timeout | None = None
     """How old the signed time may be. By default any age, as a retry may come a day later."""
 
-    brings = Defaults(dedupe=("sg_event_id",), version="timestamp", event_type="event")
+    type_defaults = Defaults(dedupe=("sg_event_id",), version="timestamp", event_type="event")
 
     @cached_property
     def public_keys(self) -> dict[str, "EllipticCurvePublicKey"]:

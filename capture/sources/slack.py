@@ -50,9 +50,9 @@ class Slack(Timestamped):
         prefix="v0=",
         timestamp_header="X-Slack-Request-Timestamp",
     )
-    usual_response = Response()  # Slack would show a body to whoever ran the command
+    default_response = Response()  # Slack would show a body to whoever ran the command
     needs_200 = True
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("body().event_id",),
         version="body().event_time",
         event_type="body().event.type || body().type || body().command",

@@ -43,8 +43,8 @@ class StandardWebhooks(Timestamped):
     """Any sender that follows Standard Webhooks. The secret is whsec_ and base64."""
 
     scheme = _scheme("webhook")
-    brings = Defaults(dedupe=("header('webhook-id')",), event_type="body().type")
-    brings_to_xml = Defaults(dedupe=brings.dedupe)
+    type_defaults = Defaults(dedupe=("header('webhook-id')",), event_type="body().type")
+    xml_defaults = Defaults(dedupe=type_defaults.dedupe)
 
     def key(self, secret: Secret) -> bytes:
         return _decode(secret)
@@ -63,11 +63,11 @@ class Svix(StandardWebhooks):
     """Any sender that uses Svix. The secret is whsec_ and base64."""
 
     scheme = _scheme("svix")
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("header('svix-signature') && header('svix-id') || header('webhook-id')",),
         event_type="body().type",
     )
-    brings_to_xml = Defaults(dedupe=("header('svix-id')",))
+    xml_defaults = Defaults(dedupe=("header('svix-id')",))
 
     def scheme_for(self, request: Request) -> Scheme:
         if "webhook-signature" in request.headers and "svix-signature" not in request.headers:
@@ -80,7 +80,7 @@ class GitLab(Timestamped):
 
     scheme = StandardWebhooks.scheme
     id_header = "webhook-id"
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("header('webhook-id') || header('Idempotency-Key')",),
         event_type="body().object_kind || body().event_name || header('X-Gitlab-Event')",
     )

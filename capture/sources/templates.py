@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from forebay import templates
 from forebay.errors import suggest
 
-_PLACEHOLDER = re.compile(r"\$\{([^}]*)\}")
 _CALL = re.compile(r"""\s*(\w+)\s*(?:\(\s*(?:(['"])([^'"]+)\2\s*)?\))?\s*""")
 _TAKE_A_NAME = {"header", "query"}
 
@@ -17,12 +17,11 @@ class Call(NamedTuple):
 
 
 def parse(template: str, functions: Collection[str]) -> list[str | Call]:
+    """A backslash is an ordinary character here, since a sender may sign one before a value."""
     parts: list[str | Call] = []
-    for position, piece in enumerate(_PLACEHOLDER.split(template)):
+    for position, piece in enumerate(templates.split(template, escapes=False)):
         if position % 2:
             parts.append(_call(piece, functions))
-        elif "${" in piece:
-            raise ValueError("a ${ in the template is never closed. Add its }")
         elif piece:
             parts.append(piece)
     return parts

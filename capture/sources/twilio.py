@@ -52,9 +52,9 @@ def _spellings(url: str) -> Iterator[str]:
 class Twilio(Signed):
     """Twilio. The secret is the account's auth token, or a shared key's secret."""
 
-    usual_response = Response(body="<Response/>", content_type="text/xml")
+    default_response = Response(body="<Response/>", content_type="text/xml")
     # The callbacks about one message share its sid.
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("body().MessageSid", "body().MessageStatus || body().SmsStatus"),
         event_type="body().MessageStatus || body().SmsStatus || body().CallStatus",
     )

@@ -36,7 +36,7 @@ class Zoom(Timestamped):
         prefix="v0=",
         timestamp_header="x-zm-request-timestamp",
     )
-    brings = Defaults(
+    type_defaults = Defaults(
         dedupe=("body().event_ts", "body_hash()"),
         version="body().event_ts",
         event_type="body().event",

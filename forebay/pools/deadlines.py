@@ -19,9 +19,15 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 
 class Guard:
-    """Breaks off whatever a driver's connection is doing, if its block outlasts the time."""
+    """Breaks off whatever a driver's connection is doing, if its block outlasts the time.
 
-    def __init__(self, driver: Any, seconds: float) -> None:
+    If the block then fails with one of `errors`, an OperationalError says that it timed out.
+    """
+
+    def __init__(
+        self, driver: Any, seconds: float, errors: tuple[type[Exception], ...] = ()
+    ) -> None:
+        self._errors = errors
         self._driver = driver
         self._seconds = seconds
         self._descriptor: int | None = None
@@ -35,31 +41,33 @@ class Guard:
         _watchdog.watch(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _watchdog.forget(self)
         if self._descriptor is not None:
             os.close(self._descriptor)
+        if self.fired and isinstance(error, self._errors):
+            raise OperationalError(None, None, TimeoutError(self.timeout_message)) from error
 
     def fire(self) -> None:
         if self._descriptor is not None:
             self.fired = True
-            with suppress(OSError), socket.socket(fileno=os.dup(self._descriptor)) as line:
-                line.shutdown(socket.SHUT_RDWR)
+            with suppress(OSError), socket.socket(fileno=os.dup(self._descriptor)) as sock:
+                sock.shutdown(socket.SHUT_RDWR)
         elif isinstance(self._driver, sqlite3.Connection):
             self.fired = True
             with suppress(sqlite3.ProgrammingError):  # already closed
                 self._driver.interrupt()
 
     @property
-    def complaint(self) -> str:
+    def timeout_message(self) -> str:
         return f"the database did not answer within {self._seconds:.3g} s"
 
 
 def _socket_of(driver: Any) -> int | None:
     if hasattr(driver, "pgconn"):
         return None if driver.closed else int(driver.fileno())
-    line = getattr(driver, "_sock", None)  # PyMySQL has no public way to it
-    return line.fileno() if line else None
+    sock = getattr(driver, "_sock", None)  # PyMySQL has no public way to it
+    return sock.fileno() if sock else None
 
 
 class _Watchdog:
@@ -108,14 +116,11 @@ def deadline(connection: Connection, seconds: float) -> Iterator[None]:
     A commit cut off this way may or may not have happened. SQLite interrupts only the statement
     running at that moment, and a wait for a lock lasts as long as its busy timeout.
     """
-    guard = Guard(connection.connection.dbapi_connection, seconds)
+    errors = (SQLAlchemyError, connection.dialect.loaded_dbapi.Error)
+    guard = Guard(connection.connection.dbapi_connection, seconds, errors)
     try:
         with guard:
             yield
-    except (SQLAlchemyError, connection.dialect.loaded_dbapi.Error) as error:
-        if guard.fired:
-            raise OperationalError(None, None, TimeoutError(guard.complaint)) from error
-        raise
     finally:
         if guard.fired and connection.dialect.name != "sqlite" and not connection.closed:
             connection.invalidate()

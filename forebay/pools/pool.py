@@ -1,4 +1,4 @@
-"""A pool: its URL, its engine, and the thread that looks after its spare connections."""
+"""A pool: its URL, its engine, and the thread that tests and tops up its idle connections."""
 
 import math
 import threading
@@ -11,13 +11,13 @@ from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
 
 from forebay.errors import ConfigError
 from forebay.pools.deadlines import Guard
-from forebay.pools.lender import CONNECT_TIMEOUT, Lender, OnConnect
+from forebay.pools.managed import CONNECT_TIMEOUT, ManagedPool, OnConnect
 from forebay.pools.messages import describe
-from forebay.pools.queued import QueuedLender
+from forebay.pools.queued import QueuedPool
 from forebay.pools.settings import PoolSettings
 from forebay.secrets import hide
 
-_TOP_UP = 1.0  # seconds between looks at min_idle
+_TOP_UP = 1.0  # seconds between checks of min_idle
 _EXAMPLE = "Write it like postgresql://user:password@host/database or sqlite:///file.db."
 
 
@@ -33,45 +33,45 @@ class Pool:
         on_connect: OnConnect | None = None,
     ) -> None:
         self.engine = _engine(parse_url(url, name), settings, name, on_connect or (lambda _: None))
-        self._lender = cast(Lender, self.engine.pool)
+        self._connections = cast(ManagedPool, self.engine.pool)
         self._settings = settings
         self._closing = threading.Event()
-        self._keeper = threading.Thread(target=self._keep, name=f"pool-{name}", daemon=True)
-        self._keeper.start()
+        self._maintainer = threading.Thread(target=self._maintain, name=f"pool-{name}", daemon=True)
+        self._maintainer.start()
 
     def stats(self) -> dict[str, int]:
         return {
-            "active": self._lender.active,
-            "idle": self._lender.idle,
-            "waiting": self._lender.slots.waiting,
+            "active": self._connections.active,
+            "idle": self._connections.idle,
+            "waiting": self._connections.slots.waiting,
             "max_active": self._settings.max_active,
         }
 
     def close(self) -> None:
-        """Closes the spare connections now, and borrowed ones as they come back."""
+        """Closes the idle connections now, and borrowed ones as they come back."""
         self._closing.set()
-        self._keeper.join(0.25)  # if it is stuck in connecting, it will close what it gets
-        self._lender.close()
+        self._maintainer.join(0.25)  # if it is stuck in connecting, it will close what it gets
+        self._connections.close()
 
-    def _keep(self) -> None:
-        settings, lender = self._settings, self._lender
+    def _maintain(self) -> None:
+        settings, connections = self._settings, self._connections
         failures = (SQLAlchemyError, self.engine.dialect.loaded_dbapi.Error)
         interval = settings.idle_test_interval_ms / 1000 if settings.test_while_idle else math.inf
         next_test = time.monotonic() + interval
-        spare = max(settings.initial_size, settings.min_idle)
+        wanted = max(settings.initial_size, settings.min_idle)
         while True:
             with suppress(*failures):  # the next borrower is told, and the next round tries again
                 if time.monotonic() >= next_test:
                     next_test = time.monotonic() + interval
-                    lender.test_idle()
-                lender.keep_spare(spare)
-            spare = settings.min_idle
+                    connections.test_idle()
+                connections.fill_idle(wanted)
+            wanted = settings.min_idle
             if self._closing.wait(min(_TOP_UP, next_test - time.monotonic())):
                 return
 
 
 def parse_url(text: str | URL, name: str) -> URL:
-    """The URL with Forebay's choice of driver. No complaint quotes it: it may hold a password."""
+    """The URL with Forebay's choice of driver. No error quotes it: it may hold a password."""
     try:
         url = make_url(text)
     except (ArgumentError, ValueError):
@@ -91,11 +91,11 @@ def parse_url(text: str | URL, name: str) -> URL:
 
 
 def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) -> Engine:
-    options: dict[str, Any] = {"poolclass": QueuedLender}
+    options: dict[str, Any] = {"poolclass": QueuedPool}
     if url.get_backend_name() == "postgresql":
-        from forebay.pools.postgres import PostgresLender
+        from forebay.pools.postgres import PostgresPool
 
-        options = {"poolclass": PostgresLender, "address": url, "use_native_hstore": False}
+        options = {"poolclass": PostgresPool, "address": url, "use_native_hstore": False}
     try:
         if url.get_dialect().is_async:
             raise ConfigError(f"The database URL of {name} names an async driver. {_EXAMPLE}")
@@ -112,13 +112,13 @@ def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) 
         problem = "cannot be used" if url.password else f"cannot be used: {describe(error)}"
         raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
     if engine.dialect.name != "sqlite":
-        _guard_housekeeping(engine)
+        _guard_internal_calls(engine)
     if engine.dialect.driver == "pymysql":
         _guard_handshake(engine)
     return engine
 
 
-def _guard_housekeeping(engine: Engine) -> None:
+def _guard_internal_calls(engine: Engine) -> None:
     """Puts deadlines on the calls that SQLAlchemy makes outside any borrower's own deadline."""
     dialect = engine.dialect
     initialize, rollback = dialect.initialize, dialect.do_rollback

@@ -12,7 +12,7 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout
 from sqlalchemy import URL, NullPool
 
 from forebay.pools.deadlines import Guard
-from forebay.pools.lender import CONNECT_TIMEOUT, LEAST_WAIT, NO_ROWS, Lender, PoolError
+from forebay.pools.managed import CONNECT_TIMEOUT, LEAST_WAIT, NO_ROWS, ManagedPool, PoolError
 from forebay.pools.messages import describe
 
 # It warns of every failed try, unscrubbed. Borrowers are told the reason instead.
@@ -30,8 +30,8 @@ _DEFAULTS = {
 }
 
 
-class PostgresLender(Lender, NullPool):
-    """What SQLAlchemy takes for opening and closing a connection is a loan from psycopg-pool."""
+class PostgresPool(ManagedPool, NullPool):
+    """Opening a connection borrows it from psycopg-pool, and closing it returns it."""
 
     def __init__(self, creator: Any, address: URL, **kw: Any) -> None:
         super().__init__(self._borrow, **kw)
@@ -52,7 +52,7 @@ class PostgresLender(Lender, NullPool):
         )
 
     def _connection_class(self) -> type[psycopg.Connection[Any]]:
-        lender = self
+        pool = self
 
         class Connection(psycopg.Connection[Any]):
             @classmethod
@@ -61,18 +61,18 @@ class PostgresLender(Lender, NullPool):
                 try:
                     driver = super().connect(*args, **kwargs)
                     with Guard(driver, CONNECT_TIMEOUT):
-                        lender._on_open(driver)
+                        pool._on_open(driver)
                         driver.commit()
                 except Exception as error:
-                    lender.problem = describe(error)
+                    pool.problem = describe(error)
                     if driver:
                         driver.close()
                     raise
-                lender.problem = ""
+                pool.problem = ""
                 return driver
 
             def add_notice_handler(self, callback: Any) -> None:
-                """SQLAlchemy would add one more at every loan, only to log the notices."""
+                """SQLAlchemy would add one more at every checkout, only to log the notices."""
 
         return Connection
 
@@ -80,13 +80,13 @@ class PostgresLender(Lender, NullPool):
     def idle(self) -> int:
         return self._pool.get_stats()["pool_available"]
 
-    def _resize(self, *, borrowers: int = 0, spare: int = 0) -> None:
+    def _resize(self, *, borrowers: int = 0, idle: int = 0) -> None:
         """Its sizes count borrowed connections too, so the idle limits move with the borrowers."""
         limit = self.settings.max_active
         with self._resizing:
             self._borrowers += borrowers
             self._pool.resize(
-                min(limit, self._borrowers + spare),
+                min(limit, self._borrowers + idle),
                 min(limit, self._borrowers + self.settings.max_idle),
             )
 
@@ -111,8 +111,8 @@ class PostgresLender(Lender, NullPool):
         self._resize(borrowers=-1)
         self._pool.putconn(connection)
 
-    def keep_spare(self, count: int) -> None:
-        self._resize(spare=count)
+    def fill_idle(self, count: int) -> None:
+        self._resize(idle=count)
         # It replaces broken connections even beyond its size, and sheds the excess only on return.
         with suppress(PoolTimeout, PoolClosed):
             for _ in range(self.idle - self.settings.max_idle):

@@ -6,12 +6,12 @@ from typing import Any
 
 from sqlalchemy.pool import ConnectionPoolEntry, QueuePool
 
-from forebay.pools.lender import NO_ROWS, Lender, PoolError
+from forebay.pools.managed import NO_ROWS, ManagedPool, PoolError
 from forebay.pools.messages import describe
 from forebay.pools.settings import PoolSettings
 
 
-class QueuedLender(Lender, QueuePool):
+class QueuedPool(ManagedPool, QueuePool):
     def __init__(self, creator: Any, settings: PoolSettings, **kw: Any) -> None:
         # The slots enforce max_active, so the queue has only max_idle to enforce.
         super().__init__(self._open, settings, pool_size=settings.max_idle, max_overflow=-1, **kw)
@@ -36,7 +36,7 @@ class QueuedLender(Lender, QueuePool):
         self.problem = ""
         return driver
 
-    def keep_spare(self, count: int) -> None:
+    def fill_idle(self, count: int) -> None:
         while self.idle < min(count, self.settings.max_active - self.slots.taken):
             with self._free_slot() as free:
                 if self.closed or not free:

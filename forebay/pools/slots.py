@@ -17,22 +17,22 @@ class Slots:
     def waiting(self) -> int:
         return len(self._queue)
 
-    def take(self, seconds: float) -> bool:
+    def acquire(self, seconds: float) -> bool:
         with self._lock:
             if self.taken < self._count:
                 self.taken += 1
                 return True
-            turn = threading.Event()
-            self._queue.append(turn)
+            waiter = threading.Event()
+            self._queue.append(waiter)
         try:
-            turn.wait(seconds)
+            waiter.wait(seconds)
         finally:
             with self._lock:
-                if not (granted := turn.is_set()):
-                    self._queue.remove(turn)
+                if not (granted := waiter.is_set()):
+                    self._queue.remove(waiter)
         return granted
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         with self._lock:
             if self._queue:
                 self._queue.popleft().set()

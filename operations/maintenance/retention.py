@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_
 
-from capture.tables import add_to_totals, captures, inbox, rejections
+from capture import rejections
+from capture.tables import add_to_totals, captures, inbox
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
@@ -127,11 +128,4 @@ def _prune_logs(store: Store, settings: RetentionSettings) -> bool:
         )
         some = tuple_(*figures.primary_key).in_(old.limit(_BATCH_ROWS))
         more = transaction.run(delete(figures).where(some)).rowcount == _BATCH_ROWS
-        oldest = (
-            select(rejections.c.id)
-            .where(rejections.c.id < first_id_at(now - settings.rejected))
-            .order_by(rejections.c.id)
-            .limit(BATCH_CAPTURES)
-        )
-        gone = transaction.run(delete(rejections).where(rejections.c.id.in_(oldest))).rowcount
-    return more or gone == BATCH_CAPTURES
+    return rejections.expire(store, now - settings.rejected) or more

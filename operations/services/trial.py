@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from capture.messages import Capture, Reply, Request
+from capture.messages import Reply, Request
 from capture.sources import Rejected
 from forebay.clock import Ids
 from forebay.errors import DataError
@@ -50,16 +50,13 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
     if source.allow_ips:
         request = replace(request, client=str(source.allow_ips[0][0]))
     try:
-        verdict = source.admit(request)
+        capture = source.capture(request, Ids().new(request.received_at), name)
     except Rejected as rejection:
         return Trial(False, f"rejected: {rejection.reason}", Reply(rejection.status))
-    if isinstance(verdict, Reply):
-        return Trial(True, "a handshake: answered, and not stored", verdict)
-    url, headers = source.redact(request)
-    now = request.received_at
-    id = Ids().new(now)
-    capture = Capture(request.method, url, headers, request.body, request.client, now, id, name)
-    verified = f"verified with the secret {verdict}" if verdict else "accepted: the source is open"
+    if isinstance(capture, Reply):
+        return Trial(True, "a handshake: answered, and not stored", capture)
+    secret = capture.secret
+    verified = f"verified with the secret {secret}" if secret else "accepted: the source is open"
     trial = Trial(True, verified, source.reply(capture))
 
     def fetch(url: str) -> Json:

@@ -14,7 +14,8 @@ from processors.decoding.text import MediaType, media_type, to_text, to_utf8
 
 MULTIPART = "multipart/form-data"
 
-logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it raises what it logs
+# It also raises each error that it logs.
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 def parse(content: bytes, media: MediaType) -> dict[str, Json]:

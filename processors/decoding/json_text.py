@@ -33,7 +33,7 @@ def parse(content: bytes, line: int = 1) -> Json:
 
 
 def has_surrogates(content: bytes) -> bool:
-    """If so, one may be unpaired: no store can hold that, but only its own record should die."""
+    """If so, one may be unpaired: no store can hold that, but only its own record should fail."""
     return _SURROGATE.search(content) is not None
 
 

@@ -62,7 +62,7 @@ class FileSink(Sink):
         # Opened for each batch, so that the file can be rotated at any time.
         with self._path.open("a+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            _mend_last_line(file)
+            _repair_last_line(file)
             start = file.seek(0, os.SEEK_END)
             rest = memoryview(b"".join(_line(delivery) + b"\n" for delivery in deliveries))
             try:
@@ -104,7 +104,7 @@ def _line(delivery: Delivery) -> bytes:
     return exact_json.encode({**about, "headers": dict(delivery.headers), **body})
 
 
-def _mend_last_line(file: BinaryIO) -> None:
+def _repair_last_line(file: BinaryIO) -> None:
     """Removes half an object left by a crash, which is sent again, and ends any other line."""
     size = file.seek(0, os.SEEK_END)
     if not size or os.pread(file.fileno(), 1, size - 1) == b"\n":

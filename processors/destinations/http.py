@@ -10,13 +10,14 @@ from urllib.parse import SplitResult, quote
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from forebay import templates
 from forebay.errors import ConfigError, DataError
 from forebay.pools import PoolSettings
 from forebay.secrets import Secret, hide
 from forebay.settings import OneOrMore, Settings
 from processors.destinations.base import Attempt, Delivery, Destination, Sink
 from processors.destinations.headers import headers_of
-from processors.destinations.templates import SLOT, compile_template
+from processors.destinations.templates import compile_template
 from processors.http.auth import CONTROL, Auth, Headers, header_value
 from processors.http.client import Client, RequestError, UnreachableError
 from processors.http.urls import parse_url
@@ -27,9 +28,7 @@ def _sample(url: str) -> SplitResult:
     """The URL with a stand-in for each value, or ValueError."""
     if "${" in url and not re.match(r"[^$/]*//[^$/?#]+[/?]", url):
         raise ValueError("a ${...} may stand in the URL's path or query, but not in its host")
-    if "${" in (filled := SLOT.sub("x", url)):
-        raise ValueError("a ${ in the URL is never closed")
-    return parse_url(filled)
+    return parse_url("x".join(templates.split(url)[::2]))
 
 
 class UrlTemplate:

@@ -128,7 +128,8 @@ class SnsSink(Sink):
             reply = await self._call("publish_batch", PublishBatchRequestEntries=entries)
         except exceptions.ClientError as error:
             attempt = _failure(error.response["Error"])
-            if attempt.outcome == "refused" and len(entries) > 1:  # find the one that is meant
+            if attempt.outcome == "refused" and len(entries) > 1:
+                # Send each alone, to find the one at fault.
                 alone = [await self._publish([entry]) for entry in entries]
                 return {key: value for attempts in alone for key, value in attempts.items()}
         except (exceptions.HTTPClientError, parsers.ResponseParserError) as error:

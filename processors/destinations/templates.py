@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from capture.messages import Capture
-from forebay import exact_json
+from forebay import exact_json, templates
 from forebay.errors import ConfigError
 from processors.destinations.base import Delivery
 
-SLOT = re.compile(r"\$\{[^}]*\}")
+_RECORD_ID = re.compile(r"\brecord_id\s*\(\s*\)")
 
 
 def compile_template(
@@ -45,4 +45,4 @@ def compile_template(
 
 
 def _record_id_as(call: str, text: str) -> str:
-    return SLOT.sub(lambda slot: re.sub(r"\brecord_id\s*\(\s*\)", call, slot[0]), text)
+    return templates.rewrite(text, lambda code: _RECORD_ID.sub(call, code))

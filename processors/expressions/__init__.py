@@ -11,9 +11,10 @@ from functools import partial
 
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json, as_text, dumps
+from forebay.templates import QUOTED, split
 from processors.expressions import paths
 from processors.expressions.jmes import compile_jmespath
-from processors.expressions.jmes_syntax import QUOTED, refuse_constant
+from processors.expressions.jmes_syntax import refuse_constant
 from processors.expressions.nodes import contents, settle
 from processors.expressions.scope import FUNCTIONS, Expression, Origin, Scope, holds, is_true
 from processors.expressions.xpath import compile_xpath, find_nodes
@@ -34,7 +35,7 @@ __all__ = [
 # Makes a template's value safe where it goes. It is also given the text that precedes it.
 Escape = Callable[[str, str], str]
 
-_TOKEN = re.compile(rf"{QUOTED.pattern}|\|\||[{{}}()\[\]]", re.DOTALL)
+_TOKEN = re.compile(rf"{QUOTED.pattern}|\|\||[()\[\]]", re.DOTALL)
 _LONGEST = 5000
 
 
@@ -88,8 +89,10 @@ def compile_condition(text: str, *, xml: bool = False) -> Expression:
 def compile_selector(text: str, *, xml: bool = False) -> Expression:
     """Gives a list of what it finds, with XML left as elements, or None for a miss."""
     text = _checked(text)
-    if alone := re.fullmatch(r"\$\{([^}]*)\}", text):
-        text = _checked(alone[1])
+    if text.startswith("${"):
+        match _split_template(text):
+            case ["", alone, ""]:
+                text = _checked(alone)
     find: Expression
     if path := paths.parse(text, xml=xml):
         find = partial(path.find, strict=True)
@@ -169,25 +172,10 @@ def _alternatives(text: str) -> tuple[str, str | None]:
 
 
 def _split_template(text: str) -> list[str]:
-    """Literal text and expressions in turn, starting and ending with the former."""
-    parts, position = [""], 0
-    while (start := text.find("${", position)) >= 0:
-        if text[position:start].endswith("\\"):
-            parts[-1] += text[position : start - 1] + "${"
-            position = start + 2
-            continue
-        depth = 0
-        for token in _TOKEN.finditer(text, start):
-            depth += (token[0] == "{") - (token[0] == "}")
-            if not depth:
-                break
-        else:
-            raise ConfigError(f"in {text!r}, the ${{ at column {start + 1} is never closed.")
-        parts[-1] += text[position:start]
-        parts += [text[start + 2 : token.start()], ""]
-        position = token.end()
-    parts[-1] += text[position:]
-    return parts
+    try:
+        return split(text)
+    except ValueError as error:
+        raise ConfigError(f"in {text!r}, {error}.") from None
 
 
 def _template(text: str, xml: bool, escape: Escape | None) -> Expression:

@@ -9,11 +9,11 @@ from jmespath.lexer import Lexer
 
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
+from forebay.templates import QUOTED
 from processors.decoding import json_text
 
 Tree = dict[str, Any]
 
-QUOTED = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|`(?:\\.|[^`\\])*+`""", re.DOTALL)
 _COMPARATORS = {"eq", "ne", "lt", "lte", "gt", "gte"}
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _HINTS = {

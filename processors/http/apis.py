@@ -19,8 +19,7 @@ from processors.http.urls import parse_url, reject_dot_segments, reveal_url
 from processors.results import TransientError
 
 LARGEST_REPLY = 25 * 2**20
-_REST_AFTER_TIMEOUT = 5
-_LONGEST_REST = 3600
+_PAUSE_AFTER_TIMEOUT = 5
 
 
 class ApiSettings(Settings):
@@ -68,24 +67,24 @@ class Api:
         self._headers |= {name: header_value(value) for name, value in settings.headers.items()}
         self._client = Client(settings.auth, settings.timeout, [base], clock)
         self._queue = asyncio.Lock()
-        self._next_turn = -math.inf
-        self._resting = (-math.inf, "")  # until when calls fail at once, and why
-        self._hung: deque[str] = deque(maxlen=1000)
+        self._next_request_at = -math.inf
+        self._paused = (-math.inf, "")  # until when calls fail at once, and why
+        self._timed_out: deque[str] = deque(maxlen=1000)
 
     async def get(self, url: str) -> tuple[int, bytes]:
         """The status and body of a 2xx, 404 or 410. Raises TransientError or DataError."""
         target = self._resolve(url)
-        self._fail_if_resting()
+        self._fail_if_paused()
         try:
             reply = await self._client.request(
-                "GET", target, self._headers, limit=LARGEST_REPLY, turn=self._wait_for_turn
+                "GET", target, self._headers, limit=LARGEST_REPLY, throttle=self._throttle
             )
         except RequestError as error:
-            # Records are retried in step. If one URL that always hangs caused a rest each
+            # Records are retried in step. If one URL that always hangs caused a pause each
             # time, it would use up the retries of every record behind it.
-            if error.timed_out and target not in self._hung:
-                self._hung.append(target)
-                self._rest(_REST_AFTER_TIMEOUT, "another request has just timed out")
+            if error.timed_out and target not in self._timed_out:
+                self._timed_out.append(target)
+                self._pause(_PAUSE_AFTER_TIMEOUT, "another request has just timed out")
             raise TransientError(self._about(url, str(error)), self._settings.retry) from None
 
         status = reply.status
@@ -98,11 +97,11 @@ class Api:
         problem = self._about(url, f"it answered {status} {detail}".rstrip())
         if status not in (401, 403, 408, 429) and status < 500:
             raise DataError(problem)
-        wait = min(reply.retry_after or 0, _LONGEST_REST)
+        wait = reply.retry_after or 0
         if wait > self._settings.timeout:
-            self._rest(wait, f"it answered {status} and asked for a pause")
+            self._pause(wait, f"it answered {status} and asked for a pause")
         else:
-            self._next_turn = max(self._next_turn, self._clock() + wait)
+            self._next_request_at = max(self._next_request_at, self._clock() + wait)
         raise self._retry_after(wait, problem)
 
     def _resolve(self, url: str) -> str:
@@ -118,20 +117,20 @@ class Api:
             raise DataError(self._about(url, f"the URL is not under `base_url`{hint}"))
         return target.geturl()
 
-    async def _wait_for_turn(self) -> None:
+    async def _throttle(self) -> None:
         """Spaces requests evenly, which keeps to the rate in every window, rolling or fixed."""
         async with self._queue:
-            while (wait := self._next_turn - self._clock()) > 0:
+            while (wait := self._next_request_at - self._clock()) > 0:
                 await self._sleep(wait)
-            self._fail_if_resting()
+            self._fail_if_paused()
             if self._settings.rate:
-                self._next_turn = self._clock() + 1 / self._settings.rate
+                self._next_request_at = self._clock() + 1 / self._settings.rate
 
-    def _rest(self, seconds: float, reason: str) -> None:
-        self._resting = max(self._resting, (self._clock() + seconds, reason))
+    def _pause(self, seconds: float, reason: str) -> None:
+        self._paused = max(self._paused, (self._clock() + seconds, reason))
 
-    def _fail_if_resting(self) -> None:
-        until, reason = self._resting
+    def _fail_if_paused(self) -> None:
+        until, reason = self._paused
         if (wait := until - self._clock()) > 0:
             raise self._retry_after(wait, f"{self._name} was not called: {reason}.")
 

@@ -28,7 +28,7 @@ from processors.http.urls import port_of, private_parts, reveal_url
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
-_LONGEST_RETRY_AFTER = 86400
+_LONGEST_RETRY_AFTER = 86400  # seconds, for deliveries and fetches alike
 _SMALL_REPLY = 64 * 1024
 
 
@@ -99,11 +99,11 @@ class Client:
         body: bytes | None = None,
         *,
         limit: int | None = None,
-        turn: Callable[[], Awaitable[None]] | None = None,
+        throttle: Callable[[], Awaitable[None]] | None = None,
     ) -> HttpResponse:
         """Without a `limit` in bytes, the status is what counts and the body may be cut short.
 
-        `turn` is awaited before each request goes out, and that wait is not timed.
+        `throttle` is awaited before each request goes out, and that wait is not timed.
         """
         if self._query:
             url += ("&" if "?" in url else "?") + self._query
@@ -111,8 +111,8 @@ class Client:
         for last_try in (False, True):
             if self._token_url:
                 await self._renew_token(self._token_url)
-            if turn:
-                await turn()
+            if throttle:
+                await throttle()
                 deadline = self._deadline()
             used = self._credentials
             reply = await self._exchange(method, url, {**headers, **used}, body, limit, deadline)

@@ -23,7 +23,7 @@ from processors.expressions.keyed import naming
 from processors.expressions.maps import Map
 from processors.pipeline.identity import digest, make_id, make_version
 from processors.pipeline.routes import Route
-from processors.pipeline.selection import Candidate, Selector, by_default, failure, quietly
+from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
 from processors.pipeline.transform import Transform
 from processors.results import NotFound, Output, Result, TransientError
 from processors.settings import ProcessorSettings
@@ -124,7 +124,7 @@ class Pipeline:
             result.version = self._version(candidate, gone)
 
         if gone or (self._delete_when and self._delete_when(node, scope)):
-            outputs = [Output(id, self._remains(candidate), deleted=True)]
+            outputs = [Output(id, self._deleted_fields(candidate), deleted=True)]
         else:
             data = self._map.build(node, scope) if self._map else candidate.record
             outputs = [Output(id, data, False, not self._id)]
@@ -170,14 +170,14 @@ class Pipeline:
             if self._usual_version:
                 value = by_default(self._usual_version, candidate.event, scope)
             elif self._own_version and gone:  # it may have been in the reply that never came
-                value = quietly(self._own_version, candidate.node, scope)
+                value = or_none(self._own_version, candidate.node, scope)
             elif self._own_version:
                 return make_version(self._own_version(candidate.node, scope))
             return None if value in (None, "") else make_version(value)
         except DataError as error:
             raise DataError(f"version: {error}") from None
 
-    def _remains(self, candidate: Candidate) -> Json:
+    def _deleted_fields(self, candidate: Candidate) -> Json:
         """What is known of a deleted record, from which a SQL destination takes its key."""
         if self._map:
             return self._map.salvage(candidate.node, candidate.scope)

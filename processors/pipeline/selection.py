@@ -56,14 +56,14 @@ def failure(error: Exception) -> str:
 def by_default(expression: Expression, event: Json, scope: Scope) -> Json:
     """One of a sender's defaults, which suit most of its bodies but not all."""
     if event is not scope.document:
-        return quietly(expression, event, scope)
+        return or_none(expression, event, scope)
     known, key = scope.origin.defaults, (expression, id(event))
     if key not in known:
-        known[key] = quietly(expression, event, scope)
+        known[key] = or_none(expression, event, scope)
     return known[key]
 
 
-def quietly(expression: Expression, node: Json, scope: Scope) -> Json:
+def or_none(expression: Expression, node: Json, scope: Scope) -> Json:
     try:
         return expression(node, scope)
     except DataError:
@@ -86,9 +86,9 @@ class Selector:
         own = settings.records
         self._text = defaults.records if own is None else own
         self._own_records = None if own is None else compiler("records", own, compile_selector)
-        self._usual_records = None
+        self._default_records = None
         if defaults.records:
-            self._usual_records = sender("records", defaults.records, compile_selector)
+            self._default_records = sender("records", defaults.records, compile_selector)
         self._event_type = None
         if defaults.event_type:
             self._event_type = sender.bare("event_type", defaults.event_type)
@@ -99,14 +99,14 @@ class Selector:
             self._schema = Schema(settings.schema_file) if settings.schema_file else None
         self._shape = self._schema.shape if self._schema else UNDECLARED
         self._own_dedupe = [compiler("dedupe", text) for text in settings.dedupe or ()]
-        usual = defaults.dedupe if settings.dedupe is None else ()
-        self._usual_dedupe = [sender.bare("dedupe", text) for text in usual]
+        dedupe = defaults.dedupe if settings.dedupe is None else ()
+        self._default_dedupe = [sender.bare("dedupe", text) for text in dedupe]
 
     def select(self, capture: Capture) -> list[Candidate | Result]:
         origin = Origin(capture)
         try:
             if self._raw:
-                return [self._judge(0, _describe(capture), None, Scope(origin), None)]
+                return [self._filter_and_validate(0, _describe(capture), None, Scope(origin), None)]
             body = self._decode(capture)
             found = self._split(body, origin)
         except Exception as error:
@@ -114,7 +114,7 @@ class Selector:
         return [
             Result(position, "dead", error=failure(node))
             if type(node) is DataError
-            else self._judge(
+            else self._filter_and_validate(
                 position, node, event, Scope(origin, document, textual=body.textual), body
             )
             for position, (node, event, document) in enumerate(found)
@@ -167,7 +167,7 @@ class Selector:
             raise document
         if not isinstance(document, dict | list | Element):
             raise DataError(f"The body is {as_text(document)[:60]!r}, not an object or an array.")
-        select = self._own_records or self._usual_records
+        select = self._own_records or self._default_records
         if not select:
             return document if isinstance(document, list) else [document]
         nodes: list[Json] | None = select(document, scope)
@@ -189,10 +189,10 @@ class Selector:
         document = scope.document
         if not self._own_records:
             return nodes
-        usual = document if isinstance(document, list) else []
-        if self._usual_records:
-            usual = quietly(self._usual_records, document, scope) or []
-        known = {id(node) for node in usual}
+        events = document if isinstance(document, list) else []
+        if self._default_records:
+            events = or_none(self._default_records, document, scope) or []
+        known = {id(node) for node in events}
 
         def event(node: Json) -> Json:
             around = (node, *node.iterancestors()) if isinstance(node, Element) else (node,)
@@ -200,7 +200,7 @@ class Selector:
 
         return [event(node) for node in nodes] if known else [document] * len(nodes)
 
-    def _judge(
+    def _filter_and_validate(
         self, position: int, node: Json, event: Json, scope: Scope, body: Body | None
     ) -> Candidate | Result:
         record = node
@@ -225,9 +225,9 @@ class Selector:
             dedupe = None
             if self._own_dedupe:
                 dedupe = dedupe_digest([part(node, scope) for part in self._own_dedupe])
-            elif self._usual_dedupe:
+            elif self._default_dedupe:
                 dedupe = dedupe_digest(
-                    [by_default(part, event, scope) for part in self._usual_dedupe]
+                    [by_default(part, event, scope) for part in self._default_dedupe]
                 )
         except Exception as error:
             shown = None if isinstance(record, Element) else escape_surrogates(record)

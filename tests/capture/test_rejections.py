@@ -82,7 +82,18 @@ def test_they_are_kept_for_three_days(rig, log):
     assert logged(rig) == [recent]
 
 
-def test_a_mistyped_secret_is_mended_from_the_command_line(served):
+def test_expiry_goes_on_at_the_next_flush_until_none_is_left(rig, log, monkeypatch):
+    monkeypatch.setattr(rejections, "_EXPIRY_BATCH", 2)
+    ids = [log.reject() for _ in range(3)]
+    log.flush(rig.clock())
+    rig.clock.advance(4 * 86400)
+    log.flush(rig.clock())
+    assert logged(rig) == ids[2:]
+    log.flush(rig.clock())
+    assert logged(rig) == []
+
+
+def test_a_mistyped_secret_is_corrected_from_the_command_line(served):
     served.serve(SIGNED_SOURCE)
     assert served.post(b"1", headers=signature(b"1", "the-senders-secret")).status == 401
     assert served.request("POST", "/hooks/hr", b"2").status == 401

@@ -203,12 +203,12 @@ def test_without_while_idle_spares_are_left_alone(watched):
 
 
 @pytest.mark.parametrize(
-    ("query", "complaint"),
+    ("query", "message"),
     [("SELECT 1 FROM nowhere", "nowhere"), ("SELECT 1 FROM calls WHERE 1 = 0", "no rows")],
 )
-def test_a_wrong_validation_query_is_named(watched, query, complaint):
+def test_a_wrong_validation_query_is_named(watched, query, message):
     pool = watched.pool(validation_query=query)
-    with pytest.raises(SQLAlchemyError, match=f"validation query failed: .*{complaint}"):
+    with pytest.raises(SQLAlchemyError, match=f"validation query failed: .*{message}"):
         pool.engine.connect()
     assert pool.stats()["active"] == 0
 

@@ -39,7 +39,7 @@ def test_inherited_counts_shrink_to_fit():
 
 
 @pytest.mark.parametrize(
-    ("tables", "complaint"),
+    ("tables", "message"),
     [
         ({"defaults": {"min_idle": 5, "max_idle": 2}}, r"\[defaults\], min_idle \(5\) is more"),
         ({"capture": {"max_idle": 3, "max_active": 2}}, r"\[capture\], max_idle \(3\) is more"),
@@ -49,8 +49,8 @@ def test_inherited_counts_shrink_to_fit():
         ),
     ],
 )
-def test_contradictions_are_errors(tables, complaint):
-    with pytest.raises(ValidationError, match=complaint):
+def test_contradictions_are_errors(tables, message):
+    with pytest.raises(ValidationError, match=message):
         PoolConfig.model_validate(tables)
 
 
@@ -71,7 +71,7 @@ def test_accepted_counts_agree_and_keep_what_the_table_says(defaults, own):
 
 
 @pytest.mark.parametrize(
-    ("url", "complaint"),
+    ("url", "message"),
     [
         ("host=db password=swordfish", "is not a URL"),
         ("postgresql://ann:swordfish@db:port/x", "is not a URL"),
@@ -83,8 +83,8 @@ def test_accepted_counts_agree_and_keep_what_the_table_says(defaults, own):
         ("sqlite://x.db", "names no file"),
     ],
 )
-def test_a_bad_url_is_explained_without_its_password(url, complaint):
-    with pytest.raises(ConfigError, match=complaint) as raised:
+def test_a_bad_url_is_explained_without_its_password(url, message):
+    with pytest.raises(ConfigError, match=message) as raised:
         Pool(url, PoolSettings(), "warehouse")
     assert "warehouse" in str(raised.value)
     assert "swordfish" not in str(raised.value)

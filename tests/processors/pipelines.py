@@ -23,7 +23,7 @@ class Anywhere(Destination):
 
 def sender(format=None, **defaults):
     class Sender(Open):
-        brings = Defaults(**defaults)
+        type_defaults = Defaults(**defaults)
 
     return Sender(type="open", format=format)
 

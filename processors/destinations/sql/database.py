@@ -33,7 +33,7 @@ class Database(ABC):
 
     @staticmethod
     @abstractmethod
-    def judge(error: Any) -> Fault:
+    def classify(error: Any) -> Fault:
         """What an error of the driver's says about the rows being written."""
 
     @abstractmethod

@@ -62,7 +62,7 @@ class MySql(Database):
             cursor.execute("SET sql_mode = %s, time_zone = '+00:00'", [_MODE])
 
     @staticmethod
-    def judge(error: Any) -> Fault:
+    def classify(error: Any) -> Fault:
         return _FAULTS.get(error.args[0], "failed")
 
     @property

@@ -6,7 +6,7 @@ from itertools import islice
 
 from forebay.errors import DataError
 
-LONGEST_NAME = 63  # bytes. PostgreSQL cuts a longer name short without complaint.
+LONGEST_NAME = 63  # bytes. PostgreSQL cuts a longer name short without an error.
 
 
 def fold(name: str) -> str:

@@ -60,10 +60,10 @@ class Postgres(Database):
 
     @staticmethod
     def prepare(driver: Any) -> None:
-        """Nothing: behind PgBouncer, only what a transaction sets for itself is sure to hold."""
+        """Does nothing, since behind PgBouncer only a transaction's own settings hold."""
 
     @staticmethod
-    def judge(error: Any) -> Fault:
+    def classify(error: Any) -> Fault:
         if error.diag.source_function == "ExecWithCheckOptions":
             return "refused"  # a row-level policy, which has the code of a missing privilege
         state = error.sqlstate or ""

@@ -69,7 +69,7 @@ class SqlSink(Sink):
         self._pool = Pool(url, pool, name, on_connect=self._database.prepare)
         # Its own thread, so that a database that hangs holds up no other destination.
         self._thread = ThreadPoolExecutor(1, f"sql-{name}")
-        self._stride = self.batch  # rows in the next transaction
+        self._chunk_size = self.batch  # rows in the next transaction
 
     def pool_stats(self) -> dict[str, int]:
         return self._pool.stats()
@@ -112,7 +112,7 @@ class SqlSink(Sink):
             except DataError as error:
                 attempts[place] = Attempt("refused", describe(error))
         try:
-            parent, children = self._tables(batch, self._share(due, 0.9))
+            parent, children = self._tables(batch, self._sooner(due, 0.9))
         except (SQLAlchemyError, ForebayError) as error:
             return Attempt("unreachable", describe(error))
         if not parent:
@@ -164,21 +164,21 @@ class SqlSink(Sink):
         attempts: Attempts,
         due: float,
     ) -> Attempt:
-        """Goes through the changes in order. The stride halves at an error, until the bad row
+        """Goes through the changes in order. The chunk size halves at an error, until the bad row
         stands alone, and doubles after a quick success. It carries over to the next batch."""
         timeout, done = self._settings.timeout, 0
         while done < len(changes) and due - self.clock() > timeout * (0.5 if done else 0.1):
-            piece, began = changes[done : done + self._stride], self.clock()
+            chunk, began = changes[done : done + self._chunk_size], self.clock()
             try:
                 # If several rows prove too slow, half the time is left to try one.
-                with self._transaction(self._share(due, 0.5 if piece[1:] else 0.9)) as database:
-                    apply(database, parent, children, piece)
+                with self._transaction(self._sooner(due, 0.5 if chunk[1:] else 0.9)) as database:
+                    apply(database, parent, children, chunk)
             except (SQLAlchemyError, ForebayError) as error:
-                fault = self._judge(error)
+                fault = self._classify(error)
                 if fault == "unreachable":
                     return Attempt("unreachable", describe(error))
-                if piece[1:]:
-                    self._stride = 1 if fault == "slow" else len(piece) // 2
+                if chunk[1:]:
+                    self._chunk_size = 1 if fault == "slow" else len(chunk) // 2
                     continue
                 if fault == "slow":
                     stalled = Attempt("unreachable", f"{_STALLED}: {describe(error)}")
@@ -187,23 +187,23 @@ class SqlSink(Sink):
             else:
                 attempt = _DELIVERED
                 if self.clock() - began < timeout / 8:
-                    self._stride = min(self.batch, max(self._stride, 2 * len(piece)))
+                    self._chunk_size = min(self.batch, max(self._chunk_size, 2 * len(chunk)))
                 else:
-                    self._stride = max(1, len(piece) // 2)
-            for change in piece:
+                    self._chunk_size = max(1, len(chunk) // 2)
+            for change in chunk:
                 attempts[change.place] = attempt
-            done += len(piece)
+            done += len(chunk)
         return _UNSENT
 
-    def _judge(self, error: Exception) -> Fault:
+    def _classify(self, error: Exception) -> Fault:
         if isinstance(error, DataError):
             return "refused"
         cause = error.orig if isinstance(error, DBAPIError) else None
         if isinstance(error, _TimeUpError) or isinstance(cause, TimeoutError):
             return "slow"
-        return self._database.judge(cause) if cause else "unreachable"
+        return self._database.classify(cause) if cause else "unreachable"
 
-    def _share(self, due: float, part: float) -> float:
+    def _sooner(self, due: float, part: float) -> float:
         """The moment when this part of the time left has gone."""
         return due - max(0, due - self.clock()) * (1 - part)
 

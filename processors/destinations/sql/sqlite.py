@@ -44,7 +44,7 @@ class Sqlite(Database):
         driver.execute("PRAGMA foreign_keys = ON")
 
     @staticmethod
-    def judge(error: Any) -> Fault:
+    def classify(error: Any) -> Fault:
         if "FOREIGN KEY" in str(error):  # ON DELETE RESTRICT has the code of a trigger
             return "failed"
         code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")

@@ -75,10 +75,10 @@ class Table:
         others = [name for name in fields if name not in keyed]
         free = [name for name, column in self.columns.items() if column not in self.key]
         found = match(others, free)
-        homeless = [name for name in others if name not in found]
-        if lost := [name for name in homeless if name in mapped]:
+        unmatched = [name for name in others if name not in found]
+        if lost := [name for name in unmatched if name in mapped]:
             raise DataError(self.lacks(lost))
-        self.left_out.update(homeless)
+        self.left_out.update(unmatched)
         names = sorted(found, key=found.__getitem__)  # so that the fields' order makes no new shape
         return (*self.key, *(self.columns[found[name]] for name in names)), names
 

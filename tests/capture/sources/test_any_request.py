@@ -64,7 +64,7 @@ def test_any_request_is_admitted_answered_or_rejected(type, data):
     except Rejected as rejection:
         assert SECRET not in rejection.reason
         assert rejection.reason.isascii()
-    receiver.redact(sent)
+    receiver.redactor.redact(sent)
     receiver.reply(captured(sent))
     assert receiver.mask(receiver.mask(sent.body)) == receiver.mask(sent.body)
 

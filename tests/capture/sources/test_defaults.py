@@ -97,7 +97,7 @@ def test_an_event_has_its_type_and_version_and_is_told_from_another(first, secon
     assert narrowed is None or narrowed != run(receiver, *second[1:3], records)[0][2]
 
 
-@pytest.mark.parametrize("type", [t for t in SOURCE_TYPES if SOURCE_TYPES[t].brings.dedupe])
+@pytest.mark.parametrize("type", [t for t in SOURCE_TYPES if SOURCE_TYPES[t].type_defaults.dedupe])
 def test_a_payload_that_names_no_event_is_never_a_duplicate(type):
     body = b"<a/>" if type == "salesforce" else {"state": "open"}
     [(event_type, version, digest)] = run(source(type), body, records="$")

@@ -51,7 +51,7 @@ def test_a_value_stays_text_in_every_content_type(value):
 
 
 @pytest.mark.parametrize(
-    ("type", "response", "complaint"),
+    ("type", "response", "message"),
     [
         ("open", {"status": 302}, "200 to 299"),
         ("open", {"status": 204, "body": "ok"}, "has no body"),
@@ -63,6 +63,6 @@ def test_a_value_stays_text_in_every_content_type(value):
         ("person-api", {"status": 202}, "only 200"),
     ],
 )
-def test_a_bad_response_does_not_load(type, response, complaint):
-    with pytest.raises(ValidationError, match=complaint):
+def test_a_bad_response_does_not_load(type, response, message):
+    with pytest.raises(ValidationError, match=message):
         source(type, response=response)

@@ -15,7 +15,7 @@ def test_credentials_are_redacted_and_the_rest_is_kept():
     hidden = {"authorization": "Basic x", "proxy-authorization": "y", "cookie": "a=b"}
     hidden |= {"x-copy": f"key {OTHER}", "x-original-uri": f"/?k={quote_plus(SECRET)}"}
     sent = source("github").sign(request(BODY, hidden))
-    url, headers = source("github", secret=[SECRET, OTHER]).redact(sent)
+    url, headers = source("github", secret=[SECRET, OTHER]).redactor.redact(sent)
     assert (url, headers) == (URL, sent.headers | dict.fromkeys(hidden, REDACTED))
     assert sent.headers["cookie"] == "a=b"
 
@@ -31,24 +31,26 @@ def test_credentials_are_redacted_and_the_rest_is_kept():
     ],
 )
 def test_a_query_keeps_all_but_its_credentials(query, redacted):
-    url, _ = source("api-key", query="k").redact(request(url=f"{URL}?{query}"))
+    url, _ = source("api-key", query="k").redactor.redact(request(url=f"{URL}?{query}"))
     assert url == f"{URL}?{redacted}"
 
 
 def test_a_token_header_is_redacted_even_when_wrong():
-    _, headers = source("api-key", header="X-Key").redact(request(BODY, {"X-Key": "wrong"}))
+    _, headers = source("api-key", header="X-Key").redactor.redact(
+        request(BODY, {"X-Key": "wrong"})
+    )
     assert headers == {"x-key": REDACTED}
 
 
 def test_a_short_secret_is_redacted_only_as_a_whole_value():
     sent = request(BODY, {"a": "123", "b": "91234"}, url=f"{URL}?a=123&b=91234")
-    url, headers = source("hmac", secret="123").redact(sent)
+    url, headers = source("hmac", secret="123").redactor.redact(sent)
     assert (url, headers) == (f"{URL}?a=[redacted]&b=91234", {"a": REDACTED, "b": "91234"})
 
 
 def test_a_secret_beyond_ascii_is_found_as_it_arrives():
     sent = request(BODY, {"a": "pässwörd".encode().decode("latin-1")})
-    assert source("hmac", secret="pässwörd").redact(sent)[1] == {"a": REDACTED}
+    assert source("hmac", secret="pässwörd").redactor.redact(sent)[1] == {"a": REDACTED}
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ def test_a_signed_request_is_admitted_under_its_secret_alone(type):
 @pytest.mark.parametrize("type", SHARING)
 def test_only_a_request_that_holds_no_secret_is_recheckable_and_then_it_verifies(type):
     wrong, sent = source(type, secret=OTHER), source(type).sign(request(url=URL + "?a=b%20c"))
-    url, headers = wrong.redact(sent)
+    url, headers = wrong.redactor.redact(sent)
     assert SECRET[6:-1] not in f"{url}{headers}"
     tokens = "api-key basic bearer cloudevents microsoft-graph person-api salesforce"
     assert rejection(wrong, sent).recheckable == (type not in tokens.split())
@@ -114,7 +114,7 @@ def test_the_time_may_share_the_signatures_header():
 
 
 @pytest.mark.parametrize(
-    ("keys", "complaint"),
+    ("keys", "message"),
     [
         ({"signed": "{timestamp}.{body}"}, "must cover the body"),
         ({"signed": "${bdy}"}, "Did you mean 'body'"),
@@ -130,8 +130,8 @@ def test_the_time_may_share_the_signatures_header():
         ({"allow_ips": []}, "nobody"),
     ],
 )
-def test_settings_that_cannot_work_do_not_load(keys, complaint):
-    with pytest.raises(ValidationError, match=complaint):
+def test_settings_that_cannot_work_do_not_load(keys, message):
+    with pytest.raises(ValidationError, match=message):
         source("hmac", **keys)
 
 
@@ -152,7 +152,7 @@ def test_secrets_are_read_on_prepare_and_labelled_by_where_they_are_kept(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("type", "secret", "complaint"),
+    ("type", "secret", "message"),
     [
         ("svix", "not base64 at all", "followed by base64"),
         ("svix", "whsec_", "followed by base64"),
@@ -161,8 +161,8 @@ def test_secrets_are_read_on_prepare_and_labelled_by_where_they_are_kept(tmp_pat
         ("sendgrid", "SG.an-api-key", "ECDSA public key"),
     ],
 )
-def test_a_secret_of_the_wrong_kind_is_named_on_prepare(type, secret, complaint):
-    with pytest.raises(ConfigError, match=complaint):
+def test_a_secret_of_the_wrong_kind_is_named_on_prepare(type, secret, message):
+    with pytest.raises(ConfigError, match=message):
         source(type, secret=secret).prepare()
 
 

@@ -17,7 +17,7 @@ def destination(**settings):
 
 
 @pytest.mark.parametrize(
-    ("settings", "complaint"),
+    ("settings", "message"),
     [
         ({"table": "q" * 63 + "_eu"}, "66 bytes long, and the limit for a name is 63"),
         ({"table": "é" * 32}, "64 bytes long"),
@@ -30,8 +30,8 @@ def destination(**settings):
         ({"children": {"table": "Orders", "from": "l", "parent_key": "a"}}, "table of its own"),
     ],
 )
-def test_unusable_names_are_refused_on_load(settings, complaint):
-    with pytest.raises(ValidationError, match=complaint):
+def test_unusable_names_are_refused_on_load(settings, message):
+    with pytest.raises(ValidationError, match=message):
         destination(**settings)
 
 
@@ -42,7 +42,7 @@ def test_the_key_is_found_whatever_its_case_and_underscores():
 
 
 @pytest.mark.parametrize(
-    ("payload", "complaint"),
+    ("payload", "message"),
     [
         ({"number": 1, "total": 2}, "absent in an output with these fields: number, total"),
         ({"orderId": None}, "is null"),
@@ -51,8 +51,8 @@ def test_the_key_is_found_whatever_its_case_and_underscores():
         ([1], "must be an object"),
     ],
 )
-def test_an_output_without_a_clear_key_is_explained(payload, complaint):
-    with pytest.raises(DataError, match=complaint):
+def test_an_output_without_a_clear_key_is_explained(payload, message):
+    with pytest.raises(DataError, match=message):
         destination().key_of(payload)
 
 

@@ -99,11 +99,11 @@ def test_fields_match_ignoring_case_and_underscores_and_the_rest_are_noted(wareh
 def test_a_mapped_field_needs_a_column(warehouse):
     warehouse.sql("CREATE TABLE t (id integer PRIMARY KEY)")
     writer = warehouse.open({"map": {"id": "id", "city": "address.city"}})
-    complaint = "no column for the mapped field city. Add one with ALTER TABLE"
-    with pytest.raises(ForebayError, match=complaint):
+    message = "no column for the mapped field city. Add one with ALTER TABLE"
+    with pytest.raises(ForebayError, match=message):
         writer.check()
     [attempt] = writer.write({"id": 1, "city": "Madison"})
-    assert (attempt.outcome, complaint in attempt.detail) == ("refused", True)
+    assert (attempt.outcome, message in attempt.detail) == ("refused", True)
     warehouse.sql("ALTER TABLE t ADD city text")
     writer.deliver({"id": 1, "city": "Madison"})
 

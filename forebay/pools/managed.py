@@ -21,11 +21,11 @@ NO_ROWS = "it returned no rows"
 
 
 class PoolError(SQLAlchemyError):
-    """The pool has no working connection to lend."""
+    """The pool has no working connection to hand out."""
 
 
-class Lender(sqlalchemy.Pool, ABC):
-    """Goes in front of the SQLAlchemy pool class that holds the connections."""
+class ManagedPool(sqlalchemy.Pool, ABC):
+    """A mixin for the SQLAlchemy pool class that holds the connections."""
 
     def __init__(
         self, creator: Any, settings: PoolSettings, label: str, on_open: OnConnect, **kw: Any
@@ -36,20 +36,20 @@ class Lender(sqlalchemy.Pool, ABC):
         self.slots = Slots(settings.max_active)
         self.problem = ""  # why the last connection could not be opened
         self.closed = False
-        self._tending = False  # the background thread holds a slot
+        self._maintaining = False  # the background thread holds a slot
         self._on_open = on_open
         self._query: str = settings.validation_query or self._default_query(kw["dialect"])
 
     @property
     def active(self) -> int:
-        return max(0, self.slots.taken - self._tending)
+        return max(0, self.slots.taken - self._maintaining)
 
     @property
     @abstractmethod
     def idle(self) -> int: ...
 
     @abstractmethod
-    def keep_spare(self, count: int) -> None:
+    def fill_idle(self, count: int) -> None:
         """Opens connections until this many are idle, as far as `max_active` allows."""
 
     @abstractmethod
@@ -63,15 +63,16 @@ class Lender(sqlalchemy.Pool, ABC):
     def connect(self) -> PoolProxiedConnection:
         if self.closed:
             raise PoolError(f"the {self.label} pool is closed")
-        if not self.slots.take(max(self.settings.max_wait_ms / 1000, LEAST_WAIT * self._tending)):
+        wait = max(self.settings.max_wait_ms / 1000, LEAST_WAIT * self._maintaining)
+        if not self.slots.acquire(wait):
             raise PoolError(self._exhausted())
         try:
             connection = self._validated() if self.settings.test_on_borrow else super().connect()
         except BaseException:
-            self.slots.give_back()
+            self.slots.release()
             raise
         assert connection.record_info is not None
-        connection.record_info["lent"] = True
+        connection.record_info["checked_out"] = True
         return connection
 
     def _exhausted(self) -> str:
@@ -86,13 +87,13 @@ class Lender(sqlalchemy.Pool, ABC):
     def _validated(self) -> PoolProxiedConnection:
         for _ in range(2):
             connection = super().connect()
-            if not (fault := self._fault(connection.dbapi_connection)):
+            if not (error := self._validation_error(connection.dbapi_connection)):
                 return connection
             connection.invalidate()
-            self.dispose()  # the other spares are likely as dead, and each could cost a timeout
-        raise PoolError(f"the {self.label} pool's validation query failed: {fault}")
+            self.dispose()  # the other idle ones are likely as dead, and each could cost a timeout
+        raise PoolError(f"the {self.label} pool's validation query failed: {error}")
 
-    def _fault(self, driver: Any) -> str:
+    def _validation_error(self, driver: Any) -> str:
         """Why this connection is unfit for use, or nothing."""
         guard = Guard(driver, self.settings.validation_timeout_ms / 1000)
         try:
@@ -101,31 +102,36 @@ class Lender(sqlalchemy.Pool, ABC):
         except Exception as error:
             if not guard.fired:
                 return describe(error)
-        return guard.complaint if guard.fired else ""
+        return guard.timeout_message if guard.fired else ""
 
     def _do_return_conn(self, record: ConnectionPoolEntry) -> None:
         assert record.record_info is not None
-        lent = record.record_info.pop("lent", False)
+        checked_out = record.record_info.pop("checked_out", False)
         try:
             driver = record.dbapi_connection
-            if driver and lent and self.settings.test_on_return and self._fault(driver):
+            if (
+                driver
+                and checked_out
+                and self.settings.test_on_return
+                and self._validation_error(driver)
+            ):
                 record.invalidate()
             if self.closed:
                 record.close()
             if record.dbapi_connection:
                 super()._do_return_conn(record)
         finally:
-            if lent:
-                self.slots.give_back()
+            if checked_out:
+                self.slots.release()
 
     def test_idle(self) -> None:
-        """Takes the spares one at a time, oldest first, so that a hung test withholds no other."""
+        """Tests one at a time, oldest first, so that a hung test ties up no other connection."""
         for _ in range(self.idle):
             with self._free_slot() as free:
                 if not (free and self.idle):
                     return
                 connection = super().connect()
-                if self._fault(connection.dbapi_connection):
+                if self._validation_error(connection.dbapi_connection):
                     connection.invalidate()
                 else:
                     connection.close()
@@ -133,18 +139,18 @@ class Lender(sqlalchemy.Pool, ABC):
     @contextmanager
     def _free_slot(self) -> Iterator[bool]:
         """Background work takes a slot too, if one is free, so that `max_active` always holds."""
-        self._tending = free = self.slots.take(0)
+        self._maintaining = free = self.slots.acquire(0)
         try:
             yield free
         finally:
             if free:
-                self.slots.give_back()
-            self._tending = False
+                self.slots.release()
+            self._maintaining = False
 
     def close(self) -> None:
         self.closed = True
         self.dispose()
 
     def recreate(self) -> Self:
-        """`Engine.dispose` drops the spares and asks for a new pool, but this one can go on."""
+        """`Engine.dispose` empties the pool and asks for a new one, but this one still works."""
         return self
