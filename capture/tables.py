@@ -146,3 +146,9 @@ def add_to_totals(transaction: Transaction, sources: Iterable[str], sign: int = 
 
 def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:
     return [from_row(row) for row in transaction.run(_BY_ID, ids=ids).all()]
+
+
+def stored_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:
+    """Those of these captures that have been neither pruned nor erased."""
+    query = select(captures.c.id).where(among(captures.c.id, "ids"))
+    return set(transaction.run(query, ids=ids).scalars())

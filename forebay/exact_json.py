@@ -1,6 +1,7 @@
 """JSON whose numbers keep every digit: fractions are read as Decimal, and written back as such."""
 
 from decimal import Decimal
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -31,3 +32,8 @@ def as_key(value: Json) -> str:
         digits = format(value, "f")
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits
     return as_text(value)
+
+
+def digest(value: Json) -> str:
+    """32 hex digits, whatever the order of the keys."""
+    return blake2b(canonical(value), digest_size=16).hexdigest()

@@ -8,7 +8,7 @@ from sqlalchemy import Subquery, null, select, union_all, update
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.delivery.outbox import discard_dead
-from processors.delivery.policies import POLICIES, open_outbox
+from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.rows import load_deliveries
 from processors.destinations.base import Destination
 from processors.jobs.commit import lock_processor
@@ -108,7 +108,7 @@ def _send_again(
 ) -> Counter[str]:
     outbox = open_outbox(transaction, name, settings)
     dead = [row for row in load_deliveries(transaction, ids) if row.state == DeliveryState.DEAD]
-    counts = POLICIES[settings.policy].retry(outbox, dead, resend=resend)
+    counts = policy_of(settings).retry(outbox, dead, resend=resend)
     outbox.flush()
     return counts
 

@@ -41,8 +41,10 @@ class ProcessorSettings(Settings):
     """Calls an API back for each record."""
     id: OneOrMore[str] = ()
     """Names the thing that a record describes."""
-    version: str | Literal[False] | None = None
-    """A number or an instant that says which of two records with one id is newer."""
+    version: OneOrMore[str] | Literal[False] | None = None
+    """Says which of two records with one id is newer: a number, an instant or a list of those."""
+    partial: bool = False
+    """Events carry only what changed, so a field that is absent stays as it was."""
     delete_when: str | None = None
     """Records for which this holds delete their id."""
     map: dict[str, Any] | None = None

@@ -46,6 +46,13 @@ class DeliveryState(StrEnum):
     DISCARDED = "discarded"
 
 
+class Scope(StrEnum):
+    """What a delivery to a table writes besides its payload. Both are read from the state."""
+
+    NEWER = "newer"  # all that newer outputs have set
+    ROW = "row"  # the whole row
+
+
 def _partial(name: str, *columns: str, where: str) -> Index:
     """An index of unfinished work alone, so that finding it never reads history."""
     return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
@@ -58,6 +65,10 @@ def is_(column: ColumnElement[str], value: str) -> ColumnElement[bool]:
 
 def _counter(name: str) -> Column[int]:
     return Column(name, BigInteger, nullable=False, server_default="0")
+
+
+def _flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=text("false"))
 
 
 def _lease() -> list[Column[Any]]:
@@ -91,6 +102,7 @@ processors = Table(
     Column("next_run_at", Double),
     Column("last_run_at", Double),
     *_lease(),
+    _counter("ties"),  # differing outputs with one id and version, which only arrival told apart
 )
 
 # One capture, for one processor.
@@ -133,6 +145,7 @@ entries = Table(
     Column("letter", Key),  # its id as a dead letter
     Column("error", Text),
     Column("data", Text),  # the output, or the record that failed, if no delivery carries it
+    Column("original", Key),  # for a duplicate, the capture that had the event first
     Index("forebay_entries_by_record", "record_id"),
     _partial("forebay_entries_by_dedupe", "dedupe", where="dedupe IS NOT NULL"),
     _partial("forebay_entries_waiting", "processor", "record_id", where="outcome = 'waiting'"),
@@ -147,6 +160,9 @@ records = Table(
     *_rank(),
     Column("anonymous", Boolean, nullable=False),
     Column("data", Text),  # null once deleted: the row stays, so that the id does not come back
+    _flag("deleted"),  # false for a record without data that was erased
+    Column("event_type", Text),
+    Column("layers", Text),  # as JSON, if more than the newest output counts
     Index("forebay_records_by_capture", "capture_id"),
 )
 
@@ -155,7 +171,7 @@ destinations = Table(
     "forebay_destinations",
     metadata,
     Column("name", Key, primary_key=True),
-    Column("paused", Boolean, nullable=False, server_default=text("false")),
+    _flag("paused"),
     *_lease(),
     Column("in_flight", Text, nullable=False, server_default="[]"),  # the ids under the lease
     _counter("queued"),  # the last `seq` given out
@@ -167,6 +183,9 @@ destinations = Table(
     Column("error", Text),
     Column("note", Text),
     Column("policy", Text),  # "events" or "state", once a worker has had it in its config
+    Column("target", Key),  # under the state policy, its table
+    _counter("ties"),  # as a processor's, but by the table's key
+    Column("layout", Text),  # set once a delivery has had one
 )
 
 deliveries = Table(
@@ -190,14 +209,18 @@ deliveries = Table(
     Column("error", Text),
     Column("history", Text),  # its attempts, as JSON
     Column("payload", Text),  # null for "raw", which sends the capture, or if none could be made
+    Column("scope", Text),  # a Scope
+    _flag("rebuilt"),  # made from the state, so it has no job and its capture may be pruned
+    Column("layout", Text),  # the table's, if it had no column for a field
     Index("forebay_deliveries_by_capture", "capture_id"),
+    _partial("forebay_deliveries_rebuilt", "id", where="rebuilt = true"),
     _partial("forebay_deliveries_due", "destination", "due_at", "seq", where="due_at IS NOT NULL"),
     _partial("forebay_deliveries_waiting", "destination", "key", "seq", where="state = 'waiting'"),
     _partial("forebay_deliveries_dead", "id", where="state = 'dead'"),
     _partial("forebay_deliveries_dead_keys", "destination", "key", where="state = 'dead'"),
 )
 
-# The newest thing queued for each key of each destination.
+# The newest thing queued for each key of each event destination.
 watermarks = Table(
     "forebay_marks",
     metadata,
@@ -206,10 +229,36 @@ watermarks = Table(
     *_rank(),
     Column("processor", Key, nullable=False),
     Column("delivery_id", Key, nullable=False),
-    Column("deleted", Boolean, nullable=False),
-    Column("owner", Key),  # the record's id, where a SQL key differs from it
-    _partial("forebay_marks_by_owner", "destination", "owner", where="owner IS NOT NULL"),
     sqlite_with_rowid=False,
+)
+
+# The tables that SQL destinations write to. Whatever changes a target's layers locks its row here,
+# after the destinations' rows.
+targets = Table(
+    "forebay_targets",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("relation", Text),
+    Column("database", Text),
+    Column("server", Text),
+    Index("forebay_targets_by_address", "relation", "database", "server", unique=True),
+)
+
+# The outputs that make up each row of each target. Most rows have one.
+layers = Table(
+    "forebay_layers",
+    metadata,
+    Column("target", Key, primary_key=True),
+    Column("key", Key, primary_key=True),
+    Column("slot", Integer, primary_key=True, autoincrement=False),
+    *_rank(),
+    Column("kind", Text, nullable=False),
+    Column("processor", Key, nullable=False),
+    Column("owner", Key),  # the record's id where it differs from the key, or empty for none
+    Column("destination", Key, nullable=False),
+    Column("added_at", Double, nullable=False),
+    Column("data", Text),
+    _partial("forebay_layers_by_owner", "target", "owner", where="owner <> ''"),
 )
 
 replies = Table(

@@ -6,12 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
 import uvloop
+from sqlalchemy import select
 
 from forebay.database import Store
+from forebay.errors import ForebayError
+from processors import tables
 from processors.delivery.dispatcher import Dispatcher
 from processors.delivery.queue import Queue
 from processors.http.apis import Api
@@ -83,6 +88,7 @@ class Worker:
         if not dry_run:
             self.register()
         evaluator = Evaluator(self.store, pipeline, self._call, refetch=refetch)
+        options = replace(options, layouts=self._layouts(pipeline.settings.to))
         return Reprocessing(evaluator, selection, options, dry_run=dry_run)
 
     def process_now(self, name: str, progress: Progress = _quiet, *, new: bool = True) -> None:
@@ -122,6 +128,28 @@ class Worker:
             self._apis[fetch.api] = Api(fetch.api, self.plan.apis[fetch.api])
         evaluator = Evaluator(self.store, pipeline, self._call, self.stopping.is_set)
         self.runners[name] = Runner(evaluator, partial(self._committed, pipeline.settings.to))
+
+    def _layouts(self, names: Collection[str]) -> dict[str, str]:
+        """Of those tables that have lacked a column, and can be reached."""
+
+        async def look(name: str) -> str | None:
+            sink = self.plan.open(name)
+            try:
+                return await sink.layout()
+            finally:
+                await sink.close()
+
+        lacking = select(tables.destinations.c.name).where(
+            tables.destinations.c.layout.is_not(None)
+        )
+        with self.store.read() as transaction:
+            known = set(transaction.run(lacking).scalars())
+        layouts = {}
+        for name in known.intersection(names):
+            with suppress(ForebayError):
+                if layout := self._on_network(look(name)):
+                    layouts[name] = layout
+        return layouts
 
     async def _open_sinks(self, names: Collection[str]) -> None:
         for name in names:

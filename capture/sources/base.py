@@ -40,7 +40,7 @@ class Defaults:
 
     records: str | None = None
     dedupe: tuple[str, ...] = ()
-    version: str | None = None
+    version: str | tuple[str, ...] | None = None  # in a list, a later part that is absent is 0
     event_type: str | None = None
 
 

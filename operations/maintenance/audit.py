@@ -17,8 +17,8 @@ def _of_job(table: Table) -> ColumnElement[bool]:
     return (table.c.capture_id == jobs.c.capture_id) & (table.c.processor == jobs.c.processor)
 
 
-def _rows_of_job(table: Table) -> ColumnElement[int]:
-    return select(func.count()).select_from(table).where(_of_job(table)).scalar_subquery()
+def _rows_of_job(table: Table, *only: ColumnElement[bool]) -> ColumnElement[int]:
+    return select(func.count()).select_from(table).where(_of_job(table), *only).scalar_subquery()
 
 
 def _rows_of_source(table: Table) -> ColumnElement[int]:
@@ -37,6 +37,7 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
     entry = select(entries.c.capture_id.label("capture"), *entries.c["processor", "position"])
     delivery = select(deliveries.c.capture_id.label("capture"), deliveries.c.destination)
     delivery = delivery.add_columns(deliveries.c.id.label("delivery"))
+    of_job = delivery.where(~deliveries.c.rebuilt)
 
     in_inbox = exists().where(
         inbox.c.source == captures.c.source, inbox.c.capture_id == captures.c.id
@@ -57,14 +58,14 @@ def _rules() -> dict[str, Select[*tuple[Any, ...]]]:
         "a capture in the inbox is gone": untaken.where(_lacks_capture(inbox)),
         "a job's capture is gone": job.where(_lacks_capture(jobs)),
         "a record's capture is gone": entry.where(_lacks_capture(entries)),
-        "a delivery's capture is gone": delivery.where(_lacks_capture(deliveries)),
+        "a delivery's capture is gone": of_job.where(_lacks_capture(deliveries)),
         "a record's job is gone": entry.where(~exists().where(_of_job(entries))),
-        "a delivery's job is gone": delivery.where(~exists().where(_of_job(deliveries))),
+        "a delivery's job is gone": of_job.where(~exists().where(_of_job(deliveries))),
         "a job has more or fewer records than it made": job.where(
             jobs.c.entries != _rows_of_job(entries)
         ),
         "a job has more or fewer deliveries than it queued": job.where(
-            jobs.c.deliveries != _rows_of_job(deliveries)
+            jobs.c.deliveries != _rows_of_job(deliveries, ~deliveries.c.rebuilt)
         ),
         "a waiting record will never be run": entry.where(
             is_(entries.c.outcome, Outcome.WAITING), ~job_to_retry

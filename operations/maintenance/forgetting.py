@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import delete, select, union, update
+from sqlalchemy import delete, select, union
 
 from capture.tables import add_to_totals, captures, inbox, load_captures, rejections
 from forebay.bulk import among
@@ -20,6 +20,7 @@ from processors.delivery.outbox import Outbox
 from processors.jobs.queue import IS_NEW
 from processors.pipeline.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
+from processors.state.erasure import erase_captures, erase_records
 from processors.tables import DeliveryState, deliveries, entries, jobs, records
 
 _IN_FLIGHT_WAIT = 30
@@ -185,14 +186,10 @@ def _erase(
         elif delivery.state in UNFINISHED:
             erasure.cancelled[delivery.destination] += 1
             lines[delivery.destination].add(delivery.key)
-    # The row stays without its data, as after a delete, so that nothing older takes its place.
-    blank = update(records).where(records.c.data.is_not(None)).values(data=None)
     if target.processor:
-        mine = blank.where(records.c.processor == target.processor, among(records.c.id, "ids"))
-        erasure.records = transaction.run(mine, ids=target.ids).rowcount
+        erasure.records = erase_records(transaction, target.processor, target.ids, ids)
     else:
-        theirs = blank.where(among(records.c.capture_id, "ids"))
-        erasure.records = transaction.run(theirs, ids=ids).rowcount
+        erasure.records = erase_captures(transaction, ids)
     remove_captures(transaction, ids)
     rejected = delete(rejections).where(among(rejections.c.id, "ids"))
     erasure.captures += transaction.run(rejected, ids=ids).rowcount

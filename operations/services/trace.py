@@ -14,6 +14,7 @@ from forebay.errors import ForebayError
 from forebay.secrets import scrub
 from operations.config import Config
 from processors.dead_letters import LETTERS
+from processors.rank import readable
 from processors.tables import deliveries, entries, jobs
 
 # A record with several deliveries takes the first of these states that any of them has.
@@ -81,7 +82,7 @@ def _record(entry: Any) -> dict[str, Any]:
         "id": entry.record_id,
         "outcome": entry.outcome,
         "event_type": entry.event_type,
-        "version": entry.version,
+        "version": readable(entry.version),
         "dead_letter": entry.letter,
         "attempts": entry.attempts,
         "error": entry.error,

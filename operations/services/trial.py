@@ -11,8 +11,7 @@ from forebay.clock import Ids
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.decoding import decode_file
-from processors.delivery import row_keys
-from processors.destinations.sql import SqlDestination
+from processors.destinations.sql import SqlDestination, row_keys
 from processors.plan import Plan
 from processors.results import Output, Result
 

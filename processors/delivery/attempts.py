@@ -56,7 +56,7 @@ def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[
     }
     history = exact_json.dumps([*row.past_attempts[1 - _KEPT_ATTEMPTS :], entry])
     if attempt.outcome == "delivered":
-        outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history))
+        outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history), attempt.layout)
         return
     log = AttemptLog(row.attempts + 1, attempt.summary, history)
     if breaker.opened_at and attempt.outcome != "refused":

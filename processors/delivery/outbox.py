@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, literal_column, select, update
 
 from forebay import exact_json
 from forebay.bulk import among
@@ -30,10 +30,11 @@ from processors.delivery.rows import (
 )
 from processors.destinations.base import PolicyName
 from processors.rank import Rank
-from processors.tables import DeliveryState, deliveries, destinations, is_, watermarks
+from processors.tables import DeliveryState, Scope, deliveries, destinations, is_, watermarks
 
 _LOCK_ALL = DESTINATION_ROWS.order_by(destinations.c.name).with_for_update()
 _LOCK = DESTINATION_ROWS.where(destinations.c.name == bindparam("name")).with_for_update()
+_REBUILT = deliveries.c.rebuilt == literal_column("true")  # as its partial index spells it
 _ids = Ids()
 
 
@@ -87,8 +88,11 @@ class Outbox:
 
     # After an attempt.
 
-    def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog) -> None:
+    def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog, layout: str | None) -> None:
         self._end(delivery, DeliveryState.DELIVERED, **log._asdict())
+        if layout:
+            self._changed[delivery.id]["layout"] = layout
+            self._set(layout=layout)
 
     def mark_dead(self, delivery: DeliveryRow, log: AttemptLog) -> None:
         self._end(delivery, DeliveryState.DEAD, **log._asdict())
@@ -102,11 +106,16 @@ class Outbox:
         self._end(delivery, DeliveryState.SUPERSEDED)
 
     def can_cancel(self, delivery: DeliveryRow) -> bool:
-        return delivery.state == DeliveryState.WAITING and delivery.id not in self._claimed
+        """One that writes a whole row from the state is right whatever has changed since."""
+        waiting = delivery.state == DeliveryState.WAITING and delivery.scope != Scope.ROW
+        return waiting and delivery.id not in self._claimed
+
+    def is_unsent(self, delivery: DeliveryRow) -> bool:
+        return delivery.state == DeliveryState.DEAD or self.can_cancel(delivery)
 
     def cancel(self, delivery: DeliveryRow, *, replaced: bool) -> None:
         """Supersedes it if it is dead or has not left. `replaced` says that it has a successor."""
-        if delivery.state == DeliveryState.DEAD or self.can_cancel(delivery):
+        if self.is_unsent(delivery):
             self.supersede(delivery)
         if replaced:
             self._changed[delivery.id]["replaced"] = True
@@ -125,13 +134,30 @@ class Outbox:
             due_at=None if self._keeps_order else 0,
         )
 
+    def refile(
+        self, delivery: DeliveryRow, key: str, payload: str | None, scope: Scope | None
+    ) -> None:
+        """Keeps it under another policy or table than the one for which it was queued."""
+        due = delivery.state == DeliveryState.WAITING and not self._keeps_order
+        self._disturbed.add(key)
+        self._changed[delivery.id].update(
+            key=key, payload=payload, scope=scope, due_at=0 if due else None
+        )
+
+    def drop_payload(self, delivery: DeliveryRow, error: str) -> None:
+        """Makes it a dead letter whose retry runs its record again."""
+        self._end(delivery, DeliveryState.DEAD, key="", payload=None, error=error)
+
     def put_watermark(self, key: str, watermark: Watermark) -> None:
         self._watermarks[key] = watermark
 
     # The destination's own row.
 
-    def record_policy(self, policy: PolicyName) -> None:
-        self._set(policy=policy)
+    def record_policy(self, policy: PolicyName, target: str | None) -> None:
+        self._set(policy=policy, target=target)
+
+    def count_ties(self, count: int) -> None:
+        self._set(ties=self.destination.ties + count)
 
     def record_lease(self, token: str, ids: Collection[str], until: float) -> None:
         """With no delivery in flight, the lease is given up."""
@@ -170,9 +196,9 @@ class Outbox:
         self.transaction.upsert(
             watermarks,
             [
-                {"destination": self.name, "key": key, **rank._asdict(), "processor": processor}
-                | {"delivery_id": delivery_id, "deleted": deleted, "owner": owner}
-                for key, (rank, processor, delivery_id, deleted, owner) in self._watermarks.items()
+                {"destination": self.name, "key": key, **rank._asdict()}
+                | {"processor": processor, "delivery_id": delivery_id}
+                for key, (rank, processor, delivery_id) in self._watermarks.items()
             ],
         )
         self._set(queued=self.last_seq)
@@ -233,6 +259,8 @@ class Outbox:
                 "size": new.size,
                 "error": error,
                 "payload": new.payload,
+                "scope": new.scope,
+                "rebuilt": new.rebuilt,
             }
         )
         return id
@@ -279,3 +307,10 @@ def remove_deliveries(transaction: Transaction, capture_ids: Iterable[str]) -> N
     transaction.run(
         delete(deliveries).where(among(deliveries.c.capture_id, "ids")), ids=capture_ids
     )
+
+
+def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
+    """Those that have finished. Their captures may be long gone, so they go by their own age."""
+    unfinished = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DEAD))
+    old = select(deliveries.c.id).where(_REBUILT, deliveries.c.id < before_id, ~unfinished)
+    return transaction.run(delete(deliveries).where(deliveries.c.id.in_(old.limit(limit)))).rowcount

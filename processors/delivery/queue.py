@@ -12,7 +12,7 @@ from processors.delivery.attempts import Claim, settle
 from processors.delivery.breaker import Breaker
 from processors.delivery.due import find_due, peek
 from processors.delivery.outbox import Outbox
-from processors.delivery.policies import POLICIES, open_outbox
+from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.rows import DestinationRow, load_deliveries
 from processors.destinations.base import Destination
 
@@ -33,7 +33,7 @@ class Queue:
         self._store = store
         self.name = name
         self.settings = settings
-        self.policy = POLICIES[settings.policy]
+        self.policy = policy_of(settings)
         self._sources = sources
         self._token = os.urandom(8).hex()
 
@@ -70,6 +70,7 @@ class Queue:
                 lost = load_deliveries(transaction, claimed) if claimed else []
                 ended = list(map(Claim.of, lost))
             else:
+                outbox.flush()
                 return []
             breaker = Breaker(
                 self.settings.breaker, row.streak, row.opened_at, row.hold_until, row.error
@@ -99,7 +100,7 @@ class Queue:
     ) -> list[Claim]:
         lookups = self.policy.lookups(breaker, room)
         while due := find_due(outbox.transaction, self.name, lookups, running):
-            if claims := self.policy.claim(outbox, due):
+            if (claims := self.policy.claim(outbox, due)) is not None:
                 self._load_raw_bodies(outbox.transaction, claims)
                 return claims
             outbox.flush()

@@ -10,7 +10,7 @@ from forebay.bulk import among
 from forebay.database import Transaction
 from processors.destinations.base import Action, PolicyName
 from processors.rank import Rank
-from processors.tables import DeliveryState, deliveries, destinations
+from processors.tables import DeliveryState, Scope, deliveries, destinations
 
 
 class DestinationRow(NamedTuple):
@@ -28,6 +28,9 @@ class DestinationRow(NamedTuple):
     rate_until: float | None
     error: str | None
     note: str | None
+    target: str | None
+    ties: int
+    layout: str | None
 
     @property
     def claimed(self) -> set[str]:
@@ -47,6 +50,8 @@ class NewDelivery(NamedTuple):
     event_type: str | None
     payload: str | None
     size: int
+    scope: Scope | None = None
+    rebuilt: bool = False
 
 
 class DeliveryRow(NamedTuple):
@@ -68,6 +73,9 @@ class DeliveryRow(NamedTuple):
     attempts: int
     history: str | None
     payload: str | None
+    scope: Scope | None
+    rebuilt: bool
+    layout: str | None
 
     @property
     def rank(self) -> Rank:
@@ -84,8 +92,6 @@ class Watermark(NamedTuple):
     rank: Rank
     processor: str
     delivery_id: str
-    deleted: bool
-    owner: str | None
 
 
 DESTINATION_ROWS = select(*destinations.c[DestinationRow._fields])

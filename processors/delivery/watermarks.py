@@ -1,10 +1,9 @@
-"""For each key of a destination, the newest thing that was queued for it."""
+"""For each key of an event destination, the newest output that was queued under it."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from sqlalchemy import Executable, bindparam, select
+from sqlalchemy import bindparam, select
 
 from forebay.bulk import among
 from processors.delivery.outbox import Outbox
@@ -12,12 +11,9 @@ from processors.delivery.rows import Watermark
 from processors.rank import OLDEST, Rank, newest
 from processors.tables import DeliveryState, deliveries, entries, watermarks
 
-_MARKS = select(
-    *watermarks.c["key", "version", "capture_id", "position", "part"],
-    *watermarks.c["processor", "delivery_id", "deleted", "owner"],
-).where(watermarks.c.destination == bindparam("destination"))
-_BY_KEY = _MARKS.where(among(watermarks.c.key, "values"))
-_BY_OWNER = _MARKS.where(among(watermarks.c.owner, "values"), watermarks.c.owner.is_not(None))
+_BY_KEY = select(
+    *watermarks.c["key", "version", "capture_id", "position", "part", "processor", "delivery_id"]
+).where(watermarks.c.destination == bindparam("destination"), among(watermarks.c.key, "keys"))
 _SENT_OR_WAITING = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DELIVERED))
 _UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING)
 _CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
@@ -32,22 +28,13 @@ class Watermarks:
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
         self._transaction = outbox.transaction
-        self._destination = outbox.name
         self._marks: dict[str, Watermark] = {}
-        self._owned: dict[str | None, set[str]] = defaultdict(set)
 
-    def load(self, keys: Iterable[str], owners: Iterable[str] = ()) -> "Watermarks":
-        self._load(_BY_KEY, set(keys))
-        self._load(_BY_OWNER, set(owners))
+    def load(self, keys: Iterable[str]) -> "Watermarks":
+        if wanted := set(keys):
+            rows = self._transaction.run(_BY_KEY, destination=self._outbox.name, keys=wanted)
+            self._marks |= {row[0]: Watermark(Rank(*row[1:5]), *row[5:]) for row in rows.all()}
         return self
-
-    def _load(self, query: Executable, values: set[str]) -> None:
-        if values:
-            for row in self._transaction.run(
-                query, destination=self._destination, values=values
-            ).all():
-                self._marks[row[0]] = mark = Watermark(Rank(*row[1:5]), *row[5:])
-                self._owned[mark.owner].add(row[0])
 
     def get(self, key: str) -> Watermark | None:
         return self._marks.get(key)
@@ -55,20 +42,13 @@ class Watermarks:
     def put(self, key: str, mark: Watermark) -> None:
         self._marks[key] = mark
         self._outbox.put_watermark(key, mark)
-        self._owned[mark.owner].add(key)
 
-    def owned_by(self, processor: str, record_id: str) -> list[str]:
-        """The keys of the rows that this record was the last to write."""
-        return [
-            key
-            for key in sorted({record_id, *self._owned[record_id]})
-            if (mark := self._marks.get(key))
-            and mark.processor == processor
-            and (mark.owner or key) == record_id
-        ]
+    def raise_to(self, key: str, rank: Rank, processor: str, delivery_id: str) -> None:
+        if not ((mark := self._marks.get(key)) and mark.rank.newer_than(rank)):
+            self.put(key, Watermark(rank, processor, delivery_id))
 
     def overtaken(self, key: str, rank: Rank) -> bool:
-        """Whether an event destination has been sent a newer record with this id, or is to be."""
+        """Whether the destination has been sent a newer record with this id, or is to be."""
         mark = self._marks.get(key)
         if not (mark and mark.rank.newer_than(rank)):
             return False
@@ -86,6 +66,6 @@ class Watermarks:
         ids = [key.removeprefix(f"{self._marks[key].processor}:") for key in sent]
         captures = set(self._transaction.run(_CAPTURES, ids=ids).scalars())
         for row in self._transaction.run(_SENT, ids=captures):
-            if row.destination == self._destination and row.key in sent:
+            if row.destination == self._outbox.name and row.key in sent:
                 sent[row.key] = newest([sent[row.key], Rank.of(row)])
         return {self._marks[key].delivery_id: rank for key, rank in sent.items()}

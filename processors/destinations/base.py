@@ -42,6 +42,8 @@ class Attempt:
     detail: str = ""  # the start of the reply, or what went wrong
     status: int | None = None
     retry_after: float | None = None
+    # Set if the table had no column for a field. Reprocessing sends it again once this differs.
+    layout: str | None = None
 
     @property
     def summary(self) -> str:
@@ -59,6 +61,10 @@ class Sink(ABC):
     note: str | None = None  # something for `status` to show
 
     def pool_stats(self) -> dict[str, int] | None:
+        return None
+
+    async def layout(self) -> str | None:
+        """Stands for the columns that a table has now. Raises ForebayError."""
         return None
 
     @abstractmethod
@@ -80,7 +86,7 @@ class Destination(Settings, ABC):
     type: str
     """The kind of destination."""
     when: str | None = None
-    """Only outputs for which this holds are sent. Deletes always are."""
+    """Only outputs for which this holds are sent, and the deletes of those that were."""
     events: OneOrMore[str] = ()
     """Only these event types are sent; `*` is a wildcard."""
     map: dict[str, Any] | None = None

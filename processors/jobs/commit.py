@@ -1,6 +1,7 @@
 """Commits a processor's results: entries, records, deliveries and the "done" mark together."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import bindparam, delete, select
@@ -16,7 +17,7 @@ from processors.jobs.records_table import keep_records
 from processors.jobs.routing import route
 from processors.jobs.stats import RunStats
 from processors.pipeline.pipeline import Pipeline
-from processors.rank import Rank
+from processors.rank import Rank, version_text
 from processors.results import Result
 from processors.tables import JobState, Outcome, entries, is_, jobs, processors, replies
 
@@ -31,7 +32,7 @@ _MINE = entries.c.processor == bindparam("processor")
 _CLEAR = (
     delete(entries)
     .where(among(entries.c.capture_id, "ids"), _MINE)
-    .returning(entries.c.capture_id, entries.c.position, entries.c.outcome)
+    .returning(*entries.c["capture_id", "position", "part", "outcome", "record_id", "version"])
 )
 _CLEAR_WAITING = _CLEAR.where(entries.c.outcome == Outcome.WAITING)
 _RETRYING = (
@@ -61,12 +62,12 @@ def commit_results(
     ids = [job.capture.id for job in batch]
     stored = dict(transaction.run(_GENERATIONS, ids=ids, processor=name).all())
     batch = [job for job in batch if stored.get(job.capture.id) == job.generation]
-    commit = Commit(transaction, name, options, stats, pipeline.settings.raw)
-    _clear_entries(commit, batch)
-    writer = _Entries(commit, batch, ordered=bool(pipeline.settings.transform))
+    commit = Commit(transaction, pipeline, options, stats)
+    earlier = _clear_entries(commit, batch)
+    writer = _Entries(commit, batch, earlier, ordered=bool(pipeline.settings.transform))
     retry_at = [writer.enter(job) for job in batch]
-    transaction.insert(entries, writer.rows)
-    keep_records(commit)
+    keep_records(commit, earlier.ids)
+    writer.flush()
     route(commit, pipeline.destinations)
     transaction.update(
         jobs,
@@ -89,17 +90,33 @@ def commit_results(
     return batch
 
 
-def _clear_entries(commit: Commit, batch: list[Job]) -> None:
+@dataclass
+class _Earlier:
+    """What the entries of an earlier run said."""
+
+    ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by capture
+    id_at: dict[tuple[str, int], str] = field(default_factory=dict)
+    ranks: dict[tuple[str, int, str], Rank] = field(default_factory=dict)  # by place and id
+
+
+def _clear_entries(commit: Commit, batch: list[Job]) -> _Earlier:
+    earlier = _Earlier()
     cleared: Counter[str] = Counter()
     for statement, whole in ((_CLEAR, True), (_CLEAR_WAITING, False)):
         if ids := [job.capture.id for job in batch if job.generation and job.whole == whole]:
-            rows = commit.transaction.run(statement, ids=ids, processor=commit.processor)
-            for capture_id, position, outcome in rows.all():
-                cleared[capture_id] += 1
-                if outcome in (Outcome.DEAD, Outcome.WAITING):
-                    commit.revived.add((capture_id, position))
+            for row in commit.transaction.run(statement, ids=ids, processor=commit.processor).all():
+                place = (row.capture_id, row.position)
+                cleared[row.capture_id] += 1
+                if row.outcome in (Outcome.DEAD, Outcome.WAITING):
+                    commit.revived.add(place)
+                if row.record_id:
+                    earlier.ids[row.capture_id].add(row.record_id)
+                    earlier.id_at[place] = row.record_id
+                if row.outcome in (Outcome.ROUTED, Outcome.KEPT):
+                    earlier.ranks[*place, row.record_id] = Rank.of(row)
     for job in batch:
         job.entries -= cleared[job.capture.id]
+    return earlier
 
 
 def _keep_replies(commit: Commit, batch: list[Job]) -> None:
@@ -112,9 +129,13 @@ def _keep_replies(commit: Commit, batch: list[Job]) -> None:
 
 
 class _Entries:
-    def __init__(self, commit: Commit, batch: list[Job], *, ordered: bool) -> None:
+    def __init__(
+        self, commit: Commit, batch: list[Job], earlier: _Earlier, *, ordered: bool
+    ) -> None:
         self._commit = commit
-        self.rows: list[dict[str, Any]] = []
+        self._earlier = earlier
+        self._unversioned: list[tuple[dict[str, Any], RankedOutput]] = []
+        self._rows: list[dict[str, Any]] = []
         # For each id whose transform is to be tried again: its first such record, and when.
         self._retrying: dict[str, tuple[tuple[str, int], float]] = {}
         if ordered:
@@ -125,15 +146,21 @@ class _Entries:
     def enter(self, job: Job) -> float | None:
         """Adds the job's entries and outputs, and says when it is to be run again."""
         ranked: list[RankedOutput] = []
-        before = len(self.rows)
+        before = len(self._rows)
         times = [self._enter_result(job, result, ranked) for result in job.results]
-        job.entries += len(self.rows) - before
+        job.entries += len(self._rows) - before
         self._commit.outputs.append((job, ranked))
         return min((when for when in times if when is not None), default=None)
 
+    def flush(self) -> None:
+        """After the records table has ranked the outputs that have no version."""
+        for row, ranked in self._unversioned:
+            row["version"] = ranked.rank.version
+        self._commit.transaction.insert(entries, self._rows)
+
     def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> float | None:
         attempts, hold_back = job.pending_at(result.position)
-        version = None if result.version is None else str(result.version)
+        version = version_text(result.version)
         row: dict[str, Any] = {
             "capture_id": job.capture.id,
             "processor": self._commit.processor,
@@ -149,8 +176,11 @@ class _Entries:
             "letter": None,
             "error": None,
             "data": None,
+            "original": result.original,
         }
         place = (job.capture.id, result.position)
+        if job.generation and not result.id:  # the id finds what the record wrote when it had one
+            row["record_id"] = self._earlier.id_at.get(place)
         first = self._retrying.get(result.id or "")
         # A failure counts even out of turn, or a long line of them would die one at a time.
         if result.outcome == "output" and first and first[0] < place:
@@ -165,10 +195,14 @@ class _Entries:
             self._add(row, outcome=Outcome.DUPLICATE if duplicate else Outcome.FILTERED)
         for part, output in enumerate(result.outputs):
             json = None if output.deleted else exact_json.dumps(output.data)
-            rank = Rank(version, *place, part)
-            ranked.append(RankedOutput(output, rank, json, row["event_type"]))
+            own = version_text(result.version, deleted=True) if output.deleted else version
+            earlier = self._earlier.ranks.get((*place, output.id)) if job.generation else None
+            one = RankedOutput(output, Rank(own, *place, part), json, row["event_type"], earlier)
+            ranked.append(one)
             outcome, data = (Outcome.ROUTED, None) if output.payloads else (Outcome.KEPT, json)
             self._add(row, outcome=outcome, part=part, record_id=output.id, data=data)
+            if version is None:
+                self._unversioned.append((self._rows[-1], one))
         return None
 
     def _enter_failure(
@@ -190,5 +224,5 @@ class _Entries:
         return when
 
     def _add(self, row: dict[str, Any], **changes: Any) -> None:
-        self.rows.append(row | changes)
+        self._rows.append(row | changes)
         self._commit.stats.records[changes["outcome"]] += 1

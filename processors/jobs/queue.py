@@ -11,6 +11,7 @@ from capture.messages import Capture
 from capture.tables import add_to_totals, captures, inbox, load_captures
 from forebay.bulk import among
 from forebay.database import Store, Transaction
+from processors.rank import Rank
 from processors.results import WHOLE_CAPTURE, Result
 from processors.tables import JobState, Outcome, entries, is_, jobs, registrations
 
@@ -50,6 +51,10 @@ class Job:
     def settled(self, position: int) -> bool:
         """Whether this run covered the record at this position, and it did not fail."""
         return self.covers(position) and self._failed.isdisjoint((position, WHOLE_CAPTURE))
+
+    def gave(self, rank: Rank) -> bool:
+        """Whether this run has given the record at this rank a result that replaces the old."""
+        return rank.capture_id == self.capture.id and self.settled(rank.position)
 
     @cached_property
     def _failed(self) -> set[int]:

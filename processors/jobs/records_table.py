@@ -1,111 +1,142 @@
-"""The records table: the newest output of each processor and id."""
+"""Merges a commit's outputs into the records table, which gives each its rank."""
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Mapping
 
-from sqlalchemy import bindparam, delete, null, select
+from sqlalchemy import select, update
 
 from forebay.bulk import among
 from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import Rank, newest
-from processors.tables import records
+from processors.rank import is_own
+from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.records import Records
+from processors.tables import processors, records
 
-_MINE = records.c.processor == bindparam("processor")
-_HEAD = (*records.c["id", "version", "capture_id", "position", "part"], records.c.data.is_(None))
-_WITHOUT_DATA = select(*_HEAD, null()).where(_MINE, among(records.c.id, "ids"))
-_WITH_DATA = select(*_HEAD, records.c.data).where(_MINE, among(records.c.id, "ids"))
 # The processor is compared afterwards, or a planner might walk all its records by the primary key.
 _OF_CAPTURES = select(*records.c["processor", "capture_id", "id"]).where(
     among(records.c.capture_id, "ids")
 )
-_REMOVE = delete(records).where(_MINE, among(records.c.id, "ids"))
+_MOST_LAYERS = 100  # of a record that shows only its newest, lest ever new field names pile up
 
 
-class _Held(NamedTuple):
-    rank: Rank
-    deleted: bool
-    json: str | None  # read only where there is something to compare
-
-
-def keep_records(commit: Commit) -> None:
-    table = _Table(commit)
-    for job, ranked in commit.outputs:
+def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
+    """`earlier_ids` are the records that each capture gave when it was last run."""
+    merger = _Merger(commit, earlier_ids)
+    for job, outputs in commit.outputs:
         if job.generation:
-            table.revise(job, ranked)
-        for one in ranked:
-            table.offer(job, one)
-    table.write()
+            merger.merge_again(job, outputs)
+        else:
+            for ranked in outputs:
+                merger.merge(job, ranked)
+    merger.flush()
 
 
-class _Table:
-    def __init__(self, commit: Commit) -> None:
+class _Merger:
+    def __init__(self, commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
         self._commit = commit
         self._counts = commit.stats.places[RECORDS_TABLE]
-        self._changed: dict[str, dict[str, Any]] = {}
-        self._retracted: set[str] = set()
-        self._earlier: dict[str, set[str]] = defaultdict(set)  # the ids that each capture holds
+        self._ties = 0
+        self._earlier = defaultdict(set, earlier_ids)
         transaction, name = commit.transaction, commit.processor
-        ids = {one.output.id for _, ranked in commit.outputs for one in ranked}
         if reruns := commit.reruns:
             for processor, capture_id, id in transaction.run(_OF_CAPTURES, ids=reruns).all():
                 if processor == name:
                     self._earlier[capture_id].add(id)
-                    ids.add(id)
-        query = _WITH_DATA if reruns or commit.options.on_change else _WITHOUT_DATA
-        self._held = {
-            id: _Held(Rank(*rank), deleted, json)
-            for id, *rank, deleted, json in transaction.run(query, processor=name, ids=ids).all()
-        }
+        ids = {ranked.output.id for _, outputs in commit.outputs for ranked in outputs}
+        self._partial = commit.pipeline.settings.partial
+        self._records = Records(transaction, name, partial=self._partial)
+        self._records.load(ids.union(*self._earlier.values()))
+        self._pruned = commit.pruned_behind_new_versions(self._records.rows.values())
 
-    def revise(self, job: Job, ranked: list[RankedOutput]) -> None:
-        """Where this capture gave the newest record, its new result replaces its old version."""
-        ranks = defaultdict(list)
-        for one in ranked:
-            ranks[one.output.id].append(one.rank)
-        for id in self._earlier[job.capture.id]:
-            held = self._held[id]
-            if held.rank.capture_id != job.capture.id or not job.covers(held.rank.position):
-                continue
-            if id in ranks:
-                self._held[id] = revised = held._replace(rank=newest(ranks[id]))
-                if revised.rank.version != held.rank.version:
-                    self._commit.stats.contested.add(id)
-            elif not held.deleted and job.settled(held.rank.position):
-                self._not_produced(job, id)
+    def merge(self, job: Job, ranked: RankedOutput) -> None:
+        id, rank = ranked.output.id, ranked.rank
+        row = self._records.rows[id]
+        layer = self._layer(ranked)
+        if row.layers:
+            self._ties += row.ties_with(layer)
+            if rank.version is None:
+                late = job.pending_at(rank.position).hold_back
+                version = row.version_above(rank if late else None)
+                ranked.rank = layer.rank = rank._replace(version=version)
+        known = bool(row.layers)
+        self._add(row, ranked, layer)
+        self._count(job, id, [layer], known=known)
+
+    def merge_again(self, job: Job, outputs: list[RankedOutput]) -> None:
+        """The capture's new outputs take the place of its old ones."""
+        by_id = defaultdict(list)
+        for ranked in outputs:
+            by_id[ranked.output.id].append(ranked)
+        for id, some in by_id.items():
+            row = self._records.rows[id]
+            known = bool(row.layers)
+            old = row.withdraw(lambda layer: job.gave(layer.rank))
+            new = [self._layer(ranked) for ranked in some]
+            if not all(any(one.restores(layer) for one in new) for layer in old):
+                self._commit.stats.contested.add(id)
+            for ranked, layer in zip(some, new, strict=True):
+                twins = (one.rank for one in old if one.rank.arrival == layer.rank.arrival)
+                ranked.earlier = next(twins, ranked.earlier)
+                self._rank_again(row, ranked)
+                layer.rank = ranked.rank
+                self._add(row, ranked, layer)
+            self._count(job, id, new, known=known)
+        for id in self._earlier[job.capture.id] - by_id.keys():
+            self._not_produced(job, id)
+
+    def flush(self) -> None:
+        self._records.flush()
+        if self._ties:
+            mine = update(processors).filter_by(name=self._commit.processor)
+            self._commit.transaction.run(mine.values(ties=processors.c.ties + self._ties))
+
+    def _layer(self, ranked: RankedOutput) -> Layer:
+        output = ranked.output
+        kind, data = (Kind.DELETE, None) if output.deleted else (Kind.UPSERT, output.data)
+        owner = (self._commit.processor, "" if output.anonymous else output.id)
+        return Layer(ranked.rank, kind, ranked.json, *owner, "", 0, ranked.event_type, data)
+
+    def _rank_again(self, row: MergedRow, ranked: RankedOutput) -> None:
+        rank, earlier = ranked.rank, ranked.earlier
+        if earlier and ranked.version_changed:
+            self._commit.stats.contested.add(ranked.output.id)
+            row.mend_version(self._commit.processor, rank, earlier.version, self._pruned)
+        if rank.version is None:
+            if earlier and not is_own(earlier.version):
+                ranked.rank = rank._replace(version=row.keep_version(earlier.version))
+            else:
+                ranked.rank = rank._replace(version=row.version_above(rank))
+
+    def _add(self, row: MergedRow, ranked: RankedOutput, layer: Layer) -> None:
+        row.add(layer)
+        last = row.layers[-1]
+        if last is not layer and last.ends_row and last.rank.newer_than(layer.rank):
+            ranked.buried_by = last
+        if not self._partial and len(row.layers) > _MOST_LAYERS:
+            del row.layers[-2]
+
+    def _count(self, job: Job, id: str, layers: list[Layer], *, known: bool) -> None:
+        before = self._records.shown[id]
+        self._records.update(id)
+        after = self._records.shown[id]
+        outcomes = ["unchanged" if self._records.shows(id, one) else "superseded" for one in layers]
+        if not (known and same_json(before, after)):
+            outcomes[-1] = "changed"
+            self._commit.changed(RECORDS_TABLE, job.capture.id, id, before, after)
+        for outcome in outcomes:
+            self._counts[outcome] += 1
 
     def _not_produced(self, job: Job, id: str) -> None:
-        self._commit.changed(RECORDS_TABLE, job, id, self._held[id].json, None)
-        self._counts["retracted" if self._commit.options.retract else "not produced"] += 1
-        if self._commit.options.retract:
-            del self._held[id]
-            self._retracted.add(id)
+        def stale(layer: Layer) -> bool:
+            return layer.kind is Kind.UPSERT and job.gave(layer.rank)
+
+        row, before = self._records.rows[id], self._records.shown[id]
+        shown = any(stale(layer) and self._records.shows(id, layer) for layer in row.layers)
+        if self._commit.options.retract and row.withdraw(stale):
+            self._records.update(id)
             self._commit.stats.contested.add(id)
-
-    def offer(self, job: Job, ranked: RankedOutput) -> None:
-        id, json = ranked.output.id, ranked.json
-        held = self._held.get(id)
-        if held and held.rank.newer_than(ranked.rank):
-            ranked.buried = held.deleted
-            self._counts["superseded"] += 1
-            return
-        if held and held.deleted == ranked.output.deleted and same_json(held.json, json):
-            self._counts["unchanged"] += 1
-        else:
-            self._counts["changed"] += 1
-            self._commit.changed(RECORDS_TABLE, job, id, held.json if held else None, json)
-        self._held[id] = _Held(ranked.rank, ranked.output.deleted, json)
-        self._changed[id] = ranked.rank._asdict() | {
-            "processor": self._commit.processor,
-            "id": id,
-            "anonymous": ranked.output.anonymous,
-            "data": json,
-        }
-
-    def write(self) -> None:
-        if self._retracted:
-            self._commit.transaction.run(
-                _REMOVE, processor=self._commit.processor, ids=self._retracted
-            )
-        self._commit.transaction.upsert(records, list(self._changed.values()))
+        if shown:
+            self._commit.changed(RECORDS_TABLE, job.capture.id, id, before, None)
+            self._counts["retracted" if self._commit.options.retract else "not produced"] += 1

@@ -6,6 +6,8 @@ from sqlalchemy import delete, select
 
 from forebay.database import Store, Transaction
 from processors.delivery.outbox import add_destinations
+from processors.delivery.policies import open_outboxes
+from processors.destinations.base import Destination
 from processors.jobs.schedules import Schedule
 from processors.settings import ProcessorSettings
 from processors.tables import processors, registrations
@@ -21,7 +23,10 @@ def add_rows(transaction: Transaction, names: Iterable[str], destinations: Itera
 
 
 def register(
-    store: Store, host: str, settings: Mapping[str, ProcessorSettings], destinations: Iterable[str]
+    store: Store,
+    host: str,
+    settings: Mapping[str, ProcessorSettings],
+    destinations: Mapping[str, Destination],
 ) -> None:
     """Replaces what `host` declared before. Other hosts' processors stay, known here or not."""
     with store.write() as transaction:
@@ -42,3 +47,5 @@ def register(
                 for name, processor in settings.items()
             ],
         )
+        for outbox in open_outboxes(transaction, destinations):
+            outbox.flush()

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, exists, func, select, union
 
-from capture.tables import captures, inbox
+from capture.tables import captures, inbox, stored_among
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.errors import ForebayError
@@ -14,13 +14,12 @@ from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.queue import IS_NEW, SIZE, Job, Pending, add_jobs, load_jobs, take
+from processors.jobs.rebuild import rebuild
 from processors.jobs.registry import add_rows
+from processors.jobs.rivals import captures_of_records, captures_of_rows
 from processors.jobs.stats import RunStats
-from processors.rank import OLDEST, Rank
 from processors.results import WHOLE_CAPTURE
-from processors.tables import Outcome, deliveries, entries, is_, jobs, records
-
-_STORED = select(captures.c.id).where(among(captures.c.id, "ids"))
+from processors.tables import Outcome, deliveries, entries, is_, jobs
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Reprocessing:
         self._options = options
         self._dry_run = dry_run
         self._overtaken: set[str] = set()
+        self._settled: set[object] = set()
         self._where = [captures.c.source == self._source]
         self._only = self._listed(selection)
         if selection.since is not None:
@@ -59,6 +59,9 @@ class Reprocessing:
             extent = select(func.count(), func.max(captures.c.id)).where(*self._where, *listed)
             self.total, last = transaction.run(extent, ids=self._only or ()).one()
         self._where.append(captures.c.id <= (last or ""))  # what arrives meanwhile is live traffic
+        # Pruned captures are older than stored ones, so a selection from the start takes them in.
+        from_the_start = replace(selection, until=None) == Selection()
+        self._rebuilds = from_the_start and (selection.until is None or self.total > 0)
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
         while not self._dry_run and take(self._store, self._name, self._source):
@@ -69,11 +72,15 @@ class Reprocessing:
         while not self._dry_run and (again := self._overtaken | self._rivals()):
             self._overtaken = set()
             options = replace(self._options, resend=False)
-            follow_up = RunStats(contested=self.stats.contested)
+            follow_up = RunStats(
+                contested=self.stats.contested, contested_rows=self.stats.contested_rows
+            )
             for _ in self._pass([], again, options, follow_up):
                 pass
             for place, counts in follow_up.places.items():
                 self.stats.places[place]["changed"] += counts["changed"]
+        if self._rebuilds:
+            rebuild(self._store, self._pipeline, self._options, self.stats, dry_run=self._dry_run)
         return self.stats
 
     def _listed(self, selection: Selection) -> set[str] | None:
@@ -82,7 +89,7 @@ class Reprocessing:
             if selection.failed:
                 dead = (
                     select(table.c.capture_id).where(
-                        is_(state, "dead"), table.c.processor == self._name
+                        is_(state, Outcome.DEAD), table.c.processor == self._name
                     )
                     for table, state in (
                         (entries, entries.c.outcome),
@@ -164,28 +171,14 @@ class Reprocessing:
                 lock_processor(transaction, self._name)
                 # One that was pruned or forgotten meanwhile gets no job, and so is left out.
                 new = [job.capture.id for job in group if not job.generation]
-                add_jobs(transaction, transaction.run(_STORED, ids=new).scalars(), [self._name])
+                add_jobs(transaction, stored_among(transaction, new), [self._name])
                 done = commit_results(transaction, self._pipeline, group, options, stats)
             self._overtaken |= {job.capture.id for job in group} - {job.capture.id for job in done}
 
     def _rivals(self) -> set[str]:
-        """The captures with a record that is newer than the one which now holds a contested id."""
-        found = set()
-        outputs = select(
-            *entries.c["record_id", "version", "capture_id", "position", "part"]
-        ).where(
-            among(entries.c.record_id, "ids"),
-            entries.c.processor == self._name,
-            entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT)),
+        """The captures with an output for a contested id or row. Each is looked at once."""
+        ids, rows = self.stats.contested - self._settled, self.stats.contested_rows - self._settled
+        self._settled |= ids | rows
+        return captures_of_records(self._store, self._name, ids) | captures_of_rows(
+            self._store, self._name, rows
         )
-        holders = select(*records.c["id", "version", "capture_id", "position", "part"]).where(
-            among(records.c.id, "ids"), records.c.processor == self._name
-        )
-        while contested := self.stats.contested:
-            ids = [contested.pop() for _ in range(min(1000, len(contested)))]
-            with self._store.read() as transaction:
-                held = {row.id: Rank.of(row) for row in transaction.run(holders, ids=ids)}
-                for row in transaction.run(outputs, ids=ids):
-                    if Rank.of(row).newer_than(held.get(row.record_id, OLDEST)):
-                        found.add(row.capture_id)
-        return found

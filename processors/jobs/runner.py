@@ -119,6 +119,7 @@ class Runner:
                 raise _LeaseLost
             group = commit_results(transaction, self.pipeline, group, _LIVE, self.stats)
         self.stats.contested.clear()
+        self.stats.contested_rows.clear()
         for job in group:
             age = transaction.now - job.capture.received_at
             for result in job.results:

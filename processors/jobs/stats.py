@@ -21,13 +21,15 @@ class Change:
 class RunStats:
     captures: int = 0
     records: Counter[str] = field(default_factory=Counter)  # by outcome
-    # For each place: changed, unchanged, held back, superseded, dead, not produced, retracted.
+    # For each place: changed, unchanged, held back, superseded, filtered, dead, not produced,
+    # retracted, rebuilt, not rebuilt.
     places: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     errors: Counter[str] = field(default_factory=Counter)  # the first few kinds
-    # Ids whose newest record changed its version or was retracted, so another may now be newest.
+    # Ids with an output that changed its version or lost fields, so another may now be newest.
     contested: set[str] = field(default_factory=set)
+    contested_rows: set[tuple[str, str]] = field(default_factory=set)  # by destination and key
 
-    def note_error(self, error: str) -> None:
+    def note_error(self, error: str, count: int = 1) -> None:
         line = cause(error)
         if line in self.errors or len(self.errors) < 5:
-            self.errors[line] += 1
+            self.errors[line] += count

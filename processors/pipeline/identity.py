@@ -4,19 +4,14 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
-from hashlib import blake2b
 
 from forebay.errors import DataError
-from forebay.exact_json import Json, as_key, canonical, dumps
+from forebay.exact_json import Json, as_key, digest, dumps
 from processors.decoding.shapes import read_number
+from processors.rank import Instant
 from processors.results import LONGEST_ID
 
 _FRACTION = re.compile(r"(?<=:[0-9]{2})[.,]([0-9]{1,18})[0-9]*")
-
-
-def digest(value: Json) -> str:
-    """32 hex digits, whatever the order of the keys."""
-    return blake2b(canonical(value), digest_size=16).hexdigest()
 
 
 def dedupe_digest(parts: list[Json]) -> str | None:
@@ -43,16 +38,16 @@ def make_id(parts: list[Json]) -> str:
 
 
 def make_version(value: Json) -> Decimal:
-    number = value
+    number, timeless = value, True
     if isinstance(value, str):
         number = read_number(value)
         if number is None:
-            number = _seconds(value.strip())
+            number, timeless = _seconds(value.strip()), False
     if type(number) not in (int, Decimal):
         raise DataError(
             f"{dumps(value)[:80]} is not a number or an instant like 2026-03-02T15:15:00Z."
         )
-    version = Decimal(number)
+    version = Decimal(number) if timeless else Instant(number)
     if version.adjusted() >= 40 or int(version.as_tuple().exponent) < -40:
         raise DataError(f"{dumps(value)[:80]} has over 40 digits before or after the point.")
     return version

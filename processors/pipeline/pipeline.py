@@ -6,25 +6,28 @@ the rest for one record. Neither raises for any body.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 from urllib.parse import quote
 
 from capture.messages import Capture
 from capture.sources import Source
+from forebay.clock import time_of
 from forebay.errors import ConfigError, DataError, StoreError
-from forebay.exact_json import Json, dumps, encode
+from forebay.exact_json import Json, digest, dumps, encode
 from forebay.secrets import scrub
 from processors.decoding import LARGEST_BODY
 from processors.decoding.shapes import xml_as_json
 from processors.destinations.base import Destination
-from processors.expressions import compile_condition, compile_required
+from processors.destinations.sql import SqlDestination
+from processors.expressions import Origin, Scope, compile_condition, compile_required
 from processors.expressions.keyed import naming
 from processors.expressions.maps import Map
-from processors.pipeline.identity import digest, make_id, make_version
+from processors.pipeline.delete_keys import DeleteKeys
+from processors.pipeline.identity import make_id, make_version
 from processors.pipeline.routes import Route
 from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
 from processors.pipeline.transform import Transform
+from processors.rank import Version
 from processors.results import NotFound, Output, Result, TransientError
 from processors.settings import ProcessorSettings
 
@@ -32,7 +35,16 @@ __all__ = ["Candidate", "Fetch", "Pipeline"]
 
 Fetch = Callable[[str], Json]
 
-_NEED_DECODING = ("records", "schema_file", "fetch", "version", "delete_when", "map", "transform")
+_NEED_DECODING = (
+    "records",
+    "partial",
+    "schema_file",
+    "fetch",
+    "version",
+    "delete_when",
+    "map",
+    "transform",
+)
 
 
 class Pipeline:
@@ -59,18 +71,26 @@ class Pipeline:
                 self._fetch_when = compiler("fetch.when", fetch.when, compile_condition)
             compiler = replace(compiler, fetched=True)
         self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
-        self._own_version = self._usual_version = self._delete_when = None
-        if isinstance(settings.version, str):
-            self._own_version = compiler.bare("version", settings.version, compile_required)
-        elif settings.version is None and source.defaults.version and not settings.raw:
-            self._usual_version = compiler.bare("version", source.defaults.version)
+        self._own_version = [
+            compiler.bare("version", text, compile_required) for text in settings.version or ()
+        ]
+        usual = source.defaults.version if settings.version is None and not settings.raw else None
+        parts = [usual] if isinstance(usual, str) else usual or ()
+        self._usual_version = [compiler.bare("version", text) for text in parts]
+        self._delete_when = None
         if settings.delete_when is not None:
             self._delete_when = compiler("delete_when", settings.delete_when, compile_condition)
         self._map = None if settings.map is None else Map("map", settings.map, compiler)
         with naming(f"processors.{name}.transform"):
             used = settings.transform is not None
             self._transform = Transform(name, settings, folder) if used else None
-        self._routes = [Route(key, each, compiler) for key, each in destinations.items()]
+        self._routes = {key: Route(key, each, compiler) for key, each in destinations.items()}
+        self._delete_keys = [
+            DeleteKeys(key, each, settings)
+            for key, each in destinations.items()
+            if isinstance(each, SqlDestination)
+        ]
+        self._keeps_xml = source.format == "xml" and not (self._map or self._transform)
 
     def check(self) -> None:
         """Loads the transform, which runs the user's code. Raises ConfigError."""
@@ -102,6 +122,20 @@ class Pipeline:
         except Exception as error:
             result.outcome, result.error = "dead", failure(error)
         return result
+
+    def needs_capture(self, destination: str) -> bool:
+        """Whether a destination's `when` or `map` reads more than the records table keeps."""
+        route = self._routes[destination]
+        return route.reads_request or (route.reads_output and self._keeps_xml)
+
+    def route_without_capture(
+        self, destination: str, output: Output, capture_id: str, event_type: str | None
+    ) -> None:
+        capture = Capture(
+            "", "", {}, b"", "", time_of(capture_id), capture_id, self.settings.source
+        )
+        scope = Scope(Origin(capture), event_type=event_type)
+        self._routes[destination].offer(output, output.data, scope)
 
     def _outputs(self, candidate: Candidate, fetch: Fetch, result: Result) -> list[Output]:
         node, scope = candidate.node, candidate.scope
@@ -136,11 +170,14 @@ class Pipeline:
         for output in outputs:
             # XML that nothing reshaped is still read as elements, whatever their shape in JSON.
             subject = node if output.data is candidate.record else output.data
-            for route in self._routes:
+            for route in self._routes.values():
                 route.offer(output, subject, scope)
             if candidate.surrogates:
                 payloads = [p for p in output.payloads.values() if not isinstance(p, DataError)]
                 encode([output.data, payloads])
+        if self._transform or outputs[0].deleted:
+            for keys in self._delete_keys:
+                keys.fill(outputs)
         return outputs
 
     def _fetch(self, candidate: Candidate, fetch: Fetch) -> None:
@@ -164,18 +201,21 @@ class Pipeline:
         except DataError as error:
             raise DataError(f"id: {error}") from None
 
-    def _version(self, candidate: Candidate, gone: bool) -> Decimal | None:
-        value, scope = None, candidate.scope
+    def _version(self, candidate: Candidate, gone: bool) -> Version | None:
+        node, scope = candidate.node, candidate.scope
         try:
-            if self._usual_version:
-                value = by_default(self._usual_version, candidate.event, scope)
-            elif self._own_version and gone:  # it may have been in the reply that never came
-                value = or_none(self._own_version, candidate.node, scope)
-            elif self._own_version:
-                return make_version(self._own_version(candidate.node, scope))
-            return None if value in (None, "") else make_version(value)
+            if self._own_version and not gone:
+                parts = [make_version(part(node, scope)) for part in self._own_version]
+            else:
+                # A sender's default suits most bodies, and a reply that never came has no fields.
+                found = [by_default(part, candidate.event, scope) for part in self._usual_version]
+                found += [or_none(part, node, scope) for part in self._own_version]
+                if found[0] in (None, ""):
+                    return None
+                parts = [make_version(0 if value in (None, "") else value) for value in found]
         except DataError as error:
             raise DataError(f"version: {error}") from None
+        return tuple(parts) if parts[1:] else parts[0]
 
     def _deleted_fields(self, candidate: Candidate) -> Json:
         """What is known of a deleted record, from which a SQL destination takes its key."""

@@ -1,16 +1,21 @@
 """What each destination wants of an output: its `events`, `when` and `map`."""
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from forebay.secrets import scrub
 from processors.destinations.base import Destination
-from processors.expressions import Scope, compile_condition
+from processors.expressions import Scope, calls, compile_condition
 from processors.expressions.keyed import Compiler
 from processors.expressions.maps import Map
 from processors.results import Output
+
+_READ_THE_REQUEST = ("header", "query", "body", "body_hash", "fetched")
 
 
 class Route:
@@ -25,21 +30,45 @@ class Route:
         if destination.when is not None:
             self._when = compiler("when", destination.when, compile_condition)
         self._map = None if destination.map is None else Map("map", destination.map, compiler)
+        self._expressions = list(_texts([destination.when, destination.map]))
+
+    @property
+    def reads_output(self) -> bool:
+        return bool(self._expressions)
+
+    @property
+    def reads_request(self) -> bool:
+        return any(calls(text, name) for text in self._expressions for name in _READ_THE_REQUEST)
 
     def offer(self, output: Output, node: Json, scope: Scope) -> None:
         """Adds this destination's payload to the output, if it wants one."""
+        if output.deleted:
+            self._offer_delete(output, node, scope)
+            return
         try:
-            if output.deleted:
-                payload = self._map.salvage(node, scope) if self._map else output.data
-            elif self._wants(node, scope):
+            if self._wants(node, scope):
                 payload = self._map.build(node, scope) if self._map else output.data
-            else:
-                return
+                output.payloads[self._name] = payload
         except DataError as error:
-            payload = DataError(scrub(f"destinations.{self._name}.{error}"))
-        output.payloads[self._name] = payload
+            output.payloads[self._name] = DataError(scrub(f"destinations.{self._name}.{error}"))
+
+    def _offer_delete(self, output: Output, node: Json, scope: Scope) -> None:
+        """Always, since only the store knows whether its id has been sent here."""
+        output.payloads[self._name] = self._map.salvage(node, scope) if self._map else output.data
+        with suppress(DataError):  # a delete seldom has the fields that `when` reads
+            if self._wants(node, scope):
+                return
+        output.filtered_by |= {self._name}
 
     def _wants(self, node: Json, scope: Scope) -> bool:
         if self._events and not self._events.fullmatch(scope.event_type or ""):
             return False
         return not self._when or bool(self._when(node, scope))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)

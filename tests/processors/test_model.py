@@ -1,24 +1,41 @@
-"""Whatever happens on the way, a SQL table ends as a simple model says it should."""
+"""Whatever happens on the way, a table ends as if each event had been applied once, in order."""
 
 import random
 from collections import defaultdict
+from dataclasses import dataclass
 
 import pytest
 
 from capture.tables import store_captures
+from operations.maintenance.audit import audit
 from processors.destinations.base import Attempt
 from processors.jobs.reprocess import Selection
 from tests.processors.projects import warehouse
 
+# Shopify's defaults take the version, the event's id and its type from optional headers.
 CONFIG = """
-[processors.people]
-source = "hr"
+[sources]
+crm = { type = "shopify", secret = "not used here" }
+billing = { type = "shopify", secret = "not used here" }
+[sources.hr]
+type = "open"
+
+[processors.crm]
+source = "crm"
 id = "id"
-version = "v"
+when = "!noise"
 delete_when = "gone"
+partial = true
 batch = 3
 to = ["warehouse", "events"]
-map = { id = "id", name = "${name} as of map 0", v = "v" }
+transform = "stamp.py:stamp"
+
+[processors.billing]
+source = "billing"
+id = "id"
+when = "!noise"
+delete_when = "gone"
+to = ["warehouse"]
 
 [destinations.warehouse]
 type = "sql"
@@ -26,99 +43,211 @@ url = "sqlite:///warehouse.db"
 table = "people"
 key = "id"
 retry = ["1s", "5s"]
+events = ["*"]
 
 [destinations.events]
 type = "file"
 path = "events.jsonl"
-retry = ["1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s", "1s"]
 """
+STAMP = """
+def stamp(record, context):
+    return {{**record, "name": record["name"] + " by edit {}"}} if record.get("name") else record
+"""
+COLUMNS = ("name", "stage", "note", "plan")
+FIELDS = {"crm": ("name", "stage", "note"), "billing": ("stage", "plan")}
+FAULTS = ["works", "works", "failed", "unreachable", "refused", "lands, but the answer is lost"]
 
 
-def events(chance):
-    """Each id's history, some of it sent twice, in any order."""
-    history = [
-        {"id": id, "v": v, "name": f"{id}.{v}", "gone": chance.random() < 0.25}
-        for id in range(6)
-        for v in range(chance.randint(1, 7))
-    ]
-    stream = history + chance.sample(history, len(history) // 3)
-    chance.shuffle(stream)
-    return stream
+@dataclass
+class Event:
+    source: str
+    id: int
+    version: int | None
+    fields: dict | None  # None for a delete
+    topic: str = "wanted"
+    noise: bool = False
+    capture: object = None
+    order: tuple = ()  # its place in the model's order, once it has been processed
+    edit: int = 0  # of the transform, when it was last run
 
 
-def newest(stream):
-    return {event["id"]: event for event in sorted(stream, key=lambda event: event["v"])}
+def history(chance, *, filtered):
+    """With a destination's filter every event has a version, and each id begins with a row."""
+    events = []
+    for id in range(4):
+        for source, names in FIELDS.items():
+            if filtered:
+                events.append(Event(source, id, 0, {names[0]: "first"}))
+            for _ in range(chance.randint(1, 6)):
+                some = chance.sample(names, chance.randint(1, len(names)))
+                fields = {name: chance.choice([None, f"{name} {len(events)}"] * 2) for name in some}
+                version = chance.randint(1, 6) if filtered or chance.random() < 0.8 else None
+                event = Event(source, id, version, None if chance.random() < 0.2 else fields)
+                event.topic = "other" if filtered and chance.random() < 0.3 else "wanted"
+                event.noise = chance.random() < 0.1
+                events.append(event)
+    chance.shuffle(events)
+    return events
 
 
-def make_unreliable(sink, chance, outcomes):
-    send = sink.send
-
-    async def unreliable(deliveries):
-        outcome = chance.choice(outcomes)
-        if outcome == "works":
-            return await send(deliveries)
-        if outcome == "lands, but the answer is lost":
-            await send(deliveries)
-            outcome = "failed"
-        return [Attempt(outcome, "by chance")] * len(deliveries)
-
-    sink.send = unreliable
+def apply_in_order(events):
+    rows = {}
+    for event in sorted(events, key=lambda event: event.order):
+        if event.fields is None:
+            rows.pop(event.id, None)
+        else:
+            row = rows.setdefault(event.id, {})
+            row |= event.fields
+            if event.source == "crm" and event.fields.get("name"):
+                row["name"] += f" by edit {event.edit}"
+    return rows
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_table_ends_as_the_model_and_never_goes_backwards(rig, seed):
-    chance = random.Random(seed)
-    stream = events(chance)
-    warehouse(rig, "CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, v INTEGER)")
-    warehouse(rig, "CREATE TABLE writes (id, v)")
-    for verb in ("INSERT", "UPDATE"):
-        log = "INSERT INTO writes VALUES (NEW.id, NEW.v)"
-        warehouse(rig, f"CREATE TRIGGER on_{verb} AFTER {verb} ON people BEGIN {log}; END")
+class Story:
+    def __init__(self, rig, seed):
+        self.rig, self.chance = rig, random.Random(seed)
+        self.filtered = seed % 3 == 0
+        self.config = CONFIG.replace('["*"]', '["wanted"]') if self.filtered else CONFIG
+        self.table, self.edit = "warehouse", 0
+        self.spooled, self.stored, self.processed = [], [], []
+        self.highest = defaultdict(lambda: -1)  # by id, the highest version processed so far
+        (rig.folder / "stamp.py").write_text(STAMP.format(0))
+        self.restart()
 
-    def use_map(number, *, faults=True):
-        rig.configure(CONFIG.replace("map 0", f"map {number}"))
-        if faults:
-            ways = ["works", "works", "failed", "unreachable", "lands, but the answer is lost"]
-            make_unreliable(rig.worker.dispatchers["warehouse"].sink, chance, [*ways, "refused"])
-            make_unreliable(rig.worker.dispatchers["events"].sink, chance, ways)
+    def restart(self):
+        self.rig.configure(self.config.replace('"warehouse"', f'"{self.table}"').replace(
+            "destinations.warehouse", f"destinations.{self.table}"
+        ))  # fmt: skip
+        self.faults = FAULTS
+        sink = self.rig.worker.dispatchers[self.table].sink
+        send = sink.send
 
-    use_map(0)
-    unsent, spooled, stored = stream[:], [], []
-    while unsent or spooled:
-        count = chance.randint(1, 3)
-        if unsent:
-            spooled.append(rig.make(unsent[:count]))
-            del unsent[:count]
-        if chance.random() < 0.8:
-            store_captures(rig.store, [capture := spooled.pop(chance.randrange(len(spooled)))])
-            stored.append(capture.id)
-        step = chance.choice(["process", "deliver", "both", "both", "edit", "reprocess", "retry"])
-        rig.clock.advance(chance.choice([0, 1, 5, 60]))
-        if step in ("process", "both"):
-            rig.process()
-        if step in ("deliver", "both"):
-            rig.deliver()
-        if step == "edit":
-            use_map(chance.randrange(3))
-        if step == "reprocess" and stored:
-            some = Selection(ids=tuple(chance.sample(stored, min(4, len(stored)))))
-            rig.reprocess(
-                selection=some, resend=chance.random() < 0.3, retract=chance.random() < 0.3
-            )
-        if step == "retry":
-            rig.retry()
+        async def unreliable(deliveries):
+            outcome = self.chance.choice(self.faults)
+            if outcome == "works":
+                return await send(deliveries)
+            if outcome == "lands, but the answer is lost":
+                await send(deliveries)
+                outcome = "failed"
+            return [Attempt(outcome, "by chance")] * len(deliveries)
 
-    use_map(1, faults=False)
-    rig.reprocess()
-    rig.later(60)
+        sink.send = unreliable
 
-    alive = {id: event for id, event in sorted(newest(stream).items()) if not event["gone"]}
-    model = [(id, f"{event['name']} as of map 1") for id, event in alive.items()]
-    assert warehouse(rig) == model
-    assert [(int(id), data["name"]) for id, data in rig.records().items()] == model
-    versions = defaultdict(list)
-    for id, v in warehouse(rig, "SELECT id, v FROM writes ORDER BY rowid"):
-        versions[id].append(v)
-    assert all(written == sorted(written) for written in versions.values())
-    assert (rig.status()["waiting"], rig.dead()) == (0, [])
-    assert not any(counts["changed"] for counts in rig.reprocess().places.values())
+    def request(self, event):
+        body = {"id": event.id, **({"gone": True} if event.fields is None else event.fields)}
+        headers = {"x-shopify-webhook-id": f"event {id(event)}", "x-shopify-topic": event.topic}
+        if event.version is not None:
+            headers["x-shopify-triggered-at"] = str(event.version)
+        return self.rig.make(body | {"noise": True} if event.noise else body, headers, event.source)
+
+    def receive(self, event):
+        event.capture = self.request(event)
+        self.spooled.append(event)
+
+    def drain_one(self):
+        event = self.spooled.pop(self.chance.randrange(len(self.spooled)))
+        store_captures(self.rig.store, [event.capture])
+        self.stored.append(event)
+
+    def retained(self):
+        ids = {id for (id,) in self.rig.sql("SELECT id FROM forebay_captures")}
+        return [event for event in self.processed if event.capture.id in ids]
+
+    def process(self):
+        self.rig.process()
+        self.stored.sort(key=lambda event: (event.source != "crm", event.capture.id))
+        for event in (event for event in self.stored if not event.noise):
+            if event.version is None:
+                event.order = (self.highest[event.id], 2, event.capture.id)
+            else:
+                event.order = (event.version, event.fields is None, event.capture.id)
+                self.highest[event.id] = max(self.highest[event.id], event.version)
+            event.edit = self.edit
+            self.processed.append(event)
+        self.stored = []
+
+    def deliver(self):
+        self.rig.deliver()
+
+    def retry(self):
+        self.rig.retry()
+
+    def redeliver(self):
+        self.process()
+        self.settle()  # or the original might die, and the copy would rightly take its place
+        if retained := self.retained():
+            store_captures(self.rig.store, [self.request(self.chance.choice(retained))])
+            self.process()
+
+    def reprocess(self):
+        self.process()
+        if retained := self.retained():
+            event = self.chance.choice(retained)
+            ids = self.chance.choice([(event.capture.id,), (str(event.id),), ()])
+            options = {name: self.chance.random() < 0.3 for name in ("resend", "retract")}
+            self.rig.reprocess(event.source, Selection(ids=ids), **options)
+
+    def change_transform(self):
+        self.process()
+        self.edit += 1
+        (self.rig.folder / "stamp.py").write_text(STAMP.format(self.edit))
+        self.restart()
+        self.rig.reprocess("crm")
+        for event in self.retained():
+            event.edit = self.edit
+
+    def prune(self):
+        self.process()
+        self.rig.prune(older_than=self.chance.choice([30, 300]))
+
+    def rename(self):
+        self.settle()
+        self.table += "_again"
+        self.restart()
+
+    def settle(self):
+        self.faults = ["works"]
+        self.rig.retry()
+        self.rig.clock.advance(60)
+        self.rig.deliver()
+        self.faults = FAULTS
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_table_ends_as_if_each_event_had_come_once_and_in_order(rig, seed):
+    warehouse(rig, f"CREATE TABLE people (id INTEGER PRIMARY KEY, {', '.join(COLUMNS)})")
+    story = Story(rig, seed)
+    steps = [story.process] * 5 + [story.deliver] * 5 + [story.retry, story.reprocess] * 2
+    steps += [story.redeliver, story.prune, story.prune, story.rename, story.change_transform]
+    for event in history(story.chance, filtered=story.filtered):
+        story.receive(event)
+        while story.spooled and story.chance.random() < 0.6:
+            story.drain_one()
+        rig.clock.advance(story.chance.choice([0, 1, 5, 60]))
+        story.chance.choice(steps)()
+    while story.spooled:
+        story.drain_one()
+    story.process()
+    story.settle()
+
+    wanted = [one for one in story.processed if one.topic == "wanted" or one.fields is None]
+    model = [(id, *map(row.get, COLUMNS)) for id, row in sorted(apply_in_order(wanted).items())]
+    everything = "SELECT * FROM people ORDER BY id"
+    assert warehouse(rig, everything) == model
+    assert (rig.status()["waiting"], rig.dead(), audit(rig.store)["faults"]) == (0, [], [])
+    if story.filtered:  # the records table ranks by its own processor's versions alone
+        own = apply_in_order([one for one in story.processed if one.source == "crm"])
+        assert rig.records("crm") == {str(id): {"id": id, **row} for id, row in own.items()}
+
+    for name in FIELDS:
+        rig.reprocess(name)
+    story.settle()
+    assert warehouse(rig, everything) == model
+    for name in FIELDS:
+        assert not any(counts["changed"] for counts in rig.reprocess(name).places.values())
+
+    warehouse(rig, "DELETE FROM people")
+    for name in FIELDS:
+        rig.reprocess(name, resend=True, to=frozenset({story.table}))
+    story.settle()
+    assert warehouse(rig, everything) == model

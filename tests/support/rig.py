@@ -11,6 +11,8 @@ from forebay.clock import Ids
 from forebay.database import Store
 from forebay.pools import PoolSettings
 from operations.config import parse
+from operations.config.settings import RetentionSettings
+from operations.maintenance.retention import prune
 from operations.migrations import migrate
 from operations.services import listings
 from operations.services.status import status
@@ -92,6 +94,14 @@ class Rig:
             name, selection, Options(**options), dry_run=dry_run, refetch=refetch
         )
         return work.run(lambda count: None)
+
+    def prune(self, older_than=0):
+        """Removes the finished captures that are over this many seconds old."""
+        self.clock.advance(1)
+        self.sql("DELETE FROM forebay_turns")  # so that the sweep starts from the beginning
+        settings = RetentionSettings(captures=f"{older_than + 0.5}s")
+        while prune(self.store, settings):
+            pass
 
     def dead(self):
         return list(listings.list_dead(self.config, self.store, listings.Window()))

@@ -8,6 +8,7 @@ from pydantic import PrivateAttr
 
 from forebay.pools import PoolSettings
 from processors.destinations.base import Sink
+from processors.destinations.sql.address import Address, address_of
 from processors.destinations.sql.settings import SqlSettings
 from processors.settings import ProcessorSettings
 
@@ -17,6 +18,9 @@ class SqlDestination(SqlSettings):
 
     def model_post_init(self, context: Any) -> None:
         self._folder = context or Path()
+
+    def address(self) -> Address:
+        return address_of(self, self._folder)
 
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from sqlalchemy import bindparam
 
 from forebay.bulk import among
-from processors.delivery.policies import open_outbox
+from processors.delivery.policies import open_outboxes
 from processors.delivery.rows import DELIVERY_ROWS, DeliveryRow
 from processors.destinations.base import Destination, PolicyName
 from processors.jobs.context import Commit
@@ -20,14 +20,14 @@ _ROUTERS: dict[PolicyName, type[Router]] = {"events": EventRouter, "state": Stat
 # The destination is compared afterwards, so that no planner prefers an index that starts with it.
 _EARLIER = (
     DELIVERY_ROWS.where(among(deliveries.c.capture_id, "ids"), ~deliveries.c.replaced)
-    .where(deliveries.c.processor == bindparam("processor"))
+    .where(deliveries.c.processor == bindparam("processor"), ~deliveries.c.rebuilt)
     .order_by(deliveries.c.position, deliveries.c.part)
 )
 
 
 def route(commit: Commit, to: Mapping[str, Destination]) -> None:
     transaction = commit.transaction
-    outboxes = [open_outbox(transaction, name, to[name]) for name in sorted(to)]
+    outboxes = open_outboxes(transaction, to)
     earlier: dict[str, list[DeliveryRow]] = defaultdict(list)
     if reruns := commit.reruns:
         for row in transaction.run(_EARLIER, ids=reruns, processor=commit.processor).all():
@@ -35,4 +35,3 @@ def route(commit: Commit, to: Mapping[str, Destination]) -> None:
     for outbox in outboxes:
         settings = to[outbox.name]
         _ROUTERS[settings.policy](commit, outbox, settings, earlier[outbox.name]).run()
-        outbox.flush()

@@ -1,56 +1,99 @@
 """Routing to an event destination, which gets every output but no old one a second time."""
 
-from forebay import exact_json
-from processors.delivery.rows import DeliveryRow, Watermark
+from collections import defaultdict
+from functools import cached_property
+
+from processors.delivery.policies.events import delete_notice, event_key
+from processors.delivery.rows import DeliveryRow
+from processors.delivery.watermarks import Watermarks
 from processors.jobs.context import RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
-from processors.jobs.routing.planned import PlannedDelivery
+from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
+from processors.rank import newest
 from processors.tables import DeliveryState
 
 _OVERTAKEN = "A newer record with this id has gone ahead. Retry with --resend, or discard this."
 
 
 class EventRouter(Router):
+    @cached_property
+    def watermarks(self) -> Watermarks:
+        return Watermarks(self.outbox)
+
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
         id = ranked.output.id
-        key = f"{self.commit.processor}:{id}"
+        key = event_key(self.processor, id)
         if ranked.output.deleted:
-            notice = exact_json.dumps({"id": id, "deleted": True})
-            return PlannedDelivery(ranked, "delete", key, notice)
+            return PlannedDelivery(ranked, "delete", key, delete_notice(id))
         payload = self.payload_of(ranked)
-        if self.commit.raw:
+        if self.commit.pipeline.settings.raw:
             return PlannedDelivery(ranked, "raw", key)
         return PlannedDelivery(ranked, "upsert", key, payload)
 
     def load(self, plans: list[PlannedDelivery]) -> None:
         self.watermarks.load(plan.key for plan in plans if not plan.ranked.output.anonymous)
 
-    def offer(self, job: Job, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
-        rank, output, resend = plan.ranked.rank, plan.ranked.output, self.commit.options.resend
+    def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
+        if earlier.rows:
+            self._rerank_watermarks(job, plans)
+        produced = set()
+        for plan in plans:
+            if plan.error:
+                self.add_dead(job, plan, plan.error)
+                continue
+            before = earlier.pair(plan)
+            if plan.action == "delete" and not (before or self._takes_delete(job, plan)):
+                self.counts["filtered"] += 1
+            else:
+                produced.add(plan.key)
+                self._offer(job, plan, before)
+        if earlier.rows:
+            self.cancel_unpaired(earlier, produced)
+
+    def _takes_delete(self, job: Job, plan: PlannedDelivery) -> bool:
+        """If it passes the destination's filters, or its id had been sent there."""
+        if self.name not in plan.ranked.output.filtered_by:
+            return True
+        mark = self.watermarks.get(plan.key)
+        return bool(mark and not (job.generation and mark.rank.arrival > plan.ranked.rank.arrival))
+
+    def _rerank_watermarks(self, job: Job, plans: list[PlannedDelivery]) -> None:
+        """Where this capture gave a key's newest output, its new result replaces that version."""
+        ranks = defaultdict(list)
+        for plan in plans:
+            ranks[plan.key].append(plan.ranked.rank)
+        for key in ranks:
+            mark = self.watermarks.get(key)
+            if mark and mark.rank.capture_id == job.capture.id and job.covers(mark.rank.position):
+                self.watermarks.put(key, mark._replace(rank=newest(ranks[key])))
+
+    def _offer(self, job: Job, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
+        rank, resend = plan.ranked.rank, self.commit.options.resend
         may_be_outdated = job.pending_at(rank.position).hold_back and not resend
         held_back = may_be_outdated and self.watermarks.overtaken(plan.key, rank)
         stands = before and before.state != DeliveryState.SUPERSEDED and not resend
         if before and plan.repeats(before) and (held_back or stands):
-            id = self.keep(before, plan)
+            self.keep(before, plan)
+            id = before.id
         else:
             id = self._replace(job, plan, before, held_back=held_back)
-        mark = self.watermarks.get(plan.key)
-        if not (output.anonymous or (mark and mark.rank.newer_than(rank))):
-            mark = Watermark(rank, self.commit.processor, id, output.deleted, None)
-            self.watermarks.put(plan.key, mark)
+        if not plan.ranked.output.anonymous:
+            self.watermarks.raise_to(plan.key, rank, self.processor, id)
 
     def _replace(
         self, job: Job, plan: PlannedDelivery, before: DeliveryRow | None, *, held_back: bool
     ) -> str:
+        seq = None
         if before:
             self.outbox.cancel(before, replaced=True)
             # An event that has not left yet hands its place in line to the one that replaces it,
             # except in a resend, where it would go ahead of the older ones being sent again.
             if self.outbox.can_cancel(before) and not self.commit.options.resend:
-                return self.send(job, plan, before, before.seq)
-        if not held_back:
-            return self.send(job, plan, before)
+                seq = before.seq
+        if seq or not held_back:
+            self.count_change(plan, before)
+            return self.outbox.enqueue(self.new(job, plan), seq=seq)
         self.counts["held back"] += 1
         if self.commit.options.unattended:
             return self.outbox.add_dead(self.new(job, plan), _OVERTAKEN)

@@ -31,6 +31,7 @@ class EarlierDeliveries:
     def __init__(self, rows: list[DeliveryRow], plans: Iterable[PlannedDelivery]) -> None:
         # A key may come twice in a capture, so each delivery is paired with the plan at its own
         # position. Those with none are filed under None, for whichever record has moved.
+        self.rows = rows
         self._unpaired: dict[tuple[str, int | None], deque[DeliveryRow]] = defaultdict(deque)
         places = {(plan.key, plan.ranked.rank.position) for plan in plans} if rows else set()
         for row in rows:
@@ -43,5 +44,5 @@ class EarlierDeliveries:
                 return rows.popleft()
         return None
 
-    def unpaired(self) -> Iterator[tuple[str, deque[DeliveryRow]]]:
-        return ((key, rows) for (key, _), rows in self._unpaired.items() if rows)
+    def unpaired(self) -> Iterator[DeliveryRow]:
+        return (row for rows in self._unpaired.values() for row in rows)

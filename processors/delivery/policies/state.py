@@ -1,0 +1,174 @@
+"""A table ends as if every output had been written once, in order.
+
+Deliveries are written in the order queued, as they are. One that goes out of turn, as a retry or
+a late output does, writes from the table's state, so that it undoes nothing newer.
+"""
+
+from collections import Counter
+from typing import cast
+
+from sqlalchemy import bindparam
+
+from forebay import exact_json
+from forebay.errors import DataError
+from processors.delivery.attempts import Claim
+from processors.delivery.breaker import Breaker
+from processors.delivery.due import OLDEST_FIRST, Lookup
+from processors.delivery.outbox import Outbox
+from processors.delivery.policies.base import Policy, backlog
+from processors.delivery.rows import (
+    DESTINATION_ROWS,
+    DeliveryRow,
+    DestinationRow,
+    NewDelivery,
+    load_deliveries,
+)
+from processors.destinations.base import Action
+from processors.destinations.sql import SqlDestination, row_keys
+from processors.destinations.sql.address import Address
+from processors.destinations.sql.names import fold
+from processors.state.merging import Fields, Kind, Layer, MergedRow
+from processors.state.table_state import TableState
+from processors.state.targets import find_target, move_target
+from processors.tables import Scope, destinations
+
+_SHARING = DESTINATION_ROWS.where(
+    destinations.c.target == bindparam("target"), destinations.c.name != bindparam("name")
+)
+_REQUEUED = "It was queued before the destination's type or table changed. Retry it."
+
+
+def state_of(outbox: Outbox) -> TableState:
+    assert outbox.destination.target  # `adopt` has given it one
+    return TableState(outbox.transaction, outbox.destination.target)
+
+
+def queue_row(outbox: Outbox, table: SqlDestination, key: str, row: MergedRow) -> None:
+    """Has a whole row written again from the state, whether or not its captures are stored."""
+    queue_layer(outbox, table, key, row.layers[0], sum(len(one.json or "") for one in row.layers))
+
+
+def queue_layer(outbox: Outbox, table: SqlDestination, key: str, layer: Layer, size: int) -> None:
+    action: Action = "delete" if layer.kind is Kind.DELETE else "upsert"
+    about = (layer.processor, layer.record_id or key, layer.rank, key, action, layer.event_type)
+    payload = exact_json.dumps(row_keys.fields_of(table, key))
+    outbox.enqueue(NewDelivery(*about, payload, size, Scope.ROW, rebuilt=True))
+
+
+class StatePolicy(Policy):
+    one_batch_at_a_time = True  # or rows that are handed back could follow newer ones
+
+    @property
+    def table(self) -> SqlDestination:
+        return cast(SqlDestination, self.settings)
+
+    def adopt(self, outbox: Outbox, address: Address | None) -> None:
+        transaction, old, wanted = outbox.transaction, outbox.destination, self.table.address()
+        if old.target and address and address.is_same_table(wanted):
+            if address != wanted and wanted.database:
+                outbox.record_policy(
+                    "state", move_target(transaction, old.name, old.target, wanted)
+                )
+                outbox.flush()
+            return
+        outbox.record_policy("state", find_target(transaction, wanted))
+        outbox.flush()
+        for page in backlog(outbox):
+            self._refile(outbox, page, from_table=old.policy == "state")
+
+    def probes(self, breaker: Breaker, room: int) -> Lookup:
+        return Lookup(OLDEST_FIRST, room if breaker.streak else min(room, 1))
+
+    def claim(self, outbox: Outbox, due: list[DeliveryRow]) -> list[Claim] | None:
+        shared, busy = self._others(outbox)
+        free = [row for row in due if row.key not in busy]
+        out_of_turn = {row.id: row.key for row in free if shared or row.history or row.scope}
+        state = state_of(outbox).load(out_of_turn.values())
+        claims = []
+        for row in free:
+            claim = Claim.of(row)
+            if row.id in out_of_turn:
+                if not (write := self._write(row, state.rows[row.key])):
+                    outbox.supersede(row)
+                    continue
+                claim.delivery.action, claim.delivery.body = write[0], exact_json.encode(write[1])
+            claims.append(claim)
+        return claims if claims or not free else None
+
+    def retry(self, outbox: Outbox, dead: list[DeliveryRow], *, resend: bool) -> Counter[str]:
+        state = state_of(outbox).load(letter.key for letter in dead)
+        counts: Counter[str] = Counter()
+        for letter in dead:
+            if self._write(letter, state.rows[letter.key]):
+                outbox.requeue(letter)
+                counts["queued"] += 1
+            else:
+                outbox.supersede(letter)
+                counts["superseded"] += 1
+        return counts
+
+    def _others(self, outbox: Outbox) -> tuple[bool, set[str]]:
+        """Whether other destinations write this table, and the keys that they have in flight."""
+        transaction = outbox.transaction
+        rows = transaction.run(_SHARING, target=outbox.destination.target, name=outbox.name).all()
+        others = [DestinationRow(*row) for row in rows]
+        ids = {id for other in others if other.is_leased(transaction.now) for id in other.claimed}
+        return bool(others), {
+            row.key for row in load_deliveries(transaction, ids)
+        } if ids else set()
+
+    def _write(self, delivery: DeliveryRow, row: MergedRow) -> tuple[Action, Fields] | None:
+        """What it has left to write: its own output and all newer ones, or the whole row."""
+        key = row_keys.fields_of(self.table, delivery.key)
+        own = row.find(delivery.processor, delivery.rank)
+        layer = next((one for one in own if one.destination == delivery.destination), None)
+        whole = delivery.scope == Scope.ROW
+        if not (whole or (layer and layer.kind is not Kind.ERASED and row.shows(layer))):
+            return None
+        if row.deleted or (not row.layers and delivery.action == "delete"):
+            return "delete", key
+        fields = row.values(None if whole else layer)
+        if layer and layer.kind is Kind.DELETE:
+            fields |= row.cleared_by(layer)
+        elif whole and row.layers and not layer:  # a retraction, which names what it clears
+            nulls = exact_json.loads(delivery.payload or "{}").items()
+            fields |= row.unset({name: None for name, value in nulls if value is None})
+        if not fields:
+            return None
+        named = set(map(fold, fields))  # only the newest layer is sure to have the key
+        return "upsert", {
+            name: text for name, text in key.items() if fold(name) not in named
+        } | fields
+
+    def _refile(self, outbox: Outbox, page: list[DeliveryRow], *, from_table: bool) -> None:
+        deleted = {row.record_id for row in page if row.action == "delete"}
+        keys = {row.id: self._key_in_payload(row, from_table=from_table) for row in page}
+        state = state_of(outbox).load(filter(None, keys.values()), deleted)
+        for row in page:
+            key, payload, layer = keys[row.id], row.payload, _layer_of(row, outbox)
+            if row.action == "delete":
+                key = next(iter(state.written_by(row.processor, row.record_id)), key)
+                payload = key and exact_json.dumps(row_keys.fields_of(self.table, key))
+            if row.rebuilt or row.replaced:  # it stands for a row of the old table
+                outbox.supersede(row)
+            elif key:
+                state.add(key, layer)
+                outbox.refile(row, key, payload, Scope.NEWER)
+            else:
+                outbox.drop_payload(row, _REQUEUED)
+        state.flush()
+        outbox.flush()
+
+    def _key_in_payload(self, row: DeliveryRow, *, from_table: bool) -> str | None:
+        if row.action == "upsert" or from_table:  # the id in an event's delete is not a key
+            try:
+                return row_keys.of(self.table, exact_json.loads(row.payload or "{}"))
+            except DataError:
+                return None
+        return None
+
+
+def _layer_of(row: DeliveryRow, outbox: Outbox) -> Layer:
+    kind, json = (Kind.DELETE, None) if row.action == "delete" else (Kind.UPSERT, row.payload)
+    owner = (row.processor, row.record_id, outbox.name)
+    return Layer(row.rank, kind, json, *owner, outbox.transaction.now)

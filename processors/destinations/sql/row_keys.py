@@ -1,0 +1,38 @@
+"""The text that names a row of a SQL destination, in the form that a record's id has."""
+
+from forebay import exact_json
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.destinations.sql.settings import SqlSettings
+from processors.results import LONGEST_ID
+
+
+def of(table: SqlSettings, output: Json) -> str:
+    values = table.key_of(output)
+    key = values[0] if len(values) == 1 else exact_json.dumps(values)
+    if not key or "\0" in key or len(key.encode()) > LONGEST_ID:
+        raise DataError(
+            f"The key {key[:40]!r} is empty, holds a NUL or is over {LONGEST_ID} bytes. "
+            "Mend the map, or choose another `key`."
+        )
+    return key
+
+
+def of_delete(table: SqlSettings, id: str, fields: Json) -> str:
+    """For a delete whose id has written no row."""
+    try:
+        return of(table, fields)
+    except DataError:
+        raise DataError(unknown_row(table, id)) from None
+
+
+def unknown_row(table: SqlSettings, id: str) -> str:
+    return (
+        f"The delete of {id!r} does not say which row to remove: it has no value for "
+        f"{', '.join(table.key)}, and no row is known under its id. Map the key, or discard this."
+    )
+
+
+def fields_of(table: SqlSettings, key: str) -> dict[str, Json]:
+    values = [key] if len(table.key) == 1 else exact_json.loads(key)
+    return dict(zip(table.key, values, strict=True))

@@ -1,0 +1,184 @@
+"""The part of `reprocess --all` that no stored capture can give.
+
+A record outlives its captures, and so does what is known of a table's row. From these, a new or an
+emptied destination gets what last changed before the retention period.
+"""
+
+from collections.abc import Callable
+
+from forebay import exact_json
+from forebay.database import Store
+from processors.delivery.outbox import Outbox
+from processors.delivery.policies import open_outboxes
+from processors.delivery.policies.events import event_key
+from processors.delivery.policies.state import queue_row
+from processors.delivery.rows import NewDelivery
+from processors.destinations.base import Destination
+from processors.jobs.commit import lock_processor
+from processors.jobs.context import Commit, Options, RankedOutput
+from processors.jobs.registry import add_rows
+from processors.jobs.routing.base import Router
+from processors.jobs.routing.events import EventRouter
+from processors.jobs.routing.planned import PlannedDelivery
+from processors.jobs.routing.state import StateRouter
+from processors.jobs.stats import RunStats
+from processors.pipeline.pipeline import Pipeline
+from processors.results import Output
+from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.records import Records
+
+_PAGE = 500
+REBUILT = "rebuilt"
+NOT_REBUILT = "not rebuilt"
+
+# Takes the key or id that the page before ended with, and returns its own, or None after the last.
+_Step = Callable[[Commit, Outbox, Destination, str], str | None]
+
+
+def rebuild(
+    store: Store, pipeline: Pipeline, options: Options, stats: RunStats, *, dry_run: bool
+) -> None:
+    for name, settings in pipeline.destinations.items():
+        if pipeline.settings.raw or (options.to and name not in options.to):
+            continue
+        steps: list[_Step] = []
+        if settings.policy == "state":
+            steps = [_resend_rows, _fill_table] if options.resend else [_fill_table]
+        elif options.to or options.resend:
+            steps = [_send_records]
+        for step in steps:
+            after: str | None = ""
+            while after is not None:
+                with store.write(commit=not dry_run) as transaction:
+                    if dry_run:
+                        add_rows(transaction, [pipeline.name], [name])
+                    lock_processor(transaction, pipeline.name)
+                    [outbox] = open_outboxes(transaction, {name: settings})
+                    commit = Commit(transaction, pipeline, options, stats)
+                    after = step(commit, outbox, settings, after)
+
+
+def _resend_rows(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
+    """The rows that this processor wrote, and that none of its stored captures has resent."""
+    router = StateRouter(commit, outbox, settings)
+    keys = router.state.load_page(after, _PAGE)
+    pruned = commit.pruned_in(router.state.rows.values())
+    for key, row in router.state.rows.items():
+        kind = Kind.DELETE if row.deleted else Kind.UPSERT
+        mine = [one for one in row.layers if one.processor == commit.processor and one.kind is kind]
+        mine = list(filter(row.shows, mine))
+        if mine and all(layer.rank.capture_id in pruned for layer in mine):
+            queue_row(outbox, router.table, key, row)
+            router.counts[REBUILT] += 1
+    router.flush()
+    return keys[-1] if keys else None
+
+
+def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
+    """Adds to the table's state the pruned outputs that it has never been given."""
+    router = StateRouter(commit, outbox, settings)
+    records, last, pruned = _load_records(commit, after)
+    outputs = {
+        id: [
+            _kept_output(id, layer, row)
+            for layer in reversed(row.layers)
+            if layer.kind is Kind.UPSERT and layer.rank.capture_id in pruned
+        ]
+        for id, row in records.rows.items()
+    }
+    if commit.pipeline.needs_capture(router.name):
+        ids = [id for id, some in outputs.items() if some]
+        router.state.load((), ids)
+        missing = sum(not router.state.written_by(commit.processor, id) for id in ids)
+        _report_needs_capture(router, missing)
+        return last
+    plans = _plan(router, [ranked for some in outputs.values() for ranked in some])
+    router.load(plans)
+    due = {}
+    for plan in plans:
+        row = router.state.rows[plan.key]
+        there = row.find(commit.processor, plan.ranked.rank)
+        if all(layer.json is None for layer in there):
+            # A row from before format 0002 is in the table, though its values were not kept.
+            router.state.change(plan.key).withdraw(there.__contains__)
+            router.state.add(plan.key, layer := router.layer_for(plan))
+            if row.shows(layer) and (commit.options.resend or not there):
+                due[plan.key] = plan
+    for key, plan in due.items():
+        queue_row(outbox, router.table, key, router.state.rows[key])
+        _count(router, plan.ranked, plan.payload)
+    router.flush()
+    return last
+
+
+def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
+    """Sends each record whose newest output is pruned, as it stands, unless that has been sent."""
+    router = EventRouter(commit, outbox, settings)
+    records, last, pruned = _load_records(commit, after)
+    router.watermarks.load(event_key(commit.processor, id) for id in records.rows)
+    outputs = []
+    for id, row in records.rows.items():
+        newest, mark = row.layers[0], router.watermarks.get(event_key(commit.processor, id))
+        owed = commit.options.resend or not mark or newest.rank.newer_than(mark.rank)
+        if owed and newest.rank.capture_id in pruned:
+            if shown := records.shown[id]:
+                output = Output(id, exact_json.loads(shown))
+                outputs.append(RankedOutput(output, newest.rank, shown, newest.event_type))
+            elif row.deleted and mark:
+                output = Output(id, {}, deleted=True)
+                outputs.append(RankedOutput(output, newest.rank, None, newest.event_type))
+    if commit.pipeline.needs_capture(router.name):
+        _report_needs_capture(router, len(outputs))
+        return last
+    for plan in _plan(router, outputs):
+        ranked, size = plan.ranked, len(plan.payload or "")
+        about = (commit.processor, ranked.output.id, ranked.rank, plan.key, plan.action)
+        id = outbox.enqueue(
+            NewDelivery(*about, ranked.event_type, plan.payload, size, rebuilt=True)
+        )
+        router.watermarks.raise_to(plan.key, ranked.rank, commit.processor, id)
+        _count(router, ranked, plan.payload)
+    router.flush()
+    return last
+
+
+def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[str]]:
+    """A page of records, the last one's id, and which of their captures are pruned."""
+    partial = commit.pipeline.settings.partial
+    records = Records(commit.transaction, commit.processor, partial=partial)
+    ids = records.load_page(after, _PAGE)
+    return records, ids[-1] if ids else None, commit.pruned_in(records.rows.values())
+
+
+def _kept_output(id: str, layer: Layer, row: MergedRow) -> RankedOutput:
+    """An older layer has lost fields to newer ones, its key among them, so it borrows theirs."""
+    data = row.values(down_to=layer)
+    output = Output(id, data, anonymous=not layer.record_id)
+    return RankedOutput(output, layer.rank, exact_json.dumps(data), layer.event_type)
+
+
+def _plan(router: Router, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
+    for ranked in outputs:
+        about = (ranked.output, ranked.rank.capture_id, ranked.event_type)
+        router.commit.pipeline.route_without_capture(router.name, *about)
+    plans = router.plans_for(outputs)
+    for plan in plans:
+        if plan.error:
+            router.counts[NOT_REBUILT] += 1
+            router.commit.stats.note_error(plan.error)
+    return [plan for plan in plans if not plan.error]
+
+
+def _count(router: Router, ranked: RankedOutput, payload: str | None) -> None:
+    router.counts[REBUILT] += 1
+    router.commit.changed(router.name, ranked.rank.capture_id, ranked.output.id, None, payload)
+
+
+def _report_needs_capture(router: Router, count: int) -> None:
+    if count:
+        router.counts[NOT_REBUILT] += count
+        router.commit.stats.note_error(
+            f"The when or map of {router.name} reads the request, and these records' captures "
+            "are pruned. Have it read only the output's fields, or fetch the records again.",
+            count,
+        )

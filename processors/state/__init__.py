@@ -1,0 +1,1 @@
+"""What each table should hold: the outputs of every row, merged column by column."""

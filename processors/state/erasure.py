@@ -1,0 +1,101 @@
+"""Erases values from the records table and from what is known of tables, keeping their order."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from sqlalchemy import ColumnElement, func, select
+
+from forebay.bulk import among
+from forebay.database import Transaction
+from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.records import Records
+from processors.state.table_state import TableState
+from processors.state.targets import lock_all_targets
+from processors.tables import layers, records
+
+_PAGE = 1000
+
+
+def erase_records(
+    transaction: Transaction, processor: str, ids: Collection[str], capture_ids: Collection[str]
+) -> int:
+    """Along with what these captures gave without an id. Returns how many records had data."""
+    mine = (layers.c.processor == processor) & among(
+        func.coalesce(layers.c.owner, layers.c.key), "ids"
+    )
+    nameless = (layers.c.owner == "") & among(layers.c.capture_id, "capture_ids")
+    _erase_in_tables(
+        transaction,
+        mine | nameless,
+        lambda layer: (
+            layer.processor == processor and layer.record_id in ids
+            if layer.record_id
+            else layer.rank.capture_id in capture_ids
+        ),
+        ids=ids,
+        capture_ids=capture_ids,
+    )
+    table = Records(transaction, processor, partial=False).load(ids)
+    return _erase_in_records(table, lambda layer: True)
+
+
+def erase_captures(transaction: Transaction, ids: Collection[str]) -> int:
+    """Returns how many records lost data."""
+
+    def chosen(layer: Layer) -> bool:
+        return layer.rank.capture_id in ids
+
+    _erase_in_tables(transaction, among(layers.c.capture_id, "ids"), chosen, ids=ids)
+    # No index finds the older layers of a record, so all records that have some are read.
+    suspects = select(records.c.processor, records.c.id).where(
+        among(records.c.capture_id, "ids") | records.c.layers.is_not(None)
+    )
+    found = defaultdict(list)
+    for processor, id in transaction.run(suspects, ids=ids):
+        found[processor].append(id)
+    count = 0
+    for processor, some in found.items():
+        for at in range(0, len(some), _PAGE):
+            table = Records(transaction, processor, partial=False)
+            count += _erase_in_records(table.load(some[at : at + _PAGE]), chosen)
+    return count
+
+
+def _erase_in_records(table: Records, chosen: Callable[[Layer], bool]) -> int:
+    count = 0
+    for id, row in table.rows.items():
+        if layer := next(filter(chosen, _upserts(row)), None):
+            newest = row.layers[0].json
+            # Nothing older may take its place, now or when it arrives late.
+            layer.kind, layer.json, layer.parsed = Kind.ERASED, None, None
+            del row.layers[row.layers.index(layer) + 1 :]
+            before = table.shown[id]
+            table.update(id, merged=before != newest)
+            count += table.shown[id] != before
+    table.flush()
+    return count
+
+
+def _erase_in_tables(
+    transaction: Transaction,
+    where: ColumnElement[bool],
+    chosen: Callable[[Layer], bool],
+    **parameters: Collection[str],
+) -> None:
+    lock_all_targets(transaction)
+    keys = defaultdict(set)
+    for target, key in transaction.run(
+        select(*layers.c["target", "key"]).where(where), **parameters
+    ):
+        keys[target].add(key)
+    for target, some in keys.items():
+        state = TableState(transaction, target).load(some)
+        for key in some:
+            for layer in filter(chosen, _upserts(state.change(key))):
+                layer.kind = Kind.ERASED
+                layer.set_fields(dict.fromkeys(layer.fields))
+        state.flush()
+
+
+def _upserts(row: MergedRow) -> list[Layer]:
+    return [layer for layer in row.layers if layer.kind is Kind.UPSERT]

@@ -1,0 +1,224 @@
+"""Merges the outputs for one key, so that they give the same row in whatever order they come.
+
+Each column holds the value of the newest output that set it since the newest delete. An output
+stays as a layer until newer ones of its own processor have set all its fields. Another processor's
+outputs only cover it, so reprocessing one processor cannot lose what the others wrote.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cmp_to_key
+
+from forebay import exact_json
+from forebay.exact_json import Json
+from processors.destinations.sql.names import fold
+from processors.rank import Rank, above, is_own, lower, same_version
+
+Fields = dict[str, Json]
+
+
+class Kind(StrEnum):
+    UPSERT = "upsert"
+    DELETE = "delete"  # its fields, all null, are the columns that it took away
+    ERASED = "erased"  # its values are not known. With no JSON, nor are its fields' names
+
+
+@dataclass(slots=True, eq=False)
+class Layer:
+    """One output, less the fields that newer outputs of its processor have set."""
+
+    rank: Rank
+    kind: Kind
+    json: str | None
+    processor: str
+    record_id: str  # empty if nobody chose the id
+    destination: str = ""
+    added_at: float = 0  # decides between layers of one rank, from the same record
+    event_type: str | None = None
+    parsed: Json = None
+
+    @property
+    def fields(self) -> Fields:
+        if self.parsed is None:
+            self.parsed = exact_json.loads(self.json) if self.json else {}
+        return self.parsed if isinstance(self.parsed, dict) else {}
+
+    @property
+    def ends_row(self) -> bool:
+        """Whether nothing older counts."""
+        return self.kind is Kind.DELETE or self.json is None
+
+    def set_fields(self, fields: Fields) -> None:
+        self.parsed, self.json = fields, exact_json.dumps(fields)
+
+    def outranks(self, other: "Layer") -> bool:
+        if self.rank.newer_than(other.rank):
+            return True
+        return not other.rank.newer_than(self.rank) and (
+            (self.added_at, self.processor, self.destination)
+            >= (other.added_at, other.processor, other.destination)
+        )
+
+    def restores(self, other: "Layer") -> bool:
+        """Whether it sets all that the other did, so that nothing older could take over."""
+        if Kind.DELETE in (self.kind, other.kind):
+            return self.kind is other.kind
+        return self.fields.keys() >= other.fields.keys()
+
+
+@cmp_to_key
+def _newest_first(one: Layer, other: Layer) -> int:
+    return -1 if one.outranks(other) else 1
+
+
+class MergedRow:
+    __slots__ = ("_columns", "_withdrawn", "layers")
+
+    def __init__(self, layers: list[Layer], *, columns: bool) -> None:
+        """With `columns`, fields are matched as a table matches them: orderId is order_id."""
+        self.layers = sorted(layers, key=_newest_first) if layers[1:] else layers
+        self._columns = columns
+        self._withdrawn: Collection[Layer] = ()
+
+    @property
+    def deleted(self) -> bool:
+        return bool(self.layers) and self.layers[0].kind is Kind.DELETE
+
+    def values(self, down_to: Layer | None = None) -> Fields:
+        """The fields whose values are known, from all layers or from the newest down to one."""
+        merged: Fields = {}
+        for layer, fields in self._walk():
+            if layer.kind is Kind.UPSERT:
+                merged |= fields
+            if layer is down_to:
+                break
+        return merged
+
+    def shows(self, layer: Layer) -> bool:
+        """Whether it makes a difference to the row."""
+        if self.layers and self.layers[0] is layer:
+            return True
+        if layer.kind is Kind.DELETE:
+            return bool(self.cleared_by(layer))
+        return any(one is layer and fields for one, fields in self._walk())
+
+    def cleared_by(self, delete: Layer) -> Fields:
+        """For a delete that newer outputs follow: as nulls, the columns only older ones set."""
+        if not any(layer is delete for layer, _ in self._walk()):
+            return {}
+        cleared: Fields = {}
+        for layer in self.layers[self.layers.index(delete) :]:
+            cleared |= self._without(dict.fromkeys(layer.fields), cleared)
+        return self.unset(cleared)
+
+    def unset(self, fields: Fields) -> Fields:
+        """Those of these fields that no output has set since the newest delete."""
+        taken = {name for one, own in self._walk() if one.kind is not Kind.DELETE for name in own}
+        return self._without(fields, taken)
+
+    def newest_of(self, processor: str) -> Layer | None:
+        return next((layer for layer in self.layers if layer.processor == processor), None)
+
+    def find(self, processor: str, rank: Rank) -> list[Layer]:
+        """What an output has left, whatever its version was."""
+        arrival = rank.arrival
+        return [
+            one for one in self.layers if one.processor == processor and one.rank[1:] == arrival
+        ]
+
+    def ties_with(self, layer: Layer) -> bool:
+        """Whether an output with the same version has another value for one of its fields."""
+        return is_own(layer.rank.version) and any(
+            other.kind is layer.kind is Kind.UPSERT
+            and is_own(other.rank.version)
+            and same_version(other.rank.version, layer.rank.version)
+            and any(other.fields.get(name, value) != value for name, value in layer.fields.items())
+            for other in self.layers
+        )
+
+    def version_above(self, arrived_before: Rank | None = None) -> str | None:
+        """For an output without a version: just above the highest that the row has had."""
+        return above(
+            layer.rank.version
+            for layer in (*self.layers, *self._withdrawn)
+            if not arrived_before or layer.rank.arrival < arrived_before.arrival
+        )
+
+    def keep_version(self, earlier: str | None) -> str | None:
+        """For such an output that is run again: where it was, unless versions were mended."""
+        return lower(earlier, self.version_above())
+
+    def add(self, layer: Layer) -> None:
+        at = 0
+        while at < len(self.layers) and not layer.outranks(self.layers[at]):
+            at += 1
+        self.layers.insert(at, layer)
+        if len(self.layers) > 1:
+            self._compact(layer.processor)
+
+    def withdraw(self, chosen: Callable[[Layer], bool]) -> list[Layer]:
+        withdrawn = [layer for layer in self.layers if chosen(layer)]
+        self.layers = [layer for layer in self.layers if layer not in withdrawn]
+        self._withdrawn = withdrawn
+        return withdrawn
+
+    def mend_version(
+        self, processor: str, rank: Rank, wrong: str | None, pruned: Collection[str]
+    ) -> None:
+        """Reprocessing has given an output `rank`, in place of a version that was `wrong`.
+
+        Later outputs without a version follow it. And if a pruned one of its processor is still
+        ahead, that has a version of the same wrong kind, which can no longer be worked out again.
+        """
+        for layer in (*self.layers, *self._withdrawn):
+            version, mine = layer.rank.version, layer.processor == processor
+            if mine and layer.rank.arrival == rank.arrival:
+                version = rank.version
+            elif mine and layer.rank.capture_id in pruned and layer.rank.newer_than(rank):
+                version = None
+            elif not is_own(version) and layer.rank.arrival > rank.arrival:
+                version = above([rank.version, None if same_version(version, wrong) else version])
+            layer.rank = layer.rank._replace(version=version)
+        self.layers.sort(key=_newest_first)
+
+    def _walk(self) -> Iterator[tuple[Layer, Fields]]:
+        """The layers that count, newest first, each with the fields that no newer one has set."""
+        taken: set[str] = set()
+        for layer in self.layers:
+            fields = self._without(layer.fields, taken)
+            yield layer, fields
+            if layer.ends_row:
+                return
+            taken.update(fields)
+
+    def _compact(self, processor: str) -> None:
+        kept: list[Layer] = []
+        taken: set[str] | None = None
+        end: Layer | None = None
+        for layer in self.layers:
+            if layer.processor != processor:
+                kept.append(layer)
+            elif end:
+                if end.kind is Kind.DELETE and self._columns:
+                    end.set_fields(end.fields | dict.fromkeys(layer.fields))
+            elif layer.ends_row:
+                kept.append(end := layer)
+            elif taken is None:
+                kept.append(layer)
+                taken = set(layer.fields)
+            elif left := self._without(layer.fields, taken):
+                if len(left) < len(layer.fields):
+                    layer.set_fields(left)
+                kept.append(layer)
+                taken.update(left)
+        self.layers = kept
+
+    def _without(self, fields: Fields, taken: Collection[str]) -> Fields:
+        if not taken:
+            return fields
+        left = {name: value for name, value in fields.items() if name not in taken}
+        if left and self._columns:
+            respelled = {fold(name) for name in taken if name not in fields}
+            return {name: value for name, value in left.items() if fold(name) not in respelled}
+        return left

@@ -1,0 +1,68 @@
+"""A target is a table and its key. State belongs to it, whichever destinations write there."""
+
+import os
+from collections.abc import Iterable
+
+from sqlalchemy import delete, exists, func, literal, select
+
+from forebay.bulk import among
+from forebay.database import Transaction
+from processors.destinations.sql.address import Address
+from processors.tables import destinations, layers, targets
+
+_ADDRESSES = select(targets.c.id, *targets.c[Address._fields])
+_LOCK = _ADDRESSES.where(among(targets.c.id, "ids")).order_by(targets.c.id).with_for_update()
+_LOCK_ALL = select(targets.c.id).order_by(targets.c.id).with_for_update()
+_SAME_LAYER = ("key", "processor", "destination", "capture_id", "position", "part")
+
+
+def lock_targets(transaction: Transaction, ids: Iterable[str]) -> dict[str, Address]:
+    return {id: Address(*address) for id, *address in transaction.run(_LOCK, ids=ids)}
+
+
+def lock_all_targets(transaction: Transaction) -> None:
+    transaction.run(_LOCK_ALL).all()
+
+
+def find_target(transaction: Transaction, address: Address) -> str:
+    """Locked, and new if nothing has been written there yet."""
+    if found := _find(transaction, address):
+        return found
+    id = os.urandom(4).hex()
+    transaction.insert(targets, [{"id": id, **address._asdict()}])
+    return id
+
+
+def move_target(transaction: Transaction, destination: str, old: str, address: Address) -> str:
+    """A destination's table has a new address. Its state goes along, and stays for any others."""
+    others = select(destinations.c.name).filter_by(target=old)
+    alone = not transaction.run(others.where(destinations.c.name != destination)).first()
+    if alone and not _find(transaction, address):
+        transaction.update(targets, [{"id": old, **address._asdict()}])
+        return old
+    new = find_target(transaction, address)
+    _copy_layers(transaction, old, new)
+    if alone:
+        transaction.run(delete(layers).filter_by(target=old))
+        transaction.run(delete(targets).filter_by(id=old))
+    return new
+
+
+def _find(transaction: Transaction, address: Address) -> str | None:
+    if address.database is None:
+        return None
+    query = select(targets.c.id).filter_by(**address._asdict()).with_for_update()
+    return transaction.run(query).scalar()
+
+
+def _copy_layers(transaction: Transaction, old: str, new: str) -> None:
+    """Beside those that a row already has there. Loading the row puts them in order."""
+    there = layers.alias("there")
+    same_row = (there.c.target == new) & (there.c.key == layers.c.key)
+    first_free = select(func.coalesce(func.max(there.c.slot) + 1, 0)).where(same_row)
+    moved = {"target": literal(new), "slot": layers.c.slot + first_free.scalar_subquery()}
+    copies = select(*(moved.get(column.name, column) for column in layers.c)).where(
+        layers.c.target == old,
+        ~exists().where(same_row, *(there.c[name] == layers.c[name] for name in _SAME_LAYER)),
+    )
+    transaction.run(layers.insert().from_select(layers.c.keys(), copies))
