@@ -35,6 +35,7 @@ class RowChange:
     row: Row | None  # None for a delete
     # By child table: the parent's key as that table has it, and the new lines.
     lines: dict[str, tuple[list[Any], list[Row]]] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)  # fields of the row or a line
 
 
 def lines_of(children: Children, data: Mapping[str, Json]) -> Lines | None:
@@ -60,12 +61,17 @@ def fit(
     key = parent.key_values(parsed.key)
     row = None if parsed.data is None else parent.row(key, parsed.data, mapped)
     change = RowChange(parsed.place, key, row)
+    if row and row.left_out:
+        change.left_out += row.left_out
     for name, lines in parsed.lines.items():
         if child := children.get(name):  # it is missing only until there is a line to put in it
             link = child.key_values(parsed.key)
             for line in lines:
                 _check_link(child, parsed.key, line)
-            change.lines[name] = link, [child.row(link, line) for line in lines]
+            rows = [child.row(link, line) for line in lines]
+            change.lines[name] = link, rows
+            if child.left_out:
+                change.left_out += {name: None for row in rows for name in row.left_out}
     return change
 
 

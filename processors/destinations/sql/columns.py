@@ -11,6 +11,7 @@ from forebay.exact_json import Json, loads
 from processors.decoding.shapes import UNDECLARED, Shape, declared_types
 from processors.destinations.sql.database import Database, Kind
 from processors.destinations.sql.names import field_for, match
+from processors.destinations.sql.tables import Table
 from processors.settings import ProcessorSettings
 
 _PLAIN_PATH = re.compile(r"[\w-]+([./][\w-]+)*")
@@ -78,12 +79,15 @@ def plan_columns(
     database: Database,
     key: Sequence[str],
     shapes: Iterable[Shape],
-    samples: Iterable[Mapping[str, Json]],
+    samples: Sequence[Mapping[str, Json]],
     without: Sequence[str] = (),
+    table: Table | None = None,
 ) -> dict[str, Kind]:
-    """The columns of a new table, the key's first."""
-    declared: dict[str, set[Kind]] = {column: set() for column in key}
-    seen: dict[str, set[Kind]] = {column: set() for column in key}
+    """The columns of a new table, the key's first, or those that `table` needs for the samples."""
+    declared: dict[str, set[Kind]] = {column: set() for column in (table.columns if table else key)}
+    seen: dict[str, set[Kind]] = {column: set() for column in declared}
+    reserved = table.reserved if table else []
+    arrived = {field for sample in samples for field in sample}
     placed: dict[tuple[str, ...], dict[str, str]] = {}
 
     def place(fields: tuple[str, ...]) -> dict[str, str]:
@@ -99,12 +103,15 @@ def plan_columns(
         return placed[fields]
 
     def new_column(field: str) -> str | None:
-        if len(declared) >= database.most_columns or field.lower() in map(str.lower, declared):
+        taken = [*declared, *reserved]
+        if len(taken) >= database.most_columns or not (column := database.column_name(field)):
             return None
-        return database.column_name(field)
+        computed = column == field and match([field], reserved)
+        return None if computed or column.lower() in map(str.lower, taken) else column
 
     for shape in shapes:
-        for field, column in place(tuple(shape.fields)).items():
+        fields = tuple(field for field in shape.fields if not table or field in arrived)
+        for field, column in place(fields).items():
             declared[column] |= _kinds(shape.at([field]))
     for sample in samples:
         for field, column in place(tuple(sample)).items():

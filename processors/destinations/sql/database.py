@@ -1,7 +1,9 @@
 """What the SQL destination needs from a database, with the SQL that is the same on most."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import Connection, CursorResult
@@ -13,11 +15,20 @@ Kind = Literal["text", "integer", "number", "boolean", "instant", "date", "json"
 Fault = Literal["refused", "failed", "unreachable", "slow"]
 Rows = Sequence[Sequence[Any]]
 
+# Comments in the database itself, so that they outlast a rename and the store.
+MADE = "Made by Forebay"
+UNTYPED = "Forebay: no value yet"
+LINE_ID = "forebay_line"  # the primary key of a child table
+LOCK_WAIT = 1  # seconds. While an ALTER TABLE waits for its lock, the table's readers wait too
+
+TEXTS, NUMBERS, BOOLEANS = (str,), (int, Decimal), (bool,)
+
 
 class Database(ABC):
     """One transaction. Every statement first calls `check_time`, which raises if it is up."""
 
     types: ClassVar[Mapping[Kind, str]]  # for the columns of a new table
+    line_id: ClassVar[str]  # the type of a primary key that numbers itself
     most_columns: ClassVar[int] = 1000
     mark: ClassVar[str] = "%s"
 
@@ -51,10 +62,32 @@ class Database(ABC):
     def create(
         self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
     ) -> None:
-        """Makes a table with an index on its key."""
+        """Makes a table marked as `MADE`, with an index on its key.
+
+        Unless the key is unique, the primary key is `LINE_ID`.
+        """
+
+    @contextmanager
+    def altering(self, name: str) -> Iterator[None]:
+        """Keeps other workers from altering the table. In SQLite, any writer already does."""
+        yield
+
+    def add_columns(self, table: Table, kinds: Mapping[str, Kind]) -> None:
+        added = (f"ADD COLUMN {self.quote(name)} {self.types[kinds[name]]}" for name in kinds)
+        self.run(f"ALTER TABLE {table.sql} {', '.join(added)}")
+
+    def set_type(self, table: Table, column: str, kind: Kind) -> None:
+        """Gives an `UNTYPED` column its type."""
+        self.run(f"ALTER TABLE {table.sql} MODIFY {self.quote(column)} {self.types[kind]}")
+
+    def is_empty(self, table: Table, column: str) -> bool:
+        filled = f"SELECT 1 FROM {table.sql} WHERE {self.quote(column)} IS NOT NULL LIMIT 1"
+        return not self.run(filled).first()
 
     def column_name(self, field: str) -> str | None:
-        """What a new table calls this field, if it can have it."""
+        """What a new column for this field is called, if it can have one."""
+        if field.lower() == LINE_ID:
+            return f"{field}_"
         usable = field.isprintable() and field == field.strip()
         return field if usable and 0 < len(field.encode()) <= LONGEST_NAME else None
 
@@ -98,16 +131,18 @@ class Database(ABC):
         return " AND ".join(f"{self.quote(column.name)} = {self.mark}" for column in table.key)
 
     def create_sql(
-        self, name: str, types: Mapping[str, str], key: Sequence[str], index: str
+        self, name: str, types: Mapping[str, str], key: Sequence[str], unique: bool, more: str = ""
     ) -> str:
-        """`index` is the words that put an index on the key, if any."""
+        """`more` goes last within the brackets."""
         parts = [
             f"{self.quote(column)} {declared}{' NOT NULL' * (column in key)}"
             for column, declared in types.items()
         ]
-        if index:
-            parts.append(f"{index} ({', '.join(map(self.quote, key))})")
-        return f"CREATE TABLE IF NOT EXISTS {self.qualified(name)} ({', '.join(parts)})"
+        if unique:
+            parts.append(f"PRIMARY KEY ({', '.join(map(self.quote, key))})")
+        else:
+            parts.append(f"{LINE_ID} {self.line_id} PRIMARY KEY")
+        return f"CREATE TABLE IF NOT EXISTS {self.qualified(name)} ({', '.join(parts)}{more})"
 
 
 def covers(table: Table, columns: Sequence[Column]) -> bool:

@@ -2,14 +2,27 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, ClassVar
 
-from forebay.errors import ConfigError, DataError
+from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.exact_json import Json, as_text, dumps
 from processors.destinations.sql import values
-from processors.destinations.sql.database import Database, Fault, Kind, Rows, covers
+from processors.destinations.sql.database import (
+    BOOLEANS,
+    LOCK_WAIT,
+    MADE,
+    NUMBERS,
+    TEXTS,
+    UNTYPED,
+    Database,
+    Fault,
+    Kind,
+    Rows,
+    covers,
+)
 from processors.destinations.sql.tables import Column, Table
 
 # Whatever the server's own mode, a value that does not fit is an error and 0 is a key like any.
@@ -17,6 +30,13 @@ _MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 _KEY_CHARACTERS = 768  # InnoDB's 3,072 bytes for an index entry
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
 _LONGEST = {"tinytext": 2**8 - 1, "text": 2**16 - 1, "mediumtext": 2**24 - 1}
+_HOLDS_JSON = "Forebay: JSON"  # a column's comment
+_MADE_FOR: dict[str, tuple[type, ...]] = {
+    "longtext": TEXTS,
+    "decimal(65,0)": NUMBERS,
+    "decimal(65,30)": NUMBERS,
+    "tinyint(1)": BOOLEANS,
+}
 
 _BAD_VALUE = [1264, 1265, 1267, 1292, 1366, 1367, 1406, 1416, 1690, 3140, 3988]
 _BAD_ROW = [1048, 1062, 1118, 1364, 1526, 1586, 1644, 3819, 4025]
@@ -32,12 +52,16 @@ _FAULTS: dict[int, Fault] = {
 }
 
 _THIS_TABLE = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
-_ENGINE = f"SELECT engine, @@max_allowed_packet FROM information_schema.tables WHERE {_THIS_TABLE}"
+_TABLE = f"""
+SELECT engine, table_comment, @@max_allowed_packet FROM information_schema.tables
+WHERE {_THIS_TABLE}"""
 _COLUMNS = f"""
-SELECT column_name, column_type,
-       is_nullable = 'NO' AND column_default IS NULL AND extra <> 'auto_increment'
-FROM information_schema.columns
-WHERE {_THIS_TABLE} AND COALESCE(generation_expression, '') = '' ORDER BY ordinal_position"""
+SELECT column_name AS name, column_type AS declared, column_comment AS remark,
+       is_nullable = 'NO' AND column_default IS NULL AND extra <> 'auto_increment' AS required,
+       COALESCE(generation_expression, '') <> '' AS computed,
+       column_type = 'longtext' AND collation_name = 'utf8mb4_bin' AS like_json
+FROM information_schema.columns WHERE {_THIS_TABLE} ORDER BY ordinal_position"""
+_LOCK = "MD5(CONCAT('forebay ', %s))"  # a lock's name may have only 64 characters
 _UNIQUE = f"""
 SELECT index_name, IF(sub_part IS NULL, column_name, NULL) FROM information_schema.statistics
 WHERE {_THIS_TABLE} AND non_unique = 0"""
@@ -51,9 +75,11 @@ class MySql(Database):
         "boolean": "BOOLEAN",
         "instant": "DATETIME(6)",
         "date": "DATE",
-        "json": "LONGTEXT",  # MySQL's JSON type turns decimals into doubles
-        "unknown": "LONGTEXT",
+        # MySQL's JSON type turns decimals into doubles.
+        "json": f"LONGTEXT COMMENT '{_HOLDS_JSON}'",
+        "unknown": f"LONGTEXT COMMENT '{UNTYPED}'",
     }
+    line_id = "BIGINT AUTO_INCREMENT"
     most_columns = 190  # more of them could outgrow an InnoDB row
 
     @staticmethod
@@ -77,22 +103,40 @@ class MySql(Database):
     def reflect(self, name: str) -> Table | None:
         schema, _, bare = name.rpartition(".")
         where = (schema or None, bare)
-        if not (found := self.run(_ENGINE, *where).first()):
+        if not (found := self.run(_TABLE, *where).first()):
             return None
-        engine, packet = found
+        engine, comment, packet = found
         if engine in ("MyISAM", "Aria", "MEMORY"):
             raise ConfigError(
                 f"Table {name} uses {engine}, which cannot roll back. "
                 f"Run: ALTER TABLE {name} ENGINE = InnoDB"
             )
-        columns = {
-            column: Column(column, declared, converter(declared), bool(required))
-            for column, declared, required in self.run(_COLUMNS, *where)
-        }
         unique: dict[str, set[str | None]] = {}
         for index, column in self.run(_UNIQUE, *where):
             unique.setdefault(index, set()).add(column)
-        return Table(name, self.qualified(name), columns, list(unique.values()), packet=packet)
+        sql, made = self.qualified(name), MADE in (comment or "")
+        table = Table(name, sql, {}, list(unique.values()), packet=packet, made=made)
+        self._read_columns(table, where)
+        return table
+
+    def _read_columns(self, table: Table, where: tuple[str | None, str]) -> None:
+        found = self.run(_COLUMNS, *where).all()
+        # MariaDB's JSON type shows as a LONGTEXT with a check.
+        may_have_json = self._is_mariadb and any(each.like_json for each in found)
+        # Unlike information_schema, this shows it to a user with privileges on the table alone.
+        checks = self.run(f"SHOW CREATE TABLE {table.sql}").one()[1] if may_have_json else ""
+        for name, declared, remark, required, computed, _ in found:
+            if computed:
+                table.reserved.append(name)
+                continue
+            convert = converter(declared)
+            made_for = _MADE_FOR.get(declared, ()) if table.made else ()
+            if remark == _HOLDS_JSON or f"json_valid(`{name.replace('`', '``')}`)" in checks:
+                convert, made_for = dumps, ()
+            untyped = (declared, remark) == ("longtext", UNTYPED)
+            table.columns[name] = Column(
+                name, declared, convert, bool(required), made_for=None if untyped else made_for
+            )
 
     def column_name(self, field: str) -> str | None:
         return super().column_name(field) if max(field, default="") <= "\uffff" else None
@@ -106,8 +150,22 @@ class MySql(Database):
         for column in key:
             if types[column] == "LONGTEXT":
                 types[column] = f"VARCHAR({_KEY_CHARACTERS // len(key)}) COLLATE {collation}"
-        statement = self.create_sql(name, types, key, "PRIMARY KEY" if unique else "INDEX")
-        self.run(f"{statement} ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4")
+        index = "" if unique else f", INDEX ({', '.join(map(self.quote, key))})"
+        options = f"ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4 COMMENT '{MADE}'"
+        self.run(f"{self.create_sql(name, types, key, unique, index)} {options}")
+
+    @contextmanager
+    def altering(self, name: str) -> Iterator[None]:
+        # An ALTER TABLE commits, so only a named lock lasts from the look to the last change.
+        bare = name.rpartition(".")[2]
+        self.run(f"SET lock_wait_timeout = {LOCK_WAIT}")
+        if not self.run(f"SELECT GET_LOCK({_LOCK}, {LOCK_WAIT})", bare).scalar():
+            raise ForebayError("another worker is altering it")
+        try:
+            yield
+        finally:
+            if not self._connection.invalidated:
+                self._connection.exec_driver_sql(f"DO RELEASE_LOCK({_LOCK})", (bare,))
 
     def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
         _check_size(table, rows)

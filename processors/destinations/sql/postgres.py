@@ -1,16 +1,29 @@
 """PostgreSQL. Rows travel as one JSON parameter, so a statement's text never grows with them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, ClassVar
 
 from forebay.exact_json import Json, as_text, dumps
 from processors.destinations.sql import values
-from processors.destinations.sql.database import Database, Fault, Kind, Rows
+from processors.destinations.sql.database import (
+    BOOLEANS,
+    LOCK_WAIT,
+    MADE,
+    NUMBERS,
+    TEXTS,
+    UNTYPED,
+    Database,
+    Fault,
+    Kind,
+    Rows,
+)
 from processors.destinations.sql.tables import Column, Table
 
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
+_MADE_FOR: dict[str, tuple[type, ...]] = {"text": TEXTS, "numeric": NUMBERS, "boolean": BOOLEANS}
 _FAULTS: dict[str, Fault] = {  # by SQLSTATE, or else its class
     **dict.fromkeys(["21", "22", "23", "44", "54", "P0", "428C9"], "refused"),
     **dict.fromkeys(["23503", "23001"], "failed"),
@@ -24,18 +37,21 @@ _BEGIN = """
 SELECT set_config('statement_timeout', %s, true), set_config('TimeZone', 'UTC', true),
        set_config('idle_in_transaction_session_timeout', %s, true)"""
 
+_TABLE = "SELECT id::oid, obj_description(id, 'pg_class') FROM to_regclass(%s) AS id"
+
 # The recursion follows each domain down to the type that it is made of.
 _COLUMNS = """
 WITH RECURSIVE typed AS (
     SELECT attnum, attname, atttypid AS type, atttypmod AS size,
-           attnotnull AND NOT atthasdef AND attidentity = '' AS required
+           attnotnull AND NOT atthasdef AND attidentity = '' AS required,
+           attgenerated <> '' AS generated, col_description(attrelid, attnum) AS remark
     FROM pg_attribute
-    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+    WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped
   UNION ALL
-    SELECT attnum, attname, typbasetype, typtypmod, required
+    SELECT attnum, attname, typbasetype, typtypmod, required, generated, remark
     FROM typed JOIN pg_type ON oid = type WHERE typtype = 'd'
 )
-SELECT attname, format_type(type, size), required, format_type(type, -1)
+SELECT attname, format_type(type, size), required, format_type(type, -1), generated, remark
 FROM typed JOIN pg_type ON oid = type WHERE typtype <> 'd' ORDER BY attnum"""
 
 _UNIQUE = """
@@ -57,6 +73,7 @@ class Postgres(Database):
         "json": "jsonb",
         "unknown": "text",
     }
+    line_id = "bigint GENERATED ALWAYS AS IDENTITY"
 
     @staticmethod
     def prepare(driver: Any) -> None:
@@ -77,13 +94,29 @@ class Postgres(Database):
         # CREATE TABLE People makes a table named people, and that is the one meant.
         for spelling in dict.fromkeys([name, name.lower()]):
             sql = self.qualified(spelling)
-            if oid := self.run("SELECT to_regclass(%s)::oid", sql.replace("%%", "%")).scalar():
-                columns = {
-                    column: Column(column, declared, _converter(declared), required, cast)
-                    for column, declared, required, cast in self.run(_COLUMNS, oid)
-                }
-                return Table(name, sql, columns, list(map(set, self.run(_UNIQUE, oid).scalars())))
+            oid, comment = self.run(_TABLE, sql.replace("%%", "%")).one()
+            if oid:
+                unique = list(map(set, self.run(_UNIQUE, oid).scalars()))
+                table = Table(name, sql, {}, unique, made=MADE in (comment or ""))
+                self._read_columns(table, oid)
+                return table
         return None
+
+    def _read_columns(self, table: Table, oid: int) -> None:
+        for name, declared, required, cast, generated, remark in self.run(_COLUMNS, oid):
+            if generated:
+                table.reserved.append(name)
+                continue
+            made_for = _MADE_FOR.get(declared, ()) if table.made else ()
+            untyped = (declared, remark) == ("text", UNTYPED)
+            table.columns[name] = Column(
+                name,
+                declared,
+                _converter(declared),
+                required,
+                cast,
+                made_for=None if untyped else made_for,
+            )
 
     def column_name(self, field: str) -> str | None:
         return f"{field}_" if field in _SYSTEM_COLUMNS else super().column_name(field)
@@ -92,9 +125,36 @@ class Postgres(Database):
         self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
     ) -> None:
         types = {column: self.types[kind] for column, kind in kinds.items()}
-        self.run(self.create_sql(name, types, key, "PRIMARY KEY" if unique else ""))
+        sql = self.qualified(name)
+        self.run(self.create_sql(name, types, key, unique))
+        self.run(f"COMMENT ON TABLE {sql} IS '{MADE}'")
+        self._mark_untyped(sql, kinds)
         if not unique:
-            self.run(f"CREATE INDEX ON {self.qualified(name)} ({', '.join(map(self.quote, key))})")
+            self.run(f"CREATE INDEX ON {sql} ({', '.join(map(self.quote, key))})")
+
+    @contextmanager
+    def altering(self, name: str) -> Iterator[None]:
+        self.run(f"SET LOCAL lock_timeout = '{LOCK_WAIT}s'")
+        if table := self.reflect(name):
+            self.run(f"LOCK TABLE {table.sql}")
+        yield
+
+    def add_columns(self, table: Table, kinds: Mapping[str, Kind]) -> None:
+        super().add_columns(table, kinds)
+        self._mark_untyped(table.sql, kinds)
+
+    def set_type(self, table: Table, column: str, kind: Kind) -> None:
+        name, declared = self.quote(column), self.types[kind]
+        if declared != "text":
+            self.run(
+                f"ALTER TABLE {table.sql} ALTER {name} TYPE {declared} USING {name}::{declared}"
+            )
+        self.run(f"COMMENT ON COLUMN {table.sql}.{name} IS NULL")
+
+    def _mark_untyped(self, sql: str, kinds: Mapping[str, Kind]) -> None:
+        for column, kind in kinds.items():
+            if kind == "unknown":
+                self.run(f"COMMENT ON COLUMN {sql}.{self.quote(column)} IS '{UNTYPED}'")
 
     def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
         insert = self._insert(table, columns)

@@ -63,6 +63,8 @@ class SqlSettings(Destination):
     """The column, or columns, that name a row."""
     children: OneOrMore[Children] = ()
     """Tables whose lines are replaced together with their parent row."""
+    add_columns: bool = False
+    """Gives each new field a column, also in a table that Forebay did not make."""
 
     @model_validator(mode="after")
     def _check_children(self) -> Self:

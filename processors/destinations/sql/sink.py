@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import URL
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -18,11 +19,12 @@ from processors.destinations.base import Attempt, Delivery, Sink
 from processors.destinations.sql.changes import Parsed, RowChange, apply, fit, lines_of
 from processors.destinations.sql.database import Database, Fault
 from processors.destinations.sql.mysql import MySql
+from processors.destinations.sql.names import listed
 from processors.destinations.sql.postgres import Postgres
 from processors.destinations.sql.settings import SqlSettings
 from processors.destinations.sql.sqlite import Sqlite
-from processors.destinations.sql.table_set import TableSet
-from processors.destinations.sql.tables import Table
+from processors.destinations.sql.table_set import TableSet, layout_of
+from processors.destinations.sql.tables import NoColumnError, Table
 from processors.settings import ProcessorSettings
 
 _DATABASES: dict[str, type[Database]] = {
@@ -36,6 +38,7 @@ _UNSENT = Attempt("unsent")
 _STALLED = "the database is locked, frozen or too slow"
 
 Attempts = list[Attempt | None]
+T = TypeVar("T")
 
 
 class _TimeUpError(ForebayError):
@@ -87,18 +90,25 @@ class SqlSink(Sink):
         return [attempt or rest for attempt in attempts]
 
     async def check(self) -> str:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._check)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, self._look, self._table_set.check)
+
+    async def layout(self) -> str | None:
+        loop = asyncio.get_running_loop()
+        reflect = self._table_set.reflect
+        parent, children = await loop.run_in_executor(self._thread, self._look, reflect)
+        return layout_of([parent, *children.values()]) if parent else None
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self._pool.close)
 
-    def _check(self) -> str:
+    def _look(self, read: Callable[[Database], T]) -> T:
         try:
             with self._transaction(
                 self.clock() + self._settings.timeout, writing=False
             ) as database:
-                return self._table_set.check(database)
+                return read(database)
         except (SQLAlchemyError, _TimeUpError) as error:
             problem = f"Cannot look at table {self._settings.table}: {describe(error).rstrip('.')}"
             raise ForebayError(f"{problem}. Check the url and the database.") from None
@@ -117,16 +127,61 @@ class SqlSink(Sink):
             return Attempt("unreachable", describe(error))
         if not parent:
             return _DELIVERED  # only deletes, and no table to delete from
-        changes = []
+        changes, errors = self._fit(batch, parent, children)
+        tables = [parent, *children.values()]
+        lacking = {place for place, error in errors.items() if isinstance(error, NoColumnError)}
+        if any(table.grows and table.left_out for table in tables):
+            lacking.update(change.place for change in changes if change.left_out)
+        if lacking:
+            try:
+                held = self._extend(tables, [each for each in batch if each.place in lacking], due)
+                parent, children = self._tables(batch, self._sooner(due, 0.9))
+            except (SQLAlchemyError, ForebayError) as error:
+                return Attempt("unreachable", describe(error))
+            if not parent:
+                return _DELIVERED
+            for place, attempt in held.items():
+                attempts[place] = attempt
+            changes, errors = self._fit([p for p in batch if p.place not in held], parent, children)
+        for place, problem in errors.items():
+            attempts[place] = Attempt("refused", scrub(str(problem)))
+        note = self._table_set.note([parent, *children.values()])
+        self.note = note and scrub(note)
+        return self._write(parent, children, changes, attempts, due)
+
+    def _fit(
+        self, batch: list[Parsed], parent: Table, children: dict[str, Table]
+    ) -> tuple[list[RowChange], dict[int, DataError]]:
+        changes, errors = [], {}
         for parsed in batch:
             mapped = self._table_set.mapped.get(parsed.processor, frozenset())
             try:
                 changes.append(fit(parsed, parent, children, mapped))
             except DataError as error:
-                attempts[parsed.place] = Attempt("refused", scrub(str(error)))
-        note = self._table_set.note_left_out([parent, *children.values()])
-        self.note = note and scrub(note)
-        return self._write(parent, children, changes, attempts, due)
+                errors[parsed.place] = error
+        return changes, errors
+
+    def _extend(self, tables: list[Table], batch: list[Parsed], due: float) -> dict[int, Attempt]:
+        """Adds the columns that these deliveries need. Where that fails, only they are held up."""
+        held: dict[int, Attempt] = {}
+        with self._transaction(self._sooner(due, 0.9), writing=False) as database:
+            wanted = [self._table_set.wanted(database, table, batch) for table in tables]
+        for table, kinds in zip(tables, wanted, strict=True):
+            if not kinds:
+                continue
+            try:
+                with self._transaction(self._sooner(due, 0.7)) as database:
+                    self._table_set.extend(database, table.name, batch)
+            except (SQLAlchemyError, ForebayError) as error:
+                columns = [f"{name} ({kind})" for name, kind in kinds.items()]
+                problem = (
+                    f"Cannot alter table {table.name} for {listed(columns)}: "
+                    f"{describe(error).rstrip('.')}. Remove the cause, or alter it yourself."
+                )
+                for parsed in batch:
+                    if self._table_set.wanted(database, table, [parsed]):
+                        held[parsed.place] = Attempt("failed", scrub(problem))
+        return held
 
     def _parse(self, place: int, delivery: Delivery) -> Parsed:
         try:
@@ -167,6 +222,7 @@ class SqlSink(Sink):
         """Goes through the changes in order. The chunk size halves at an error, until the bad row
         stands alone, and doubles after a quick success. It carries over to the next batch."""
         timeout, done = self._settings.timeout, 0
+        layout = layout_of([parent, *children.values()])
         while done < len(changes) and due - self.clock() > timeout * (0.5 if done else 0.1):
             chunk, began = changes[done : done + self._chunk_size], self.clock()
             try:
@@ -191,7 +247,11 @@ class SqlSink(Sink):
                 else:
                     self._chunk_size = max(1, len(chunk) // 2)
             for change in chunk:
-                attempts[change.place] = attempt
+                if change.left_out and attempt is _DELIVERED:
+                    detail = scrub(f"Left out, for lack of a column: {listed(change.left_out)}.")
+                    attempts[change.place] = Attempt("delivered", detail, layout=layout)
+                else:
+                    attempts[change.place] = attempt
             done += len(chunk)
         return _UNSENT
 

@@ -7,10 +7,21 @@ from typing import Any, ClassVar
 
 from forebay.exact_json import Json, as_text, dumps
 from processors.destinations.sql import values
-from processors.destinations.sql.database import Database, Fault, Kind, Rows, covers
+from processors.destinations.sql.database import (
+    BOOLEANS,
+    MADE,
+    TEXTS,
+    Database,
+    Fault,
+    Kind,
+    Rows,
+    covers,
+)
 from processors.destinations.sql.tables import Column, Table
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_JSON_CHECK = re.compile(r"""json_valid\s*\(\s*["`\[]?([^"`\],)]+)""", re.IGNORECASE)
+_MADE_FOR: dict[str, tuple[type, ...]] = {"TEXT": TEXTS, "BOOLEAN": BOOLEANS}
 _FAULTS: dict[str, Fault] = {
     **dict.fromkeys(["CONSTRAINT", "MISMATCH", "TOOBIG"], "refused"),
     **dict.fromkeys(["BUSY", "LOCKED", "INTERRUPT"], "slow"),
@@ -18,7 +29,8 @@ _FAULTS: dict[str, Fault] = {
 }
 
 _COLUMNS = """
-SELECT name, type, "notnull" AND dflt_value IS NULL, pk FROM pragma_table_info(?, ?)"""
+SELECT name, type, "notnull" AND dflt_value IS NULL, pk, hidden FROM pragma_table_xinfo(?, ?)"""
+_DEFINITION = "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE"
 _UNIQUE = """
 SELECT list.name, part.name
 FROM pragma_index_list(?, ?) AS list, pragma_index_info(list.name) AS part
@@ -33,9 +45,10 @@ class Sqlite(Database):
         "boolean": "BOOLEAN",
         "instant": "TEXT",
         "date": "TEXT",
-        "json": "TEXT",
-        "unknown": "",
+        "json": "JSON TEXT",
+        "unknown": "",  # each value keeps its own type
     }
+    line_id = "INTEGER"
     mark = "?"
 
     @staticmethod
@@ -59,25 +72,35 @@ class Sqlite(Database):
         where = (bare, schema or "main")
         if not (found := self.run(_COLUMNS, *where).all()):
             return None
+        definition = self.run(_DEFINITION, bare).scalar() or ""
+        made = f"/* {MADE} */" in definition
+        checked = {column.strip().lower() for column in _JSON_CHECK.findall(definition)}
         columns = {
-            column: _column(column, declared, bool(required))
-            for column, declared, required, _ in found
+            column: _column(column, declared, bool(required), made, column.lower() in checked)
+            for column, declared, required, _, hidden in found
+            if not hidden
         }
+        reserved = [each.name for each in found if each.hidden]
         # An INTEGER PRIMARY KEY is the row id, and has no index to list.
         unique: dict[str, set[str | None]] = {"": {each.name for each in found if each.pk}}
         for index, column in self.run(_UNIQUE, *where):
             unique.setdefault(index, set()).add(column)
-        return Table(name, self.qualified(name), columns, list(unique.values()))
+        sql = self.qualified(name)
+        return Table(name, sql, columns, list(unique.values()), reserved=reserved, made=made)
 
     def create(
         self, name: str, kinds: Mapping[str, Kind], key: Sequence[str], unique: bool
     ) -> None:
         types = {column: self.types[kind] for column, kind in kinds.items()}
-        self.run(self.create_sql(name, types, key, "PRIMARY KEY" if unique else ""))
+        self.run(self.create_sql(name, types, key, unique, f" /* {MADE} */"))
         if not unique:
             index, bare = self.qualified(f"{name}_parent"), self.quote(name.rpartition(".")[2])
             columns = ", ".join(map(self.quote, key))
             self.run(f"CREATE INDEX IF NOT EXISTS {index} ON {bare} ({columns})")
+
+    def add_columns(self, table: Table, kinds: Mapping[str, Kind]) -> None:
+        for column, kind in kinds.items():  # SQLite adds one at a time
+            super().add_columns(table, {column: kind})
 
     def upsert(self, table: Table, columns: Sequence[Column], rows: Rows) -> None:
         names = [self.quote(column.name) for column in columns[len(table.key) :]]
@@ -89,10 +112,13 @@ class Sqlite(Database):
             self.update_or_insert(table, columns, rows)
 
 
-def _column(name: str, declared: str, required: bool) -> Column:
+def _column(name: str, declared: str, required: bool, made: bool, checked_json: bool) -> Column:
     convert = _converter(declared)
+    if checked_json or "JSON" in declared.upper():
+        convert = dumps if convert in (as_text, _as_it_is) else _json
     convert_key = _untyped_key if convert is _as_it_is else None
-    return Column(name, declared, convert, required, convert_key=convert_key)
+    made_for = _MADE_FOR.get(declared, ()) if made else ()
+    return Column(name, declared, convert, required, convert_key=convert_key, made_for=made_for)
 
 
 def _converter(declared: str) -> values.Converter:
@@ -113,7 +139,12 @@ def _converter(declared: str) -> values.Converter:
         return values.boolean
     if has("NUM", "DEC", "MONEY"):
         return _numeric
-    return (lambda value: _not_made_a_number(dumps(value))) if has("JSON") else _not_made_a_number
+    return _not_made_a_number
+
+
+def _json(value: Json) -> Any:
+    """For a column that keeps as a number any JSON that is one."""
+    return _numeric(value) if type(value) in (int, Decimal) else dumps(value)
 
 
 def _stored(amount: Decimal) -> int | float | None:

@@ -13,6 +13,10 @@ from processors.destinations.sql.values import Converter
 _LONGEST_SHOWN = 80  # characters of a value in a message
 
 
+class NoColumnError(DataError):
+    """A field has no column, or one that has no type yet."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Column:
     name: str
@@ -21,11 +25,20 @@ class Column:
     required: bool = False  # an insert must give it a value
     cast: str = ""  # on PostgreSQL, its type without a length, since a cast to one cuts silently
     convert_key: Converter | None = None  # takes the place of `convert` if it is part of the key
+    # If Forebay chose its type, the values that it holds as they are. None while it awaits a type.
+    made_for: tuple[type, ...] | None = ()
 
 
 class Row(NamedTuple):
     columns: tuple[Column, ...]  # the key's come first
     values: list[Any]
+    left_out: Sequence[str] = ()  # the fields that have no column
+
+
+class _Placing(NamedTuple):
+    columns: tuple[Column, ...]
+    fields: list[str]  # for the columns after the key's
+    left_out: list[str]
 
 
 @dataclass
@@ -35,9 +48,14 @@ class Table:
     columns: dict[str, Column]  # those that can be written
     unique: list[set[str | None]]  # each unique index's columns; None is an expression or prefix
     packet: int = 0  # on MySQL, the most bytes in a statement
+    reserved: list[str] = field(default_factory=list)  # columns that the database fills
+    made: bool = False  # by Forebay
+    grows: bool = False  # a new field gets a column
     key: tuple[Column, ...] = ()
+    lists: Sequence[str] = ()  # fields that need no column, since they go to a child table
     left_out: set[str] = field(default_factory=set)  # fields seen that have no column
-    _layouts: dict[Any, tuple[tuple[Column, ...], list[str]]] = field(default_factory=dict)
+    as_text: set[str] = field(default_factory=set)  # text columns that were given something else
+    _placings: dict[Any, _Placing] = field(default_factory=dict)
 
     def use_key(self, names: Sequence[str]) -> None:
         found = match(names, self.columns)
@@ -47,8 +65,9 @@ class Table:
                 f"Add it, or choose from: {listed(self.columns)}."
             )
         for name in found.values():
-            if convert := self.columns[name].convert_key:
-                self.columns[name] = replace(self.columns[name], convert=convert)
+            column = self.columns[name]
+            convert = column.convert_key or column.convert
+            self.columns[name] = replace(column, convert=convert, made_for=())
         self.key = tuple(self.columns[found[name]] for name in names)
 
     def key_values(self, texts: Sequence[str]) -> list[Any]:
@@ -62,25 +81,26 @@ class Table:
         self, key: list[Any], data: Mapping[str, Json], mapped: frozenset[str] = frozenset()
     ) -> Row:
         shape = (tuple(data), mapped)
-        if not (layout := self._layouts.get(shape)):
-            layout = self._layouts[shape] = self._layout(*shape)
-        columns, fields = layout
+        if not (placing := self._placings.get(shape)):
+            placing = self._placings[shape] = self._place(*shape)
+        columns, fields, left_out = placing
         pairs = zip(columns[len(key) :], fields, strict=True)
-        return Row(columns, key + [self._convert(column, data[name]) for column, name in pairs])
+        values = key + [self._convert(column, data[name]) for column, name in pairs]
+        return Row(columns, values, left_out)
 
-    def _layout(
-        self, fields: tuple[str, ...], mapped: frozenset[str]
-    ) -> tuple[tuple[Column, ...], list[str]]:
+    def _place(self, fields: tuple[str, ...], mapped: frozenset[str]) -> _Placing:
         keyed = {field_for(column.name, fields) for column in self.key}
         others = [name for name in fields if name not in keyed]
         free = [name for name, column in self.columns.items() if column not in self.key]
         found = match(others, free)
-        unmatched = [name for name in others if name not in found]
+        lists = {field_for(name, fields) for name in self.lists}
+        unmatched = [name for name in others if name not in found and name not in lists]
         if lost := [name for name in unmatched if name in mapped]:
-            raise DataError(self.lacks(lost))
+            raise NoColumnError(self.lacks(lost))
         self.left_out.update(unmatched)
         names = sorted(found, key=found.__getitem__)  # so that the fields' order makes no new shape
-        return (*self.key, *(self.columns[found[name]] for name in names)), names
+        columns = (*self.key, *(self.columns[found[name]] for name in names))
+        return _Placing(columns, names, unmatched)
 
     def lacks(self, fields: Collection[str]) -> str:
         return (
@@ -89,8 +109,17 @@ class Table:
         )
 
     def _convert(self, column: Column, value: Json) -> Any:
+        if value is None:
+            return None
+        if (made_for := column.made_for) is None:
+            raise NoColumnError(f"Column {column.name} of table {self.name} has no type yet.")
         try:
-            return None if value is None else column.convert(value)
+            if made_for and type(value) not in made_for:
+                if str in made_for:
+                    self.as_text.add(column.name)
+                elif value != "":  # the null of XML and forms
+                    raise ValueError("is another kind of value than the column was made for")
+            return column.convert(value)
         except ValueError as error:
             raise DataError(
                 f"Column {column.name} ({column.declared}) of table {self.name} cannot hold "

@@ -68,7 +68,7 @@ def test_a_table_may_be_in_another_schema(warehouse):
     warehouse.sql(f"CREATE SCHEMA {schema}")
     writer = warehouse.open(table=f"{schema}.t", children=LINES | {"table": f"{schema}.l"})
     writer.deliver({"id": 1, "lines": [{"n": 2}]})
-    assert warehouse.sql(f"SELECT * FROM {schema}.t, {schema}.l") == [(1, 1, 2)]
+    assert warehouse.sql(f"SELECT id, order_id, n FROM {schema}.t, {schema}.l") == [(1, 1, 2)]
 
 
 @only_on("postgres", "sqlite")
@@ -165,7 +165,7 @@ def test_children_are_replaced_kept_emptied_and_deleted_with_their_parent(wareho
         order(4, lines=None),
         delete(site="w", id=5),
     )
-    lines = sorted(warehouse.sql("SELECT * FROM order_lines"))
+    lines = sorted(warehouse.sql("SELECT site, order_id, sku FROM order_lines"))
     assert lines == [("w", 1, "c"), ("w", 2, "a"), ("w", 2, "b")]
     assert sorted(warehouse.sql("SELECT * FROM t")) == [("w", n) for n in range(1, 5)]
     assert writer.sink.note is None
