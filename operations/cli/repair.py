@@ -94,7 +94,10 @@ def reprocess(
         refetch=refetch,
     )
     with project(config_file) as (config, store):
-        (run_once.preview if dry_run else run_once.reprocess)(config, store, request)
+        if dry_run:
+            run_once.preview(config, store, request)
+        elif not run_once.reprocess(config, store, request):
+            raise typer.Exit(1)
 
 
 @dead.callback(invoke_without_command=True)

@@ -108,6 +108,11 @@ def _short(value: Any) -> Any:
 
 def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
     remarks = [one[key] for key in ("error", "note") if one.get(key)]
+    if ties := one.get("ties"):
+        remarks.append(
+            f"{counted(ties, 'output')} differed from another with the same version, so arrival "
+            "decided. A finer `version`, or a list, tells them apart."
+        )
     if one.get("draft"):
         remarks.append("a draft, which takes no traffic")
     if not one["configured"] and one["waiting"]:

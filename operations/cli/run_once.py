@@ -46,11 +46,13 @@ def preview(config: Config, store: Store, request: ReprocessRequest) -> None:
     output.say("This was a dry run: nothing has changed.")
 
 
-def reprocess(config: Config, store: Store, request: ReprocessRequest) -> None:
+def reprocess(config: Config, store: Store, request: ReprocessRequest) -> bool:
+    """Returns False if a destination could not be given every record."""
     reprocessing.check(config, request)
     with _then_deliver(config, store, request.to or config.plan.processor(request.processor).to):
         stats = reprocessing.reprocess(config, store, request, output.progress)
         _report(request.processor, stats, {})
+    return not any(counts["not rebuilt"] for counts in stats.places.values())
 
 
 def retry(config: Config, store: Store, letters: list[DeadLetter], *, resend: bool) -> None:
@@ -101,6 +103,7 @@ def _report(name: str, stats: RunStats, fields: Mapping[str, Counter[str]]) -> N
     hints = {
         "held back": "Held back: a newer record with the id was sent. --resend sends them.",
         "not produced": "Rows that are no longer produced stay. --retract deletes them.",
+        "rebuilt": "Rebuilt: their captures are pruned, so they come from the kept records.",
     }
     for outcome, hint in hints.items():
         if any(counts[outcome] for counts in stats.places.values()):

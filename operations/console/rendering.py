@@ -13,9 +13,9 @@ from operations import wording
 
 _TONES = {
     "good": ("delivered", "active", "kept", "processed", "live", "output", "done"),
-    "bad": ("dead", "refused", "failed", "unreachable", "breaker open", "retry"),
+    "bad": ("dead", "refused", "failed", "unreachable", "breaker open", "retry", "not rebuilt"),
     "warn": ("waiting", "paused", "removed", "held back", "not produced", "not in the config"),
-    "info": ("draft", "running", "changed"),
+    "info": ("draft", "running", "changed", "rebuilt"),
 }
 LONGEST_TEXT = 100_000
 

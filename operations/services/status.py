@@ -18,7 +18,7 @@ from operations.services.processes import live_processes
 from operations.stores import open_store, spool_name, spool_of
 from processors.dead_letters import LETTERS
 from processors.jobs.queue import IS_NEW
-from processors.tables import deliveries, destinations, is_, jobs, processors
+from processors.tables import DeliveryState, deliveries, destinations, is_, jobs, processors
 
 Details = dict[str, dict[str, Any]]
 
@@ -140,6 +140,7 @@ def _processors(transaction: Transaction, config: Config) -> Details:
             "waiting": sum(count for count, _ in waiting[name]),
             "oldest_waiting": _when(min((oldest for _, oldest in waiting[name]), default=None)),
             "dead": 0,
+            "ties": row.ties if row else 0,
             "running": bool(row and row.lease and row.lease_until >= transaction.now),
             "last_run": _when(row.last_run_at if row else None),
             "next_run": _when(row.next_run_at if row else None),
@@ -149,7 +150,9 @@ def _processors(transaction: Transaction, config: Config) -> Details:
 
 def _destinations(transaction: Transaction, config: Config) -> Details:
     queued = select(deliveries.c.destination, func.count(), func.min(deliveries.c.created_at))
-    queued = queued.where(is_(deliveries.c.state, "waiting")).group_by(deliveries.c.destination)
+    queued = queued.where(is_(deliveries.c.state, DeliveryState.WAITING)).group_by(
+        deliveries.c.destination
+    )
     waiting = {name: rest for name, *rest in transaction.run(queued)}
     rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
     found = {}
@@ -171,6 +174,7 @@ def _destinations(transaction: Transaction, config: Config) -> Details:
             "waiting": count,
             "oldest_waiting": _when(oldest),
             "dead": 0,
+            "ties": row.get("ties", 0),
             "error": row.get("error"),
             "note": row.get("note"),
         }

@@ -171,14 +171,26 @@ class MergedRow:
         Later outputs without a version follow it. And if a pruned one of its processor is still
         ahead, that has a version of the same wrong kind, which can no longer be worked out again.
         """
-        for layer in (*self.layers, *self._withdrawn):
-            version, mine = layer.rank.version, layer.processor == processor
-            if mine and layer.rank.arrival == rank.arrival:
+        layers = (*self.layers, *self._withdrawn)
+        stuck = [
+            layer
+            for layer in self.layers
+            if layer.processor == processor
+            and layer.rank.capture_id in pruned
+            and layer.rank.newer_than(rank)
+        ]
+        wrong_ones = [wrong, *(layer.rank.version for layer in stuck)]
+        for layer in layers:
+            version = layer.rank.version
+            if layer.processor == processor and layer.rank.arrival == rank.arrival:
                 version = rank.version
-            elif mine and layer.rank.capture_id in pruned and layer.rank.newer_than(rank):
+            elif layer in stuck:
                 version = None
-            elif not is_own(version) and layer.rank.arrival > rank.arrival:
-                version = above([rank.version, None if same_version(version, wrong) else version])
+            elif not is_own(version):
+                if any(same_version(version, one) for one in wrong_ones):
+                    version = None
+                if layer.rank.arrival > rank.arrival:
+                    version = above([version, rank.version])
             layer.rank = layer.rank._replace(version=version)
         self.layers.sort(key=_newest_first)
 
