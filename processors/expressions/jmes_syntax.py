@@ -16,6 +16,7 @@ Tree = dict[str, Any]
 
 _COMPARATORS = {"eq", "ne", "lt", "lte", "gt", "gte"}
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+NO_ARITHMETIC = "There is no arithmetic. Use a ${...} template for text, or a transform."
 _HINTS = {
     r"[“”‘’]": "Use straight quotes, as in 'paid'.",
     r"(?<![=!<>])=(?!=)|===": "Compare with ==.",
@@ -25,11 +26,12 @@ _HINTS = {
     r"\w\[[^\W\d][\w-]*\]": "For a field with brackets in its name, write $['data[email]'].",
     r"\$\.": "Leave out the $. before a field.",
     r"//|/@|\[@": 'XPath needs format = "xml" on the source.',
+    r"[\w)\]]\s*[+*%]\s*[\w(`']|[\w)\]]\s*/\s*[0-9`]|\s-[0-9]|[)\]]-|-`": NO_ARITHMETIC,
     r"\w/\w": "Outside a plain path, separate fields with dots.",
     r"[^\W\d]-\w|[^\0-\x7f]": (
         'Put such a field name in double quotes, as in "first-name", and text in single quotes.'
     ),
-    r"\s[-+*/]\s": "There is no arithmetic. Use a ${...} template for text, or a transform.",
+    r"\s[-+*/]\s": NO_ARITHMETIC,
     r"\w\s+\w": "Put text in single quotes, and a field name with spaces in double quotes.",
 }
 

@@ -15,6 +15,10 @@ _PATH = re.compile(
     rf"(?:(?:\$?[./])?{_NAME}|\${_BRACKET}|(?!\['){_BRACKET})(?:[./]{_NAME}|{_BRACKET})*+|[$/.@]"
 )
 _STEP = re.compile(rf"\['([^']*)'\]|\[(-?[0-9]+)\]|\[\*?\]|({_NAME})")
+# Nobody divides by 0 or 1, and a name with several hyphens is no difference.
+_ARITHMETIC = re.compile(
+    r"(?![$/])(?:(?:.*[./])?@?\w+-|.+/(?![01]$))[0-9]+(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?/.+"
+)
 
 Step = str | int | None  # a name, an index, or every item
 
@@ -23,6 +27,9 @@ Step = str | int | None  # a name, an index, or every item
 class Path:
     steps: tuple[Step, ...]
     absolute: bool
+    # As in JMESPath, [] opens the lists inside a list, and at the end leaves out nulls.
+    flattens: bool = False
+    drops_nulls: bool = False
 
     def compile(self) -> Expression:
         def general(node: Json, scope: Scope) -> Json:
@@ -58,7 +65,11 @@ class Path:
             node, steps = scope.document, steps[1:]
         for index, current in enumerate(steps):
             if current is None:
-                return _spread(node, steps[index:], scope, strict)
+                rest = (None, *steps[index:]) if self.flattens else steps[index:]
+                found = _spread(node, rest, scope, strict)
+                if found and self.drops_nulls:
+                    return [item for item in found if item is not None]
+                return found
             node = _take(node, current, scope)
         return node
 
@@ -77,6 +88,12 @@ def parse(text: str, *, xml: bool) -> Path | None:
     """None if this is not a plain path."""
     if not _PATH.fullmatch(text):
         return None
+    if _ARITHMETIC.fullmatch(text):
+        instead = "XPath writes a div 100 and a - 1" if xml else "Compute it in a transform"
+        raise ConfigError(
+            f"{text!r} would be read as a path, not as arithmetic. {instead}. "
+            f"If it is a path, write $.{text}."
+        )
     steps = tuple(
         int(match[2]) if match[2] else match[1] if match[1] is not None else match[3]
         for match in _STEP.finditer(text)
@@ -89,7 +106,8 @@ def parse(text: str, *, xml: bool) -> Path | None:
                 f"in {text!r} it is unclear whether items count from 0 or 1. "
                 "Write it with dots and count from 0, like items[0].id."
             )
-    return Path(steps, text.startswith("/"))
+    spreads = [match[0] for match in _STEP.finditer(text) if match[0] in ("[]", "[*]")]
+    return Path(steps, text.startswith("/"), spreads[:1] == ["[]"], text.endswith("[]"))
 
 
 def _take(node: Json, current: str | int, scope: Scope) -> Json:

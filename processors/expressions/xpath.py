@@ -26,6 +26,7 @@ _TRAPS = {
     r"==": "XPath compares with a single =.",
     r"namespace\s*::": "Namespaces are dropped, so there are none to select.",
     r"&&": "XPath writes && as and.",
+    r"\s/\s|/\s*[0-9]": "XPath divides with div, as in Amount div 100. A path is written a/b.",
     r"`": "XPath writes numbers without backticks.",
     r"\[0\]": "XPath counts from 1, so [0] matches nothing.",
     r"=\s*(true|false)\b(?![\w(/.-])": "true and false would be read as elements. Write 'true'.",
@@ -34,6 +35,10 @@ _TRAPS = {
     ),
     r"[^\W\d]\w*\.[^\W\d@]|\.@": "XPath separates steps with /, as in a/b.",
 }
+_STEP = r"(?:(?:text|node)\(\)|@?[^\W\d][\w.:-]*+(?!\s*\()|(?<=[/:])@?\*|\*(?=/)|\.\.?)(?:\[ *\])*+"
+_OPERAND = re.compile(
+    rf"(?:header|query)\(' *'\)|(?<![\w./@)\]])(?:body\(\))?/{{0,2}}{_STEP}(?:/{{0,2}}{_STEP})*+"
+)
 _scope: ContextVar[Scope] = ContextVar("scope")
 
 
@@ -74,6 +79,17 @@ def find_nodes(text: str) -> Expression:
         return str(found) if isinstance(found, str) else found
 
     return find
+
+
+def operands(text: str) -> list[str]:
+    """The paths and request fields that an expression computes with, outside its predicates."""
+    masked, depth = "", 0
+    for character in _QUOTED.sub(lambda quoted: f"'{' ' * (len(quoted[0]) - 2)}'", text):
+        depth -= character == "]"
+        masked += " " if depth else character
+        depth += character == "["
+    found = (text[match.start() : match.end()] for match in _OPERAND.finditer(masked))
+    return [each for each in found if each not in ("and", "or", "div", "mod")]
 
 
 def _query(text: str) -> Any:
