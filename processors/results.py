@@ -31,7 +31,8 @@ class Output:
     anonymous: bool = False  # nobody chose the id: it is a hash, or the capture's
     # What each destination that wants this output is to get, or why its `when` or `map` failed.
     payloads: dict[str, Json | DataError] = field(default_factory=dict)
-    # The destinations whose filters a delete did not pass. It goes there only if its id has.
+    # The destinations whose filters a delete did not pass, or a partial output lacks the fields
+    # for. It goes there only if its id has.
     filtered_by: frozenset[str] = frozenset()
 
 

@@ -200,6 +200,8 @@ def print_trial(trial: Trial) -> None:
                         if output.deleted
                         else exact_json.dumps(payload)
                     )
+                    if destination in output.filtered_by:
+                        shown = f"{shown} (only if this id has gone there before)"
                     say(f"  {output.id} → {destination}: {shown}", "red" if failed else "")
         for line in trial.null_fields[name]:
             say(f"  The map's field {line}.", "yellow")

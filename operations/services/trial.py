@@ -79,6 +79,8 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
                 output.payloads |= dict.fromkeys(sent, "the request's own bytes and headers")
             outputs = [output.data for output in made if not output.deleted]
             trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
+            if settings.partial and not settings.transform:
+                trial.null_fields[processor] += _left_out(settings.map or {}, outputs)
     return trial
 
 
@@ -94,6 +96,12 @@ def _find_row_keys(plan: Plan, outputs: list[Output]) -> None:
                     row_keys.of(table, payload)
             except DataError as error:
                 output.payloads[name] = error
+
+
+def _left_out(mapped: dict[str, Json], outputs: list[Json]) -> Iterator[str]:
+    for name, expression in mapped.items():
+        if absent := sum(name not in output for output in outputs):
+            yield f"{name} ({expression}) is left out of {absent} of {len(outputs)}"
 
 
 def _null_fields(mapped: dict[str, Json], outputs: list[Json]) -> Iterator[str]:

@@ -46,8 +46,8 @@ def compile_value(text: str, *, xml: bool = False, escape: Escape | None = None)
     text = _checked(text)
     if path := paths.parse(text, xml=xml):
         return path.compile()
-    first, rest = _alternatives(text)
-    if not _is_xpath(text, xml) and (rest is None or not _is_choice_of_paths(text)):
+    first, rest = alternatives(text)
+    if not is_xpath(text, xml) and (rest is None or not is_choice_of_paths(text)):
         inner = compile_jmespath(text)
         return lambda node, scope: settle(inner(node, scope), scope)
     if rest is None:
@@ -75,8 +75,8 @@ def compile_condition(text: str, *, xml: bool = False) -> Expression:
         raise ConfigError(f"{text!r} is a template, not a condition. Leave out the ${{ and }}.")
     if path := paths.parse(text, xml=xml):
         inner = path.compile()
-    elif _is_xpath(text, xml):
-        first, rest = _alternatives(text)
+    elif is_xpath(text, xml):
+        first, rest = alternatives(text)
         if rest is not None:
             left, right = compile_condition(first, xml=xml), compile_condition(rest, xml=xml)
             return lambda node, scope: left(node, scope) or right(node, scope)
@@ -90,14 +90,14 @@ def compile_selector(text: str, *, xml: bool = False) -> Expression:
     """Gives a list of what it finds, with XML left as elements, or None for a miss."""
     text = _checked(text)
     if text.startswith("${"):
-        match _split_template(text):
+        match split_template(text):
             case ["", alone, ""]:
                 text = _checked(alone)
     find: Expression
     if path := paths.parse(text, xml=xml):
         find = partial(path.find, strict=True)
     else:
-        find = find_nodes(text) if _is_xpath(text, xml) else compile_jmespath(text)
+        find = find_nodes(text) if is_xpath(text, xml) else compile_jmespath(text)
 
     def select(node: Json, scope: Scope) -> Json:
         found = find(node, scope)
@@ -130,7 +130,7 @@ def reads_body(text: str) -> bool:
 
 def _code(text: str) -> list[str]:
     """The text's expressions, without their literals."""
-    expressions = _split_template(text)[1::2] if "${" in text else [text]
+    expressions = split_template(text)[1::2] if "${" in text else [text]
     return [QUOTED.sub(lambda m: '"' if m[0][0] == '"' else "", each) for each in expressions]
 
 
@@ -144,24 +144,24 @@ def _checked(text: str) -> str:
     return text
 
 
-def _is_xpath(text: str, xml: bool) -> bool:
+def is_xpath(text: str, xml: bool) -> bool:
     """A fetched reply is JSON whatever the source, and a lone literal has one spelling."""
     return xml and not (calls(text, "fetched") or re.fullmatch(r"`[^`]*`|body\(\)\..*", text))
 
 
-def _is_choice_of_paths(text: str) -> bool:
+def is_choice_of_paths(text: str) -> bool:
     """Such as `middle-name || ''`: plain paths that JMESPath cannot read, and literals."""
     rest: str | None = text
     names = []
     while rest is not None:
-        choice, rest = _alternatives(rest)
+        choice, rest = alternatives(rest)
         if not re.fullmatch(r"'[^']*'|`[^`]*`", choice.strip()):
             names.append(choice.strip())
     beyond = re.search(r"[-/$#]|@\w|\.\d|[^\0-\x7f]", " ".join(names))
     return bool(beyond) and all(paths.parse(name, xml=False) for name in names)
 
 
-def _alternatives(text: str) -> tuple[str, str | None]:
+def alternatives(text: str) -> tuple[str, str | None]:
     """Splits at the first `||`, which XPath lacks."""
     depth = 0
     for token in _TOKEN.finditer(text):
@@ -171,7 +171,7 @@ def _alternatives(text: str) -> tuple[str, str | None]:
     return text, None
 
 
-def _split_template(text: str) -> list[str]:
+def split_template(text: str) -> list[str]:
     try:
         return split(text)
     except ValueError as error:
@@ -179,7 +179,7 @@ def _split_template(text: str) -> list[str]:
 
 
 def _template(text: str, xml: bool, escape: Escape | None) -> Expression:
-    parts = _split_template(text)
+    parts = split_template(text)
     slots = [
         (code, compile_value(code, xml=xml), literal)
         for code, literal in zip(parts[1::2], parts[2::2], strict=True)

@@ -20,10 +20,10 @@ _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": o
 def compile_jmespath(text: str, *, condition: bool = False) -> Expression:
     """The result may still hold XML nodes: see `settle`."""
     tree, literals = parse(text)
-    return _Compiler(text, literals, holds if condition else is_true).compile(tree)
+    return Closures(text, literals, holds if condition else is_true).compile(tree)
 
 
-class _Compiler:
+class Closures:
     """Has a method for each type of node in the library's syntax tree."""
 
     def __init__(self, text: str, literals: list[Json], truth: Callable[[Json], bool]) -> None:

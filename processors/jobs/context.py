@@ -38,6 +38,15 @@ class RankedOutput:
     event_type: str | None
     earlier: Rank | None = None  # its record's rank, if an earlier run gave it outputs
     buried_by: Layer | None = None  # a newer delete, or erasure, of its id
+    # For a partial output, the newer ones of its id that were processed before it.
+    overtaken_by: tuple["RankedOutput", ...] = ()
+
+    @classmethod
+    def kept(cls, id: str, layer: Layer, row: MergedRow) -> "RankedOutput":
+        """From a record's layer, which borrows back the fields that it lost to newer ones."""
+        data = row.values(down_to=layer)
+        output = Output(id, data, anonymous=not layer.record_id)
+        return cls(output, layer.rank, exact_json.dumps(data), layer.event_type)
 
     @property
     def version_changed(self) -> bool:

@@ -24,7 +24,7 @@ from processors.jobs.routing.state import StateRouter
 from processors.jobs.stats import RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.results import Output
-from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.merging import Kind
 from processors.state.records import Records
 
 _PAGE = 500
@@ -80,7 +80,7 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
     records, last, pruned = _load_records(commit, after)
     outputs = {
         id: [
-            _kept_output(id, layer, row)
+            RankedOutput.kept(id, layer, row)
             for layer in reversed(row.layers)
             if layer.kind is Kind.UPSERT and layer.rank.capture_id in pruned
         ]
@@ -95,7 +95,7 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
     plans = _plan(router, [ranked for some in outputs.values() for ranked in some])
     router.load(plans)
     due = {}
-    for plan in plans:
+    for plan in filter(router.admits, plans):
         row = router.state.rows[plan.key]
         there = row.find(commit.processor, plan.ranked.rank)
         if all(layer.json is None for layer in there):
@@ -131,6 +131,8 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
         _report_needs_capture(router, len(outputs))
         return last
     for plan in _plan(router, outputs):
+        if plan.action == "upsert" and not router.admits(plan):
+            continue
         ranked, size = plan.ranked, len(plan.payload or "")
         about = (commit.processor, ranked.output.id, ranked.rank, plan.key, plan.action)
         id = outbox.enqueue(
@@ -148,13 +150,6 @@ def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[
     records = Records(commit.transaction, commit.processor, partial=partial)
     ids = records.load_page(after, _PAGE)
     return records, ids[-1] if ids else None, commit.pruned_in(records.rows.values())
-
-
-def _kept_output(id: str, layer: Layer, row: MergedRow) -> RankedOutput:
-    """An older layer has lost fields to newer ones, its key among them, so it borrows theirs."""
-    data = row.values(down_to=layer)
-    output = Output(id, data, anonymous=not layer.record_id)
-    return RankedOutput(output, layer.rank, exact_json.dumps(data), layer.event_type)
 
 
 def _plan(router: Router, outputs: list[RankedOutput]) -> list[PlannedDelivery]:

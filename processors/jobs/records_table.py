@@ -114,6 +114,13 @@ class _Merger:
         last = row.layers[-1]
         if last is not layer and last.ends_row and last.rank.newer_than(layer.rank):
             ranked.buried_by = last
+        elif self._partial and layer in row.layers:
+            newer = reversed(row.layers[: row.layers.index(layer)])
+            ranked.overtaken_by = tuple(
+                RankedOutput.kept(ranked.output.id, one, row)
+                for one in newer
+                if one.kind is Kind.UPSERT
+            )
         if not self._partial and len(row.layers) > _MOST_LAYERS:
             del row.layers[-2]
 

@@ -21,7 +21,7 @@ from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination
 from processors.expressions import Origin, Scope, compile_condition, compile_required
 from processors.expressions.keyed import naming
-from processors.expressions.maps import Map
+from processors.expressions.maps import Map, PartialMap
 from processors.pipeline.delete_keys import DeleteKeys
 from processors.pipeline.identity import make_id, make_version
 from processors.pipeline.routes import Route
@@ -80,11 +80,15 @@ class Pipeline:
         self._delete_when = None
         if settings.delete_when is not None:
             self._delete_when = compiler("delete_when", settings.delete_when, compile_condition)
-        self._map = None if settings.map is None else Map("map", settings.map, compiler)
+        make_map = PartialMap if settings.partial else Map
+        self._map = None if settings.map is None else make_map("map", settings.map, compiler)
         with naming(f"processors.{name}.transform"):
             used = settings.transform is not None
             self._transform = Transform(name, settings, folder) if used else None
-        self._routes = {key: Route(key, each, compiler) for key, each in destinations.items()}
+        self._routes = {
+            key: Route(key, each, compiler, partial=settings.partial)
+            for key, each in destinations.items()
+        }
         self._delete_keys = [
             DeleteKeys(key, each, settings)
             for key, each in destinations.items()
@@ -214,6 +218,8 @@ class Pipeline:
                     return None
                 parts = [make_version(0 if value in (None, "") else value) for value in found]
         except DataError as error:
+            if not self._own_version:
+                return None
             raise DataError(f"version: {error}") from None
         return tuple(parts) if parts[1:] else parts[0]
 

@@ -12,24 +12,30 @@ from forebay.secrets import scrub
 from processors.destinations.base import Destination
 from processors.expressions import Scope, calls, compile_condition
 from processors.expressions.keyed import Compiler
-from processors.expressions.maps import Map
+from processors.expressions.maps import Map, PartialMap
+from processors.expressions.presence import Presence, compile_probe
 from processors.results import Output
 
 _READ_THE_REQUEST = ("header", "query", "body", "body_hash", "fetched")
 
 
 class Route:
-    def __init__(self, name: str, destination: Destination, processor: Compiler) -> None:
+    def __init__(
+        self, name: str, destination: Destination, processor: Compiler, *, partial: bool = False
+    ) -> None:
         # An output is JSON whatever the source. A destination may serve several processors, so
         # fetched() is allowed, and null for those that fetch nothing.
         compiler = replace(processor, table=f"destinations.{name}", xml=False, fetched=True)
         self._name = name
         patterns = [".*".join(map(re.escape, event.split("*"))) for event in destination.events]
         self._events = re.compile("|".join(patterns), re.DOTALL) if patterns else None
-        self._when = None
+        self._when = self._when_probe = None
         if destination.when is not None:
             self._when = compiler("when", destination.when, compile_condition)
-        self._map = None if destination.map is None else Map("map", destination.map, compiler)
+            if partial:
+                self._when_probe = compile_probe(destination.when)
+        make_map = PartialMap if partial else Map
+        self._map = None if destination.map is None else make_map("map", destination.map, compiler)
         self._expressions = list(_texts([destination.when, destination.map]))
 
     @property
@@ -46,9 +52,12 @@ class Route:
             self._offer_delete(output, node, scope)
             return
         try:
-            if self._wants(node, scope):
-                payload = self._map.build(node, scope) if self._map else output.data
-                output.payloads[self._name] = payload
+            if self._when_probe and self._cannot_judge(node, scope):
+                output.filtered_by |= {self._name}
+            elif not self._wants(node, scope):
+                return
+            payload = self._map.build(node, scope) if self._map else output.data
+            output.payloads[self._name] = payload
         except DataError as error:
             output.payloads[self._name] = DataError(scrub(f"destinations.{self._name}.{error}"))
 
@@ -60,10 +69,20 @@ class Route:
                 return
         output.filtered_by |= {self._name}
 
-    def _wants(self, node: Json, scope: Scope) -> bool:
-        if self._events and not self._events.fullmatch(scope.event_type or ""):
+    def _cannot_judge(self, node: Json, scope: Scope) -> bool:
+        """Whether `when` fails on a partial output that lacks a field which it reads."""
+        assert self._when_probe
+        if not (self._takes_event(scope) and self._when_probe(node, scope) & Presence.ABSENT):
             return False
-        return not self._when or bool(self._when(node, scope))
+        with suppress(DataError):
+            return not self._wants(node, scope)
+        return True
+
+    def _wants(self, node: Json, scope: Scope) -> bool:
+        return self._takes_event(scope) and (not self._when or bool(self._when(node, scope)))
+
+    def _takes_event(self, scope: Scope) -> bool:
+        return not self._events or bool(self._events.fullmatch(scope.event_type or ""))
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -32,31 +32,31 @@ class EventRouter(Router):
         return PlannedDelivery(ranked, "upsert", key, payload)
 
     def load(self, plans: list[PlannedDelivery]) -> None:
-        self.watermarks.load(plan.key for plan in plans if not plan.ranked.output.anonymous)
+        outputs = (plan.ranked.output for plan in plans)
+        self.watermarks.load(event_key(self.processor, o.id) for o in outputs if not o.anonymous)
 
     def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
         if earlier.rows:
             self._rerank_watermarks(job, plans)
         produced = set()
         for plan in plans:
-            if plan.error:
-                self.add_dead(job, plan, plan.error)
-                continue
-            before = earlier.pair(plan)
-            if plan.action == "delete" and not (before or self._takes_delete(job, plan)):
+            before = None if plan.error else earlier.pair(plan)
+            if not (before or self.admits(plan, again=bool(job.generation))):
                 self.counts["filtered"] += 1
+            elif plan.error:
+                self.add_dead(job, plan, plan.error)
             else:
                 produced.add(plan.key)
                 self._offer(job, plan, before)
         if earlier.rows:
             self.cancel_unpaired(earlier, produced)
 
-    def _takes_delete(self, job: Job, plan: PlannedDelivery) -> bool:
+    def admits(self, plan: PlannedDelivery, *, again: bool = False) -> bool:
         """If it passes the destination's filters, or its id had been sent there."""
         if self.name not in plan.ranked.output.filtered_by:
             return True
-        mark = self.watermarks.get(plan.key)
-        return bool(mark and not (job.generation and mark.rank.arrival > plan.ranked.rank.arrival))
+        mark = self.watermarks.get(event_key(self.processor, plan.ranked.output.id))
+        return bool(mark and not (again and mark.rank.arrival > plan.ranked.rank.arrival))
 
     def _rerank_watermarks(self, job: Job, plans: list[PlannedDelivery]) -> None:
         """Where this capture gave a key's newest output, its new result replaces that version."""

@@ -7,7 +7,7 @@ from typing import cast
 from forebay import exact_json
 from forebay.errors import DataError
 from processors.delivery.outbox import Outbox
-from processors.delivery.policies.state import queue_layer, state_of
+from processors.delivery.policies.state import queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow, NewDelivery
 from processors.destinations.base import Action, Destination
 from processors.destinations.sql import SqlDestination, row_keys
@@ -61,7 +61,8 @@ class StateRouter(Router):
     def load(self, plans: list[PlannedDelivery]) -> None:
         keys = {plan.key for plan in plans}
         keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
-        self.state.load(keys, {plan.ranked.output.id for plan in plans if plan.action == "delete"})
+        outputs = (plan.ranked.output for plan in plans)
+        self.state.load(keys, {one.id for one in outputs if one.deleted or one.filtered_by})
         self._pruned = self.commit.pruned_behind_new_versions(self.state.rows.values())
 
     def flush(self) -> None:
@@ -72,6 +73,11 @@ class StateRouter(Router):
     def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
         revisions: dict[str, _Revision] = {}
         for plan in plans:
+            if plan.action == "upsert" and not self.admits(
+                plan, earlier if job.generation else None
+            ):
+                self.counts["filtered"] += 1
+                continue
             for one in self._deletes(job, plan, earlier) if plan.action == "delete" else (plan,):
                 if one.error:
                     self.add_dead(job, one, one.error)
@@ -84,6 +90,26 @@ class StateRouter(Router):
                 self._write_again(job, key, revision)
             for key, deliveries in self.cancel_unpaired(earlier, set(revisions)).items():
                 self._not_produced(job, key, deliveries)
+
+        for plan in plans:
+            if plan.ranked.overtaken_by and plan.key and self.admits(plan):
+                self._catch_up(plan)
+
+    def admits(self, plan: PlannedDelivery, earlier: EarlierDeliveries | None = None) -> bool:
+        """An update that `when` cannot judge goes only where its id has a row, or had one then."""
+        output, rank = plan.ranked.output, plan.ranked.rank
+        if self.name not in output.filtered_by:
+            return True
+        if earlier and any(row.rank.arrival == rank.arrival for row in earlier.rows):
+            return True
+        rows = {
+            key: self.state.rows[key] for key in self.state.written_by(self.processor, output.id)
+        }
+        return any(
+            row.find(self.processor, rank)
+            or not (row.deleted or (earlier and self._began_after(key, plan)))
+            for key, row in rows.items()
+        )
 
     def layer_for(self, plan: PlannedDelivery) -> Layer:
         ranked, output = plan.ranked, plan.ranked.output
@@ -119,6 +145,22 @@ class StateRouter(Router):
             return [plan]
         payloads = {key: exact_json.dumps(row_keys.fields_of(self.table, key)) for key in keys}
         return [PlannedDelivery(plan.ranked, "delete", key, payloads[key]) for key in sorted(keys)]
+
+    def _catch_up(self, plan: PlannedDelivery) -> None:
+        """Writes the newer updates that were filtered because this output had not come yet."""
+        pipeline, row = self.commit.pipeline, self.state.rows[plan.key]
+        if self.settings.when is None or pipeline.needs_capture(self.name):
+            return
+        for kept in plan.ranked.overtaken_by:
+            output = replace(kept.output, payloads={})
+            pipeline.route_without_capture(self.name, output, kept.rank.capture_id, kept.event_type)
+            if self.name not in output.filtered_by or row.find(self.processor, kept.rank):
+                continue
+            [update] = self.plans_for([replace(kept, output=output)])
+            if update.key == plan.key:
+                self.state.add(plan.key, layer := self.layer_for(update))
+                if row.shows(layer):
+                    queue_row(self.outbox, self.table, plan.key, row)
 
     def _began_after(self, key: str, plan: PlannedDelivery) -> bool:
         mine = (one for one in self.state.rows[key].layers if one.processor == self.processor)
