@@ -42,6 +42,7 @@ class Defaults:
     dedupe: tuple[str, ...] = ()
     version: str | tuple[str, ...] | None = None  # in a list, a later part that is absent is 0
     event_type: str | None = None
+    events: str | None = None  # the parts of a body that have a version each, if not `records`
 
 
 def _header_name(name: str) -> str:

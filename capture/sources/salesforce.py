@@ -34,10 +34,10 @@ class Salesforce(Token):
     places = (None, "token")
     default_response = Response(body=_ACKNOWLEDGEMENT)
     needs_200 = True
-    # The second part keeps the Id of a record from being taken for that of a notification.
+    # A notification that is sent again keeps its Id, but carries the record as it is by then.
     type_defaults = Defaults(
         records="//notifications/Notification",
-        dedupe=("(Id)[1]", "(sObject/Id)[1]"),
+        dedupe=("(Id)[1]", "string(sObject)"),
         version="(sObject/LastModifiedDate)[1]",
         event_type="substring-after(sObject/@type, ':')",
     )

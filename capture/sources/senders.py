@@ -10,6 +10,8 @@ from capture.sources.schemes import Scheme
 from capture.sources.signatures import Hmac, Signed, Timestamped
 from capture.sources.tokens import Token
 
+_VARIATION = 'SalesOrderHeader.DocumentID.ID."@variationID"'
+
 
 class PersonApi(Token):
     """UW-Madison's Person API. The secret is the webhook's token."""
@@ -28,13 +30,18 @@ class SyteLine(Hmac):
     """Infor SyteLine. Each site writes its own sender, so all the keys of hmac apply."""
 
     # Two updates can share a BODID, and a body without a time can recur as a new event.
+    # Each document has its own variationID, so a whole BOD has one only if it holds one document.
     type_defaults = Defaults(
         dedupe=("body().ApplicationArea.CreationDateTime", "body_hash()"),
-        version='body().DataArea.SalesOrder[0].SalesOrderHeader.DocumentID.ID."@variationID"',
+        version=f"{_VARIATION} || "
+        f"([DataArea.SalesOrder[*].{_VARIATION}][?@ && length(@) == `1`] | [0][0])",
+        events="DataArea.SalesOrder",
     )
     xml_defaults = Defaults(
         dedupe=("(/*/ApplicationArea/CreationDateTime)[1]", "body_hash()"),
-        version="(/*/DataArea/*/*[1]/DocumentID/ID/@variationID)[1]",
+        version="*[1]/DocumentID/ID/@variationID || "
+        "DataArea[count(*/*[1]/DocumentID) = 1]/*/*[1]/DocumentID/ID/@variationID",
+        events="/*/DataArea/*",
         event_type="local-name(/*)",
     )
 
@@ -44,8 +51,9 @@ class GitHub(Signed):
 
     scheme = Scheme("X-Hub-Signature-256", encoding="hex", prefix="sha256=")
     id_header = "X-GitHub-Delivery"
+    # The id names the event, of which two Apps each get a body of their own.
     type_defaults = Defaults(
-        dedupe=("header('X-GitHub-Delivery')",),
+        dedupe=("header('X-GitHub-Delivery')", "body_hash()"),
         event_type="header('X-GitHub-Event') && "
         "join('.', [header('X-GitHub-Event'), body().action][?type(@) == 'string'])",
     )
@@ -61,8 +69,15 @@ class Stripe(Timestamped):
         prefix="v1=",
         timestamp_prefix="t=",
     )
+    # `created` is in whole seconds, and an object is often made and changed within one.
     type_defaults = Defaults(
-        dedupe=("body().id",), version="body().created", event_type="body().type"
+        dedupe=("body().id",),
+        version=(
+            "body().created",
+            "ends_with(body().type, '.created') && `-1` "
+            "|| ends_with(body().type, '.deleted') && `1` || `0`",
+        ),
+        event_type="body().type",
     )
 
 

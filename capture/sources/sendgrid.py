@@ -42,7 +42,12 @@ class SendGrid(Guarded):
     tolerance: Timeout | None = None
     """How old the signed time may be. By default any age, as a retry may come a day later."""
 
-    type_defaults = Defaults(dedupe=("sg_event_id",), version="timestamp", event_type="event")
+    # The time is in whole seconds, and a message is often processed and delivered within one.
+    type_defaults = Defaults(
+        dedupe=("sg_event_id",),
+        version=("timestamp", "event == 'processed' && `-1` || `0`"),
+        event_type="event",
+    )
 
     @cached_property
     def public_keys(self) -> dict[str, "EllipticCurvePublicKey"]:

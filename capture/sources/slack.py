@@ -54,7 +54,7 @@ class Slack(Timestamped):
     needs_200 = True
     type_defaults = Defaults(
         dedupe=("body().event_id",),
-        version="body().event_time",
+        version="body().event.event_ts || body().event_time",
         event_type="body().event.type || body().type || body().command",
     )
 

@@ -43,7 +43,13 @@ class StandardWebhooks(Timestamped):
     """Any sender that follows Standard Webhooks. The secret is whsec_ and base64."""
 
     scheme = _scheme("webhook")
-    type_defaults = Defaults(dedupe=("header('webhook-id')",), event_type="body().type")
+    # The header's time is that of the attempt. The payload's is the event's, but a sender may use
+    # the name for something else, so a number that is too small for a Unix time is passed over.
+    type_defaults = Defaults(
+        dedupe=("header('webhook-id')",),
+        version="[body().timestamp][?!(to_number(@) < `1000000000`)] | [0]",
+        event_type="body().type",
+    )
     xml_defaults = Defaults(dedupe=type_defaults.dedupe)
 
     def key(self, secret: Secret) -> bytes:
@@ -65,6 +71,7 @@ class Svix(StandardWebhooks):
     scheme = _scheme("svix")
     type_defaults = Defaults(
         dedupe=("header('svix-signature') && header('svix-id') || header('webhook-id')",),
+        version=StandardWebhooks.type_defaults.version,
         event_type="body().type",
     )
     xml_defaults = Defaults(dedupe=("header('svix-id')",))

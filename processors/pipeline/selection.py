@@ -1,5 +1,6 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -89,6 +90,9 @@ class Selector:
         self._default_records = None
         if defaults.records:
             self._default_records = sender("records", defaults.records, compile_selector)
+        self._default_events = self._default_records
+        if defaults.events:
+            self._default_events = sender("records", defaults.events, compile_selector)
         self._event_type = None
         if defaults.event_type:
             self._event_type = sender.bare("event_type", defaults.event_type)
@@ -187,18 +191,30 @@ class Selector:
         the id of a customer, and every later update to that customer would be dropped.
         """
         document = scope.document
-        if not self._own_records:
+        if not (select := self._own_records):
             return nodes
         events = document if isinstance(document, list) else []
-        if self._default_records:
-            events = or_none(self._default_records, document, scope) or []
-        known = {id(node) for node in events}
-
-        def event(node: Json) -> Json:
-            around = (node, *node.iterancestors()) if isinstance(node, Element) else (node,)
-            return next((each for each in around if id(each) in known), document)
-
-        return [event(node) for node in nodes] if known else [document] * len(nodes)
+        if self._default_events:
+            events = or_none(self._default_events, document, scope) or []
+        if not events:
+            return [document] * len(nodes)
+        if scope.typed is not None:
+            known = set(events)
+            return [
+                next((each for each in (node, *node.iterancestors()) if each in known), document)
+                for node in nodes
+            ]
+        owners = {id(part): event for event in events for part in _parts(event)}
+        if not all(id(node) in owners for node in nodes):
+            # `records` builds its own objects, so see which of them each event gives alone.
+            made = [
+                (node, event)
+                for event in events
+                for node in or_none(select, _with_only(event, events, document), scope) or ()
+            ]
+            if [node for node, _ in made] == nodes:
+                return [event for _, event in made]
+        return [owners.get(id(node), document) for node in nodes]
 
     def _filter_and_validate(
         self, position: int, node: Json, event: Json, scope: Scope, body: Body | None
@@ -243,7 +259,26 @@ class Selector:
         value = by_default(find, first, scope)
         if value is None and second is not first:
             value = by_default(find, second, scope)
+        if value is None and self._source.defaults.events:
+            value = by_default(find, scope.document, scope)
         return None if value in (None, "") else scrub(as_text(value))[:200]
+
+
+def _parts(event: Json) -> Iterator[Json]:
+    """The event, and all the objects and lists inside it."""
+    if isinstance(event, dict | list):
+        yield event
+        for item in event.values() if isinstance(event, dict) else event:
+            yield from _parts(item)
+
+
+def _with_only(event: Json, events: list[Json], document: Json) -> Json:
+    """The document, had its batch held only this event."""
+    if document is events:
+        return [event]
+    if not isinstance(document, dict):
+        return document
+    return {name: _with_only(event, events, value) for name, value in document.items()}
 
 
 def _describe(capture: Capture) -> Json:

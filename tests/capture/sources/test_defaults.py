@@ -18,13 +18,15 @@ def run(receiver, body, headers=None, records=None):
     scope = Scope(Origin(captured(sent)), document, {} if decoded.format == "xml" else None)
     nodes = compile_selector(records or defaults.records or "$", xml=xml)(document, scope)
 
+    version = defaults.version[0] if isinstance(defaults.version, tuple) else defaults.version
+
     def value(text, node):
         return text and compile_value(text, xml=xml)(node, scope)
 
     return [
         (
             value(defaults.event_type, node),
-            value(defaults.version, node),
+            value(version, node),
             dedupe_digest([value(part, node) for part in defaults.dedupe]),
         )
         for node in nodes
@@ -111,7 +113,7 @@ def test_a_hubspot_retry_is_the_same_event():
 
 
 @pytest.mark.parametrize("keys", [{}, {"format": "xml"}])
-@pytest.mark.parametrize("records", [None, "DataArea/SalesOrder/SalesOrderLine"])
+@pytest.mark.parametrize("records", [None, "DataArea/SalesOrder"])
 def test_two_bods_with_one_bodid_are_two_events(keys, records):
     bod, syteline = sample("sync-sales-order.xml").read_bytes(), source("syteline", **keys)
     event_type, version, digest = run(syteline, bod, records=records)[0]
@@ -128,3 +130,11 @@ def test_the_defaults_of_a_sender_that_may_send_xml_are_xpath_too(type):
 def test_a_source_may_name_its_own_event_type():
     assert source("open").defaults == Defaults()
     assert source("stripe", event_type="kind").defaults.event_type == "kind"
+
+
+@pytest.mark.parametrize("keys", [{}, {"format": "xml"}])
+def test_a_whole_bod_of_several_orders_has_no_version(keys):
+    bod = sample("sync-sales-order.xml").read_bytes()
+    order = bod[bod.index(b"<SalesOrder>") : bod.index(b"</DataArea>")]
+    [(_, version, _)] = run(source("syteline", **keys), bod.replace(order, order * 2))
+    assert version is None
