@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -34,8 +34,8 @@ class RowChange:
     key: list[Any]
     row: Row | None  # None for a delete
     # By child table: the parent's key as that table has it, and the new lines.
-    lines: dict[str, tuple[list[Any], list[Row]]] = field(default_factory=dict)
-    left_out: list[str] = field(default_factory=list)  # fields of the row or a line
+    lines: dict[str, tuple[list[Any], list[Row]]]
+    left_out: Sequence[str] = ()  # fields of the row or a line
 
 
 def lines_of(children: Children, data: Mapping[str, Json]) -> Lines | None:
@@ -60,9 +60,7 @@ def fit(
 ) -> RowChange:
     key = parent.key_values(parsed.key)
     row = None if parsed.data is None else parent.row(key, parsed.data, mapped)
-    change = RowChange(parsed.place, key, row)
-    if row and row.left_out:
-        change.left_out += row.left_out
+    change = RowChange(parsed.place, key, row, {}, row.left_out if row else ())
     for name, lines in parsed.lines.items():
         if child := children.get(name):  # it is missing only until there is a line to put in it
             link = child.key_values(parsed.key)
@@ -71,7 +69,8 @@ def fit(
             rows = [child.row(link, line) for line in lines]
             change.lines[name] = link, rows
             if child.left_out:
-                change.left_out += {name: None for row in rows for name in row.left_out}
+                fields = {field for row in rows for field in row.left_out}
+                change.left_out = sorted(fields.union(change.left_out))
     return change
 
 

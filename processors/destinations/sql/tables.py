@@ -72,7 +72,7 @@ class Table:
 
     def key_values(self, texts: Sequence[str]) -> list[Any]:
         """From the texts of `key_of`, so that an upsert and a delete find the same row."""
-        values = [self._convert(*pair) for pair in zip(self.key, texts, strict=True)]
+        values = list(map(self._convert, self.key, texts))
         if None in values:
             raise DataError(f"The key of table {self.name} is empty. Map a value to it.")
         return values
@@ -84,9 +84,8 @@ class Table:
         if not (placing := self._placings.get(shape)):
             placing = self._placings[shape] = self._place(*shape)
         columns, fields, left_out = placing
-        pairs = zip(columns[len(key) :], fields, strict=True)
-        values = key + [self._convert(column, data[name]) for column, name in pairs]
-        return Row(columns, values, left_out)
+        values = map(self._convert, columns[len(key) :], map(data.__getitem__, fields))
+        return Row(columns, [*key, *values], left_out)
 
     def _place(self, fields: tuple[str, ...], mapped: frozenset[str]) -> _Placing:
         keyed = {field_for(column.name, fields) for column in self.key}

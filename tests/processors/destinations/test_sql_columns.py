@@ -47,6 +47,17 @@ def test_text_put_by_hand_in_a_column_without_a_type_stays_text(warehouse):
     assert warehouse.sql("SELECT n FROM t ORDER BY id") == [("007",), ("5",)]
 
 
+@only_on("postgres")
+def test_a_view_that_prevents_a_type_is_named_and_holds_up_no_other_row(warehouse):
+    writer = warehouse.open()
+    writer.deliver({"id": 1, "n": None})
+    warehouse.sql("CREATE VIEW v AS SELECT * FROM t")
+    held, other = writer.write({"id": 2, "n": 5}, {"id": 3, "n": None})
+    assert (held.outcome, "view" in held.detail, other.outcome) == ("failed", True, "delivered")
+    warehouse.sql("DROP VIEW v", "ALTER TABLE t ALTER n TYPE integer USING NULL")
+    writer.deliver({"id": 2, "n": 5})
+
+
 def test_a_value_of_another_kind_is_kept_refused_or_noted(warehouse):
     writer = warehouse.open()
     writer.deliver({"id": 1, "n": 1, "paid": True, "name": "a", "more": {}})
