@@ -1,23 +1,38 @@
-"""A backlog ten times as long, and a store with a million finished captures."""
+"""A backlog ten times as long, a store with a million finished captures, and a million rows."""
 
+import json
+import os
+import select
+import sqlite3
 import statistics
+import subprocess
 import time
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from http.cookiejar import CookieJar
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
-from benchmarks.harness import alternate, database, project, report, to_table
+from sqlalchemy import text
+
+from benchmarks.harness import alternate, database, peak_megabytes, project, report, to_table
 from benchmarks.processing import TABLE, query, work_off
 from benchmarks.receiving import load_receiver
 from operations.config import load
 from operations.console.access import login_link
 from operations.services.status import status
 from operations.stores import open_store
+from processors.verification.verifier import Verifier
 from tests.support.servers import listening, wait_until
 
 SMALL = 30_000
 MILLION = 1_000_000
+NUMBERS = "WITH RECURSIVE numbers (n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers LIMIT {})"
+FILL_STATE = """
+INSERT INTO forebay_layers
+  (target, key, slot, capture_id, position, part, kind, processor, destination, added_at, data)
+SELECT :target, n, 0, n, 0, 0, 'upsert', 'people', 'out', 0,
+  json_object('id', n, 'name', 'Person ' || n, 'city', 'Lyon', 'label', 'FR') FROM numbers"""
+FILL_TABLE = "INSERT INTO people SELECT n, 'Person ' || n, 'Lyon', 'FR' FROM numbers"
 
 
 @contextmanager
@@ -90,7 +105,38 @@ def measure(postgres, name, rounds):
     return tenfold, records, acks, pages
 
 
+def time_verify(rows):
+    """On SQLite, with the state and the table filled directly."""
+    with project(None, to_table("sqlite:///warehouse.db")) as one:
+        config, numbers = load(one.file), NUMBERS.format(rows)
+        with open_store(config) as store:
+            target = Verifier(store, config.plan, "out").target
+            with store.write() as transaction:
+                transaction.run(text(numbers + FILL_STATE), target=target)
+        with closing(sqlite3.connect(one.folder / "warehouse.db")) as warehouse:
+            warehouse.executescript(
+                "CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, city TEXT, label TEXT);"
+                f"{numbers} {FILL_TABLE}"
+            )
+        command = [*one.command, "verify", "out", "--json"]
+        with subprocess.Popen(command, cwd=one.folder, stdout=subprocess.PIPE) as process:
+            # The report comes last, and a process that has ended no longer shows its memory.
+            while not select.select([process.stdout], [], [], 0.2)[0]:
+                memory = peak_megabytes(process)
+            assert json.load(process.stdout)["right"] == rows
+            *_, used = os.wait4(process.pid, 0)
+    return {"memory": memory, "seconds": used.ru_utime + used.ru_stime}
+
+
+def report_verify():
+    small, large = time_verify(MILLION // 10), time_verify(MILLION)
+    tenfold = "a million rows, against 100,000"
+    report(f"Memory (MB) to verify {tenfold}", large["memory"], small["memory"], most=1.2)
+    report(f"CPU time (s) to verify {tenfold}", large["seconds"], small["seconds"], most=12)
+
+
 def run(postgres, rounds):
+    report_verify()
     for name in ("SQLite", "PostgreSQL"):
         tenfold, records, acks, pages = measure(postgres, name, rounds)
         small = records["empty"]

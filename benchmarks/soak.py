@@ -11,35 +11,84 @@ import random
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy import NullPool, create_engine, text
+
+from forebay.pools import parse_url
 from tests.faults.disks import CannotMount, filled, small_disk
+from tests.faults.load import COLUMNS, Load, cell_of
 from tests.faults.site import BUDGET, Site, kill, lost, overtaken, terminate_backends
 from tests.support.servers import Postgres
 
 P99 = 1.5
 MUST_BE_ZERO = ("lost", "refused", "unanswered", "over 5 s", "out of order", "unbalanced books")
+MUST_BE_ZERO += ("wrong rows", "not verified as right")
+TO_TABLE = """
+[processors.cells]
+source = "hr"
+schedule = "continuous"
+id = "row"
+partial = true
+to = "warehouse"
+map = { id = "row", a = "a", b = "b", c = "c" }
+
+[destinations.warehouse]
+type = "sql"
+url = "WAREHOUSE"
+table = "cells"
+key = "id"
+"""
 
 Faults = dict[str, Callable[[], object]]
 
 
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+def note(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def read_table(url: str) -> dict[int, dict[str, int]]:
+    with create_engine(parse_url(url, "soak"), poolclass=NullPool).connect() as connection:
+        rows = connection.execute(text(f"SELECT id, {', '.join(COLUMNS)} FROM cells")).all()
+    return {
+        int(id): {
+            name: int(cell) for name, cell in zip(COLUMNS, cells, strict=True) if cell is not None
+        }
+        for id, *cells in rows
+    }
+
+
+def wrong_rows(load: Load, table: dict[int, dict[str, int]]) -> set[int]:
+    """By the sender's own notes. An event that was not acknowledged may or may not be there.
+
+    A cell must hold an event for it, and none that had its answer before an acknowledged one left.
+    """
+    events = defaultdict(list)
+    for one in load.sent:
+        events[cell_of(one.number)].append(one)
+    wrong = {row for row, cells in table.items() for name in cells if (row, name) not in events}
+    for (row, name), some in events.items():
+        last = max((one.at for one in some if one.status == 200), default=None)
+        allowed = {one.number for one in some if last is None or one.at + one.seconds >= last}
+        if table.get(row, {}).get(name) not in (allowed if last else {*allowed, None}):
+            wrong.add(row)
+    return wrong
 
 
 class Soak:
-    def __init__(self, site: Site, hosts: int, chance: random.Random) -> None:
+    def __init__(self, site: Site, hosts: int, warehouse: str, chance: random.Random) -> None:
         self.site = site
+        self._warehouse = warehouse
         self._chance = chance
         self._outages: list[tuple[float, float]] = []  # while a receiver was dead
         self._running = {}
         for _ in range(hosts):
-            host = site.host()
+            host = site.host(more=TO_TABLE.replace("WAREHOUSE", warehouse))
             (host.folder / "pool_config.toml").write_text("[capture]\nmax_active = 1\n")
             self._running[host] = {name: host.start(name) for name in ("receive", "process")}
         self.faults: Faults = {
@@ -87,6 +136,8 @@ class Soak:
         )
         times = sorted(one.seconds for one in load.sent if one.status)
         audit = json.loads(self.site.hosts[0].call("audit", "--json").stdout)
+        verified = json.loads(self.site.hosts[0].call("verify", "warehouse", "--json").stdout)
+        table = read_table(self._warehouse)
         return {
             "faults": struck.total(),
             "acknowledged": load.count(200),
@@ -96,6 +147,9 @@ class Soak:
             "over 5 s": sum(one.seconds > BUDGET for one in load.sent),
             "out of order": len(overtaken(load, arrivals)),
             "unbalanced books": len(audit["faults"]),
+            "rows in the table": len(table),
+            "wrong rows": len(wrong_rows(load, table)),
+            "not verified as right": max(verified["wrong"], len(table) - verified["right"]),
             "sent to a dead receiver": while_dead,
             "delivered again": sum(len(keys) > 1 for keys in arrivals.values()),
             "reply p50, ms": times[len(times) // 2] * 1000,
@@ -107,7 +161,8 @@ class Soak:
 
 def on_postgres(stack: ExitStack, folder: Path, chance: random.Random) -> Soak:
     server = stack.enter_context(Postgres())
-    soak = Soak(stack.enter_context(Site(folder, server.new_database())), 2, chance)
+    site = stack.enter_context(Site(folder, server.new_database()))
+    soak = Soak(site, 2, server.new_database(), chance)
 
     def crash() -> None:
         server.crash()
@@ -132,7 +187,8 @@ def on_sqlite(stack: ExitStack, folder: Path, chance: random.Random, *, events: 
         faults["disk full"] = lambda: soak.hold(partial(filled, disk))
     except CannotMount as error:
         note(f"The full disk is left out, since {error}")
-    soak = Soak(stack.enter_context(Site(folder, f"sqlite:///{disk}/store.db")), 1, chance)
+    site = stack.enter_context(Site(folder, f"sqlite:///{disk}/store.db"))
+    soak = Soak(site, 1, f"sqlite:///{folder}/warehouse.db", chance)
     soak.faults |= faults | {"SQLite locked": partial(soak.hold, soak.site.locked)}
     return soak
 

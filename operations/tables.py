@@ -63,3 +63,17 @@ notices = Table(
     Column("text", Text, nullable=False),
     Column("due_at", Double, nullable=False),
 )
+
+# For each SQL destination, when it is next verified and how the last time ended.
+verifications = Table(
+    "forebay_verifications",
+    metadata,
+    Column("destination", Key, primary_key=True),
+    Column("schedule", Text),
+    Column("next_run_at", Double),
+    Column("lease_until", Double),  # set while a host makes the scheduled run
+    Column("target", Key),  # the table that the rest is about
+    Column("finished_at", Double),
+    Column("counts", Text),  # JSON. No keys or values, so that `forget` has none to erase
+    Column("error", Text),  # why it could not finish
+)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -29,3 +30,30 @@ def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def verdict(result: Mapping[str, Any]) -> str:
+    """How a verification ended, as a sentence."""
+    if result.get("error"):
+        return str(result["error"])
+    kinds = ("missing", "differing", "should_be_deleted", "repairs_waiting")
+    wrong = outcomes({kind.replace("_", " "): result[kind] for kind in kinds})
+    found = f"{counted(result['wrong'], 'wrong row')} ({wrong})" if wrong else "No wrong rows"
+    rest = outcomes({kind: result[kind] for kind in ("right", "skipped", "unknown")})
+    return f"{found}, {rest}." if rest else f"{found}."
+
+
+def left_unjudged(report: Mapping[str, Any]) -> list[str]:
+    """What a verification counted, but found neither right nor wrong."""
+    remarks = {
+        "skipped": "Skipped, since a delivery was on its way",
+        "unknown": "Unknown, since they were erased or their values were never kept",
+        "other_rows": "Rows that Forebay never wrote, left alone",
+        "other_columns": "Columns that Forebay never wrote, left alone",
+        "fields_without_column": "Fields that have no column",
+    }
+    return [
+        f"{text}: {f'{found:,}' if isinstance(found, int) else ', '.join(found)}."
+        for key, text in remarks.items()
+        if (found := report.get(key))
+    ]

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import auditing, inspection, repair, serving, setup
+from operations.cli import auditing, inspection, repair, serving, setup, verifying
 
 app = typer.Typer(
     name="forebay",
@@ -23,7 +23,7 @@ for command in (
     *(setup.init, setup.check, setup.test, setup.schema, setup.send),
     *(serving.up, serving.receive, serving.process, serving.console),
     *(inspection.status, inspection.captures, inspection.rejected, inspection.show),
-    *(inspection.records, auditing.audit),
+    *(inspection.records, auditing.audit, verifying.verify),
     *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),
 ):
     app.command()(command)

@@ -7,7 +7,7 @@ from forebay.errors import DataError
 from forebay.exact_json import Json
 from operations.cli.output import TABLE_ROWS, say, table
 from operations.services.trial import Trial
-from operations.wording import counted
+from operations.wording import counted, verdict
 from processors.results import Result
 
 if TYPE_CHECKING:
@@ -113,6 +113,8 @@ def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
             f"{counted(ties, 'output')} differed from another with the same version, so arrival "
             "decided. A finer `version`, or a list, tells them apart."
         )
+    if last := one.get("verification"):
+        remarks.append(f"verify at {_short(last['at'])}: {verdict(last)}")
     if one.get("draft"):
         remarks.append("a draft, which takes no traffic")
     if not one["configured"] and one["waiting"]:

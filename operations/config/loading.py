@@ -18,6 +18,7 @@ from forebay.secrets import Secret
 from operations.config.errors import Model, not_toml, validate
 from operations.config.settings import FileSettings
 from processors.destinations import DESTINATION_TYPES
+from processors.destinations.sql import SqlDestination
 from processors.jobs.schedules import Schedule
 from processors.plan import Plan
 
@@ -103,6 +104,9 @@ def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
             _must_exist(f"{where}.to", "destination", processor.to, destinations)
             if processor.fetch:
                 _must_exist(f"{where}.fetch.api", "API", [processor.fetch.api], settings.apis)
+        for name, destination in destinations.items():
+            if isinstance(destination, SqlDestination):
+                Schedule(name, destination)
         tables = [name for name, destination in destinations.items() if destination.type == "sql"]
         if (alerted := settings.alerts.to) is not None:
             _must_exist("alerts.to", "destination", [alerted], destinations)

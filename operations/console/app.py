@@ -31,6 +31,7 @@ from operations.console import (
     processors,
     reprocessing,
     sources,
+    verifying,
     wizard,
 )
 from operations.console.context import Console, Context, follow_task, stop_task
@@ -116,6 +117,8 @@ PAGES: dict[str, Page] = {
     "GET,POST /destinations/{name}": destinations.form,
     "POST /destinations/{name}/pause": destinations.pause,
     "POST /destinations/{name}/activate": destinations.activate,
+    "GET /destinations/{name}/verify": verifying.page,
+    "POST /destinations/{name}/verify": verifying.start,
     "GET /tasks/{id}": follow_task,
     "POST /tasks/{id}/stop": stop_task,
     "GET,POST /{path:path}": _missing,

@@ -11,7 +11,7 @@ from operations.console.charts import Series
 from operations.console.context import Context
 from operations.monitoring.history import history
 from operations.services import status
-from operations.wording import counted, duration
+from operations.wording import counted, duration, verdict
 
 # Each period that can be chosen, with its step, in seconds.
 _PERIODS = {"1h": (3600, 60), "6h": (21600, 300), "24h": (86400, 1200), "7d": (604800, 7200)}
@@ -88,6 +88,8 @@ def _problems(context: Context, found: dict[str, Any], dead: int) -> Iterator[tu
         elif one["state"] != "active" and one["waiting"]:
             held = counted(one["waiting"], "delivery")
             yield "warn", f"{name} is {one['state']}, with {held} waiting.", "/destinations"
+        if (last := one["verification"]) and (last["error"] or last["wrong"]):
+            yield "bad", f"Verifying {name}: {verdict(last)}", f"/destinations/{name}/verify"
     if in_spool := status.spooled(context.config):
         yield "warn", f"{counted(in_spool, 'capture')} in the spool, bound for the store.", ""
     for process in found["processes"]:

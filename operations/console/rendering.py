@@ -75,6 +75,7 @@ TEMPLATES.filters |= {
     "cell": _cell,
     "clipped": _clipped,
     "counted": wording.counted,
+    "verdict": wording.verdict,
     "duration": wording.duration,
     "datetime": _datetime,
     "number": "{:,}".format,

@@ -23,6 +23,7 @@ class Task(Generic[T]):
         self.title = title
         self.total: int | None = None
         self.done = 0
+        self.unit = "capture"  # what those two count
         self.result: T | None = None
         self.error: str | None = None
         self._stopping = False
@@ -36,7 +37,7 @@ class Task(Generic[T]):
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """What a service reports its progress to."""
-        self.total = total
+        self.total, self.done = total, 0
         yield self.advance
 
     def advance(self, count: int) -> None:

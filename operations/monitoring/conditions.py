@@ -13,8 +13,9 @@ from forebay.errors import cause
 from operations.config import Config
 from operations.monitoring.notices import quoted
 from operations.services.status import standing
-from operations.wording import counted, duration
+from operations.wording import counted, duration, verdict
 from processors.dead_letters import LETTERS
+from processors.destinations.sql import SqlDestination
 from processors.jobs.schedules import Schedule
 
 CLEARED = {
@@ -23,6 +24,7 @@ CLEARED = {
     "backlog": "The {} no longer has an ageing backlog.",
     "rejections": "The run of rejections at the {} has ended.",
     "silence": "The {} is no longer overdue.",
+    "verify": "The {} no longer fails a scheduled verification.",
 }
 # A retried dead letter keeps its first queue time, so it looks old until it is sent. Wait for that.
 _BACKLOG_DELAY = 60
@@ -61,6 +63,21 @@ def conditions(transaction: Transaction, config: Config) -> Iterator[Condition]:
             yield Condition("breaker", subject, text if state == "breaker open" else None, 0, held)
             oldest = None if held else destination["oldest_waiting"]
             yield _backlog(transaction.now, config, subject, oldest and parse_instant(oldest))
+            settings = config.plan.destinations[name]
+            if isinstance(settings, SqlDestination):
+                manual = Schedule(name, settings).manual
+                yield _verification(name, None if manual else destination["verification"])
+
+
+def _verification(name: str, last: dict[str, Any] | None) -> Condition:
+    subject = f"destination {name}"
+    if last and last["error"]:
+        text = f"The {subject} could not be verified. {quoted(last['error'])}"
+        return Condition("verify", subject, text)
+    if last and last["wrong"]:
+        text = f"The {subject} has {verdict(last)} See `forebay verify {name}`."
+        return Condition("verify", subject, text, amount=last["wrong"])
+    return Condition("verify", subject, None)
 
 
 def _dead(transaction: Transaction, kind: str, name: str, count: int) -> Condition:

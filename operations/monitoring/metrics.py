@@ -39,6 +39,9 @@ _GAUGES = {
     "last_received_timestamp_seconds": "When a source's newest capture arrived.",
     "last_run_timestamp_seconds": "When a processor's last run started.",
     "next_run_timestamp_seconds": "When a processor's next run is due.",
+    "last_verify_timestamp_seconds": "When a destination's last verification ended.",
+    "verify_failed": "1 if that verification could not finish.",
+    "verify_wrong_rows": "The rows that it found missing, differing or not deleted.",
 }
 
 Sample = tuple[str, dict[str, str], float]
@@ -95,6 +98,11 @@ class _ProcessMetrics(Collector):
                     yield "dead_letters", labels, one["dead"]
                 if "state" in one:
                     yield "breaker_open", {kind: name}, one["state"] == "breaker open"
+                if last := one.get("verification"):
+                    yield "last_verify_timestamp_seconds", {kind: name}, parse_instant(last["at"])
+                    yield "verify_failed", {kind: name}, bool(last["error"])
+                    if not last["error"]:
+                        yield "verify_wrong_rows", {kind: name}, last["wrong"]
                 for key in ("last_received", "last_run", "next_run"):
                     if one.get(key):
                         yield f"{key}_timestamp_seconds", {kind: name}, parse_instant(one[key])

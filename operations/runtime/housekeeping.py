@@ -1,4 +1,4 @@
-"""Alerts and pruning for `process --once`, which has no background tasks."""
+"""Verifying, alerts and pruning for `process --once`, which has no background tasks."""
 
 import time
 
@@ -6,12 +6,14 @@ from forebay.database import Store
 from operations.config import Config
 from operations.maintenance.retention import prune
 from operations.monitoring.alerts import Alerter
+from operations.services.verification import verify_due
 
 _MIN_PRUNE_SECONDS = 10
 
 
 def alert_and_prune(config: Config, store: Store, worked: float) -> None:
     """To keep up, pruning may take as many seconds as the processors `worked`."""
+    verify_due(config, store)
     Alerter(store).step(config)
     deadline = time.monotonic() + max(_MIN_PRUNE_SECONDS, worked)
     while prune(store, config.settings.retention) and time.monotonic() < deadline:

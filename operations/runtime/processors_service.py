@@ -15,12 +15,14 @@ from operations.runtime.background import background_tasks
 from operations.runtime.periodic import PeriodicTask
 from operations.runtime.processing import Processing
 from operations.runtime.signals import stop_signal
+from operations.services.verification import verify_due
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.025  # the longest that a continuous processor leaves a new capture unseen
 _ALERT_SECONDS = 5
 _PRUNE_SECONDS = 10
+_VERIFY_SECONDS = 5
 
 
 def run(config: Config) -> None:
@@ -29,7 +31,7 @@ def run(config: Config) -> None:
         logs.configure(new.settings.log, "processors")
 
     def report() -> Report:
-        problems = [processing.store_problem, alerter.problem, pruning.problem]
+        problems = [processing.store_problem, alerter.problem, pruning.problem, verifying.problem]
         return {"pools": processing.pools(), "problems": problems}
 
     logs.configure(config.settings.log, "processors")
@@ -45,12 +47,18 @@ def run(config: Config) -> None:
         every=_PRUNE_SECONDS,
         after=_PRUNE_SECONDS,
     )
+    verifying = PeriodicTask(
+        "verification",
+        lambda: verify_due(watcher.config, store),
+        every=_VERIFY_SECONDS,
+        after=_VERIFY_SECONDS,
+    )
     poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
     _collect_garbage_less_often()
     with (
         closing(store),
         closing(processing),
-        background_tasks("processors", watcher, store, report, [alerting, pruning]),
+        background_tasks("processors", watcher, store, report, [alerting, pruning, verifying]),
     ):
         log.info("Running %s", ", ".join(config.plan.processors) or "no processor")
         # In this thread, so that no run can start once the processors are closing.

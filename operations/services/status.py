@@ -14,6 +14,7 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import salvage
+from operations.maintenance.verifications import last_results
 from operations.services.processes import live_processes
 from operations.stores import open_store, spool_name, spool_of
 from processors.dead_letters import LETTERS
@@ -155,6 +156,7 @@ def _destinations(transaction: Transaction, config: Config) -> Details:
     )
     waiting = {name: rest for name, *rest in transaction.run(queued)}
     rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
+    verified = last_results(transaction)
     found = {}
     for name in {*config.plan.destinations, *rows}:
         settings, row = config.plan.destinations.get(name), rows.get(name, {})
@@ -177,5 +179,6 @@ def _destinations(transaction: Transaction, config: Config) -> Details:
             "ties": row.get("ties", 0),
             "error": row.get("error"),
             "note": row.get("note"),
+            "verification": verified.get(name) if settings and settings.type == "sql" else None,
         }
     return found

@@ -1,4 +1,4 @@
-"""When a processor runs."""
+"""When a processor runs, or a table is verified."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
@@ -7,13 +7,19 @@ from cronsim import CronSim, CronSimError
 
 from forebay.errors import ConfigError, suggest
 from forebay.settings import parse_duration
+from processors.destinations.sql.settings import SqlSettings
 from processors.settings import ProcessorSettings
 
 
 class Schedule:
-    def __init__(self, name: str, settings: ProcessorSettings) -> None:
-        self._line = " ".join(settings.schedule.lower().split())
-        self.continuous = self._line == "continuous"
+    def __init__(self, name: str, settings: ProcessorSettings | SqlSettings) -> None:
+        words: tuple[str, ...] = ("continuous", "manual")
+        if isinstance(settings, ProcessorSettings):
+            table, key, line = f"processors.{name}", "schedule", settings.schedule
+        else:
+            table, key, line, words = f"destinations.{name}", "verify", settings.verify, ("manual",)
+        self._line = " ".join(line.lower().split())
+        self.continuous = self._line == "continuous" and self._line in words
         self.manual = self._line == "manual"
         self.text = self._line
         self.interval: float | None = None
@@ -22,7 +28,7 @@ class Schedule:
         except (KeyError, ValueError, OSError):
             hint = suggest(settings.timezone, available_timezones())
             hint = hint if hint.startswith("Did") else 'Write one like "America/Chicago".'
-            where = f"processors.{name}.timezone"
+            where = f"{table}.timezone"
             raise ConfigError(f"{where}: {settings.timezone!r} is no time zone. {hint}") from None
         try:
             if self._line.startswith("every "):
@@ -32,14 +38,12 @@ class Schedule:
                 self.text += f" ({settings.timezone})"
                 self.after(0)
         except (ValueError, CronSimError, StopIteration) as error:
-            hint = suggest(self._line, ("continuous", "manual"))
+            hint = suggest(self._line, words)
             if not hint.startswith("Did"):
-                hint = 'Write "every 30s", "continuous", "manual" or a cron line like "0 2 * * *".'
+                choices = ", ".join(f'"{word}"' for word in ("every 30s", *words))
+                hint = f'Write {choices} or a cron line like "0 2 * * *".'
             cause = f" ({error})" if " " in self._line and str(error) else ""
-            where = f"processors.{name}.schedule"
-            raise ConfigError(
-                f"{where}: {settings.schedule!r} is no schedule{cause}. {hint}"
-            ) from None
+            raise ConfigError(f"{table}.{key}: {line!r} is no schedule{cause}. {hint}") from None
 
     def first(self, now: float) -> float | None:
         return now if self.interval is not None else self.after(now)

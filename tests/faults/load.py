@@ -12,6 +12,7 @@ import aiohttp
 from tests.support.project import signature
 
 THINGS = 200  # events are about this many ids, so that many share one
+COLUMNS = ("a", "b", "c")
 
 
 class Sent(NamedTuple):
@@ -22,8 +23,16 @@ class Sent(NamedTuple):
     retry_after: str | None = None
 
 
+def cell_of(number):
+    """The row and the one column that an event sets in a table. Each is set twice."""
+    turn, id = divmod(number, THINGS)
+    return turn // (2 * len(COLUMNS)) * THINGS + id, COLUMNS[turn % len(COLUMNS)]
+
+
 def event(number, padding):
-    return json.dumps({"id": number % THINGS, "number": number, "note": "x" * padding}).encode()
+    row, column = cell_of(number)
+    body = {"id": number % THINGS, "number": number, "row": row, column: number}
+    return json.dumps(body | {"note": "x" * padding}).encode()
 
 
 class Load:

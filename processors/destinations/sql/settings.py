@@ -65,6 +65,10 @@ class SqlSettings(Destination):
     """Tables whose lines are replaced together with their parent row."""
     add_columns: bool = False
     """Gives each new field a column, also in a table that Forebay did not make."""
+    verify: str = "manual"
+    """When to compare the table with what it should hold: a cron line, or such as "every 6h"."""
+    timezone: str = "UTC"
+    """The time zone of that cron line."""
 
     @model_validator(mode="after")
     def _check_children(self) -> Self:

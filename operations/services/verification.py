@@ -1,0 +1,121 @@
+"""Verifies a SQL destination's table, on request or on its schedule, and repairs it."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from forebay.database import Store
+from forebay.errors import ConfigError, StoreError
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.maintenance import verifications
+from operations.services import Progress
+from operations.services.processing import deliver_due
+from operations.wording import verdict
+from processors.destinations.sql import SqlDestination
+from processors.jobs.schedules import Schedule
+from processors.verification.reader import UnreadableError
+from processors.verification.report import Report
+from processors.verification.verifier import Verifier, sql_destination
+
+log = logging.getLogger(__name__)
+
+_RENEW_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Verification:
+    report: Report  # of the table as it is now
+    before_repair: Report | None = None
+    obstacle: str | None = None  # what keeps rows from being mended
+
+    def as_json(self) -> dict[str, Any]:
+        before = self.before_repair and self.before_repair.as_json()
+        return self.report.as_json() | {"before_repair": before, "obstacle": self.obstacle}
+
+
+def settings_of(config: Config, name: str) -> SqlDestination:
+    return sql_destination(config.plan, name)
+
+
+def verify(
+    config: Config, store: Store, name: str, progress: Progress, *, repair: bool = False
+) -> Verification:
+    """A repair delivers what it queues, and then verifies again to see what is left."""
+    verifier = Verifier(store, config.plan, name)
+
+    def check(label: str, *, repair: bool) -> Report:
+        try:
+            with progress(label, verifier.count_keys()) as advance:
+                return verifier.run(advance, repair=repair)
+        except (UnreadableError, ConfigError) as error:
+            verifications.record_result(store, name, verifier.target, scrub(str(error)))
+            raise
+
+    earlier = verifier.count_waiting_repairs() if repair else 0
+    found = check("verifying", repair=repair)
+    _count_waiting(found, earlier)
+    verifications.record_result(store, name, verifier.target, found)
+    if not (repair and found.wrong):
+        return Verification(found)
+    runs = deliver_due(config, store, [name], progress).destinations
+    waiting = verifier.count_waiting_repairs()  # first, since the check skips their rows
+    left = check("verifying again", repair=False)
+    _count_waiting(left, waiting)
+    verifications.record_result(store, name, verifier.target, left)
+    obstacle = None
+    if left.repairs_waiting:
+        state, error = (runs[0].state, runs[0].error) if runs else ("inactive", None)
+        held = f"the destination is {state}" if state in ("paused", "inactive") else error
+        obstacle = f"Repairs wait: {held.rstrip('.')}." if held else "Repairs wait for a retry."
+    elif left.wrong:
+        obstacle = "`forebay dead` shows what the table refused. Or something else writes it too."
+    return Verification(left, found, obstacle)
+
+
+def _count_waiting(report: Report, repairs: int) -> None:
+    report.repairs_waiting = min(repairs, report.skipped)
+    report.skipped -= report.repairs_waiting
+
+
+def verify_due(config: Config, store: Store) -> None:
+    """Makes the scheduled runs that are due, and that no other host is making."""
+    for name, settings in config.plan.destinations.items():
+        if isinstance(settings, SqlDestination) and settings.active:
+            schedule = Schedule(name, settings)
+            if not schedule.manual and (start := verifications.claim_run(store, name, schedule)):
+                _run_scheduled(config, store, name)
+                verifications.end_run(store, name, schedule.after(start))
+
+
+def _run_scheduled(config: Config, store: Store, name: str) -> None:
+    try:
+        report = verify(config, store, name, partial(_renewing, store, name)).report
+    except (UnreadableError, ConfigError) as error:
+        log.warning("Verifying %s failed. %s", name, error)
+    except StoreError:
+        raise  # the run stays due
+    except Exception:
+        log.exception("Verifying %s failed", name)
+        why = "It failed unexpectedly. The processors' log says why."
+        verifications.record_result(store, name, Verifier(store, config.plan, name).target, why)
+    else:
+        level = logging.WARNING if report.wrong else logging.INFO
+        log.log(level, "Verified %s: %s", name, verdict(report.as_json()))
+
+
+@contextmanager
+def _renewing(store: Store, name: str, *_: object) -> Iterator[Callable[[int], None]]:
+    renewed = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal renewed
+        if time.monotonic() - renewed > _RENEW_SECONDS:
+            verifications.renew_lease(store, name)
+            renewed = time.monotonic()
+
+    yield advance

@@ -1,0 +1,167 @@
+"""Compares one page of expected rows with the tables, inside one of their transactions."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from forebay import exact_json
+from forebay.errors import DataError
+from forebay.secrets import scrub
+from processors.destinations.sql import row_keys
+from processors.destinations.sql.changes import lines_of
+from processors.destinations.sql.settings import Children, SqlSettings
+from processors.destinations.sql.tables import Column, Row, Table
+from processors.state.merging import Fields
+from processors.verification.cells import Cells, same
+from processors.verification.report import Mismatch
+
+Expected = Mapping[str, Fields | None]  # by key. None for a row that is deleted
+_Cells = dict[Column, Any]
+
+_LONGEST_SHOWN = 200
+
+
+class Findings(NamedTuple):
+    mismatches: dict[str, Mismatch]
+    present: dict[str, str]  # the keys that found a row, each with the key as that row spells it
+
+
+class _Read(NamedTuple):
+    """For one key in one table."""
+
+    wanted: list[_Cells]
+    found: list[_Cells]
+    refusal: str | None = None
+
+
+class Comparison:
+    def __init__(self, settings: SqlSettings, cells: Cells, written: set[tuple[str, str]]) -> None:
+        """Adds each table and column that is given a value to `written`."""
+        self._settings = settings
+        self._cells = cells
+        self._written = written
+
+    def run(
+        self, parent: Table | None, children: Mapping[str, Table], expected: Expected
+    ) -> Findings:
+        findings = Findings({}, {})
+        wanted = {key: [] if fields is None else [fields] for key, fields in expected.items()}
+        for key, read in self._read(parent, wanted).items():
+            if parent and read.found:
+                texts = [str(read.found[0][column]) for column in parent.key]
+                findings.present[key] = exact_json.dumps(texts) if texts[1:] else texts[0]
+            if mismatch := _row_mismatch(key, read, deleted=expected[key] is None):
+                findings.mismatches[key] = mismatch
+        for child in self._settings.children:
+            lines = self._lines(child, expected, findings)
+            for key, read in self._read(children.get(child.table), lines).items():
+                if mismatch := _lines_mismatch(key, child, read, deleted=expected[key] is None):
+                    findings.mismatches.setdefault(key, mismatch)
+        return findings
+
+    def _lines(
+        self, child: Children, expected: Expected, findings: Findings
+    ) -> dict[str, list[Fields]]:
+        """Of the rows whose lines Forebay has written."""
+        found = {}
+        for key, fields in expected.items():
+            try:
+                if (lines := [] if fields is None else lines_of(child, fields)) is not None:
+                    found[key] = lines
+            except DataError as error:
+                findings.mismatches.setdefault(key, refused(key, str(error)))
+        return found
+
+    def _read(self, table: Table | None, wanted: Mapping[str, list[Fields]]) -> dict[str, _Read]:
+        if not table:
+            return {key: _Read([{} for _ in some], []) for key, some in wanted.items()}
+        reads: dict[str, _Read] = {}
+        links: dict[str, list[Any]] = {}
+        rows: list[tuple[str, Row]] = []
+        for key, some in wanted.items():
+            try:
+                texts = list(row_keys.fields_of(self._settings, key).values())
+                links[key] = link = table.key_values(texts)
+                rows += [(key, table.row(link, fields)) for fields in some]
+                reads[key] = _Read([], [])
+            except DataError as error:  # a key that the table cannot hold is rightly absent
+                reads[key] = _Read([], [], str(error) if some else None)
+        columns = list(dict.fromkeys([*table.key, *self._fill_wanted(table, rows, reads)]))
+        self._written.update((table.name, column.name) for column in columns)
+        if keys := list(links):
+            for n, *cells in self._cells.find(table, columns, list(links.values())):
+                reads[keys[n]].found.append(dict(zip(columns, cells, strict=True)))
+        return reads
+
+    def _fill_wanted(
+        self, table: Table, rows: Sequence[tuple[str, Row]], reads: Mapping[str, _Read]
+    ) -> list[Column]:
+        """Returns the columns that these rows set, apart from the key's."""
+        size = len(table.key)
+        alike: dict[tuple[Column, ...], list[tuple[_Cells, list[Any]]]] = defaultdict(list)
+        for key, row in rows:
+            cells: _Cells = {}
+            reads[key].wanted.append(cells)
+            if row.columns[size:]:
+                alike[row.columns[size:]].append((cells, row.values[size:]))
+        for columns, some in alike.items():
+            stored = self._cells.as_stored(columns, [values for _, values in some])
+            for (cells, _), values in zip(some, stored, strict=True):
+                cells.update(zip(columns, values, strict=True))
+        return [column for columns in alike for column in columns]
+
+
+def refused(key: str, why: str) -> Mismatch:
+    return Mismatch("differing", key, None, "a value that the table refuses", scrub(why))
+
+
+def _row_mismatch(key: str, read: _Read, *, deleted: bool) -> Mismatch | None:
+    if read.refusal:
+        return refused(key, read.refusal)
+    if deleted:
+        return Mismatch("should_be_deleted", key) if read.found else None
+    if not read.found:
+        return Mismatch("missing", key)
+    return _cell_mismatch(key, "", read.wanted[0], read.found[0])
+
+
+def _lines_mismatch(key: str, child: Children, read: _Read, *, deleted: bool) -> Mismatch | None:
+    """Lines have no key and no order, so each expected one takes any stored one that fits."""
+    if read.refusal:
+        return refused(key, read.refusal)
+    if len(read.wanted) != len(read.found):
+        counts = (f"{len(some)} line{'s' * (len(some) != 1)}" for some in (read.wanted, read.found))
+        return Mismatch("should_be_deleted" if deleted else "differing", key, child.table, *counts)
+    free, unmatched = list(read.found), []
+    for line in sorted(read.wanted, key=len, reverse=True):
+        fitting = (n for n, stored in enumerate(free) if not _differing(line, stored))
+        if (place := next(fitting, None)) is None:
+            unmatched.append(line)
+        else:
+            del free[place]
+    if not unmatched:
+        return None
+    nearest = min(free, key=lambda stored: len(_differing(unmatched[0], stored)))
+    return _cell_mismatch(key, f"{child.table}.", unmatched[0], nearest)
+
+
+def _differing(wanted: _Cells, found: _Cells) -> list[Column]:
+    return [column for column, value in wanted.items() if not same(value, found[column])]
+
+
+def _cell_mismatch(key: str, prefix: str, wanted: _Cells, found: _Cells) -> Mismatch | None:
+    if not (columns := _differing(wanted, found)):
+        return None
+    first = columns[0]
+    return Mismatch(
+        "differing", key, prefix + first.name, _shown(wanted[first]), _shown(found[first])
+    )
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):  # binary data may have been read as text
+        value = value.encode(errors="backslashreplace").decode()
+    is_json = value is None or isinstance(value, str | int | Decimal | list | dict)
+    text = scrub(exact_json.dumps(value) if is_json else str(value))
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}…"

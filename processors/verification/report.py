@@ -1,0 +1,47 @@
+"""What a verification found."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Problem = Literal["missing", "differing", "should_be_deleted"]
+
+_EXAMPLES = 5  # of each problem
+
+
+@dataclass(frozen=True, slots=True)
+class Mismatch:
+    """The first thing that is wrong with a row or its lines."""
+
+    problem: Problem
+    key: str
+    column: str | None = None
+    expected: str | None = None
+    found: str | None = None
+
+
+@dataclass
+class Report:
+    right: int = 0
+    missing: int = 0
+    differing: int = 0
+    should_be_deleted: int = 0
+    repairs_waiting: int = 0  # wrong rows whose repair has not been delivered
+    skipped: int = 0  # a delivery was on its way
+    unknown: int = 0  # erased, or written before Forebay kept values
+    other_rows: int = 0  # this and the next were never written by Forebay
+    other_columns: list[str] = field(default_factory=list)
+    fields_without_column: list[str] = field(default_factory=list)
+    examples: list[Mismatch] = field(default_factory=list)
+
+    @property
+    def wrong(self) -> int:
+        return self.missing + self.differing + self.should_be_deleted + self.repairs_waiting
+
+    def add(self, mismatch: Mismatch) -> None:
+        count = getattr(self, mismatch.problem) + 1
+        setattr(self, mismatch.problem, count)
+        if count <= _EXAMPLES:
+            self.examples.append(mismatch)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"wrong": self.wrong, **asdict(self)}

@@ -1,0 +1,160 @@
+"""Walks a table's state page by page, beside live traffic.
+
+A page's state is read before and after the table is. A mismatch counts only if the row's state
+stayed the same and no delivery for it waited at either time, so that none can have been under way.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection
+from itertools import takewhile
+
+from sqlalchemy import bindparam, func, select
+
+from forebay.bulk import among
+from forebay.database import Store, Transaction
+from forebay.errors import ConfigError
+from processors.delivery.ordering import first_in_line
+from processors.delivery.outbox import add_destinations
+from processors.delivery.policies import open_outbox
+from processors.delivery.policies.state import queue_row
+from processors.delivery.rows import DELIVERY_ROWS, DeliveryRow
+from processors.destinations.sql import SqlDestination
+from processors.plan import Plan
+from processors.state.merging import Kind, MergedRow
+from processors.state.table_state import TableState
+from processors.tables import DeliveryState, deliveries, destinations, is_, layers
+from processors.verification.comparison import Findings
+from processors.verification.reader import COUNT_SECONDS, TableReader
+from processors.verification.report import Mismatch, Report
+
+_PAGE = 500
+_OWN = deliveries.c.destination == bindparam("name")
+_DEAD = DELIVERY_ROWS.where(
+    _OWN, is_(deliveries.c.state, DeliveryState.DEAD), among(deliveries.c.key, "keys")
+)
+_REPAIRS_WAITING = select(func.count(deliveries.c.key.distinct())).where(
+    _OWN,
+    is_(deliveries.c.state, DeliveryState.WAITING),
+    deliveries.c.rebuilt,
+)
+
+
+def sql_destination(plan: Plan, name: str) -> SqlDestination:
+    settings = plan.destination(name)
+    if not isinstance(settings, SqlDestination):
+        raise ConfigError(
+            f'{name} has type = "{settings.type}". Only a SQL destination has a table to verify.'
+        )
+    return settings
+
+
+class Verifier:
+    def __init__(self, store: Store, plan: Plan, name: str) -> None:
+        self._store = store
+        self._plan = plan
+        self._name = name
+        self._settings = sql_destination(plan, name)
+        with store.write() as transaction:
+            add_destinations(transaction, [name])
+            outbox = open_outbox(transaction, name, self._settings)
+        self.target = outbox.destination.target or ""
+
+    def count_keys(self) -> int:
+        keys = select(func.count()).where(layers.c.target == self.target, layers.c.slot == 0)
+        with self._store.read(within=COUNT_SECONDS) as transaction:
+            return int(transaction.run(keys).scalar_one())
+
+    def count_waiting_repairs(self) -> int:
+        with self._store.read() as transaction:
+            waiting = transaction.run(_REPAIRS_WAITING, name=self._name)
+            return int(waiting.scalar_one())
+
+    def run(self, advance: Callable[[int], None], *, repair: bool = False) -> Report:
+        """With `repair`, it queues a delivery for each wrong row."""
+        report, reader = Report(), TableReader(self._plan, self._name, self._settings)
+        try:
+            other_rows, after = reader.count_rows(), ""
+            while True:
+                with self._store.read() as transaction:
+                    state = TableState(transaction, self.target)
+                    if not (keys := state.load_page(after, _PAGE)):
+                        break
+                    busy = self._waiting(transaction, keys)
+                other_rows -= self._check_page(reader, state.rows, busy, report, repair=repair)
+                advance(len(keys))
+                after = keys[-1]
+        finally:
+            asyncio.run(reader.close())
+        report.other_rows = max(0, other_rows)
+        report.other_columns = reader.other_columns()
+        report.fields_without_column = reader.fields_without_column()
+        return report
+
+    def _check_page(
+        self,
+        reader: TableReader,
+        rows: dict[str, MergedRow],
+        busy: set[str],
+        report: Report,
+        *,
+        repair: bool,
+    ) -> int:
+        """Returns how many of the table's rows these keys account for."""
+        unknown = {key for key, row in rows.items() if not _is_known(row)} - busy
+        unjudged = busy | unknown  # only looked for, so as not to pass for someone else's rows
+        findings = reader.compare(
+            {k: None if k in unjudged or row.deleted else row.values() for k, row in rows.items()}
+        )
+        suspects = {key: one for key, one in findings.mismatches.items() if key not in unjudged}
+        report.skipped += len(busy)
+        report.unknown += len(unknown)
+        report.right += len(rows) - len(unjudged) - len(suspects)
+        if suspects:
+            with self._store.write() if repair else self._store.read() as transaction:
+                outbox = open_outbox(transaction, self._name, self._settings) if repair else None
+                wrong = self._confirm(transaction, suspects, rows, findings, report)
+                if outbox and wrong:
+                    for letter in transaction.run(_DEAD, name=self._name, keys=wrong).all():
+                        outbox.supersede(DeliveryRow(*letter))
+                    for key in wrong:
+                        queue_row(outbox, self._settings, key, rows[key])
+                    outbox.flush()
+        return len(set(findings.present.values()))
+
+    def _confirm(
+        self,
+        transaction: Transaction,
+        suspects: dict[str, Mismatch],
+        before: dict[str, MergedRow],
+        findings: Findings,
+        report: Report,
+    ) -> list[str]:
+        """Counts each suspect, and returns the keys of those that are wrong."""
+        spelled = {key: findings.present.get(key, key) for key in suspects}
+        now = TableState(transaction, self.target).load({*suspects, *spelled.values()}).rows
+        busy, wrong = self._waiting(transaction, list(suspects)), []
+        for key, mismatch in suspects.items():
+            if key in busy or _history(now[key]) != _history(before[key]):
+                report.skipped += 1
+            elif spelled[key] != key and now[spelled[key]].layers:
+                report.unknown += 1  # two keys share the row, which has the other's spelling
+            else:
+                report.add(mismatch)
+                wrong.append(key)
+        return wrong
+
+    def _waiting(self, transaction: Transaction, keys: Collection[str]) -> set[str]:
+        """Those that have a delivery waiting, at any destination that writes this table."""
+        names = transaction.run(select(destinations.c.name).filter_by(target=self.target)).scalars()
+        return {key for name in names.all() for key in first_in_line(transaction, name, keys)}
+
+
+def _is_known(row: MergedRow) -> bool:
+    live = takewhile(lambda layer: layer.kind is not Kind.DELETE, row.layers)
+    return not any(
+        layer.kind is Kind.ERASED and (layer.ends_row or row.shows(layer)) for layer in live
+    )
+
+
+def _history(row: MergedRow) -> list[object]:
+    return [(layer.rank, layer.kind, layer.json, layer.added_at) for layer in row.layers]

@@ -1,0 +1,36 @@
+"""The verify page, in Chromium."""
+
+from contextlib import ExitStack
+
+from playwright.sync_api import expect
+
+from operations.console.access import token_of
+from tests.processors.destinations.warehouse import Warehouse
+from tests.support.servers import free_port
+from tests.support.verifying import to_table
+
+
+def open_page(page, visitor, rig):
+    page.goto(f"http://127.0.0.1:{visitor.port}/login?token={token_of(rig.config)}")
+    page.get_by_role("link", name="Destinations", exact=True).first.click()
+    page.get_by_role("link", name="Verify: out").click()
+    page.get_by_role("button", name="Verify now").click()
+
+
+def test_a_wrong_table_is_shown_and_repaired(with_rig, rig, page):
+    table = Warehouse("sqlite", f"sqlite:///{rig.folder}/warehouse.db", ExitStack())
+    visitor = with_rig(to_table(table.url))
+    rig.run(*({"id": id, "name": "Ada"} for id in range(5)))
+    table.sql("UPDATE t SET name = '<b>Eve</b>' WHERE id = 1", "DELETE FROM t WHERE id = 2")
+    open_page(page, visitor, rig)
+    expect(page.get_by_role("status")).to_contain_text("2 wrong rows", timeout=30_000)
+    expect(page.locator("del")).to_have_text('"<b>Eve</b>"')
+    assert "Verifying out: 2 wrong rows" in visitor.get("/").text
+    page.get_by_role("button", name="Repair").click()
+    expect(page.get_by_role("status")).to_contain_text("No wrong rows, 5 right", timeout=30_000)
+    assert table.sql("SELECT name FROM t") == [("Ada",)] * 5
+
+
+def test_a_database_that_is_down_is_named(with_rig, rig, page):
+    open_page(page, with_rig(to_table(f"postgresql://nobody@127.0.0.1:{free_port()}/x")), rig)
+    expect(page.get_by_role("status")).to_contain_text("Cannot read table t", timeout=30_000)
