@@ -44,7 +44,7 @@ def _redactors(sources: Mapping[str, Source]) -> dict[str, Redactor]:
     """Each seeks the other sources' secrets too, since a sender may call the wrong one."""
     own = {name: [one.reveal() for one in source.secrets()] for name, source in sources.items()}
     shared = [one for secrets in own.values() for one in secrets if len(one) >= _DISTINCTIVE]
-    return {name: Redactor(own[name] + shared, *sources[name].token_places()) for name in sources}
+    return {name: sources[name].redactor_of(own[name] + shared) for name in sources}
 
 
 def _is_probe(source: Source, request: Request) -> bool:

@@ -35,9 +35,14 @@ def hide(value: str) -> None:
 
 
 def scrub(text: str) -> str:
-    """Text fit to store or show: without the secrets in use, and without what a store refuses."""
+    """Text for people to read, without the secrets in use. Never for what is routed or sent."""
     for value in _hidden:
         text = text.replace(value, REDACTED)
+    return storable(text)
+
+
+def storable(text: str) -> str:
+    """With escapes for what a store refuses: a NUL, and half of a character."""
     return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 

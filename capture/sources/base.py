@@ -21,6 +21,7 @@ from forebay.settings import Network, OneOrMore, Settings, Timeout
 NO_MATCH = "no secret matches"
 
 _CONTENT_TYPES = {"json": JSON, "jsonl": "application/x-ndjson", "form": FORM, "xml": XML}
+_READS_REQUEST = re.compile(r"(?:header|query)\(\W*([\w.-]+)")
 _LOOKS_LIKE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?P<xml><)|(?P<form>[\w.%+-][][\w.%+-]*=))")
 
 
@@ -124,7 +125,11 @@ class Source(Settings):
 
     @cached_property
     def redactor(self) -> Redactor:
-        return Redactor([secret.reveal() for secret in self.secrets()], *self.token_places())
+        return self.redactor_of([secret.reveal() for secret in self.secrets()])
+
+    def redactor_of(self, secrets: list[str]) -> Redactor:
+        named = _READS_REQUEST.findall(f"{self.defaults.event_type} {self.defaults.dedupe}".lower())
+        return Redactor(secrets, *self.token_places(), {"content-type", "content-encoding", *named})
 
     @property
     def defaults(self) -> Defaults:

@@ -14,6 +14,8 @@ from operations.config.editing import Edit
 from processors.delivery import outbox
 from processors.destinations.http import HttpDestination, UrlTemplate
 
+_PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
+
 
 @dataclass(frozen=True)
 class HttpForm:
@@ -143,7 +145,9 @@ def _check_url(form: HttpForm, stored: HttpDestination | None) -> None:
             "The stored credentials are not sent to another host. "
             "Enter them again under Authentication, or choose None."
         )
-    if any(isinstance(value, Secret) for value in stored.headers.values()):
+    # Any header might be one, whatever its name, but for these.
+    public = {name for name in _PUBLIC_HEADERS if isinstance(stored.headers.get(name), str)}
+    if stored.headers.keys() - public:
         raise ConfigError(
             "This destination's `headers` may hold secrets, so they are not sent to another host. "
             "Change its URL in forebay.toml."

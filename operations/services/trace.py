@@ -11,7 +11,7 @@ from forebay import exact_json
 from forebay.clock import instant
 from forebay.database import Store
 from forebay.errors import ForebayError
-from forebay.secrets import scrub
+from forebay.secrets import scrub, storable
 from operations.config import Config
 from processors.dead_letters import LETTERS
 from processors.rank import readable
@@ -24,7 +24,7 @@ _STATE_ORDER = ("dead", "waiting", "discarded", "delivered", "superseded")
 def find_capture(config: Config, store: Store, id: str) -> Capture:
     """By its own id or a dead letter's, with the secrets in its body masked."""
     with store.read() as transaction:
-        id = scrub(id.strip())
+        id = storable(id.strip())
         letter = transaction.run(select(LETTERS.c.capture).where(LETTERS.c.id == id)).scalar()
         found = load_captures(transaction, [letter or id])
     if not found:
@@ -81,7 +81,7 @@ def _record(entry: Any) -> dict[str, Any]:
         "position": entry.position,
         "id": entry.record_id,
         "outcome": entry.outcome,
-        "event_type": entry.event_type,
+        "event_type": entry.event_type and scrub(entry.event_type),
         "version": readable(entry.version),
         "dead_letter": entry.letter,
         "attempts": entry.attempts,

@@ -18,8 +18,12 @@ CONNECTION_HEADERS = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "upgrade", "expect"}
     | {"transfer-encoding", "content-length"}
 )
-# Were these secrets, "application/json" would be blanked out of every error message.
-_PUBLIC_HEADERS = frozenset({"accept", "accept-language", "content-type", "user-agent"})
+# A header that is written out is a secret only if its name or its value says so.
+_CREDENTIAL_NAME = re.compile(
+    r"auth(?!or\b)|token|secret|pass(word|wd|phrase|code|\b)|key\b|credential|cookie|session"
+    r"|signature|jwt|bearer"
+)
+_CREDENTIAL_VALUE = re.compile(r"(bearer|basic|token) \S+", re.IGNORECASE)
 
 
 def _header_name(name: str) -> str:
@@ -35,7 +39,8 @@ def _keep_secret(headers: dict[str, str | Secret]) -> dict[str, str | Secret]:
         if isinstance(value, str):
             if CONTROL.search(value):
                 raise ValueError(f"the {name} header has a line break in it. Write it on one line")
-            if "${" not in value and name not in _PUBLIC_HEADERS:
+            credential = _CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.fullmatch(value)
+            if credential and "${" not in value:
                 headers[name] = Secret(value)
     return headers
 

@@ -8,7 +8,7 @@ from capture.messages import Capture
 from capture.sources import Source
 from forebay.errors import DataError
 from forebay.exact_json import Json, as_text, encode
-from forebay.secrets import scrub
+from forebay.secrets import scrub, storable
 from processors.decoding import Body, decode
 from processors.decoding.json_text import escape_surrogates
 from processors.decoding.limits import MOST_RECORDS, too_many
@@ -261,7 +261,7 @@ class Selector:
             value = by_default(find, second, scope)
         if value is None and self._source.defaults.events:
             value = by_default(find, scope.document, scope)
-        return None if value in (None, "") else scrub(as_text(value))[:200]
+        return None if value in (None, "") else storable(as_text(value))[:200]
 
 
 def _parts(event: Json) -> Iterator[Json]:
