@@ -10,12 +10,12 @@ from sqlalchemy import delete, func, insert, select
 from capture.messages import Reply, Request
 from capture.sources import Rejected, Source
 from capture.sources.redaction import Redactor
-from capture.tables import rejections, store_captures
+from capture.tables import rechecked, rejections, store_captures
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store
-from forebay.secrets import scrub
+from forebay.secrets import scrub, storable
 
 KEPT_SECONDS = 3 * 86400
 KEPT_BYTES = 128 * 2**20  # for each source, so that a flood at one spares the others' requests
@@ -49,14 +49,16 @@ class RejectionLog:
             return
         self._spent_until[name] = spent_until
         url, headers = redactor.redact(request)
+        # One that is kept may become a capture, so it must read as an accepted one would.
+        clean = scrub if body is None else storable
         row = {
             "id": id,
             "source": name,
             "received_at": now,
             "method": request.method,
-            "url": scrub(url),
+            "url": clean(url),
             "client": request.client,
-            "headers": scrub(exact_json.dumps(headers)),
+            "headers": clean(exact_json.dumps(headers)),
             "reason": scrub(why.reason),
             "size": size,
             "body": body,
@@ -130,6 +132,8 @@ def recheck(store: Store, name: str, source: Source) -> Iterator[bool]:
         if isinstance(capture, Reply) or capture.secret is None:
             yield False
             continue
+        with store.write() as transaction:  # first, or a processor could run it unmarked
+            transaction.upsert(rechecked, [{"capture_id": id}])
         store_captures(store, [capture])  # under the same id, so a second run is harmless
         with store.write() as transaction:
             transaction.run(delete(rejections).where(this))

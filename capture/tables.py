@@ -76,6 +76,14 @@ rejections = Table(
     Index("forebay_rejections_by_source", "source", "id", "size"),
 )
 
+# Captures that were admitted late, when newer ones may already have been sent on.
+rechecked = Table(
+    "forebay_rechecked",
+    metadata,
+    Column("capture_id", Key, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
 # A batch travels as a JSON list of heads and one run of bodies, and each head ends with
 # where its body lies.
 _INSERT_SQLITE = f"""

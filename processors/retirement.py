@@ -1,21 +1,18 @@
 """Gives up the work that something removed from the config has left waiting."""
 
-from sqlalchemy import delete, select, union, update
+from sqlalchemy import delete, select, union
 
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, suggest
 from processors.delivery.outbox import discard_waiting
-from processors.jobs.queue import IS_NEW
+from processors.jobs.queue import IS_NEW, discard_jobs
 from processors.plan import Plan
-from processors.results import WHOLE_CAPTURE
 from processors.tables import (
-    JobState,
-    Outcome,
     destinations,
-    entries,
     jobs,
     processors,
     registrations,
+    subscriptions,
 )
 
 _AT_ONCE = 1000
@@ -31,7 +28,8 @@ def retire(store: Store, plan: Plan, name: str) -> int:
     count = 0
     if name not in plan.processors:
         with store.write() as transaction:
-            transaction.run(delete(registrations).filter_by(processor=name))
+            for table in (registrations, subscriptions):
+                transaction.run(delete(table).filter_by(processor=name))
         while done := _discard_jobs(store, name):
             count += done
     if name not in plan.destinations:
@@ -55,26 +53,7 @@ def _discard_jobs(store: Store, name: str) -> int:
                 .with_for_update()
             )
         ]
-        unrun = [row.capture_id for row in rows if not row.generation]
-        whole = {"processor": name, "position": WHOLE_CAPTURE, "part": 0}
-        whole |= {"outcome": Outcome.DISCARDED, "attempts": 0, "hold_back": False}
-        transaction.insert(entries, [{"capture_id": id} | whole for id in unrun])
-        transaction.run(
-            update(entries)
-            .where(entries.c.capture_id.in_([row.capture_id for row in rows]))
-            .filter_by(processor=name, outcome=Outcome.WAITING)
-            .values(outcome=Outcome.DISCARDED)
-        )
-        done = {"processor": name, "state": JobState.DONE, "retry_at": None}
-        transaction.update(
-            jobs,
-            [
-                done
-                | {"capture_id": row.capture_id, "generation": row.generation + 1}
-                | {"entries": row.entries + (not row.generation)}
-                for row in rows
-            ],
-        )
+        discard_jobs(transaction, name, rows)
     return len(rows)
 
 

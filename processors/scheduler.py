@@ -11,19 +11,25 @@ from typing import Any
 
 from sqlalchemy import bindparam, exists, select, update
 
-from capture.tables import inbox
+from capture.tables import captures, inbox
 from forebay.clock import Clock
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
 from forebay.timer import Timer
 from processors.jobs.queue import IS_NEW
+from processors.jobs.registry import RENEWAL
 from processors.jobs.runner import Runner
 from processors.tables import jobs, processors, registrations
 from processors.worker import Worker
 
 log = logging.getLogger(__name__)
 
-_OF_PROCESSOR = jobs.c.processor == processors.c.name
+_OF_SOURCE = (
+    exists()
+    .where(captures.c.id == jobs.c.capture_id, captures.c.source == registrations.c.source)
+    .correlate(jobs, registrations)
+)
+_OF_PROCESSOR = (jobs.c.processor == processors.c.name) & _OF_SOURCE
 _STATES = (
     select(
         processors,
@@ -36,7 +42,6 @@ _STATES = (
     .join(registrations, registrations.c.processor == processors.c.name)
     .where(registrations.c.host == bindparam("host"))
 )
-_REGISTER_SECONDS = 3600
 
 
 class _Countdown:
@@ -76,7 +81,7 @@ class Scheduler:
         if not self._started:
             self.worker.register()
             self.worker.start_dispatchers()
-            self._timer.add(_REGISTER_SECONDS, self.worker.register, after=_REGISTER_SECONDS)
+            self._timer.add(RENEWAL, self.worker.register, after=RENEWAL)
             self._started = True
         self._timer.run_pending()
         idle = {name for name in self.worker.runners if not self._is_running(name)}

@@ -94,6 +94,15 @@ registrations = Table(
     Column("seen_at", Double, nullable=False),
 )
 
+# Each source that a processor has ever had.
+subscriptions = Table(
+    "forebay_subscriptions",
+    metadata,
+    Column("source", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("missed_from", Key),  # the oldest capture that went by while no host had this pair
+)
+
 processors = Table(
     "forebay_processors",
     metadata,

@@ -215,7 +215,7 @@ def recheck(name: SourceName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
     with project(config_file) as (config, store):
         done = sources.recheck(config, store, name, output.progress)
-    print(f"Admitted {done.admitted:,} of {counted(done.kept, 'kept request')}.")
+    print(done.summary)
 
 
 def pause(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:

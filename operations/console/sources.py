@@ -12,7 +12,6 @@ from operations.console.context import Context
 from operations.console.tasks import Task
 from operations.services import sending, sources
 from operations.services.trial import try_request
-from operations.wording import counted
 from processors.plan import Plan
 
 
@@ -86,7 +85,6 @@ def recheck(context: Context, name: str) -> Response:
     config.plan.source(name)  # before the name goes into an address
 
     def work(task: Task[str]) -> str:
-        done = sources.recheck(config, store, name, task.progress)
-        return f"Admitted {done.admitted:,} of {counted(done.kept, 'kept request')}."
+        return sources.recheck(config, store, name, task.progress).summary
 
     return context.run(f"Rechecking {name}", work, f"/rejected?source={name}")

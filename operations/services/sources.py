@@ -7,12 +7,23 @@ from forebay.database import Store
 from operations.config import Config
 from operations.config.editing import Edit
 from operations.services import Progress
+from operations.wording import counted
+
+_HELD_BACK = (
+    "Where a newer record with its id has gone to an event destination, a record is held back as "
+    "a dead letter. `forebay dead retry --resend` sends it anyway."
+)
 
 
 @dataclass(frozen=True)
 class Recheck:
     admitted: int
     kept: int
+
+    @property
+    def summary(self) -> str:
+        text = f"Admitted {self.admitted:,} of {counted(self.kept, 'kept request')}."
+        return f"{text} {_HELD_BACK}" if self.admitted else text
 
 
 def publish(config: Config, name: str, revision: str) -> None:

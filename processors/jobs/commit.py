@@ -12,7 +12,7 @@ from forebay.clock import Ids
 from forebay.database import Transaction
 from forebay.secrets import scrub
 from processors.jobs.context import Commit, Options, RankedOutput
-from processors.jobs.queue import Job
+from processors.jobs.queue import IS_OF_SOURCE, Job
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import route
 from processors.jobs.stats import RunStats
@@ -42,6 +42,7 @@ _RETRYING = (
         (jobs.c.capture_id == entries.c.capture_id) & (jobs.c.processor == entries.c.processor),
     )
     .where(_MINE, is_(entries.c.outcome, Outcome.WAITING), among(entries.c.record_id, "ids"))
+    .where(IS_OF_SOURCE)
     .order_by(entries.c.capture_id.desc(), entries.c.position.desc())
 )
 
@@ -140,7 +141,8 @@ class _Entries:
         self._retrying: dict[str, tuple[tuple[str, int], float]] = {}
         if ordered:
             ids = {result.id for job in batch for result in job.results if result.id}
-            rows = commit.transaction.run(_RETRYING, ids=ids, processor=commit.processor)
+            whose = {"processor": commit.processor, "source": commit.pipeline.settings.source}
+            rows = commit.transaction.run(_RETRYING, ids=ids, **whose)
             self._retrying = {id: ((capture, at), when) for id, capture, at, when in rows}
 
     def enter(self, job: Job) -> float | None:
@@ -170,7 +172,7 @@ class _Entries:
             "record_id": result.id,
             "version": version,
             "dedupe": result.dedupe,
-            "event_type": result.event_type and scrub(result.event_type),
+            "event_type": result.event_type,
             "attempts": attempts,
             "hold_back": hold_back,
             "letter": None,

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, delete, func, select
+from sqlalchemy import Row, bindparam, delete, exists, func, select, update
 
 from capture.messages import Capture
-from capture.tables import add_to_totals, captures, inbox, load_captures
+from capture.tables import add_to_totals, captures, inbox, load_captures, rechecked
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.rank import Rank
 from processors.results import WHOLE_CAPTURE, Result
-from processors.tables import JobState, Outcome, entries, is_, jobs, registrations
+from processors.tables import JobState, Outcome, entries, is_, jobs, registrations, subscriptions
 
 BATCH_BYTES = 8 * 2**20
 _TAKEN_AT_ONCE = 2000
@@ -67,9 +67,24 @@ _OLDEST = select(inbox.c.capture_id).where(_OF_SOURCE).order_by("capture_id").li
 _LAST = select(func.max(_OLDEST.subquery().c.capture_id)).scalar_subquery()
 _TAKE = delete(inbox).where(_OF_SOURCE, inbox.c.capture_id <= _LAST)
 _TAKERS = select(registrations.c.processor).where(registrations.c.source == bindparam("source"))
+_MISSED = (
+    update(subscriptions)
+    .where(
+        subscriptions.c.source == bindparam("of"),
+        subscriptions.c.missed_from.is_(None) | (subscriptions.c.missed_from > bindparam("first")),
+    )
+    .values(missed_from=bindparam("first"))
+)
+_SUBSCRIBERS = select(subscriptions.c.processor).where(
+    subscriptions.c.source == bindparam("source")
+)
+_RECHECKED = select(rechecked.c.capture_id).where(among(rechecked.c.capture_id, "ids"))
 
 SIZE = func.length(captures.c.body).label("size")
-_SIZE_OF_JOB = select(SIZE).where(captures.c.id == jobs.c.capture_id).scalar_subquery()
+# A processor's `source` can change, and differ between hosts, so its jobs may be of several.
+_ITS_CAPTURE = (captures.c.id == jobs.c.capture_id) & (captures.c.source == bindparam("source"))
+IS_OF_SOURCE = exists().where(_ITS_CAPTURE)
+_SIZE_OF_JOB = select(SIZE).where(_ITS_CAPTURE).scalar_subquery()
 _JOBS = select(jobs, _SIZE_OF_JOB.label("size")).where(jobs.c.processor == bindparam("processor"))
 _JOBS = _JOBS.where(_SIZE_OF_JOB.is_not(None)).limit(bindparam("limit"))
 IS_NEW = is_(jobs.c.state, JobState.WAITING) & jobs.c.retry_at.is_(None)
@@ -87,10 +102,16 @@ def take(store: Store, processor: str, source: str) -> bool:
     with store.write() as transaction:
         ids = transaction.run(_TAKE.returning(inbox.c.capture_id), source=source).scalars().all()
         if ids:
+            add_to_totals(transaction, [source] * len(ids))  # first: registering waits for its row
             takers = {processor, *transaction.run(_TAKERS, source=source).scalars()}
             add_jobs(transaction, ids, takers)
-            add_to_totals(transaction, [source] * len(ids))
+            for absent in set(transaction.run(_SUBSCRIBERS, source=source).scalars()) - takers:
+                note_missed(transaction, absent, source, min(ids))
     return bool(ids)
+
+
+def note_missed(transaction: Transaction, processor: str, source: str, first: str) -> None:
+    transaction.run(_MISSED.filter_by(processor=processor), of=source, first=first)
 
 
 def add_jobs(transaction: Transaction, ids: Iterable[str], takers: Collection[str]) -> None:
@@ -98,11 +119,40 @@ def add_jobs(transaction: Transaction, ids: Iterable[str], takers: Collection[st
     transaction.upsert(jobs, rows)
 
 
-def next_jobs(store: Store, processor: str, limit: int, *, new: bool) -> list[Job]:
+def discard_jobs(
+    transaction: Transaction, processor: str, rows: Sequence[Any], reason: str | None = None
+) -> None:
+    """Ends these waiting jobs, whose rows the caller has locked."""
+    discarded = {"outcome": Outcome.DISCARDED} | ({"error": reason} if reason else {})
+    whole = {"processor": processor, "position": WHOLE_CAPTURE, "part": 0}
+    whole |= {"attempts": 0, "hold_back": False, **discarded}
+    transaction.insert(
+        entries, [{"capture_id": row.capture_id} | whole for row in rows if not row.generation]
+    )
+    transaction.run(
+        update(entries)
+        .where(entries.c.capture_id.in_([row.capture_id for row in rows]))
+        .filter_by(processor=processor, outcome=Outcome.WAITING)
+        .values(discarded)
+    )
+    done = {"processor": processor, "state": JobState.DONE, "retry_at": None}
+    transaction.update(
+        jobs,
+        [
+            done
+            | {"capture_id": row.capture_id, "generation": row.generation + 1}
+            | {"entries": row.entries + (not row.generation)}
+            for row in rows
+        ],
+    )
+
+
+def next_jobs(store: Store, processor: str, source: str, limit: int, *, new: bool) -> list[Job]:
     """The retries that are due or, if there are none and `new` is set, the oldest new jobs."""
     with store.read() as transaction:
-        due = transaction.run(_DUE, processor=processor, limit=limit, now=transaction.now).all()
-        rows = due or (transaction.run(_NEW, processor=processor, limit=limit).all() if new else [])
+        which = {"processor": processor, "source": source, "limit": limit}
+        due = transaction.run(_DUE, **which, now=transaction.now).all()
+        rows = due or (transaction.run(_NEW, **which).all() if new else [])
         batch = load_jobs(transaction, rows)
         if due:
             by_id = {job.capture.id: job for job in batch}
@@ -121,9 +171,14 @@ def load_jobs(transaction: Transaction, rows: Sequence[Row[*tuple[Any, ...]]]) -
         fitting[row.capture_id] = row
         if (size := size + row.size) >= BATCH_BYTES:
             break
+    if not fitting:
+        return []
+    late = set(transaction.run(_RECHECKED, ids=fitting).scalars())
     batch = []
-    for capture in load_captures(transaction, fitting) if fitting else []:
+    for capture in load_captures(transaction, fitting):
         job, row = Job(capture), fitting[capture.id]
+        if capture.id in late:
+            job.pending = {WHOLE_CAPTURE: Pending(hold_back=True)}
         if row.generation is not None:  # else it has no job yet
             job.generation, job.crashes = row.generation, row.crashes
             job.entries, job.deliveries = row.entries, row.deliveries

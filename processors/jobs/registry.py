@@ -4,16 +4,21 @@ from collections.abc import Iterable, Mapping
 
 from sqlalchemy import delete, select
 
+from capture.tables import totals
 from forebay.database import Store, Transaction
 from processors.delivery.outbox import add_destinations
 from processors.delivery.policies import open_outboxes
 from processors.destinations.base import Destination
 from processors.jobs.schedules import Schedule
+from processors.jobs.subscriptions import catch_up, discard_strays
 from processors.settings import ProcessorSettings
-from processors.tables import processors, registrations
+from processors.tables import processors, registrations, subscriptions
 
 # A host that has gone for good cannot withdraw its processors, so they lapse.
 LAPSE = 7 * 86400
+RENEWAL = 300  # how often a running host registers again
+# Where another host gives a processor another source, it need only be clear that this one stopped.
+HANDOVER = 3 * RENEWAL
 
 
 def add_rows(transaction: Transaction, names: Iterable[str], destinations: Iterable[str]) -> None:
@@ -29,6 +34,7 @@ def register(
     destinations: Mapping[str, Destination],
 ) -> None:
     """Replaces what `host` declared before. Other hosts' processors stay, known here or not."""
+    sources = {name: processor.source for name, processor in settings.items()}
     with store.write() as transaction:
         now = transaction.now
         add_rows(transaction, settings, destinations)
@@ -40,12 +46,25 @@ def register(
                 transaction.update(processors, [{"name": row.name, **change}])
         gone = (registrations.c.host == host) | (registrations.c.seen_at < now - LAPSE)
         transaction.run(delete(registrations).where(gone))
+        stopped = delete(registrations).where(registrations.c.seen_at < now - HANDOVER)
+        for name, source in sources.items():
+            transaction.run(
+                stopped.filter_by(processor=name).where(registrations.c.source != source)
+            )
         transaction.upsert(
             registrations,
             [
-                {"host": host, "processor": name, "source": processor.source, "seen_at": now}
-                for name, processor in settings.items()
+                {"host": host, "processor": name, "source": source, "seen_at": now}
+                for name, source in sources.items()
             ],
         )
         for outbox in open_outboxes(transaction, destinations):
             outbox.flush()
+        # Whoever is taking captures has either noted them as missed, or will see this registration.
+        taking = select(totals).where(totals.c.source.in_(sources.values())).order_by("source")
+        transaction.run(taking.with_for_update()).all()
+        pairs = [{"source": source, "processor": name} for name, source in sorted(sources.items())]
+        transaction.upsert(subscriptions, pairs)
+    for name, source in sources.items():
+        discard_strays(store, name)
+        catch_up(store, name, source)

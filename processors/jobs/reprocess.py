@@ -13,7 +13,16 @@ from forebay.errors import ForebayError
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
-from processors.jobs.queue import IS_NEW, SIZE, Job, Pending, add_jobs, load_jobs, take
+from processors.jobs.queue import (
+    IS_NEW,
+    IS_OF_SOURCE,
+    SIZE,
+    Job,
+    Pending,
+    add_jobs,
+    load_jobs,
+    take,
+)
 from processors.jobs.rebuild import rebuild
 from processors.jobs.registry import add_rows
 from processors.jobs.rivals import captures_of_records, captures_of_rows
@@ -75,7 +84,7 @@ class Reprocessing:
             follow_up = RunStats(
                 contested=self.stats.contested, contested_rows=self.stats.contested_rows
             )
-            for _ in self._pass([], again, options, follow_up):
+            for _ in self._pass([captures.c.source == self._source], again, options, follow_up):
                 pass
             for place, counts in follow_up.places.items():
                 self.stats.places[place]["changed"] += counts["changed"]
@@ -148,7 +157,8 @@ class Reprocessing:
     def _prepare(self, batch: list[Job], rows: Any) -> list[Job]:
         live = {row.capture_id for row in rows if row.unseen or row.generation == 0}
         for job in batch:
-            job.pending = {WHOLE_CAPTURE: Pending(hold_back=job.capture.id not in live)}
+            if job.capture.id not in live:
+                job.pending = {WHOLE_CAPTURE: Pending(hold_back=True)}
         # What was never processed is owed to every destination, and in its turn. Where it could
         # not have that here, it is left to its run.
         left = live if self._options.to else self._out_of_turn(live)
@@ -158,8 +168,9 @@ class Reprocessing:
         if not live or self._dry_run:
             return set()
         waiting = select(jobs.c.capture_id).filter_by(processor=self._name).where(IS_NEW)
+        waiting = waiting.where(IS_OF_SOURCE).order_by("capture_id").limit(len(live))
         with self._store.read() as transaction:
-            head = transaction.run(waiting.order_by("capture_id").limit(len(live))).scalars()
+            head = transaction.run(waiting, source=self._source).scalars()
             skipped = next((id for id in head.all() if id not in live), None)
         return {id for id in live if skipped and id > skipped}
 

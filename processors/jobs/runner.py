@@ -80,12 +80,13 @@ class Runner:
     def step(self, *, new: bool) -> bool:
         """Commits one batch. False if nothing waits."""
         settings = self.pipeline.settings
-        batch = next_jobs(self._store, self.name, 1 if self._suspects else settings.batch, new=new)
+        limit = 1 if self._suspects else settings.batch
+        batch = next_jobs(self._store, self.name, settings.source, limit, new=new)
         if not batch:
             # Another processor of the source may have just emptied the inbox, for this one too.
             return new and (
                 take(self._store, self.name, settings.source)
-                or bool(next_jobs(self._store, self.name, 1, new=True))
+                or bool(next_jobs(self._store, self.name, settings.source, 1, new=True))
             )
         try:
             if self._suspects and self._has_crashed_too_often(batch[0]):

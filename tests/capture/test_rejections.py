@@ -52,6 +52,45 @@ def test_recheck_verifies_as_of_arrival_and_admits_once(rig, log):
     assert rig.sql("SELECT capture_id FROM forebay_inbox") == [(genuine,)]
 
 
+@pytest.mark.parametrize("version", ["false", '"n"'])
+@pytest.mark.parametrize("by", ["process", "reprocess"])
+def test_a_rechecked_change_is_held_back_behind_a_newer_one(rig, log, endpoint, version, by):
+    processor = f'source = "hr"\nid = "id"\nversion = {version}\nto = "crm"\n'
+    rig.configure(
+        f"[processors.one]\n{processor}[processors.two]\n{processor}"
+        f'[destinations.crm]\ntype = "http"\nurl = "{endpoint.url}"\n'
+    )
+    log.reject(b'{"id": 1, "n": 1}')
+    log.reject(b'{"id": 2, "n": 1}')
+    log.flush(rig.clock())
+    rig.clock.advance(60)
+    rig.run({"id": 1, "n": 2})
+    assert list(recheck(rig.store, "hr", stripe("whsec_genuine"))) == [True, True]
+    if by == "reprocess":
+        rig.reprocess("one")
+    rig.run()
+
+    for name in ("one", "two"):
+        sent = [r.json for r in endpoint.requests if r.headers["x-forebay-processor"] == name]
+        assert sent == list(rig.records(name).values()) == [{"id": 1, "n": 2}, {"id": 2, "n": 1}]
+    held = {letter["processor"] for letter in rig.dead()}
+    assert held == ({"one", "two"} if by == "process" else {"two"})
+    rig.retry(resend=True)
+    rig.run()
+    assert endpoint.requests[-1].json == {"id": 1, "n": 1}
+    rig.prune()
+    assert rig.sql("SELECT * FROM forebay_rechecked") == []
+
+
+def test_a_rechecked_request_reads_as_an_accepted_one(rig, log, monkeypatch):
+    monkeypatch.setattr("forebay.secrets._hidden", ("hooks/hr",))  # as the password of a store is
+    id = log.reject()
+    log.flush(rig.clock())
+    assert list(recheck(rig.store, "hr", stripe("whsec_genuine"))) == [True]
+    with rig.store.read() as transaction:
+        assert load_captures(transaction, [id])[0].url == "http://a/hooks/hr"
+
+
 def test_a_flood_is_dropped_past_its_allowance_and_spares_other_sources(rig, log):
     for _ in range(50):
         log.reject(bytes(MIB))
@@ -100,7 +139,8 @@ def test_a_mistyped_secret_is_corrected_from_the_command_line(served):
     served.rejections(2)
     assert [row["kept"] for row in served.rows("rejected")] == [True, False]
     served.serve('[sources.hr]\ntype = "hmac"\nsecret = "the-senders-secret"')
-    assert "Admitted 1 of 1" in served.run("recheck", "hr")
+    said = served.run("recheck", "hr")
+    assert "Admitted 1 of 1" in said and "held back" in said
     assert [one.body for one in served.captures()] == [b"1"]
 
 

@@ -43,6 +43,7 @@ _AT = (
 
 def upgrade() -> None:
     _change_tables()
+    _add_subscriptions_and_rechecks()
     _rank_outputs_without_a_version()
     _describe_records()
     op.create_index(
@@ -60,6 +61,25 @@ def upgrade() -> None:
 
 def _run(sql: str, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
     return op.get_bind().execute(sa.text(sql), parameters)
+
+
+def _add_subscriptions_and_rechecks() -> None:
+    op.create_table(
+        "forebay_subscriptions",
+        sa.Column("source", KEY, nullable=False),
+        sa.Column("processor", KEY, nullable=False),
+        sa.Column("missed_from", KEY),
+        sa.PrimaryKeyConstraint("source", "processor"),
+    )
+    _run("""INSERT INTO forebay_subscriptions (source, processor)
+SELECT source, processor FROM forebay_registrations UNION
+SELECT source, processor FROM forebay_jobs JOIN forebay_captures ON id = capture_id""")
+    op.create_table(
+        "forebay_rechecked",
+        sa.Column("capture_id", KEY, nullable=False),
+        sa.PrimaryKeyConstraint("capture_id"),
+        sqlite_with_rowid=False,
+    )
 
 
 def _change_tables() -> None:
