@@ -195,15 +195,7 @@ def print_trial(trial: Trial) -> None:
             for output in result.outputs:
                 for destination, payload in output.payloads.items():
                     failed = isinstance(payload, DataError)
-                    shown = (
-                        payload
-                        if failed
-                        else "delete"
-                        if output.deleted
-                        else exact_json.dumps(payload)
-                    )
-                    if destination in output.filtered_by:
-                        shown = f"{shown} (only if this id has gone there before)"
+                    shown = payload if failed or output.deleted else exact_json.dumps(payload)
                     say(f"  {output.id} → {destination}: {shown}", "red" if failed else "")
         for line in trial.null_fields[name]:
             say(f"  The map's field {line}.", "yellow")
