@@ -195,6 +195,7 @@ destinations = Table(
     Column("target", Key),  # under the state policy, its table
     _counter("ties"),  # as a processor's, but by the table's key
     Column("layout", Text),  # set once a delivery has had one
+    _flag("unavailable"),  # its last failures were its own, such as a 503
 )
 
 deliveries = Table(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forebay import exact_json
-from processors.delivery.breaker import Breaker
+from processors.delivery.breaker import Breaker, Tried
 from processors.delivery.outbox import AttemptLog, Outbox
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.base import Attempt, Delivery
@@ -33,16 +33,17 @@ def settle(
 ) -> int:
     """Returns how many were delivered."""
     claims = [claim for claim in claims if claim.attempt.outcome != "unsent"]
-    known = [
-        (claim.attempt, any(past["outcome"] == "failed" for past in claim.row.past_attempts))
-        for claim in claims
-        if claim.attempt is not _LOST
-    ]
-    breaker.record(known, outbox.transaction.now)
+    known = [claim for claim in claims if claim.attempt is not _LOST]
+    breaker.record([_tried(claim, waits) for claim in known], outbox.transaction.now)
     for claim in claims:
         _settle_one(outbox, claim, breaker, waits)
     outbox.flush()
     return sum(claim.attempt.outcome == "delivered" for claim in claims)
+
+
+def _tried(claim: Claim, waits: Sequence[float]) -> Tried:
+    first = all(past["outcome"] != "failed" for past in claim.row.past_attempts)
+    return Tried(claim.attempt, first, claim.row.attempts >= len(waits))
 
 
 def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[float]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Executable, bindparam, exists, select
+from sqlalchemy import BigInteger, Double, Executable, bindparam, cast, exists, literal, select
 
 from forebay.database import Transaction
 from processors.delivery.rows import DESTINATION_ROWS, DeliveryRow, DestinationRow, load_deliveries
@@ -15,8 +15,9 @@ _MINE = deliveries.c.destination == bindparam("name")
 _DUE = select(deliveries.c.id, deliveries.c.size).where(_MINE, deliveries.c.due_at.is_not(None))
 _DUE = _DUE.order_by(deliveries.c.due_at, deliveries.c.seq).limit(bindparam("limit"))
 OLDEST_FIRST = _DUE.where(deliveries.c.due_at <= 0)
-NEWEST_FIRST = OLDEST_FIRST.order_by(None).order_by(
-    deliveries.c.due_at.desc(), deliveries.c.seq.desc()
+_UNTRIED = select(deliveries.c.seq).where(_MINE, deliveries.c.due_at == 0).correlate(None).limit(1)
+_FIRST, _LAST = (
+    _UNTRIED.order_by(seq).scalar_subquery() for seq in (deliveries.c.seq, deliveries.c.seq.desc())
 )
 RETRIES = _DUE.where(deliveries.c.due_at > 0, deliveries.c.due_at <= bindparam("now"))
 
@@ -31,6 +32,14 @@ _PEEK = DESTINATION_ROWS.add_columns(_ANY_DUE).where(destinations.c.name == bind
 class Lookup(NamedTuple):
     query: Executable
     limit: int  # on all that has been found, by the lookups before this one too
+
+
+def part_way(turn: int) -> Executable:
+    """Looks from the start, the end, the middle, the quarters and so on, as `turn` counts up."""
+    bits = f"{turn % 64 - 1:b}"
+    share = turn % 64 if turn % 64 < 2 else int(bits[::-1], 2) / 2 ** len(bits)
+    start = cast(_FIRST + (_LAST - _FIRST) * literal(share, Double), BigInteger)
+    return _DUE.where(deliveries.c.due_at == 0, deliveries.c.seq >= start)
 
 
 def peek(transaction: Transaction, name: str, up_to: int) -> tuple[DestinationRow, bool]:

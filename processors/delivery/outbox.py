@@ -165,8 +165,8 @@ class Outbox:
         self._set(lease=token if ids else None, lease_until=until, in_flight=in_flight)
 
     def record_breaker(self, breaker: Breaker) -> None:
-        self._set(streak=breaker.streak, opened_at=breaker.opened_at)
-        self._set(hold_until=breaker.hold_until, error=breaker.error)
+        self._set(streak=breaker.streak, opened_at=breaker.opened_at, error=breaker.error)
+        self._set(hold_until=breaker.hold_until, unavailable=breaker.unavailable)
 
     def record_progress(self, delivered: int, rate_until: float | None, note: str | None) -> None:
         self._set(delivered=self.destination.delivered + delivered, rate_until=rate_until)

@@ -73,7 +73,12 @@ class Queue:
                 outbox.flush()
                 return []
             breaker = Breaker(
-                self.settings.breaker, row.streak, row.opened_at, row.hold_until, row.error
+                self.settings.breaker,
+                row.streak,
+                row.opened_at,
+                row.hold_until,
+                row.unavailable,
+                row.error,
             )
             delivered = settle(outbox, ended, breaker, self.settings.retry)
             outbox.record_breaker(breaker)

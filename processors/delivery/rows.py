@@ -31,6 +31,7 @@ class DestinationRow(NamedTuple):
     target: str | None
     ties: int
     layout: str | None
+    unavailable: bool
 
     @property
     def claimed(self) -> set[str]:

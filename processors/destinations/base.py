@@ -46,6 +46,11 @@ class Attempt:
     layout: str | None = None
 
     @property
+    def unavailable(self) -> bool:
+        """Whether the failure is plainly the destination's own, whatever was sent."""
+        return self.outcome == "unreachable" or self.status in (429, 503)
+
+    @property
     def summary(self) -> str:
         return (
             f"HTTP {self.status}: {self.detail}".removesuffix(": ") if self.status else self.detail

@@ -236,3 +236,42 @@ def test_rows_that_lack_their_parent_hold_up_no_other_row(rig):
     for _ in range(6):
         rig.later(3600)
     assert len(rig.dead()) == 20
+
+
+@pytest.mark.parametrize(("status", "good"), [(500, 100), (500, 1), (503, 100)])
+def test_good_records_between_runs_of_bad_ones_get_through_in_a_minute(rig, endpoint, status, good):
+    rig.configure(to_http(endpoint))
+    endpoint.respond = lambda request: 200 if 500 <= request.json["id"] < 500 + good else status
+    rig.run(people(1000 + good))
+    for _ in range(60):
+        if crm(rig)["delivered"] < good:
+            rig.later(1)
+    assert (crm(rig)["delivered"], rig.dead()) == (good, [])
+
+
+@pytest.mark.parametrize(("status", "count"), [(503, 1), (429, 1), (500, 2), (502, 4), (500, 40)])
+def test_an_outage_makes_no_dead_letters_however_few_records_wait(rig, endpoint, status, count):
+    rig.configure(to_http(endpoint))
+    endpoint.respond = lambda request: status
+    rig.run(people(count))
+    for _ in range(10):
+        rig.later(3600)
+    assert (crm(rig)["state"], rig.dead()) == ("breaker open", [])
+    endpoint.respond = lambda request: 200
+    rig.later(3600)
+    assert crm(rig)["delivered"] == count
+
+
+def test_two_bad_records_end_dead_once_another_is_delivered(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="retry = []"))
+    endpoint.respond = lambda request: 500 if request.json["id"] < 2 else 200
+    rig.capture(people(2))
+    rig.process()
+    queue = queue_of(rig)
+    claims = queue.exchange([], [], 10, None)
+    for claim in claims:
+        claim.attempt = Attempt("failed", status=500)
+    queue.exchange(claims, [], 0, None)
+    assert rig.dead() == []
+    rig.run(people(1, start=2))
+    assert (crm(rig)["state"], len(rig.dead())) == ("active", 2)

@@ -96,7 +96,13 @@ def _change_tables() -> None:
         "processors": [counter("ties")],
         "entries": [sa.Column("original", KEY)],
         "records": [flag("deleted"), text("event_type"), text("layers")],
-        "destinations": [text("policy"), sa.Column("target", KEY), counter("ties"), text("layout")],
+        "destinations": [
+            text("policy"),
+            sa.Column("target", KEY),
+            counter("ties"),
+            text("layout"),
+            flag("unavailable"),
+        ],
         "deliveries": [text("scope"), flag("rebuilt"), text("layout")],
     }
     for table, columns in added.items():

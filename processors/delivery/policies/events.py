@@ -5,7 +5,7 @@ from collections import Counter
 from forebay import exact_json
 from processors.delivery.attempts import Claim
 from processors.delivery.breaker import Breaker
-from processors.delivery.due import NEWEST_FIRST, OLDEST_FIRST, Lookup
+from processors.delivery.due import OLDEST_FIRST, Lookup, part_way
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.base import Policy, backlog
 from processors.delivery.rows import DeliveryRow
@@ -42,7 +42,9 @@ class EventPolicy(Policy):
             outbox.flush()
 
     def probes(self, breaker: Breaker, room: int) -> Lookup:
-        return Lookup(NEWEST_FIRST if breaker.streak % 2 else OLDEST_FIRST, min(room, 1))
+        if breaker.unavailable:
+            return Lookup(part_way(breaker.streak), min(room, 1))
+        return Lookup(OLDEST_FIRST, min(room, max(breaker.streak, 1)))
 
     def claim(self, outbox: Outbox, due: list[DeliveryRow]) -> list[Claim]:
         return list(map(Claim.of, due))
