@@ -1,7 +1,8 @@
 """Verifying, repairing and scheduling, on both stores."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
 
@@ -14,6 +15,7 @@ from processors.jobs.schedules import Schedule
 from processors.verification import verifier
 from processors.verification.reader import TableReader
 from tests.processors.destinations.warehouse import Warehouse
+from tests.support.servers import free_port, wait_until
 from tests.support.verifying import counts, to_table, verify
 
 
@@ -182,3 +184,18 @@ def test_the_command(people):
     assert people.table() == {1: "Ada", 2: "Bo"}
     assert "Only a SQL destination" in people.run("verify", "archive", code=2)
     people.run("audit")
+
+
+def test_the_running_processors_verify_on_schedule_and_export_the_result(people):
+    people.process({"id": 1, "name": "Ada"})
+    table = Warehouse("sqlite", f"sqlite:///{people.folder}/warehouse.db", ExitStack())
+    table.sql("DELETE FROM people")
+    people.edit('table = "people"', 'table = "people"\nverify = "every 1d"')
+    people.add(f'[metrics]\nprocessors = "127.0.0.1:{(port := free_port())}"')
+    people.start("process")
+    wait_until(lambda: "Verified warehouse: 1 wrong row" in people.log(), 60)
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/metrics")
+        metrics = connection.getresponse().read().decode()
+    assert 'forebay_verify_wrong_rows{destination="warehouse"} 1.0' in metrics
+    assert 'forebay_verify_failed{destination="warehouse"} 0.0' in metrics
