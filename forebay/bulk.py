@@ -3,7 +3,9 @@
 Their SQL does not grow with the batch, so it is compiled once, and a batch costs one round trip.
 """
 
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, Literal
 
 from sqlalchemy import (
@@ -29,6 +31,7 @@ from forebay import exact_json
 
 Verb = Literal["insert", "upsert", "update"]
 
+_LARGE_BATCH = 32
 _POSTGRES_TYPES = {str: "text", int: "bigint", float: "float8", bool: "boolean"}
 
 
@@ -66,18 +69,49 @@ def each(parameter: str, dialect: str) -> TableValuedAlias:
     return func.json_array_elements_text(cast(values, JSON)).table_valued("value")
 
 
-@cache
-def statement(verb: Verb, table: Table, names: tuple[str, ...], dialect: str) -> Executable:
-    """Writes `rows`, a list of tuples in the order of `names`, all of them our own columns."""
-    if dialect == "sqlite":
-        source = "json_each(:rows) AS batch"
-        values = {name: f"json_extract(batch.value, '$[{n}]')" for n, name in enumerate(names)}
-    else:
+def prepare(
+    verb: Verb, table: Table, rows: Sequence[Mapping[str, Any]], dialect: str
+) -> tuple[Executable, dict[str, Any]]:
+    """A statement that writes these rows, which all have the same columns, and its parameters.
+
+    Reading a value out of JSON is much of a write's cost, so in a large batch a column that has
+    the same value in every row travels only once.
+    """
+    own: dict[str, list[Any]] = {}
+    shared: dict[str, Any] = {}
+    for name in rows[0]:
+        column = list(map(itemgetter(name), rows))
+        if len(rows) >= _LARGE_BATCH and column[0] == column[-1] and _all_alike(column):
+            shared[name] = column[0]
+        else:
+            own[name] = column
+    parameters: dict[str, Any] = {
+        "rows": zip(*own.values(), strict=True) if own else [()] * len(rows)
+    }
+    statement = _statement(verb, table, tuple(own), tuple(shared), dialect)
+    return statement, (parameters | {"shared": shared.values()}) if shared else parameters
+
+
+def _all_alike(column: list[Any]) -> bool:
+    return column.count(column[0]) == len(column)
+
+
+@lru_cache(maxsize=256)
+def _statement(
+    verb: Verb, table: Table, own: tuple[str, ...], shared: tuple[str, ...], dialect: str
+) -> Executable:
+    def item(array: str, index: int, name: str) -> str:
+        if dialect == "sqlite":
+            return f"json_extract({array}, '$[{index}]')"
+        return f"CAST({array} ->> {index} AS {_POSTGRES_TYPES[table.c[name].type.python_type]})"
+
+    source, common = "json_each(:rows) AS batch", ":shared"
+    if dialect != "sqlite":
         source = "jsonb_array_elements(CAST(:rows AS jsonb)) AS batch (value)"
-        values = {
-            name: f"CAST(batch.value ->> {n} AS {_POSTGRES_TYPES[table.c[name].type.python_type]})"
-            for n, name in enumerate(names)
-        }
+        common = "CAST(:shared AS jsonb)"
+    values = {name: item("batch.value", n, name) for n, name in enumerate(own)}
+    values |= {name: item(common, n, name) for n, name in enumerate(shared)}
+    names = list(values)
     keys = [column.name for column in table.primary_key]
     rest = [name for name in names if name not in keys]
     if verb == "update":
@@ -92,4 +126,5 @@ def statement(verb: Verb, table: Table, names: tuple[str, ...], dialect: str) ->
             changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
             sql += f" ON CONFLICT ({', '.join(keys)}) DO "
             sql += f"UPDATE SET {changes}" if rest else "NOTHING"
-    return text(sql).bindparams(bindparam("rows", type_=_JsonList()))
+    used = ("rows", "shared") if shared else ("rows",)
+    return text(sql).bindparams(*(bindparam(name, type_=_JsonList()) for name in used))

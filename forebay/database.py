@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -58,10 +57,8 @@ class Transaction:
 
     def _write(self, verb: bulk.Verb, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
         if rows:
-            names = tuple(rows[0])
-            statement = bulk.statement(verb, table, names, self.connection.dialect.name)
-            values = map(itemgetter(*names), rows)  # which for one name are no tuples
-            self.run(statement, rows=list(values if names[1:] else zip(values)))
+            statement, parameters = bulk.prepare(verb, table, rows, self.connection.dialect.name)
+            self.run(statement, **parameters)
 
 
 class Store:

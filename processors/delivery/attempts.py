@@ -42,8 +42,9 @@ def settle(
 
 
 def _tried(claim: Claim, waits: Sequence[float]) -> Tried:
-    first = all(past["outcome"] != "failed" for past in claim.row.past_attempts)
-    return Tried(claim.attempt, first, claim.row.attempts >= len(waits))
+    row = claim.row
+    first = not row.history or all(past["outcome"] != "failed" for past in row.past_attempts)
+    return Tried(claim.attempt, first, row.attempts >= len(waits))
 
 
 def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[float]) -> None:

@@ -89,16 +89,19 @@ class Outbox:
     # After an attempt.
 
     def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog, layout: str | None) -> None:
-        self._end(delivery, DeliveryState.DELIVERED, **log._asdict())
+        self._end(delivery, DeliveryState.DELIVERED)
+        self._log(delivery, log)
         if layout:
             self._changed[delivery.id]["layout"] = layout
             self._set(layout=layout)
 
     def mark_dead(self, delivery: DeliveryRow, log: AttemptLog) -> None:
-        self._end(delivery, DeliveryState.DEAD, **log._asdict())
+        self._end(delivery, DeliveryState.DEAD)
+        self._log(delivery, log)
 
     def postpone(self, delivery: DeliveryRow, log: AttemptLog, due_at: float | None) -> None:
-        self._changed[delivery.id].update(due_at=due_at, **log._asdict())
+        self._changed[delivery.id]["due_at"] = due_at
+        self._log(delivery, log)
 
     # Overtaken, reprocessed or retried.
 
@@ -146,7 +149,8 @@ class Outbox:
 
     def drop_payload(self, delivery: DeliveryRow, error: str) -> None:
         """Makes it a dead letter whose retry runs its record again."""
-        self._end(delivery, DeliveryState.DEAD, key="", payload=None, error=error)
+        self._end(delivery, DeliveryState.DEAD)
+        self._changed[delivery.id].update(key="", payload=None, error=error)
 
     def put_watermark(self, key: str, watermark: Watermark) -> None:
         self._watermarks[key] = watermark
@@ -265,9 +269,14 @@ class Outbox:
         )
         return id
 
-    def _end(self, delivery: DeliveryRow, state: DeliveryState, **columns: Any) -> None:
-        self._changed[delivery.id].update(state=state, due_at=None, **columns)
+    def _end(self, delivery: DeliveryRow, state: DeliveryState) -> None:
+        change = self._changed[delivery.id]
+        change["state"], change["due_at"] = state, None
         self._disturbed.add(delivery.key)
+
+    def _log(self, delivery: DeliveryRow, log: AttemptLog) -> None:
+        change = self._changed[delivery.id]
+        change["attempts"], change["error"], change["history"] = log
 
     def _next_seq(self) -> int:
         self.last_seq += 1
