@@ -56,7 +56,7 @@ def verify(
             verifications.record_result(store, name, verifier.target, scrub(str(error)))
             raise
 
-    earlier = verifier.count_waiting_repairs() if repair else 0
+    earlier = verifier.count_waiting_repairs()
     found = check("verifying", repair=repair)
     _count_waiting(found, earlier)
     verifications.record_result(store, name, verifier.target, found)

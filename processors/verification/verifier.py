@@ -151,9 +151,7 @@ class Verifier:
 
 def _is_known(row: MergedRow) -> bool:
     live = takewhile(lambda layer: layer.kind is not Kind.DELETE, row.layers)
-    return not any(
-        layer.kind is Kind.ERASED and (layer.ends_row or row.shows(layer)) for layer in live
-    )
+    return not any(layer.kind is Kind.ERASED and row.shows(layer) for layer in live)
 
 
 def _history(row: MergedRow) -> list[object]:

@@ -28,7 +28,7 @@ class Database(ABC):
     """One transaction. Every statement first calls `check_time`, which raises if it is up."""
 
     types: ClassVar[Mapping[Kind, str]]  # for the columns of a new table
-    line_id: ClassVar[str]  # the type of a primary key that numbers itself
+    line_id: ClassVar[str | None]  # the type of a primary key that numbers itself
     most_columns: ClassVar[int] = 1000
     mark: ClassVar[str] = "%s"
 
@@ -64,7 +64,7 @@ class Database(ABC):
     ) -> None:
         """Makes a table marked as `MADE`, with an index on its key.
 
-        Unless the key is unique, the primary key is `LINE_ID`.
+        Unless the key is unique, the primary key is `LINE_ID`, where one is needed.
         """
 
     @contextmanager
@@ -140,7 +140,7 @@ class Database(ABC):
         ]
         if unique:
             parts.append(f"PRIMARY KEY ({', '.join(map(self.quote, key))})")
-        else:
+        elif self.line_id:
             parts.append(f"{LINE_ID} {self.line_id} PRIMARY KEY")
         return f"CREATE TABLE IF NOT EXISTS {self.qualified(name)} ({', '.join(parts)}{more})"
 

@@ -48,7 +48,7 @@ class Sqlite(Database):
         "json": "JSON TEXT",
         "unknown": "",  # each value keeps its own type
     }
-    line_id = "INTEGER"
+    line_id = None  # each row has its rowid
     mark = "?"
 
     @staticmethod

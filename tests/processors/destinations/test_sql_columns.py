@@ -140,7 +140,8 @@ def test_lines_are_delivered_where_every_table_needs_a_primary_key(warehouse, re
     writer.deliver(*({"id": key, "lines": [{"line": 1}] * 2} for key in "ab"))
     lines = [{"line": 9, "forebay_line": 7}, {"line": 8, "forebay_line": 7}]
     writer.deliver({"id": "a", "lines": lines}, delete(id="b"))
-    stored = warehouse.sql("SELECT order_id, line, forebay_line_ FROM l ORDER BY forebay_line")
+    number = "rowid" if warehouse.kind == "sqlite" else "forebay_line"
+    stored = warehouse.sql(f"SELECT order_id, line, forebay_line_ FROM l ORDER BY {number}")
     assert stored == [("a", 9, 7), ("a", 8, 7)]
 
 
