@@ -95,6 +95,14 @@ def same_version(one: str | None, other: str | None) -> bool:
     return one == other or not _compare(above([one]), above([other]))
 
 
+def is_of_old_scale(version: str | None, old: str | None, new: str | None) -> bool:
+    """Whether it is ten times what another's has become, now that this reads something else."""
+    if not (version and old and new) or _parts(old)[0] == _parts(new)[0]:
+        return False
+    far, near = _in_one_unit(_parts(version)[0], _parts(new)[0])
+    return far >= 10 * abs(near)
+
+
 def _compare(one: str | None, other: str | None) -> int:
     if one is None or other is None:
         return (one is not None) - (other is not None)

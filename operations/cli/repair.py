@@ -66,7 +66,11 @@ def reprocess(
     ] = False,
     resend: Resend = False,
     retract: Annotated[
-        bool, typer.Option("--retract", help="Delete rows that are no longer produced.")
+        bool, typer.Option("--retract", help="Remove rows and values no longer produced.")
+    ] = False,
+    reset_versions: Annotated[
+        bool,
+        typer.Option("--reset-versions", help="Let stored captures outrank pruned ones' versions."),
     ] = False,
     refetch: Annotated[
         bool, typer.Option("--refetch", help="Call the API again, ignoring kept replies.")
@@ -91,6 +95,7 @@ def reprocess(
         to=frozenset(to or ()),
         resend=resend,
         retract=retract,
+        reset_versions=reset_versions,
         refetch=refetch,
     )
     with project(config_file) as (config, store):

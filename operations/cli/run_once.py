@@ -103,6 +103,8 @@ def _report(name: str, stats: RunStats, fields: Mapping[str, Counter[str]]) -> N
     hints = {
         "held back": "Held back: a newer record with the id was sent. --resend sends them.",
         "not produced": "Rows that are no longer produced stay. --retract deletes them.",
+        "with columns kept": "Columns that no output sets any more keep their values, unless the "
+        "run that drops them has --retract.",
         "rebuilt": "Rebuilt: their captures are pruned, so they come from the kept records.",
     }
     for outcome, hint in hints.items():

@@ -29,6 +29,7 @@ class ReprocessRequest:
     to: frozenset[str] = frozenset()  # if empty, every destination of the processor
     resend: bool = False
     retract: bool = False
+    reset_versions: bool = False
     refetch: bool = False
 
 
@@ -89,7 +90,9 @@ def _run(
     config.compile()
     name = request.processor
     selection = Selection(request.since, request.until, request.ids, request.failed)
-    options = Options(request.resend, request.retract, request.to, on_change)
+    options = Options(
+        request.resend, request.retract, request.reset_versions, request.to, on_change
+    )
     with Worker(store, config.plan, [name], ()) as worker:
         work = worker.reprocessing(
             name, selection, options, dry_run=on_change is not None, refetch=request.refetch

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+
+from sqlalchemy import select
 
 from capture.tables import stored_among
 from forebay import exact_json
@@ -12,6 +15,7 @@ from processors.pipeline.pipeline import Pipeline
 from processors.rank import Rank, is_own, same_version
 from processors.results import Output
 from processors.state.merging import Layer, MergedRow
+from processors.tables import registrations
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +24,7 @@ class Options:
 
     resend: bool = False
     retract: bool = False
+    reset_versions: bool = False
     to: frozenset[str] = frozenset()
     on_change: Callable[[Change], None] | None = None
     # Nobody reads the counts, so what is held back must stay a dead letter.
@@ -38,13 +43,16 @@ class RankedOutput:
     event_type: str | None
     earlier: Rank | None = None  # its record's rank, if an earlier run gave it outputs
     buried_by: Layer | None = None  # a newer delete, or erasure, of its id
-    # For a partial output, the newer ones of its id that were processed before it.
-    overtaken_by: tuple["RankedOutput", ...] = ()
+    # For a partial output: its record, and the layers that this had before it.
+    joined: tuple[MergedRow, list[Layer]] | None = None
 
     @classmethod
     def kept(cls, id: str, layer: Layer, row: MergedRow) -> "RankedOutput":
         """From a record's layer, which borrows back the fields that it lost to newer ones."""
-        data = row.values(down_to=layer)
+        merged = row.values(down_to=layer)
+        data = {
+            name: merged[name] for name in merged if name in layer.fields or name in layer.covered
+        }
         output = Output(id, data, anonymous=not layer.record_id)
         return cls(output, layer.rank, exact_json.dumps(data), layer.event_type)
 
@@ -56,7 +64,7 @@ class RankedOutput:
         return is_own(old) != is_own(new) or (is_own(old) and not same_version(old, new))
 
 
-@dataclass(slots=True)
+@dataclass
 class Commit:
     transaction: Transaction
     pipeline: Pipeline
@@ -85,10 +93,20 @@ class Commit:
         ids = {layer.rank.capture_id for row in rows for layer in row.layers}
         return ids - stored_among(self.transaction, ids)
 
-    def pruned_behind_new_versions(self, rows: Iterable[MergedRow]) -> set[str]:
-        """The same, if any output's version has changed. Otherwise nobody asks."""
-        again = (one for job, ranked in self.outputs if job.generation for one in ranked)
-        return self.pruned_in(rows) if any(one.version_changed for one in again) else set()
+    def mend_version(self, row: MergedRow, ranked: RankedOutput) -> bool:
+        """Puts a row in order if this output's version has changed, and says whether it has."""
+        reset = self.options.reset_versions and is_own(ranked.rank.version)
+        if not (ranked.earlier and (reset or ranked.version_changed)):
+            return False
+        ahead = any(layer.rank.newer_than(ranked.rank) for layer in row.layers)
+        pruned = self.pruned_in([row]) if ahead else ()
+        row.mend_version(self.processor, ranked.rank, ranked.earlier.version, pruned, reset=reset)
+        return True
+
+    @cached_property
+    def registered(self) -> set[str]:
+        """The processors that any host has in its config."""
+        return set(self.transaction.run(select(registrations.c.processor)).scalars())
 
 
 def same_json(one: str | None, other: str | None) -> bool:

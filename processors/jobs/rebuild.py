@@ -36,17 +36,19 @@ _Step = Callable[[Commit, Outbox, Destination, str], str | None]
 
 
 def rebuild(
-    store: Store, pipeline: Pipeline, options: Options, stats: RunStats, *, dry_run: bool
+    store: Store,
+    pipeline: Pipeline,
+    options: Options,
+    stats: RunStats,
+    *,
+    dry_run: bool,
+    before_captures: bool,
 ) -> None:
+    """Called before the stored captures are run, and again after."""
     for name, settings in pipeline.destinations.items():
         if pipeline.settings.raw or (options.to and name not in options.to):
             continue
-        steps: list[_Step] = []
-        if settings.policy == "state":
-            steps = [_resend_rows, _fill_table] if options.resend else [_fill_table]
-        elif options.to or options.resend:
-            steps = [_send_records]
-        for step in steps:
+        for step in _steps(pipeline, name, options)[0 if before_captures else 1]:
             after: str | None = ""
             while after is not None:
                 with store.write(commit=not dry_run) as transaction:
@@ -56,6 +58,16 @@ def rebuild(
                     [outbox] = open_outboxes(transaction, {name: settings})
                     commit = Commit(transaction, pipeline, options, stats)
                     after = step(commit, outbox, settings, after)
+
+
+def _steps(pipeline: Pipeline, name: str, options: Options) -> tuple[list[_Step], list[_Step]]:
+    """Those to take before the stored captures, and those after."""
+    if pipeline.destinations[name].policy == "events":
+        return ([_send_beginnings], [_send_records]) if options.to or options.resend else ([], [])
+    first: list[_Step] = [_resend_rows] if options.resend else []
+    return (
+        (first, [_count_rowless]) if pipeline.needs_capture(name) else ([*first, _fill_table], [])
+    )
 
 
 def _resend_rows(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
@@ -86,12 +98,6 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
         ]
         for id, row in records.rows.items()
     }
-    if commit.pipeline.needs_capture(router.name):
-        ids = [id for id, some in outputs.items() if some]
-        router.state.load((), ids)
-        missing = sum(not router.state.written_by(commit.processor, id) for id in ids)
-        _report_needs_capture(router, missing)
-        return last
     plans = _plan(router, [ranked for some in outputs.values() for ranked in some])
     router.load(plans)
     due = {}
@@ -106,8 +112,24 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
                 due[plan.key] = plan
     for key, plan in due.items():
         queue_row(outbox, router.table, key, router.state.rows[key])
-        _count(router, plan.ranked, plan.payload)
+        _count(router, plan.ranked, exact_json.dumps(router.state.rows[key].values()))
     router.flush()
+    return last
+
+
+def _count_rowless(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
+    """In place of filling a table whose `when` or `map` needs the captures."""
+    router = StateRouter(commit, outbox, settings)
+    records, last, pruned = _load_records(commit, after)
+    ids = [
+        id
+        for id, row in records.rows.items()
+        if records.shown[id] and row.layers[0].rank.capture_id in pruned
+    ]
+    router.state.load((), ids)
+    _report_needs_capture(
+        router, sum(not router.state.written_by(commit.processor, id) for id in ids)
+    )
     return last
 
 
@@ -127,9 +149,37 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
             elif row.deleted and mark:
                 output = Output(id, {}, deleted=True)
                 outputs.append(RankedOutput(output, newest.rank, None, newest.event_type))
+    _send(router, outputs)
+    return last
+
+
+def _send_beginnings(
+    commit: Commit, outbox: Outbox, settings: Destination, after: str
+) -> str | None:
+    """Sends whole each partial record of which stored captures hold only the later changes."""
+    if not commit.pipeline.settings.partial:
+        return None
+    router = EventRouter(commit, outbox, settings)
+    records, last, pruned = _load_records(commit, after)
+    router.watermarks.load(event_key(commit.processor, id) for id in records.rows)
+    outputs = []
+    for id, row in records.rows.items():
+        owed = commit.options.resend or not router.watermarks.get(event_key(commit.processor, id))
+        gone = [
+            one for one in row.layers if one.kind is Kind.UPSERT and one.rank.capture_id in pruned
+        ]
+        if owed and gone and row.layers[0] not in gone and (shown := records.shown[id]):
+            output = Output(id, exact_json.loads(shown))
+            outputs.append(RankedOutput(output, gone[0].rank, shown, gone[0].event_type))
+    _send(router, outputs)
+    return last
+
+
+def _send(router: EventRouter, outputs: list[RankedOutput]) -> None:
+    commit, outbox = router.commit, router.outbox
     if commit.pipeline.needs_capture(router.name):
         _report_needs_capture(router, len(outputs))
-        return last
+        return
     for plan in _plan(router, outputs):
         if plan.action == "upsert" and not router.admits(plan):
             continue
@@ -141,7 +191,6 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
         router.watermarks.raise_to(plan.key, ranked.rank, commit.processor, id)
         _count(router, ranked, plan.payload)
     router.flush()
-    return last
 
 
 def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[str]]:

@@ -48,7 +48,6 @@ class _Merger:
         self._partial = commit.pipeline.settings.partial
         self._records = Records(transaction, name, partial=self._partial)
         self._records.load(ids.union(*self._earlier.values()))
-        self._pruned = commit.pruned_behind_new_versions(self._records.rows.values())
 
     def merge(self, job: Job, ranked: RankedOutput) -> None:
         id, rank = ranked.output.id, ranked.rank
@@ -100,9 +99,8 @@ class _Merger:
 
     def _rank_again(self, row: MergedRow, ranked: RankedOutput) -> None:
         rank, earlier = ranked.rank, ranked.earlier
-        if earlier and ranked.version_changed:
+        if self._commit.mend_version(row, ranked):
             self._commit.stats.contested.add(ranked.output.id)
-            row.mend_version(self._commit.processor, rank, earlier.version, self._pruned)
         if rank.version is None:
             if earlier and not is_own(earlier.version):
                 ranked.rank = rank._replace(version=row.keep_version(earlier.version))
@@ -114,13 +112,8 @@ class _Merger:
         last = row.layers[-1]
         if last is not layer and last.ends_row and last.rank.newer_than(layer.rank):
             ranked.buried_by = last
-        elif self._partial and layer in row.layers:
-            newer = reversed(row.layers[: row.layers.index(layer)])
-            ranked.overtaken_by = tuple(
-                RankedOutput.kept(ranked.output.id, one, row)
-                for one in newer
-                if one.kind is Kind.UPSERT
-            )
+        elif self._partial:
+            ranked.joined = row, [one for one in row.layers if one is not layer]
         if not self._partial and len(row.layers) > _MOST_LAYERS:
             del row.layers[-2]
 

@@ -75,6 +75,7 @@ class Reprocessing:
     def run(self, progress: Callable[[int], None]) -> RunStats:
         while not self._dry_run and take(self._store, self._name, self._source):
             pass
+        self._rebuild(before_captures=True)
         for count in self._pass(self._where, self._only, self._options, self.stats):
             progress(count)
         # A dry run has changed nothing, so it cannot see who would take a contested id.
@@ -88,9 +89,13 @@ class Reprocessing:
                 pass
             for place, counts in follow_up.places.items():
                 self.stats.places[place]["changed"] += counts["changed"]
-        if self._rebuilds:
-            rebuild(self._store, self._pipeline, self._options, self.stats, dry_run=self._dry_run)
+        self._rebuild(before_captures=False)
         return self.stats
+
+    def _rebuild(self, *, before_captures: bool) -> None:
+        if self._rebuilds:
+            about = (self._store, self._pipeline, self._options, self.stats)
+            rebuild(*about, dry_run=self._dry_run, before_captures=before_captures)
 
     def _listed(self, selection: Selection) -> set[str] | None:
         chosen = []

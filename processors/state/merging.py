@@ -5,7 +5,7 @@ stays as a layer until newer ones of its own processor have set all its fields. 
 outputs only cover it, so reprocessing one processor cannot lose what the others wrote.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cmp_to_key
@@ -13,7 +13,7 @@ from functools import cmp_to_key
 from forebay import exact_json
 from forebay.exact_json import Json
 from processors.destinations.sql.names import fold
-from processors.rank import Rank, above, is_own, lower, same_version
+from processors.rank import Rank, above, is_of_old_scale, is_own, lower, same_version
 
 Fields = dict[str, Json]
 
@@ -37,6 +37,7 @@ class Layer:
     added_at: float = 0  # decides between layers of one rank, from the same record
     event_type: str | None = None
     parsed: Json = None
+    covered: Sequence[str] = ()  # in a record, the fields that it has lost to newer outputs
 
     @property
     def fields(self) -> Fields:
@@ -164,12 +165,13 @@ class MergedRow:
         return withdrawn
 
     def mend_version(
-        self, processor: str, rank: Rank, wrong: str | None, pruned: Collection[str]
+        self, processor: str, rank: Rank, wrong: str | None, pruned: Collection[str], *, reset: bool
     ) -> None:
         """Reprocessing has given an output `rank`, in place of a version that was `wrong`.
 
-        Later outputs without a version follow it. And if a pruned one of its processor is still
-        ahead, that has a version of the same wrong kind, which can no longer be worked out again.
+        Later outputs without a version follow it. The version of a pruned output can no longer be
+        worked out again, so one that is ahead loses it: on `reset`, or if it is plainly on the
+        old scale. Otherwise this output may simply have come late.
         """
         layers = (*self.layers, *self._withdrawn)
         stuck = [
@@ -178,6 +180,7 @@ class MergedRow:
             if layer.processor == processor
             and layer.rank.capture_id in pruned
             and layer.rank.newer_than(rank)
+            and (reset or is_of_old_scale(layer.rank.version, wrong, rank.version))
         ]
         wrong_ones = [wrong, *(layer.rank.version for layer in stuck)]
         for layer in layers:
@@ -221,6 +224,8 @@ class MergedRow:
                 taken = set(layer.fields)
             elif left := self._without(layer.fields, taken):
                 if len(left) < len(layer.fields):
+                    if not self._columns:
+                        layer.covered = [*layer.covered, *(layer.fields.keys() - left.keys())]
                     layer.set_fields(left)
                 kept.append(layer)
                 taken.update(left)

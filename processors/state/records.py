@@ -73,12 +73,7 @@ class Records:
         for id, *rank, anonymous, deleted, event_type, data, more in rows:
             owner = (self._processor, "" if anonymous else id)
             if more:
-                layers = [
-                    Layer(
-                        Rank(*at), Kind(kind), data if json is True else json, *owner, "", 0, type
-                    )
-                    for at, kind, json, type in exact_json.loads(more)
-                ]
+                layers = [_layer(stored, data, owner) for stored in exact_json.loads(more)]
             else:
                 kind = Kind.DELETE if deleted else Kind.ERASED if data is None else Kind.UPSERT
                 layers = [Layer(Rank(*rank), kind, data, *owner, event_type=event_type)]
@@ -88,18 +83,7 @@ class Records:
     def _stored(self, id: str) -> dict[str, Any]:
         layers, data, more = self.rows[id].layers, self.shown[id], None
         if layers[1:]:
-            # `true` stands for JSON that is the record's data, so that it is not stored twice.
-            more = exact_json.dumps(
-                [
-                    (
-                        one.rank,
-                        one.kind,
-                        bool(data and one.json == data) or one.json,
-                        one.event_type,
-                    )
-                    for one in layers
-                ]
-            )
+            more = exact_json.dumps([_stored_layer(layer, data) for layer in layers])
         version, capture_id, position, part = layers[0].rank
         return {
             "processor": self._processor,
@@ -114,3 +98,15 @@ class Records:
             "data": data,
             "layers": more,
         }
+
+
+def _stored_layer(layer: Layer, data: str | None) -> tuple[object, ...]:
+    """`true` stands for JSON that is the record's data, so that it is not stored twice."""
+    json = True if data and layer.json == data else layer.json
+    return layer.rank, layer.kind, json, layer.event_type, layer.covered
+
+
+def _layer(stored: list[Any], data: str | None, owner: tuple[str, str]) -> Layer:
+    rank, kind, json, event_type, covered = stored
+    json = data if json is True else json
+    return Layer(Rank(*rank), Kind(kind), json, *owner, event_type=event_type, covered=covered)

@@ -19,6 +19,7 @@ from processors.delivery.policies import open_outbox
 from processors.delivery.policies.state import queue_row
 from processors.delivery.rows import DELIVERY_ROWS, DeliveryRow
 from processors.destinations.sql import SqlDestination
+from processors.destinations.sql.names import fold
 from processors.plan import Plan
 from processors.state.merging import Kind, MergedRow
 from processors.state.table_state import TableState
@@ -57,6 +58,7 @@ class Verifier:
         with store.write() as transaction:
             add_destinations(transaction, [name])
             outbox = open_outbox(transaction, name, self._settings)
+        self._unjudged_fields: set[str] = set()  # which are Forebay's all the same
         self.target = outbox.destination.target or ""
 
     def count_keys(self) -> int:
@@ -86,7 +88,9 @@ class Verifier:
         finally:
             asyncio.run(reader.close())
         report.other_rows = max(0, other_rows)
-        report.other_columns = reader.other_columns()
+        report.other_columns = [
+            name for name in reader.other_columns() if fold(name) not in self._unjudged_fields
+        ]
         report.fields_without_column = reader.fields_without_column()
         return report
 
@@ -102,6 +106,8 @@ class Verifier:
         """Returns how many of the table's rows these keys account for."""
         unknown = {key for key, row in rows.items() if not _is_known(row)} - busy
         unjudged = busy | unknown  # only looked for, so as not to pass for someone else's rows
+        unread = (layer for key in unjudged for layer in rows[key].layers)
+        self._unjudged_fields.update(fold(name) for layer in unread for name in layer.fields)
         findings = reader.compare(
             {k: None if k in unjudged or row.deleted else row.values() for k, row in rows.items()}
         )

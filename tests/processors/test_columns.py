@@ -4,6 +4,7 @@ from itertools import permutations
 
 import pytest
 
+from processors.jobs.reprocess import Selection
 from tests.processors.projects import to_table, warehouse
 
 EVERYTHING = "SELECT * FROM people ORDER BY id"
@@ -194,3 +195,55 @@ def test_a_duplicate_stays_one_when_its_original_is_pruned(rig):
 
     rig.edit('dedupe = "event"', 'dedupe = ["event", "capture_id()"]')
     assert rig.reprocess().records == {"routed": 2}
+
+
+def test_refining_a_version_lets_no_late_output_past_a_pruned_one(rig):
+    rig.configure(to_table('version = "v"'))
+    rig.run({"id": 1, "v": 50, "n": 1, "name": "newest"}, {"id": 2, "v": 50, "n": 1, "gone": True})
+    rig.prune()
+    rig.run(*({"id": id, "v": 2, "n": 1, "name": "stale"} for id in (1, 2)))
+    rig.edit('"v"', '["v", "n"]')
+    rig.reprocess()
+    rig.deliver()
+    assert warehouse(rig) == [(1, "newest")]
+
+    rig.reprocess(selection=Selection(ids=("1",)), reset_versions=True)
+    rig.deliver()
+    assert (warehouse(rig), rig.records()["1"]["name"]) == ([(1, "stale")], "stale")
+
+
+def test_a_filtered_table_gets_the_same_updates_in_any_order(rig):
+    rig.configure(to_table('version = "v"\npartial = true', destination='when = "total > `1000`"'))
+    events = [
+        {"v": 1, "total": 5, "note": "small"},
+        {"v": 2, "name": "paid"},
+        {"v": 3, "total": 5000},
+    ]
+    for id, order in enumerate(permutations(events)):
+        for event in order:
+            rig.run({"id": id, **event})
+    assert warehouse(rig) == [(id, "paid") for id in range(6)]
+    assert "note" not in [column[1] for column in warehouse(rig, "PRAGMA table_info(people)")]
+
+
+@pytest.mark.parametrize(
+    ("mended", "retract", "city"),
+    [(', city = "city"', False, None), ("", False, "A"), ("", True, None)],
+)
+def test_a_column_that_no_output_sets_any_more(rig, mended, retract, city):
+    rig.configure(to_table('partial = true\nmap = { id = "id", name = "name", city = "name" }'))
+    rig.run({"id": 1, "name": "A"})
+    rig.edit(', city = "name"', mended)
+    counts = rig.reprocess(retract=retract).places["warehouse"]
+    rig.deliver()
+    assert warehouse(rig, "SELECT city FROM people") == [(city,)]
+    assert counts["with columns kept"] == bool(city)
+
+
+def test_turning_partial_on_gives_back_the_columns_that_were_blanked(rig):
+    rig.configure(to_table('map = { id = "id", name = "name", stage = "stage" }'))
+    rig.run({"id": 1, "name": "Kiln Works", "stage": "new"}, {"id": 1, "stage": "won"})
+    rig.edit("map =", "partial = true\nmap =")
+    rig.reprocess()
+    rig.deliver()
+    assert warehouse(rig, EVERYTHING) == [(1, "Kiln Works", "won")]

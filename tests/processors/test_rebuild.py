@@ -84,3 +84,15 @@ def test_a_new_file_ends_on_the_newest_of_every_record(aged):
     last = {str(line["id"]): line for line in lines}
     assert last.pop("1") == {"id": "1", "deleted": True}
     assert last == aged.records()
+
+
+def test_a_new_file_gets_the_fields_that_only_a_pruned_partial_output_set(rig):
+    rig.configure(to_table("partial = true"))
+    rig.run({"id": 1, "name": "A"})
+    rig.prune()
+    rig.run({"id": 1, "city": "c"})
+    add_destination(rig, '[destinations.new]\ntype = "file"\npath = "new.jsonl"')
+    for _ in range(2):
+        rebuild(rig, "new")
+    lines = map(json.loads, (rig.folder / "new.jsonl").read_text().splitlines())
+    assert list(lines) == [{"id": 1, "name": "A", "city": "c"}, {"id": 1, "city": "c"}]

@@ -143,6 +143,10 @@ def test_a_renamed_processor_takes_over_its_rows_when_reprocessed(rig):
     rig.reprocess()
     rig.deliver()
     assert warehouse(rig) == [(1, "v1!")]
+    rig.edit('version = "v"', 'when = "v > `1`"')
+    rig.reprocess(retract=True)
+    rig.deliver()
+    assert warehouse(rig) == []
 
 
 def test_a_backlog_for_a_file_goes_to_the_table_that_replaces_it(rig):
@@ -177,3 +181,13 @@ def test_forget_erases_what_is_known_of_a_table_and_sends_nothing(rig, what):
     assert ("private" in kept, "theirs" in kept) == (False, True)
     rig.run(person(4, note="older"))
     assert warehouse(rig, "SELECT name, note FROM people WHERE id = 1") == [("v5", "private")]
+
+
+def test_forgetting_a_capture_leaves_what_an_older_one_wrote(rig):
+    rig.configure(to_table('version = "v"'))
+    _, secret = rig.run(person(1, note="kept"), person(2))
+    forget(rig.store, find_captures(rig.store, [secret]))
+    warehouse(rig, "DELETE FROM people")
+    rig.reprocess(resend=True)
+    rig.deliver()
+    assert warehouse(rig, "SELECT id, name, note FROM people") == [(1, None, "kept")]

@@ -130,7 +130,7 @@ class StatePolicy(Policy):
         fields = row.values(None if whole else layer)
         if layer and layer.kind is Kind.DELETE:
             fields |= row.cleared_by(layer)
-        elif whole and row.layers and not layer:  # a retraction, which names what it clears
+        elif whole and row.layers:  # a retraction names the columns that it clears
             nulls = exact_json.loads(delivery.payload or "{}").items()
             fields |= row.unset({name: None for name, value in nulls if value is None})
         if not fields:

@@ -91,7 +91,10 @@ class Router(ABC):
     def count_change(self, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
         self.counts["changed"] += 1
         if self.commit.options.on_change:
-            ranked, old = plan.ranked, before.payload if before else None
+            ranked, old = (
+                plan.ranked,
+                before.payload if before and before.action != "delete" else None,
+            )
             self.commit.changed(
                 self.name, ranked.rank.capture_id, ranked.output.id, old, plan.payload
             )

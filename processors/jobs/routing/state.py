@@ -16,7 +16,7 @@ from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
-from processors.rank import above, is_own
+from processors.rank import Rank, above, is_own
 from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.tables import DeliveryState, Scope
 
@@ -42,8 +42,10 @@ class StateRouter(Router):
         super().__init__(commit, outbox, settings, earlier)
         self.table = cast(SqlDestination, settings)
         self.state = state_of(outbox)
-        self._pruned: set[str] = set()
         self._ties = 0
+        self._catches_up = settings.when is not None and not commit.pipeline.needs_capture(
+            self.name
+        )
 
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
         output = ranked.output
@@ -63,7 +65,6 @@ class StateRouter(Router):
         keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
         outputs = (plan.ranked.output for plan in plans)
         self.state.load(keys, {one.id for one in outputs if one.deleted or one.filtered_by})
-        self._pruned = self.commit.pruned_behind_new_versions(self.state.rows.values())
 
     def flush(self) -> None:
         self.state.flush()
@@ -90,10 +91,9 @@ class StateRouter(Router):
                 self._write_again(job, key, revision)
             for key, deliveries in self.cancel_unpaired(earlier, set(revisions)).items():
                 self._not_produced(job, key, deliveries)
-
-        for plan in plans:
-            if plan.ranked.overtaken_by and plan.key and self.admits(plan):
-                self._catch_up(plan)
+        for plan in plans if self._catches_up else ():
+            if plan.ranked.joined and plan.action == "upsert" and plan.key and self.admits(plan):
+                self._catch_up(plan, *plan.ranked.joined)
 
     def admits(self, plan: PlannedDelivery, earlier: EarlierDeliveries | None = None) -> bool:
         """An update that `when` cannot judge goes only where its id has a row, or had one then."""
@@ -146,15 +146,16 @@ class StateRouter(Router):
         payloads = {key: exact_json.dumps(row_keys.fields_of(self.table, key)) for key in keys}
         return [PlannedDelivery(plan.ranked, "delete", key, payloads[key]) for key in sorted(keys)]
 
-    def _catch_up(self, plan: PlannedDelivery) -> None:
-        """Writes the newer updates that were filtered because this output had not come yet."""
+    def _catch_up(self, plan: PlannedDelivery, record: MergedRow, others: list[Layer]) -> None:
+        """Writes the updates that `when` could not judge, and that came before there was a row."""
         pipeline, row = self.commit.pipeline, self.state.rows[plan.key]
-        if self.settings.when is None or pipeline.needs_capture(self.name):
-            return
-        for kept in plan.ranked.overtaken_by:
+        for other in others:
+            if other.kind is not Kind.UPSERT or row.find(self.processor, other.rank):
+                continue
+            kept = RankedOutput.kept(plan.ranked.output.id, other, record)
             output = replace(kept.output, payloads={})
             pipeline.route_without_capture(self.name, output, kept.rank.capture_id, kept.event_type)
-            if self.name not in output.filtered_by or row.find(self.processor, kept.rank):
+            if self.name not in output.filtered_by:
                 continue
             [update] = self.plans_for([replace(kept, output=output)])
             if update.key == plan.key:
@@ -183,14 +184,16 @@ class StateRouter(Router):
             self.counts["superseded"] += 1
             self.outbox.add_superseded(self.new(job, plan))
 
-    def _add(self, plan: PlannedDelivery, layer: Layer) -> None:
-        delete = plan.ranked.buried_by
+    def _add(self, plan: PlannedDelivery, layer: Layer, *, had_one: bool = False) -> None:
+        row, delete = self.state.rows[plan.key], plan.ranked.buried_by
+        if had_one and delete and delete.kind is Kind.ERASED:
+            delete = None  # erasing a newer capture leaves what this one had written
         # Without a version, it may rank higher in this row than among its own id's outputs.
         if not (delete and delete.rank.newer_than(layer.rank)):
+            self._replace_renamed(row, layer)
             self.state.add(plan.key, layer)
             return
         # In order, this output would have written the row and the delete would have followed it.
-        row = self.state.rows[plan.key]
         holder = row.newest_of(self.processor)
         taken_over = holder and holder.record_id != layer.record_id and holder.outranks(layer)
         if delete.kind is Kind.DELETE and not (taken_over or row.find(self.processor, delete.rank)):
@@ -198,6 +201,17 @@ class StateRouter(Router):
             self.state.add(plan.key, delete)
             if row.shows(delete):
                 queue_layer(self.outbox, self.table, plan.key, delete, 0)
+
+    def _replace_renamed(self, row: MergedRow, layer: Layer) -> None:
+        """Drops what the same record gave under a name that has left the config."""
+        for other in row.layers[:]:
+            same_record = other.rank.arrival == layer.rank.arrival
+            if (
+                same_record
+                and other.processor not in self.commit.registered
+                and layer.restores(other)
+            ):
+                row.layers.remove(other)
 
     def _revise(
         self,
@@ -218,8 +232,7 @@ class StateRouter(Router):
             layer.added_at = twin.added_at if twin else 0
         if twin and twin.kind is layer.kind is Kind.DELETE:
             layer.json = twin.json
-        if ranked.earlier and ranked.version_changed:
-            row.mend_version(self.processor, ranked.rank, ranked.earlier.version, self._pruned)
+        if self.commit.mend_version(row, ranked):
             self._contest(plan.key, layer)
         if not is_own(layer.rank.version):
             known = twin.rank if twin else before.rank if before else None
@@ -227,7 +240,7 @@ class StateRouter(Router):
                 plan = _above(plan, layer, row.keep_version(known.version))
             else:
                 plan = _above(plan, layer, row.version_above(layer.rank))
-        self._add(plan, layer)
+        self._add(plan, layer, had_one=bool(twin))
         revision.new.append((plan, before, layer))
 
     def _gave(self, job: Job, layer: Layer) -> bool:
@@ -257,6 +270,21 @@ class StateRouter(Router):
                 self._cancel(before)
                 self.counts["superseded"] += 1
                 self.outbox.add_superseded(self.new(job, plan))
+        self._clear_lost_fields(job, key, revision)
+
+    def _clear_lost_fields(self, job: Job, key: str, revision: _Revision) -> None:
+        """A field that has left the map may be someone else's now, so it goes only on request."""
+        row, (_, was) = self.state.rows[key], revision.was
+        lost = {name: None for layer in revision.lost for name in layer.fields if name in was}
+        if row.deleted or not (lost := row.unset(lost)):
+            return
+        mapped = self.settings.map or self.commit.pipeline.settings.map or ()
+        cleared = {name: None for name in lost if self.commit.options.retract or name in mapped}
+        if len(cleared) < len(lost):
+            self.counts["with columns kept"] += 1
+        if cleared:
+            ranked = revision.new[-1][0].ranked
+            self._retract(job, key, ranked.output.id, ranked.rank, cleared)
 
     def _is_owed(self, plan: PlannedDelivery, before: DeliveryRow | None, row: MergedRow) -> bool:
         """Whether an output that shows in its row has yet to be written as it now is."""
@@ -289,15 +317,15 @@ class StateRouter(Router):
             for layer in self.state.change(key).withdraw(stale):
                 self._contest(key, layer)
         if retract and shown:
-            self._retract(job, last, row.unset(dict.fromkeys(was)))
+            self._retract(job, key, last.record_id, last.rank, row.unset(dict.fromkeys(was)))
 
-    def _retract(self, job: Job, last: DeliveryRow, cleared: Fields) -> None:
+    def _retract(self, job: Job, key: str, record_id: str, rank: Rank, cleared: Fields) -> None:
         """Deletes the row or, if other outputs still write it, clears these columns."""
-        key = row_keys.fields_of(self.table, last.key)
-        folded = set(map(fold, key))
-        payload = exact_json.dumps(key | {n: None for n in cleared if fold(n) not in folded})
-        action: Action = "upsert" if self.state.rows[last.key].layers else "delete"
-        about = (self.processor, last.record_id, last.rank, last.key, action, None)
+        fields = row_keys.fields_of(self.table, key)
+        folded = set(map(fold, fields))
+        payload = exact_json.dumps(fields | {n: None for n in cleared if fold(n) not in folded})
+        action: Action = "upsert" if self.state.rows[key].layers else "delete"
+        about = (self.processor, record_id, rank, key, action, None)
         job.deliveries += 1
         # No output stands behind it, so it counts as replaced: no later run may cancel it.
         self.outbox.enqueue(NewDelivery(*about, payload, len(payload), Scope.ROW), replaced=True)
