@@ -139,7 +139,8 @@ class HttpSink(Sink):
 
     async def _attempt(self, delivery: Delivery) -> Attempt:
         try:
-            reply = await self._client.request(*self._request(delivery))
+            method, url, headers, body = self._request(delivery)
+            reply = await self._client.request(method, url, headers, body)
         except DataError as error:
             return Attempt("refused", str(error))
         except UnreachableError as error:
@@ -147,7 +148,8 @@ class HttpSink(Sink):
         except RequestError as error:
             return Attempt("failed", str(error))
         status, detail = reply.status, self._client.excerpt(reply.body)
-        if 200 <= status < 300:
+        # Delivery is at least once, so an earlier attempt may have deleted it.
+        if 200 <= status < 300 or (method == "DELETE" and status in (404, 410)):
             return Attempt("delivered", detail, status)
         if not {str(status), f"{status // 100}xx"}.isdisjoint(self._settings.retry_on):
             return Attempt("failed", detail, status, reply.retry_after)

@@ -198,6 +198,15 @@ def test_deletes(endpoint):
     ]
 
 
+@pytest.mark.parametrize("status", [404, 410])
+def test_a_delete_of_what_is_gone_is_done(endpoint, status):
+    endpoint.respond = lambda request: status
+    with http(endpoint, delete={}) as out:
+        assert [out.send(deletion()).outcome, out.send().outcome] == ["delivered", "refused"]
+    with http(endpoint) as out:  # to a POST, it says that the URL is wrong
+        assert out.send(deletion()).outcome == "refused"
+
+
 def test_a_raw_relay_keeps_the_senders_bytes_and_headers(endpoint):
     kept = {"content-encoding": "gzip", "user-agent": "Hookshot", "x-name": "Zo\xc3\xab"}
     dropped = {"x-token": REDACTED, "x-hop": "1", "cookie": "a=b", "transfer-encoding": "chunked"}
