@@ -74,7 +74,7 @@ class Plan:
 
     def open(self, name: str) -> Sink:
         senders = {key: one for key, one in self.processors.items() if name in one.to}
-        return self.destinations[name].open(name, self.pools.for_destination(name), senders)
+        return self.destinations[name].open(name, self.pools.for_delivery(name), senders)
 
     def _require(self, kind: str, name: str, known: Mapping[str, object]) -> None:
         if name not in known:

@@ -24,6 +24,10 @@ class PoolError(SQLAlchemyError):
     """The pool has no working connection to hand out."""
 
 
+class PoolBusyError(PoolError):
+    """All its connections stayed in use."""
+
+
 class ManagedPool(sqlalchemy.Pool, ABC):
     """A mixin for the SQLAlchemy pool class that holds the connections."""
 
@@ -65,7 +69,7 @@ class ManagedPool(sqlalchemy.Pool, ABC):
             raise PoolError(f"the {self.label} pool is closed")
         wait = max(self.settings.max_wait_ms / 1000, LEAST_WAIT * self._maintaining)
         if not self.slots.acquire(wait):
-            raise PoolError(self._exhausted())
+            raise PoolBusyError(self._exhausted())
         try:
             connection = self._validated() if self.settings.test_on_borrow else super().connect()
         except BaseException:

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from typing import Any, cast
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
 
 from forebay.errors import ConfigError
@@ -15,10 +15,9 @@ from forebay.pools.managed import CONNECT_TIMEOUT, ManagedPool, OnConnect
 from forebay.pools.messages import describe
 from forebay.pools.queued import QueuedPool
 from forebay.pools.settings import PoolSettings
-from forebay.secrets import hide
+from forebay.pools.urls import EXAMPLE, parse_url
 
 _TOP_UP = 1.0  # seconds between checks of min_idle
-_EXAMPLE = "Write it like postgresql://user:password@host/database or sqlite:///file.db."
 
 
 class Pool:
@@ -31,12 +30,17 @@ class Pool:
         name: str,
         *,
         on_connect: OnConnect | None = None,
+        label: str | None = None,
     ) -> None:
-        self.engine = _engine(parse_url(url, name), settings, name, on_connect or (lambda _: None))
+        """A bad URL is reported under `name`. The pool goes by `label`, if that differs."""
+        label, on_connect = label or name, on_connect or (lambda _: None)
+        self.engine = _engine(parse_url(url, name), settings, name, label, on_connect)
         self._connections = cast(ManagedPool, self.engine.pool)
         self._settings = settings
         self._closing = threading.Event()
-        self._maintainer = threading.Thread(target=self._maintain, name=f"pool-{name}", daemon=True)
+        self._maintainer = threading.Thread(
+            target=self._maintain, name=f"pool-{label}", daemon=True
+        )
         self._maintainer.start()
 
     def stats(self) -> dict[str, int]:
@@ -70,27 +74,9 @@ class Pool:
                 return
 
 
-def parse_url(text: str | URL, name: str) -> URL:
-    """The URL with Forebay's choice of driver. No error quotes it: it may hold a password."""
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        raise ConfigError(f"The database URL of {name} is not a URL. {_EXAMPLE}") from None
-    for password in (url.password, *url.normalized_query.get("password", ())):
-        hide(password or "")
-    if url.password is not None and "@" in f"{url.host}{url.database}{list(url.query)}":
-        raise ConfigError(f"The database URL of {name} has an @ in its password. Write it as %40.")
-    backend = url.get_backend_name()
-    if backend == "sqlite" and url.database in (None, "", ":memory:"):
-        raise ConfigError(f"The database URL of {name} names no file. {_EXAMPLE}")
-    if backend in ("postgres", "postgresql"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.drivername in ("mysql", "mariadb"):
-        return url.set(drivername=f"{backend}+pymysql")
-    return url
-
-
-def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) -> Engine:
+def _engine(
+    url: URL, settings: PoolSettings, name: str, label: str, on_connect: OnConnect
+) -> Engine:
     options: dict[str, Any] = {"poolclass": QueuedPool}
     if url.get_backend_name() == "postgresql":
         from forebay.pools.postgres import PostgresPool
@@ -98,19 +84,19 @@ def _engine(url: URL, settings: PoolSettings, name: str, on_connect: OnConnect) 
         options = {"poolclass": PostgresPool, "address": url, "use_native_hstore": False}
     try:
         if url.get_dialect().is_async:
-            raise ConfigError(f"The database URL of {name} names an async driver. {_EXAMPLE}")
+            raise ConfigError(f"The database URL of {name} names an async driver. {EXAMPLE}")
         engine = create_engine(
-            url, hide_parameters=True, settings=settings, label=name, on_open=on_connect, **options
+            url, hide_parameters=True, settings=settings, label=label, on_open=on_connect, **options
         )
     except NoSuchModuleError:
         problem = f"starts with {url.drivername}://, which is no database that SQLAlchemy knows"
-        raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
+        raise ConfigError(f"The database URL of {name} {problem}. {EXAMPLE}") from None
     except ImportError as error:
         problem = f"needs the driver {error.name}, which is not installed"
         raise ConfigError(f"The database URL of {name} {problem}. Install it with pip.") from None
     except (ArgumentError, ValueError, TypeError) as error:
         problem = "cannot be used" if url.password else f"cannot be used: {describe(error)}"
-        raise ConfigError(f"The database URL of {name} {problem}. {_EXAMPLE}") from None
+        raise ConfigError(f"The database URL of {name} {problem}. {EXAMPLE}") from None
     if engine.dialect.name != "sqlite":
         _guard_internal_calls(engine)
     if engine.dialect.driver == "pymysql":

@@ -65,6 +65,10 @@ class PoolSettings(PoolTable):
         return self
 
 
+class SharedPoolSettings(PoolSettings):
+    """Those of a pool that serves every destination with its URL."""
+
+
 class PoolConfig(Settings):
     """The whole file."""
 
@@ -75,7 +79,7 @@ class PoolConfig(Settings):
     processors: PoolTable = Field(default_factory=PoolTable)
     """The processors' pool."""
     destinations: dict[str, PoolTable] = Field(default_factory=dict)
-    """The pool of each SQL destination, by name."""
+    """The SQL destinations that have a pool of their own, by name."""
 
     def for_capture(self) -> PoolSettings:
         return self._resolve(self.capture)
@@ -85,6 +89,14 @@ class PoolConfig(Settings):
 
     def for_destination(self, name: str) -> PoolSettings:
         return self._resolve(self.destinations.get(name, PoolTable()))
+
+    def for_delivery(self, name: str) -> PoolSettings:
+        """Shared unless it is named, and then with a connection to spare for one that hangs."""
+        settings = self.for_destination(name)
+        if name in self.destinations:
+            return settings
+        spare = {"max_active": max(settings.max_active, 2)}
+        return SharedPoolSettings(**settings.model_dump() | spare)
 
     def _resolve(self, table: PoolTable) -> PoolSettings:
         own = table.model_dump(exclude_unset=True)

@@ -15,7 +15,7 @@ from operations.wording import counted, duration, verdict
 
 # Each period that can be chosen, with its step, in seconds.
 _PERIODS = {"1h": (3600, 60), "6h": (21600, 300), "24h": (86400, 1200), "7d": (604800, 7200)}
-_FAILURES = ("failed", "refused", "unreachable")
+_FAILURES = ("failed", "refused", "unreachable", "blocked")
 
 
 def overview(context: Context) -> Response:

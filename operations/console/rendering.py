@@ -13,7 +13,16 @@ from operations import wording
 
 _TONES = {
     "good": ("delivered", "active", "kept", "processed", "live", "output", "done"),
-    "bad": ("dead", "refused", "failed", "unreachable", "breaker open", "retry", "not rebuilt"),
+    "bad": (
+        "dead",
+        "refused",
+        "failed",
+        "unreachable",
+        "blocked",
+        "breaker open",
+        "retry",
+        "not rebuilt",
+    ),
     "warn": ("waiting", "paused", "removed", "held back", "not produced", "not in the config"),
     "info": ("draft", "running", "changed", "rebuilt"),
 }

@@ -45,7 +45,7 @@ class Point:
     requests: dict[str, int]  # stored, spooled, rejected, refused, answered
     reply_p50: float | None
     reply_p99: float | None
-    attempts: dict[str, int]  # delivered, failed, refused, unreachable
+    attempts: dict[str, int]  # delivered, failed, refused, unreachable, blocked
     attempt_p50: float | None
     attempt_p99: float | None
     records: dict[str, int]  # output, filtered, duplicate, retry, dead

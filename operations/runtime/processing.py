@@ -59,11 +59,10 @@ class Processing:
             self._closing = [*filter(threading.Thread.is_alive, self._closing), closing]
 
     def pools(self) -> dict[str, dict[str, int]]:
-        return {
-            f"destinations.{name}": stats
-            for name, dispatcher in self._scheduler.worker.dispatchers.items()
-            if (stats := dispatcher.sink.pool_stats())
-        }
+        """A shared pool counts once, under the first name among its destinations."""
+        dispatchers = sorted(self._scheduler.worker.dispatchers.items(), reverse=True)
+        names = {dispatcher.sink.pool: name for name, dispatcher in dispatchers}
+        return {f"destinations.{name}": pool.stats() for pool, name in names.items() if pool}
 
     def close(self) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from processors.delivery.rows import DeliveryRow
 from processors.destinations.base import Attempt, Delivery
 
 _KEPT_ATTEMPTS = 50
+_LONGEST_BLOCKED_WAIT = 30
 _LOST = Attempt("failed", "The worker stopped before it knew the outcome.")
 
 
@@ -61,7 +62,11 @@ def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[
         outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history), attempt.layout)
         return
     log = AttemptLog(row.attempts + 1, attempt.summary, history)
-    if breaker.opened_at and attempt.outcome != "refused":
+    if attempt.outcome == "blocked":
+        tries = sum(past["outcome"] == "blocked" for past in row.past_attempts)
+        wait = min(2**tries, _LONGEST_BLOCKED_WAIT)
+        outbox.postpone(row, log._replace(attempts=row.attempts), now + wait)
+    elif breaker.opened_at and attempt.outcome != "refused":
         # A failed probe uses no retry, and goes to the back so that the next is another delivery.
         due_at = now if attempt.outcome == "failed" else row.due_at
         outbox.postpone(row, log._replace(attempts=row.attempts), due_at)

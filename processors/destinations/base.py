@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from forebay.pools import PoolSettings
+from forebay.pools import Pool, PoolSettings
 from forebay.settings import Duration, OneOrMore, Rate, Settings, Timeout
 from processors.settings import ProcessorSettings
 
@@ -35,10 +35,12 @@ class Attempt:
     """How one try at a delivery ended.
 
     "failed" is retried, "refused" is dead at once, and "unreachable" says nothing about the
-    delivery: it opens the breaker and uses up no retry. "unsent" was not tried for lack of time.
+    delivery: it opens the breaker and uses up no retry. "blocked" waits for something that a
+    working destination must mend or let go of, such as a lock: it uses up no retry either, and
+    holds up no other delivery. "unsent" was not tried for lack of time.
     """
 
-    outcome: Literal["delivered", "failed", "refused", "unreachable", "unsent"]
+    outcome: Literal["delivered", "failed", "refused", "unreachable", "blocked", "unsent"]
     detail: str = ""  # the start of the reply, or what went wrong
     status: int | None = None
     retry_after: float | None = None
@@ -64,9 +66,7 @@ class Sink(ABC):
     concurrency = 1  # calls of `send` at a time
     grace = 0  # seconds past the timeout, for a sink that reports its own
     note: str | None = None  # something for `status` to show
-
-    def pool_stats(self) -> dict[str, int] | None:
-        return None
+    pool: Pool | None = None
 
     async def layout(self) -> str | None:
         """Stands for the columns that a table has now. Raises ForebayError."""

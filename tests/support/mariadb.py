@@ -21,7 +21,8 @@ from tests.support.servers import (
 class MariaDb(DatabaseServer):
     """Its sql_mode is empty and its time zone is not UTC, as on many an old server."""
 
-    def __init__(self):
+    def __init__(self, *options):
+        self._server_options = options
         self._program = program("mariadbd", "mariadb-server")
         install = program("mariadb-install-db", "mariadb-server")
         self.folder = server_folder()
@@ -44,6 +45,7 @@ class MariaDb(DatabaseServer):
     def start(self):
         options = [f"--port={self.port}", "--bind-address=127.0.0.1", "--skip-name-resolve"]
         options += [f"--socket={self.folder}/socket", "--sql-mode=", "--default-time-zone=-06:00"]
+        options += self._server_options
         self._launch([self._program, *self._options, *options], pymysql.OperationalError)
 
     def url(self, database="mysql"):

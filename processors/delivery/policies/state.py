@@ -13,7 +13,7 @@ from forebay import exact_json
 from forebay.errors import DataError
 from processors.delivery.attempts import Claim
 from processors.delivery.breaker import Breaker
-from processors.delivery.due import OLDEST_FIRST, Lookup
+from processors.delivery.due import OLDEST_FIRST, RETRIES, Lookup
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.base import Policy, backlog
 from processors.delivery.rows import (
@@ -76,6 +76,12 @@ class StatePolicy(Policy):
         for page in backlog(outbox):
             self._refile(outbox, page, from_table=old.policy == "state")
 
+    def lookups(self, breaker: Breaker, room: int) -> list[Lookup]:
+        if breaker.opened_at:
+            return super().lookups(breaker, room)
+        # Blocked rows are retried without end, so they must leave room for the others.
+        return [Lookup(RETRIES, (room + 1) // 2), Lookup(OLDEST_FIRST, room)]
+
     def probes(self, breaker: Breaker, room: int) -> Lookup:
         return Lookup(OLDEST_FIRST, room if breaker.streak else min(room, 1))
 
@@ -85,7 +91,7 @@ class StatePolicy(Policy):
         out_of_turn = {row.id: row.key for row in free if shared or row.history or row.scope}
         state = state_of(outbox).load(out_of_turn.values())
         claims = []
-        for row in free:
+        for row in sorted(free, key=_was_blocked):  # last, so that they get only the time left over
             claim = Claim.of(row)
             if row.id in out_of_turn:
                 if not (write := self._write(row, state.rows[row.key])):
@@ -166,6 +172,10 @@ class StatePolicy(Policy):
             except DataError:
                 return None
         return None
+
+
+def _was_blocked(row: DeliveryRow) -> bool:
+    return bool(row.history) and row.past_attempts[-1]["outcome"] == "blocked"
 
 
 def _layer_of(row: DeliveryRow, outbox: Outbox) -> Layer:

@@ -1,5 +1,6 @@
 """Tells which table a destination writes to, from its settings alone."""
 
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,8 +43,22 @@ def _database_and_server(url: URL, folder: Path) -> tuple[object, object]:
     if kind == "sqlite":
         file = (folder / Path(url.database or "").expanduser()).resolve()
         return [kind, file.name], str(file.parent)
-    host = url.host or url.query.get("host") or url.query.get("unix_socket")
-    host = "localhost" if host in (None, "127.0.0.1", "::1") else str(host).lower()
-    port = url.port or url.query.get("port") or _PORTS.get(kind)
     # PostgreSQL's options can set the schema, and its database defaults to the user's name.
-    return [kind, url.database or url.username, url.query.get("options")], f"{host}:{port}"
+    return [kind, url.database or url.username, url.query.get("options")], _servers(url, kind)
+
+
+def _servers(url: URL, kind: str) -> str:
+    """Several hosts are one server with its standbys, in whatever order they are listed."""
+
+    def listed(key: str) -> list[str]:
+        return ",".join(url.normalized_query.get(key, ())).split(",")
+
+    hosts = [url.host] if url.host else listed("host" if "host" in url.query else "unix_socket")
+    ports = [str(url.port)] if url.port else listed("port")
+    servers = set()
+    for host, port in zip(hosts, cycle(ports)):
+        if host.count(":") == 1:  # SQLAlchemy's ?host=one:5432&host=other:5433
+            host, port = host.split(":")
+        host = "localhost" if host in ("", "127.0.0.1", "::1") else host.lower()
+        servers.add(f"{host}:{port or _PORTS.get(kind)}")
+    return ",".join(sorted(servers))

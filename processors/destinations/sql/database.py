@@ -12,7 +12,7 @@ from processors.destinations.sql.names import LONGEST_NAME
 from processors.destinations.sql.tables import Column, Table
 
 Kind = Literal["text", "integer", "number", "boolean", "instant", "date", "json", "unknown"]
-Fault = Literal["refused", "failed", "unreachable", "slow"]
+Fault = Literal["refused", "failed", "blocked", "slow"]
 Rows = Sequence[Sequence[Any]]
 
 # Comments in the database itself, so that they outlast a rename and the store.
@@ -45,11 +45,23 @@ class Database(ABC):
     @staticmethod
     @abstractmethod
     def classify(error: Any) -> Fault:
-        """What an error of the driver's says about the rows being written."""
+        """What an error of the driver's says about the rows being written.
+
+        A trigger can raise any code, so none proves an outage. `probe` tells that.
+        """
 
     @abstractmethod
     def begin(self, seconds: float, *, writing: bool) -> None:
         """Has the server give up by itself, so that abandoned work does not keep its locks."""
+
+    @abstractmethod
+    def limit_lock_wait(self, seconds: float) -> None:
+        """For the rest of the transaction, as nearly as the database allows."""
+
+    def probe(self, table: Table) -> None:
+        """Writes no row, so it fails only if the whole table cannot be written."""
+        first = self.quote(table.key[0].name)
+        self.run(f"UPDATE {table.sql} SET {first} = {first} WHERE 1 = 0")
 
     @abstractmethod
     def reflect(self, name: str) -> Table | None: ...

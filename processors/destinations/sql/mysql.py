@@ -41,14 +41,10 @@ _MADE_FOR: dict[str, tuple[type, ...]] = {
 _BAD_VALUE = [1264, 1265, 1267, 1292, 1366, 1367, 1406, 1416, 1690, 3140, 3988]
 _BAD_ROW = [1048, 1062, 1118, 1364, 1526, 1586, 1644, 3819, 4025]
 _FOREIGN_KEY_OR_DEADLOCK = [1213, 1216, 1217, 1451, 1452]
-_TIMED_OUT = [1205, 1969]
-_DOWN_OR_FULL = [0, 1021, 1030, 1040, 1047, 1053, 1114, 1317, 1927, 4031, *range(2000, 2100)]
-_DENIED_OR_MISSING = [1044, 1045, 1049, 1054, 1142, 1143, 1146, 1290, 1792, 1836]
 _FAULTS: dict[int, Fault] = {
     **dict.fromkeys(_BAD_VALUE + _BAD_ROW, "refused"),
     **dict.fromkeys(_FOREIGN_KEY_OR_DEADLOCK, "failed"),
-    **dict.fromkeys(_TIMED_OUT, "slow"),
-    **dict.fromkeys(_DOWN_OR_FULL + _DENIED_OR_MISSING, "unreachable"),
+    1969: "slow",
 }
 
 _THIS_TABLE = "table_schema = COALESCE(%s, DATABASE()) AND table_name = %s"
@@ -89,7 +85,7 @@ class MySql(Database):
 
     @staticmethod
     def classify(error: Any) -> Fault:
-        return _FAULTS.get(error.args[0], "failed")
+        return _FAULTS.get(error.args[0], "blocked")
 
     @property
     def _is_mariadb(self) -> bool:
@@ -99,6 +95,10 @@ class MySql(Database):
         wait = math.ceil(seconds)
         limits = f"SET lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}"
         self.run(f"{limits}, max_statement_time = {seconds:f}" if self._is_mariadb else limits)
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        wait = math.ceil(seconds)  # MySQL, unlike MariaDB, takes 0 for 1
+        self.run(f"SET lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}")
 
     def reflect(self, name: str) -> Table | None:
         schema, _, bare = name.rpartition(".")

@@ -26,11 +26,8 @@ _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _MADE_FOR: dict[str, tuple[type, ...]] = {"text": TEXTS, "numeric": NUMBERS, "boolean": BOOLEANS}
 _FAULTS: dict[str, Fault] = {  # by SQLSTATE, or else its class
     **dict.fromkeys(["21", "22", "23", "44", "54", "P0", "428C9"], "refused"),
-    **dict.fromkeys(["23503", "23001"], "failed"),
-    **dict.fromkeys(["57014", "55P03"], "slow"),
-    **dict.fromkeys(
-        ["", "08", "25", "28", "3D", "3F", "42", "53", "55", "57", "58"], "unreachable"
-    ),
+    **dict.fromkeys(["23503", "23001", "40"], "failed"),
+    "57014": "slow",
 }
 
 _BEGIN = """
@@ -84,11 +81,18 @@ class Postgres(Database):
         if error.diag.source_function == "ExecWithCheckOptions":
             return "refused"  # a row-level policy, which has the code of a missing privilege
         state = error.sqlstate or ""
-        return _FAULTS.get(state) or _FAULTS.get(state[:2], "failed")
+        return _FAULTS.get(state) or _FAULTS.get(state[:2], "blocked")
 
     def begin(self, seconds: float, *, writing: bool) -> None:
         limit = str(int(seconds * 1000) + 1)
         self.run(_BEGIN, limit, limit)
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        self.run(f"SET LOCAL lock_timeout = {int(seconds * 1000) + 1}")  # 0 is no limit
+
+    def probe(self, table: Table) -> None:
+        self.insert(table, table.key, [])  # an identity column cannot be set, even to itself
+        self._connection.rollback()  # whatever a trigger on the statement did
 
     def reflect(self, name: str) -> Table | None:
         # CREATE TABLE People makes a table named people, and that is the one meant.
@@ -134,7 +138,7 @@ class Postgres(Database):
 
     @contextmanager
     def altering(self, name: str) -> Iterator[None]:
-        self.run(f"SET LOCAL lock_timeout = '{LOCK_WAIT}s'")
+        self.limit_lock_wait(LOCK_WAIT)
         if table := self.reflect(name):
             self.run(f"LOCK TABLE {table.sql}")
         yield

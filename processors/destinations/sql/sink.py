@@ -6,14 +6,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from sqlalchemy import URL
+from sqlalchemy import URL, Connection
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.exact_json import loads
-from forebay.pools import Pool, PoolSettings, deadline, describe, parse_url
+from forebay.pools import (
+    Pool,
+    PoolBusyError,
+    PoolSettings,
+    deadline,
+    describe,
+    join_pool,
+    leave_pool,
+    parse_url,
+)
 from forebay.secrets import scrub
 from processors.destinations.base import Attempt, Delivery, Sink
 from processors.destinations.sql.changes import Parsed, RowChange, apply, fit, lines_of
@@ -36,6 +45,7 @@ _DATABASES: dict[str, type[Database]] = {
 _DELIVERED = Attempt("delivered")
 _UNSENT = Attempt("unsent")
 _STALLED = "the database is locked, frozen or too slow"
+_ROW_LOCK_WAIT = 0.25  # seconds
 
 Attempts = list[Attempt | None]
 T = TypeVar("T")
@@ -48,6 +58,7 @@ class _TimeUpError(ForebayError):
 class SqlSink(Sink):
     batch = 1000
     grace = 1
+    pool: Pool
 
     def __init__(
         self,
@@ -69,13 +80,10 @@ class SqlSink(Sink):
         self._settings = settings
         self._database = _DATABASES[backend]
         self._table_set = TableSet(settings, processors)
-        self._pool = Pool(url, pool, name, on_connect=self._database.prepare)
+        self.pool = join_pool(url, pool, name, self._database.prepare)
         # Its own thread, so that a database that hangs holds up no other destination.
         self._thread = ThreadPoolExecutor(1, f"sql-{name}")
         self._chunk_size = self.batch  # rows in the next transaction
-
-    def pool_stats(self) -> dict[str, int]:
-        return self._pool.stats()
 
     async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
         timeout = self._settings.timeout
@@ -101,7 +109,7 @@ class SqlSink(Sink):
 
     async def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-        await asyncio.to_thread(self._pool.close)
+        await asyncio.to_thread(leave_pool, self.pool)
 
     def _look(self, read: Callable[[Database], T]) -> T:
         try:
@@ -221,25 +229,32 @@ class SqlSink(Sink):
     ) -> Attempt:
         """Goes through the changes in order. The chunk size halves at an error, until the bad row
         stands alone, and doubles after a quick success. It carries over to the next batch."""
-        timeout, done = self._settings.timeout, 0
+        timeout, done, lock_wait = self._settings.timeout, 0, _ROW_LOCK_WAIT
         layout = layout_of([parent, *children.values()])
         while done < len(changes) and due - self.clock() > timeout * (0.5 if done else 0.1):
             chunk, began = changes[done : done + self._chunk_size], self.clock()
             try:
                 # If several rows prove too slow, half the time is left to try one.
                 with self._transaction(self._sooner(due, 0.5 if chunk[1:] else 0.9)) as database:
+                    database.limit_lock_wait(lock_wait)
                     apply(database, parent, children, chunk)
             except (SQLAlchemyError, ForebayError) as error:
                 fault = self._classify(error)
                 if fault == "unreachable":
                     return Attempt("unreachable", describe(error))
+                if fault == "blocked" and lock_wait:
+                    if outage := self._outage(parent, due):
+                        return outage
+                    lock_wait = 0  # or many locked rows would use up the others' time
                 if chunk[1:]:
                     self._chunk_size = 1 if fault == "slow" else len(chunk) // 2
                     continue
-                if fault == "slow":
-                    stalled = Attempt("unreachable", f"{_STALLED}: {describe(error)}")
-                    return _UNSENT if done else stalled
-                attempt = Attempt(fault, describe(error))
+                if fault != "slow":
+                    attempt = Attempt(fault, describe(error))
+                elif stop := _UNSENT if done else self._outage(parent, due):
+                    return stop
+                else:
+                    attempt = Attempt("blocked", f"the row is too slow to write: {describe(error)}")
             else:
                 attempt = _DELIVERED
                 if self.clock() - began < timeout / 8:
@@ -255,7 +270,18 @@ class SqlSink(Sink):
             done += len(chunk)
         return _UNSENT
 
-    def _classify(self, error: Exception) -> Fault:
+    def _outage(self, table: Table, due: float) -> Attempt | None:
+        """After an error that may be one row's: the attempt for all, if it is the whole table's."""
+        try:
+            with self._transaction(self._sooner(due, 0.9)) as database:
+                database.limit_lock_wait(_ROW_LOCK_WAIT)
+                database.probe(table)
+        except (SQLAlchemyError, ForebayError) as error:
+            slow = self._classify(error) == "slow"
+            return Attempt("unreachable", f"{_STALLED}: " * slow + describe(error))
+        return None
+
+    def _classify(self, error: Exception) -> Fault | Literal["unreachable"]:
         if isinstance(error, DataError):
             return "refused"
         cause = error.orig if isinstance(error, DBAPIError) else None
@@ -267,13 +293,23 @@ class SqlSink(Sink):
         """The moment when this part of the time left has gone."""
         return due - max(0, due - self.clock()) * (1 - part)
 
+    def _borrow(self, due: float) -> Connection:
+        """A pool that other destinations keep busy is no outage, so it asks until time is up."""
+        while True:
+            try:
+                return self.pool.engine.connect()
+            except PoolBusyError:
+                if self.clock() >= due:
+                    raise
+                time.sleep(0.01)  # max_wait_ms may be 0
+
     @contextmanager
     def _transaction(self, due: float, *, writing: bool = True) -> Iterator[Database]:
         def check_time() -> None:
             if self.clock() >= due:
                 raise _TimeUpError("the destination's timeout ran out")
 
-        with self._pool.engine.connect() as connection:
+        with self._borrow(due) as connection:
             seconds = due - self.clock()
             # The server's own limit comes first, since it keeps the connection and frees the locks.
             with deadline(connection, seconds * 1.05):

@@ -25,7 +25,6 @@ _MADE_FOR: dict[str, tuple[type, ...]] = {"TEXT": TEXTS, "BOOLEAN": BOOLEANS}
 _FAULTS: dict[str, Fault] = {
     **dict.fromkeys(["CONSTRAINT", "MISMATCH", "TOOBIG"], "refused"),
     **dict.fromkeys(["BUSY", "LOCKED", "INTERRUPT"], "slow"),
-    "ERROR": "failed",
 }
 
 _COLUMNS = """
@@ -61,11 +60,14 @@ class Sqlite(Database):
         if "FOREIGN KEY" in str(error):  # ON DELETE RESTRICT has the code of a trigger
             return "failed"
         code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
-        return _FAULTS.get(code.split("_")[1], "unreachable")
+        return _FAULTS.get(code.split("_")[1], "blocked")
 
     def begin(self, seconds: float, *, writing: bool) -> None:
         self.run(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
         self.run("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+    def limit_lock_wait(self, seconds: float) -> None:
+        """Does nothing, since `begin` has taken the only lock that there is."""
 
     def reflect(self, name: str) -> Table | None:
         schema, _, bare = name.rpartition(".")

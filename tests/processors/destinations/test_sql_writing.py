@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sqlalchemy import event, text
 
 from forebay.errors import ForebayError
-from tests.processors.destinations.warehouse import Warehouse, delete, only_on
+from tests.processors.destinations.warehouse import TABLE_LOCKS, Warehouse, delete, only_on
 from tests.support.mariadb import MariaDb
 from tests.support.servers import Postgres, wait_until
 
@@ -17,7 +17,7 @@ def after_each_statement(writer, act):
     def listen(connection, cursor, statement, *_):
         act(statement)
 
-    event.listen(writer.sink._pool.engine, "after_cursor_execute", listen)
+    event.listen(writer.sink.pool.engine, "after_cursor_execute", listen)
 
 
 def drain(writer, outputs):
@@ -159,6 +159,8 @@ def test_a_locked_database_is_unreachable_and_nothing_lands_later(warehouse):
     writer = warehouse.open(timeout="1s")
     with warehouse.engine.begin() as other:
         other.execute(text("UPDATE t SET a = 5"))
+        if lock := TABLE_LOCKS.get(warehouse.kind):
+            other.execute(text(lock))
         assert writer.outcomes({"id": 1, "a": 1}, {"id": 2, "a": 2}) == ["unreachable"] * 2
     assert warehouse.sql("SELECT id, a FROM t") == [(1, 5)]
     wait_until(lambda: writer.outcomes({"id": 2, "a": 2}) == ["delivered"])

@@ -10,6 +10,8 @@ from processors.destinations.sql import SqlDestination
 from processors.settings import ProcessorSettings
 from tests.processors.destinations.sending import Sender, delivery
 
+TABLE_LOCKS = {"postgres": "LOCK TABLE t", "mariadb": "LOCK TABLES t WRITE"}
+
 
 def only_on(*kinds):
     return pytest.mark.parametrize("warehouse", kinds, indirect=True)
