@@ -35,6 +35,8 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
 """
 _SQLITE_LOCK_WAIT = 15
 _LARGE = 10 * 2**20
+# RETURNING and DROP COLUMN came in 3.35.0, and the latter could corrupt a file until 3.35.5.
+OLDEST_SQLITE = (3, 35, 5)
 
 
 @dataclass(slots=True)
@@ -165,6 +167,12 @@ def _sqlite_file(url: str) -> Path | None:
         return None
     if not url.startswith("sqlite:///") or make_url(url).database in ("", ":memory:"):
         raise ConfigError("store.url: write postgresql://USER@HOST/DATABASE or sqlite:///FILE.")
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise ConfigError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the store needs "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or newer. Install Forebay under a Python with a "
+            "newer SQLite, such as uv's or conda-forge's, or set store.url to PostgreSQL."
+        )
     file = Path(make_url(url).database or "")
     try:
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect
 
 from forebay.database import Store
-from forebay.errors import StoreError
+from forebay.errors import ConfigError, StoreError
 
 VERSION_TABLE = "forebay_version"
+OLDEST_POSTGRES = 12  # the first with vacuum_index_cleanup, which the queues' tables set
 _FOLDER = Path(__file__).parent
 _LOCK = 0x466F7265626179  # "Forebay"
 
@@ -21,6 +22,7 @@ def revisions() -> list[str]:
 
 def migrate(store: Store) -> None:
     """Safe to run from any number of processes at once."""
+    _refuse_old_postgres(store)
     with _sqlite_lock(store):
         with store.read(within=5) as transaction:
             if _is_current(transaction.connection):
@@ -37,8 +39,22 @@ def migrate(store: Store) -> None:
 
 
 def is_new(store: Store) -> bool:
+    _refuse_old_postgres(store)
     with store.read(within=5) as transaction:
         return not inspect(transaction.connection).has_table(VERSION_TABLE)
+
+
+def _refuse_old_postgres(store: Store) -> None:
+    """Outside the store's transactions, whose settings an old server would not know."""
+    if store.file:
+        return
+    with store.connect(within=5) as connection:
+        version = connection.dialect.server_version_info or ()
+    if version < (OLDEST_POSTGRES,):
+        raise ConfigError(
+            f"store.url: the server is PostgreSQL {'.'.join(map(str, version))}, and the store "
+            f"needs {OLDEST_POSTGRES} or newer. Upgrade it, or name another."
+        )
 
 
 def _is_current(connection: Connection) -> bool:
