@@ -1,0 +1,90 @@
+"""The recipes of docs/production.md as it prints them, with this test's paths and ports."""
+
+import http.client
+import shlex
+import ssl
+import subprocess
+from contextlib import closing, contextmanager
+
+from tests.faults.site import kill
+from tests.support.guide import code_blocks
+from tests.support.project import FOREBAY
+from tests.support.samples import ROOT
+from tests.support.servers import free_port, listening, program, wait_until
+
+TOKEN = "token-in-a-query"
+
+
+def recipe(language, changes):
+    page = (ROOT / "docs/production.md").read_text()
+    (text,) = (text for kind, text in code_blocks(page) if kind == language)
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, str(new))
+    return text
+
+
+@contextmanager
+def nginx(folder, upstream):
+    """Its port. Around the recipe are the logs that Debian's nginx.conf sets."""
+    port = free_port()
+    changes = {"listen 443": f"listen 127.0.0.1:{port}", ":8080": f":{upstream}"}
+    site = recipe("nginx", changes | {"/etc/forebay": folder, "/var/log/nginx": folder})
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    temporary = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; pid {folder}/pid; error_log {folder}/error.log;"
+        f"events {{}} http {{ access_log {folder}/access.log; {temporary}\n{site} }}"
+    )
+    certificate = "req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
+    certificate += " -addext subjectAltName=IP:127.0.0.1"
+    openssl = [program("openssl", "openssl"), *certificate.split()]
+    subprocess.run(openssl, cwd=folder, check=True, capture_output=True)
+    command = [program("nginx", "nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
+    with subprocess.Popen(command) as server:
+        try:
+            wait_until(lambda: listening(port))
+            yield port
+        finally:
+            server.terminate()
+
+
+def test_nginx_passes_a_token_on_and_logs_none(on_sqlite, tmp_path):
+    def post(path, body=b"{}", **headers):
+        trust = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+        with closing(http.client.HTTPSConnection("127.0.0.1", port, context=trust)) as connection:
+            connection.request("POST", f"{path}?token={TOKEN}", body, headers)
+            return connection.getresponse().status
+
+    source = f'[sources.shop]\ntype = "api-key"\nquery = "token"\nsecret = "{TOKEN}"\n'
+    host = on_sqlite.host(more=source)
+    receiver = host.start("receive")
+    with nginx(tmp_path, host.port) as port:
+        assert post("/hooks/shop") == post("/hooks/shop", bytes(2**21)) == 200
+        assert post("/hooks/shop", **{"Content-Length": str(2**30)}) == 413
+        assert post("/hooks/shop", Large="x" * 9000) == 400
+        assert post("/login", Referer=f"/login?token={TOKEN}") == 404
+        kill(receiver)
+        assert post("/hooks/shop") == 502
+    logs = "".join(file.read_text() for file in tmp_path.glob("*.log"))
+    assert logs.count('"POST /hooks/shop"') == 5 and "upstream=502" in logs
+    assert TOKEN not in logs
+
+
+def test_the_cron_line_delivers_from_a_bare_environment(on_sqlite):
+    host, url = on_sqlite.host(), on_sqlite.endpoint.url
+    forebay = f"PYTHONPATH={shlex.quote(str(ROOT))} {shlex.join(FOREBAY)}"
+    line = recipe("crontab", {"/etc/forebay": host.folder, "/opt/forebay/bin/forebay": forebay})
+    *_, command = line.split(maxsplit=6)  # after five times and the user
+    assert "%" not in command  # which cron would take for the end of the line
+
+    def cron():
+        subprocess.run(["/bin/sh", "-c", command], env={"PATH": "/usr/bin:/bin"}, check=True)
+
+    host.start("receive")
+    cron()  # the environment file is optional
+    assert host.post({"id": 1}).status == 200
+    host.edit(f'"{url}"', '{ env = "CRM_URL" }')
+    (host.folder / "environment").write_text(f"CRM_URL='{url}/in?a=$1&b=2'\n")
+    cron()
+    assert [request.path for request in on_sqlite.endpoint.requests] == ["/in?a=$1&b=2"]
