@@ -4,7 +4,7 @@ import asyncio
 import io
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 
 from starlette.requests import Request as StarletteRequest
@@ -80,13 +80,19 @@ class Receiver:
         )
         self.configure(settings, sources)
 
-    def configure(self, settings: ReceiverSettings, sources: Mapping[str, Source]) -> None:
-        """Raises ConfigError, and changes nothing, if a secret is missing."""
+    def configure(
+        self,
+        settings: ReceiverSettings,
+        sources: Mapping[str, Source],
+        unusable: Collection[str] = (),
+    ) -> None:
+        """Requests for the `unusable` sources get 503, so that their senders try again."""
         live = {name: source for name, source in sources.items() if not source.draft}
         for source in live.values():
             source.prepare()
         self._origin = settings.public_origin()
         self._settings, self._sources, self._redactors = settings, live, _redactors(live)
+        self._unusable = unusable
         self.writer.spooling = settings.spool
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,6 +110,9 @@ class Receiver:
                 log.exception("A request to %s could not be handled", name)
                 outcome, reply = "refused", _UNAVAILABLE
             meters.observe("request", name, outcome, time.monotonic() - started)
+        elif name in self._unusable:
+            reply = _UNAVAILABLE
+            meters.observe("request", name, "refused", time.monotonic() - started)
         headers = [(key.encode(), value.encode("latin-1")) for key, value in reply.headers.items()]
         if reply.status != 204:
             headers.append((b"content-length", b"%d" % len(reply.body)))

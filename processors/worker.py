@@ -4,9 +4,9 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -15,7 +15,7 @@ import uvloop
 from sqlalchemy import select
 
 from forebay.database import Store
-from forebay.errors import ForebayError
+from forebay.errors import ConfigError, ForebayError
 from processors import tables
 from processors.delivery.dispatcher import Dispatcher
 from processors.delivery.queue import Queue
@@ -41,9 +41,20 @@ class Worker:
     """Processors work in threads. Sinks and APIs share one event loop, in a thread too."""
 
     def __init__(
-        self, store: Store, plan: Plan, processors: Collection[str], destinations: Collection[str]
+        self,
+        store: Store,
+        plan: Plan,
+        processors: Collection[str],
+        destinations: Collection[str],
+        *,
+        in_part: bool = False,
     ) -> None:
-        """Resolves the secrets that these processors and destinations use, and no others."""
+        """Resolves the secrets that these processors and destinations use, and no others.
+
+        One that cannot be opened raises ConfigError, or `in_part` is left out and put in `faults`.
+        """
+        self.faults: dict[tuple[str, str], str] = {}  # by section and name
+        self._in_part = in_part
         self.store = store
         self.plan = plan
         self.stopping = threading.Event()
@@ -59,7 +70,8 @@ class Worker:
         self._network.start()
         try:
             for name in processors:
-                self._add_runner(name)
+                with self._opening("processors", name):
+                    self._add_runner(name)
             self._on_network(self._open_sinks(destinations))
         except BaseException:
             self.close()
@@ -122,6 +134,15 @@ class Worker:
         for runner in self.runners.values():
             runner.pipeline.close()
 
+    @contextmanager
+    def _opening(self, section: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            if not self._in_part:
+                raise
+            self.faults[section, name] = str(error)
+
     def _add_runner(self, name: str) -> None:
         pipeline = self.plan.pipeline(name)
         if (fetch := pipeline.settings.fetch) and fetch.api not in self._apis:
@@ -155,7 +176,8 @@ class Worker:
         for name in names:
             if (settings := self.plan.destination(name)).active:
                 queue = Queue(self.store, name, settings, self.plan.sources)
-                self.dispatchers[name] = Dispatcher(queue, self.plan.open(name))
+                with self._opening("destinations", name):
+                    self.dispatchers[name] = Dispatcher(queue, self.plan.open(name))
 
     async def _close_connections(self) -> None:
         for dispatcher in self.dispatchers.values():

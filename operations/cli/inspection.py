@@ -41,11 +41,13 @@ def status(as_json: AsJson = False, config_file: ConfigFile = DEFAULT_CONFIG) ->
         raise
     except StoreError as error:
         spooled = service.spooled(load(config_file))
+        reason = "The spool waits for the store." if spooled else None
         if as_json:
             unknown = dict.fromkeys(("captures", "waiting", "dead"))
-            output.as_json(unknown | {"spooled": spooled, "error": str(error)})
+            spool = {"spooled": spooled, "spool_reason": reason}
+            output.as_json(unknown | spool | {"error": str(error)})
         else:
-            output.say(f"{spooled:,} spooled on this host.")
+            output.say(f"{spooled:,} spooled on this host. {reason or ''}".strip())
         raise
     (output.as_json if as_json else reports.print_status)(found)
 

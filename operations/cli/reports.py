@@ -33,6 +33,8 @@ def record_row(id: str | None, data: Json) -> dict[str, Any]:
 def print_status(status: dict[str, Any]) -> None:
     totals = [f"{status[name]:,} {name}" for name in ("waiting", "dead", "spooled")]
     say(", ".join([counted(status["captures"], "capture"), *totals]), "bold")
+    if status["spool_reason"]:
+        say(f"  {status['spool_reason']}", "yellow")
     for kind, columns in {
         "source": ("type", "captures", "waiting", "last_received"),
         "processor": ("schedule", "waiting", "dead", "last_run", "next_run"),
@@ -48,7 +50,7 @@ def print_status(status: dict[str, Any]) -> None:
                 ]
             )
         for name, one in section.items():
-            for remark in _remarks(kind, name, one):
+            for remark in _remarks(one):
                 say(f"  {name}: {remark}", "yellow")
     _print_processes(status["processes"])
 
@@ -106,8 +108,10 @@ def _short(value: Any) -> Any:
     return f"{value[:19]}Z" if isinstance(value, str) and value.endswith("Z") else value
 
 
-def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
-    remarks = [one[key] for key in ("error", "note") if one.get(key)]
+def _remarks(one: dict[str, Any]) -> list[str]:
+    reason = one["reason"] or ""
+    remarks = [f"{one['waiting']:,} waiting. {reason}"] if reason else []
+    remarks += [one[key] for key in ("error", "note") if one.get(key) and one[key] not in reason]
     if ties := one.get("ties"):
         remarks.append(
             f"{counted(ties, 'output')} differed from another with the same version, so arrival "
@@ -117,9 +121,6 @@ def _remarks(kind: str, name: str, one: dict[str, Any]) -> list[str]:
         remarks.append(f"verify at {_short(last['at'])}: {verdict(last)}")
     if one.get("draft"):
         remarks.append("a draft, which takes no traffic")
-    if not one["configured"] and one["waiting"]:
-        give_up = "" if kind == "source" else f", or give it up with `forebay retire {name}`"
-        remarks.append(f"not in this config. Its work is kept: put it back{give_up}")
     if len(one.get("secrets", ())) > 1:
         for label, use in one["secrets"].items():
             verified = counted(use["captures"], "recent capture")

@@ -13,30 +13,35 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
 
     Each is a process of its own, and is restarted if it dies.
     """
-    from operations.config import load
+    from forebay.errors import ConfigError
+    from operations.config import last_good
     from operations.console.access import login_link
     from operations.runtime import logs
     from operations.runtime.supervisor import CONFIG_EXIT, supervise
     from operations.services.sending import endpoint
 
-    config = load(config_file)
-    config.compile()
+    config = last_good.load_or_last_good(config_file).config
+    try:
+        config.compile()
+    except ConfigError:
+        if not last_good.has_worked(config):
+            raise
     logs.configure(config.settings.log, "up")
     print("Forebay is starting. Ctrl-C stops it.")
     for name, source in config.plan.sources.items():
         if not source.draft:
             print(f"  source {name}: {endpoint(config, name)}")
     print(f"  console: {login_link(config)}", flush=True)
-    if not supervise(["receive", "process", "console"], config.file):
+    if not supervise("receive", ["process", "console"], config.file):
         raise typer.Exit(CONFIG_EXIT)
 
 
 def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Run the receiver alone. It also serves /healthz and /readyz."""
-    from operations.config import load
+    from operations.config.last_good import load_or_last_good
     from operations.runtime import receiver_service
 
-    receiver_service.run(load(config_file))
+    receiver_service.run(load_or_last_good(config_file))
 
 
 def console(config_file: ConfigFile = DEFAULT_CONFIG) -> None:

@@ -62,8 +62,8 @@ class Config:
     def secrets(self) -> Iterator[tuple[str, Secret]]:
         """Every secret and URL, with its key."""
         plan = self.plan
-        yield from _secrets(self.settings, "")
-        yield from _secrets({"sources": plan.sources, "destinations": plan.destinations}, "")
+        yield from secrets_in(self.settings, "")
+        yield from secrets_in({"sources": plan.sources, "destinations": plan.destinations}, "")
 
 
 def load(file: Path) -> Config:
@@ -73,12 +73,12 @@ def load(file: Path) -> Config:
         raise ConfigError(
             f"There is no {file.absolute()}. Make one with `forebay init`, or give --config."
         )
-    return parse(_read(file), file)
+    return parse(read(file), file)
 
 
 def salvage(file: Path) -> Config:
     """A config with nothing but the `[store]` of a file that is broken elsewhere."""
-    text = _read(file)
+    text = read(file)
     try:
         tables = tomllib.loads(text)
     except tomllib.TOMLDecodeError:
@@ -113,7 +113,7 @@ def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
             if alerted in tables:
                 raise ConfigError(f"alerts.to: {alerted} is a SQL table. Choose another type.")
     if pool_text is None:
-        pool_text = _read(folder / POOL_FILE) if (folder / POOL_FILE).exists() else ""
+        pool_text = read(folder / POOL_FILE) if (folder / POOL_FILE).exists() else ""
     pools = _parse_pools(pool_text, folder / POOL_FILE, tables, settings.receiver.budget)
     limit = settings.receiver.max_body
     plan = Plan(file, sources, settings.processors, destinations, settings.apis, pools, limit)
@@ -137,7 +137,7 @@ def _parse_pools(text: str, file: Path, tables: list[str], budget: float) -> Poo
     return pools
 
 
-def _read(file: Path) -> str:
+def read(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -183,14 +183,16 @@ def _in_file(file: Path) -> Iterator[None]:
         raise ConfigError("\n".join(f"{file.name}: {line}" for line in lines)) from None
 
 
-def _secrets(value: object, key: str) -> Iterator[tuple[str, Secret]]:
+def secrets_in(value: object, key: str) -> Iterator[tuple[str, Secret]]:
     if isinstance(value, Secret):
         yield key, value
     elif isinstance(value, tuple):
         for item in value:
-            yield from _secrets(item, key)
+            yield from secrets_in(item, key)
     elif isinstance(value, BaseModel):
-        yield from _secrets({name: getattr(value, name) for name in type(value).model_fields}, key)
+        yield from secrets_in(
+            {name: getattr(value, name) for name in type(value).model_fields}, key
+        )
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _secrets(item, f"{key}.{name}".lstrip("."))
+            yield from secrets_in(item, f"{key}.{name}".lstrip("."))

@@ -57,8 +57,10 @@ class Watcher:
         self._last_read = self._good = _contents(_files(config))
         self._pending: tuple[Contents, float] = ({}, 0)
         with suppress(ConfigError):
-            if load(config.file).texts != config.texts:  # it was edited while this process started
-                self._last_read = dict.fromkeys(self._good, b"")
+            if load(config.file).texts == config.texts:
+                return
+        # It was edited while this process started, or `config` is the last good one.
+        self._last_read = dict.fromkeys(self._good, b"")
 
     def step(self) -> None:
         with self._lock:

@@ -5,9 +5,11 @@ import threading
 import time
 
 from forebay.database import Store
-from forebay.errors import StoreError
+from forebay.errors import ConfigError, StoreError
+from forebay.secrets import scrub
 from operations.config import Config
 from operations.migrations import migrate
+from processors.jobs.runner import Runner
 from processors.scheduler import Scheduler
 from processors.worker import Worker
 
@@ -25,6 +27,7 @@ class Processing:
         self._lock = threading.Lock()
         self._migrated = False
         self._resume_at = 0.0
+        self._log_faults()
 
     def tick(self) -> None:
         if time.monotonic() < self._resume_at:
@@ -43,11 +46,18 @@ class Processing:
             self._resume_at = time.monotonic() + _RETRY_SECONDS
 
     def switch(self, config: Config) -> None:
-        """The new worker starts at once. Leases keep it off work that the old one is finishing."""
-        worker = self._worker(config)
+        """The new worker starts at once. Leases keep it off work that the old one is finishing.
+
+        Raises ConfigError for a new fault. One that the running config has too holds up no edit.
+        """
+        worker, running = self._worker(config), self._scheduler.worker
         try:
-            for runner in worker.runners.values():
-                runner.pipeline.check()
+            for place, fault in worker.faults.items():
+                if place not in running.faults:
+                    raise ConfigError(fault)
+            for name, runner in worker.runners.items():
+                if (problem := _load_problem(runner)) and not _is_stopped(running, name):
+                    raise ConfigError(problem)
         except BaseException:
             worker.close()
             raise
@@ -57,6 +67,24 @@ class Processing:
             closing = threading.Thread(target=old.close, name="closing", daemon=True)
             closing.start()
             self._closing = [*filter(threading.Thread.is_alive, self._closing), closing]
+        self._log_faults()
+
+    def has(self) -> dict[str, dict[str, str | None]]:
+        """Its processors and destinations, each with the reason if it could not be opened."""
+        worker = self._scheduler.worker
+        found: dict[str, dict[str, str | None]] = {
+            "processors": dict.fromkeys(worker.runners),
+            "destinations": dict.fromkeys(worker.dispatchers),
+        }
+        for (section, name), fault in worker.faults.items():
+            found[section][name] = scrub(fault)
+        return found
+
+    def problems(self) -> list[str]:
+        return [
+            f"The {section.removesuffix('s')} {name} waits. {fault}"
+            for (section, name), fault in self._scheduler.worker.faults.items()
+        ]
 
     def pools(self) -> dict[str, dict[str, int]]:
         """A shared pool counts once, under the first name among its destinations."""
@@ -72,4 +100,22 @@ class Processing:
 
     def _worker(self, config: Config) -> Worker:
         config.compile()
-        return Worker(self._store, config.plan, config.plan.processors, config.plan.destinations)
+        plan = config.plan
+        return Worker(self._store, plan, plan.processors, plan.destinations, in_part=True)
+
+    def _log_faults(self) -> None:
+        for problem in self.problems():
+            log.error("%s", problem)
+
+
+def _load_problem(runner: Runner) -> str | None:
+    try:
+        runner.pipeline.check()
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def _is_stopped(worker: Worker, name: str) -> bool:
+    runner = worker.runners.get(name)
+    return bool(_load_problem(runner) if runner else ("processors", name) in worker.faults)

@@ -32,7 +32,8 @@ def run(config: Config) -> None:
 
     def report() -> Report:
         problems = [processing.store_problem, alerter.problem, pruning.problem, verifying.problem]
-        return {"pools": processing.pools(), "problems": problems}
+        problems += processing.problems()
+        return {"pools": processing.pools(), "has": processing.has(), "problems": problems}
 
     logs.configure(config.settings.log, "processors")
     stopping = stop_signal()

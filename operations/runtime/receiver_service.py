@@ -8,7 +8,7 @@ from capture.server import serve
 from capture.writer import Writer
 from forebay.database import Store
 from forebay.errors import ConfigError, StoreError
-from operations.config import Config
+from operations.config import Config, last_good
 from operations.config.watching import Watcher
 from operations.monitoring.heartbeat import Report
 from operations.runtime import logs, subprocess_tasks
@@ -16,22 +16,32 @@ from operations.runtime.background import background_tasks
 from operations.runtime.periodic import PeriodicTask
 from operations.runtime.signals import stop_signal
 from operations.runtime.sockets import listen
+from operations.runtime.sources import Sources
 from operations.runtime.spool_alert import SpoolAlert
 from operations.stores import spool_name, spool_of
 
 log = logging.getLogger(__name__)
 
 
-def run(config: Config) -> None:
+def run(start: last_good.Start) -> None:
     def apply(new: Config) -> None:
         # A fault that the running config has too, such as a transform that only the processors'
-        # hosts have, must not hold up a new secret.
-        problem = new.plan.processors and subprocess_tasks.compile_config(new)
+        # hosts have, must not hold up a new secret. The last good copy has no processors.
+        on_copy = start.problem and watcher.config is config
+        problem = new.plan.processors and not on_copy and subprocess_tasks.compile_config(new)
         if problem and problem != subprocess_tasks.compile_config(watcher.config):
             raise ConfigError(problem)
-        receiver.configure(new.settings.receiver, new.plan.sources)
-        receiver.rejections.kept_seconds = new.settings.retention.rejected
+        sources.switch(new)
         logs.configure(new.settings.log, "receiver")
+        _keep(new)
+
+    def migrate() -> None:
+        try:
+            migration()
+        except ConfigError as error:  # the store is too old, so nothing could be processed
+            refusals.append(error)
+            stopping.set()
+            raise
 
     def report() -> Report:
         spooled = 0
@@ -41,28 +51,43 @@ def run(config: Config) -> None:
             "spool": spool_name(config),
             "spooled": spooled,
             "store_up": not writer.store_problem,
-            "problems": [writer.store_problem, writer.spool_problem, alert.problem],
+            "problems": [
+                writer.store_problem,
+                writer.spool_problem,
+                alert.problem,
+                *sources.problems(),
+            ],
         }
 
+    config = start.config
     logs.configure(config.settings.log, "receiver")
     stopping = stop_signal()
     settings = config.settings.receiver
     store = Store(config.store_url(), config.plan.pools.for_capture(), "capture")
-    writer = Writer(
-        store,
-        spool_of(config),
-        subprocess_tasks.migration_step(config, store),
-        spooling=settings.spool,
-    )
+    migration = subprocess_tasks.migration_step(config, store)
+    refusals: list[ConfigError] = []
+    writer = Writer(store, spool_of(config), migrate, spooling=settings.spool)
     with closing(store), closing(writer):
         watcher = Watcher(config, apply, role="receiver")
-        receiver = Receiver(settings, config.plan.sources, writer)
-        receiver.rejections.kept_seconds = config.settings.retention.rejected
+        receiver = Receiver(settings, {}, writer)
+        sources = Sources(receiver, start)
+        retrying = PeriodicTask("reading of secrets", sources.retry, every=1)
         alert = SpoolAlert(watcher, writer)
         alerting = PeriodicTask("spool alert", alert.step, every=1)
         with (
             listen(settings.listen, "receiver.listen") as port,
-            background_tasks("receiver", watcher, store, report, [alerting]),
+            background_tasks("receiver", watcher, store, report, [alerting, retrying]),
         ):
+            if not start.problem:
+                _keep(config)
             log.info("Listening on %s", settings.listen)
             serve(receiver, settings, port, stopping)
+    if refusals:
+        raise refusals[0]
+
+
+def _keep(config: Config) -> None:
+    try:
+        last_good.keep(config)
+    except OSError as error:
+        log.warning("Cannot keep the last good config in %s: %s", config.folder, error.strerror)

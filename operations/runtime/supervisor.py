@@ -14,17 +14,18 @@ log = logging.getLogger(__name__)
 
 CONFIG_EXIT = 2
 _STEADY_SECONDS = 10  # a service that has lived this long is restarted at once
+_LONGEST_PAUSE = 5
 _STOP_SECONDS = 45
 
 
 class _Service:
-    def __init__(self, command: str, config_file: Path) -> None:
+    def __init__(self, command: str, config_file: Path, *, essential: bool = False) -> None:
         self.command = command
         self._arguments = [sys.executable, "-P", "-m", "operations.cli", command]
         self._arguments += ["--config", str(config_file)]
         self._pause = 0.0
         self._restart_at: float | None = None
-        self._first = True
+        self._must_start = essential
         self._start()
 
     def _start(self) -> None:
@@ -34,7 +35,7 @@ class _Service:
         self._started_at = time.monotonic()
 
     def check(self) -> bool:
-        """False if it could not start at all, for a reason that a restart will not fix."""
+        """False if it is essential, and could not start for a reason that no restart will fix."""
         now = time.monotonic()
         if self._restart_at is not None:
             if now >= self._restart_at:
@@ -42,19 +43,22 @@ class _Service:
                 self._start()
         elif (code := self.process.poll()) is not None:
             self.process.communicate()
-            if code == CONFIG_EXIT and self._first:
+            if code == CONFIG_EXIT and self._must_start:
                 return False
             steady = now - self._started_at > _STEADY_SECONDS
-            self._pause = 0 if steady else min(5, self._pause * 2 + 0.1)
-            self._restart_at, self._first = now + self._pause, False
+            self._pause = 0 if steady else min(_LONGEST_PAUSE, self._pause * 2 + 0.1)
+            if code == CONFIG_EXIT:  # it has said why, and a person must mend that
+                self._pause = _LONGEST_PAUSE
+            self._restart_at, self._must_start = now + self._pause, False
             log.error("`forebay %s` ended with code %d. Starting it again", self.command, code)
         return True
 
 
-def supervise(commands: Iterable[str], config_file: Path) -> bool:
-    """Returns once told to stop, or with False if a service could not start."""
+def supervise(essential: str, others: Iterable[str], config_file: Path) -> bool:
+    """Returns once told to stop, or with False if the `essential` service could not start."""
     stopping = stop_signal()
-    services = [_Service(command, config_file) for command in commands]
+    services = [_Service(essential, config_file, essential=True)]
+    services += [_Service(command, config_file) for command in others]
     try:
         while not stopping.wait(0.1):
             if not all(service.check() for service in services):

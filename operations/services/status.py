@@ -17,6 +17,7 @@ from operations.config.loading import salvage
 from operations.maintenance.verifications import last_results
 from operations.services.processes import live_processes
 from operations.stores import open_store, spool_name, spool_of
+from operations.waiting import Reasons
 from processors.dead_letters import LETTERS
 from processors.jobs.queue import IS_NEW
 from processors.tables import DeliveryState, deliveries, destinations, is_, jobs, processors
@@ -37,12 +38,21 @@ def status(config: Config, store: Store) -> dict[str, Any]:
     with store.read() as transaction:
         details = standing(transaction, config)
         running = live_processes(transaction)
+        reasons = Reasons(transaction, config, running)
+        for section, why in {
+            "sources": reasons.source,
+            "processors": reasons.processor,
+            "destinations": reasons.destination,
+        }.items():
+            for name, one in details[section].items():
+                one["reason"] = scrub(why(name)) if one["waiting"] else None
     spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
     return {
         "captures": sum(source["captures"] for source in details["sources"].values()),
         "waiting": sum(one["waiting"] for one in _all(details)),
         "dead": sum(one.get("dead", 0) for one in _all(details)),
         "spooled": sum(spools.values()),
+        "spool_reason": reasons.spool(spool_name(config)) if any(spools.values()) else None,
         **details,
         "processes": running,
     }

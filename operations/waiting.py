@@ -1,0 +1,158 @@
+"""Why work waits: one sentence for each source, processor and destination that has some."""
+
+from typing import Any
+
+from sqlalchemy import select
+
+from forebay.clock import instant
+from forebay.database import Transaction
+from forebay.errors import cause
+from operations.config import Config
+from processors.jobs.queue import IS_NEW
+from processors.jobs.schedules import Schedule
+from processors.tables import (
+    Outcome,
+    deliveries,
+    destinations,
+    entries,
+    is_,
+    jobs,
+    processors,
+    registrations,
+)
+
+Detail = dict[str, Any]
+
+_START = "Start `forebay up` or `forebay process`, or run `forebay process --once`."
+
+
+class Reasons:
+    """Reads only the heads of queues, through the indexes of unfinished work."""
+
+    def __init__(self, transaction: Transaction, config: Config, processes: list[Detail]) -> None:
+        self._transaction = transaction
+        self._plan = config.plan
+        self._receivers = [one for one in processes if one["role"] == "receiver"]
+        self._workers = [one for one in processes if one["role"] == "processors"]
+        self._processors = {row.name: row._asdict() for row in transaction.run(select(processors))}
+        self._destinations = {row.name: row for row in transaction.run(select(destinations))}
+
+    def spool(self, name: str) -> str:
+        """Why the spool of this name, or another receiver's, holds captures."""
+        if holding := [one for one in self._receivers if one["spooled"] or one["spool"] == name]:
+            for one in holding:
+                if one.get("store_up") is False:
+                    return " ".join(["The spool waits for the store.", *one["problems"][:1]])
+            return "The receiver is moving its spool into the store."
+        return "Only a receiver empties the spool, and none is running on it. Start `forebay up`."
+
+    def source(self, name: str) -> str:
+        takers = [key for key, one in self._plan.processors.items() if one.source == name]
+        if takers:
+            return " ".join(f"Processor {key}: {self._new_captures(key)}" for key in takers)
+        elsewhere = select(registrations.c.processor).filter_by(source=name)
+        for key in self._transaction.run(elsewhere).scalars().all():
+            if self._having("processors", key):
+                return f"Its processor {key} is not in this config, but a running process has it."
+        if name not in self._plan.sources:
+            return "It is not in this config. Its captures are kept: put it back, with a processor."
+        return f'No processor takes its captures. Add one with source = "{name}".'
+
+    def processor(self, name: str) -> str:
+        if name not in self._plan.processors:
+            return self._removed("processors", name)
+        mine = select(jobs.c.capture_id, jobs.c.retry_at).filter_by(processor=name).limit(1)
+        new = self._transaction.run(mine.where(IS_NEW)).first()
+        retrying = mine.where(jobs.c.retry_at.is_not(None)).order_by(jobs.c.retry_at)
+        if not (retry := self._transaction.run(retrying).first()):
+            return self._new_captures(name)
+        failed = select(entries.c.error).filter_by(capture_id=retry.capture_id, processor=name)
+        failed = failed.where(is_(entries.c.outcome, Outcome.WAITING), entries.c.error.is_not(None))
+        retries = _retry(retry.retry_at, self._transaction.run(failed.limit(1)).scalar())
+        more = self._new_captures(name) if new else self._stopped(name)
+        return f"{more} {retries}" if more else retries
+
+    def destination(self, name: str) -> str:
+        if not (settings := self._plan.destinations.get(name)):
+            return self._removed("destinations", name)
+        row, now = self._destinations[name], self._transaction.now
+        if not settings.active:
+            return "It is inactive. Remove `active = false` to deliver."
+        if row.paused:
+            return f"It is paused. `forebay resume {name}` delivers."
+        sending = row.lease and row.lease_until >= now
+        absent = None if sending else self._absent("destinations", name)
+        held = (row.hold_until or 0) > now
+        head = select(deliveries.c.due_at, deliveries.c.error).filter_by(destination=name)
+        head = head.where(deliveries.c.due_at.is_not(None)).order_by("due_at", "seq").limit(1)
+        first = self._transaction.run(head).first()
+        if row.opened_at:
+            probe = f", and the next probe is at {_time(row.hold_until)}" if held else ""
+            reason = f"Its breaker is open{probe}.{_last(row.error)}"
+        elif held:
+            reason = f"It is held by Retry-After until {_time(row.hold_until)}."
+        elif first and first.due_at > now:
+            reason = _retry(first.due_at, first.error)
+        elif absent:
+            return absent
+        elif settings.rate and (row.rate_until or 0) > now - 1:
+            reason = f"Its `rate` lets {settings.rate:g} a second through."
+        else:
+            reason = "Deliveries are being made."
+        return f"{absent} {reason}" if absent else reason
+
+    def _new_captures(self, name: str) -> str:
+        schedule = Schedule(name, self._plan.processors[name])
+        row = self._processors.get(name, {})
+        if not self._is_running(name) and schedule.manual and not row.get("next_run_at"):
+            return f"It is manual. `forebay process --once {name}` runs it."
+        if stopped := self._stopped(name):
+            return stopped
+        if self._is_running(name):
+            return "It is running."
+        if (row.get("next_run_at") or 0) > self._transaction.now:
+            return f"Its next run is at {_time(row['next_run_at'])}."
+        return "Its run is due."
+
+    def _is_running(self, name: str) -> bool:
+        row = self._processors.get(name, {})
+        return bool(row.get("lease") and row["lease_until"] >= self._transaction.now)
+
+    def _stopped(self, name: str) -> str | None:
+        absent = None if self._is_running(name) else self._absent("processors", name)
+        error = self._processors.get(name, {}).get("error")
+        return " ".join(filter(None, [absent, error])) or None
+
+    def _having(self, section: str, name: str) -> list[str | None]:
+        """For each running process that has it, why that process cannot use it."""
+        # The heartbeat of an older release does not say, so it may have anything.
+        has = [worker.get("has", {section: {name: None}})[section] for worker in self._workers]
+        return [names[name] for names in has if name in names]
+
+    def _absent(self, section: str, name: str) -> str | None:
+        if faults := self._having(section, name):
+            return f"It cannot be opened. {faults[0]}" if all(faults) else None
+        for worker in self._workers:
+            if worker["config_problem"]:
+                return f"No running process has it. An edit was refused: {worker['config_problem']}"
+        return f"No running process has it. {_START}"
+
+    def _removed(self, section: str, name: str) -> str:
+        if self._having(section, name):
+            return "It is not in this config, but a running process has it."
+        return (
+            "It is not in this config. Its work is kept: put it back, "
+            f"or give it up with `forebay retire {name}`."
+        )
+
+
+def _retry(due_at: float, error: str | None) -> str:
+    return f"The next retry is due at {_time(due_at)}.{_last(error)}"
+
+
+def _last(error: str | None) -> str:
+    return f" Last error: {cause(error)}" if error else ""
+
+
+def _time(moment: float) -> str:
+    return f"{instant(moment)[:19]}Z"
