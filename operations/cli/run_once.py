@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
 from forebay.database import Store
+from forebay.errors import ConfigError
+from forebay.secrets import scrub
 from operations.cli import output
 from operations.config import Config
 from operations.services import dead_letters, destinations, processing, reprocessing
@@ -17,20 +19,27 @@ _SHOWN_CHANGES = 200
 _SHOWN_FIELDS = 20
 
 
-def process_once(config: Config, store: Store, names: Collection[str]) -> bool:
-    """Returns False if a processor could not run. The others still do."""
-    to = processing.destinations_of(config, names) if names else config.plan.destinations
-    all_ran = True
+def process_once(config: Config, store: Store, names: Collection[str]) -> int:
+    """Returns the exit code. What cannot run or be opened waits, and the rest goes on."""
+    to = set(processing.destinations_of(config, names) if names else config.plan.destinations)
+    code = 0
+    for name in sorted(to):
+        try:
+            destinations.check_opens(config, name)
+        except ConfigError as error:
+            output.say(f"{name} waits. {scrub(str(error))}", "red")
+            to.remove(name)
+            code = 2
     with _then_deliver(config, store, to):
         for run in processing.process_once(config, store, names, output.progress):
             if run.error:
                 output.say(run.error, "red")
-                all_ran = False
+                code = code or 1
             elif run.skipped:
                 output.say(f"{run.processor}: manual, so it runs only if named", "dim")
             else:
                 output.say(f"{run.processor}: {_summary(run.stats)}")
-    return all_ran
+    return code
 
 
 def preview(config: Config, store: Store, request: ReprocessRequest) -> None:

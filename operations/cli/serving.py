@@ -79,7 +79,6 @@ def process(
 
     with project(config_file) as (config, store):
         started = time.monotonic()
-        ran = run_once.process_once(config, store, names or [])
+        code = run_once.process_once(config, store, names or [])
         housekeeping.alert_and_prune(config, store, time.monotonic() - started)
-    if not ran:
-        raise typer.Exit(1)
+    raise typer.Exit(code)

@@ -97,8 +97,9 @@ def _restore(file: Path, problem: str) -> Start:
             sources[name] = usable
         else:
             withheld[name] = f"{file.name} is broken, and this source or its secret is not in it."
-    tables = copy["tables"] | {"store": _with_secrets(copy["store"], _at(today, "store"))}
-    tables["sources"] = sources
+    # Today's store, since captures put in one that has been left would be stranded there.
+    store = _with_secrets(copy["store"], _at(today, "store")) | _at(today, "store")
+    tables = copy["tables"] | {"store": store, "sources": sources}
     pools = tomlkit.dumps(copy["pools"])
     start = Start(parse(tomlkit.dumps(tables), file, pools), problem, withheld)
     # The spool's alert needs its destination, unless that is what is broken.

@@ -49,8 +49,12 @@ def process_once(
 ) -> Iterator[ProcessorRun]:
     """Runs the named processors, or else all of them, in this process as the caller iterates."""
     config.compile()
-    with Worker(store, config.plan, names or config.plan.processors, ()) as worker:
+    for name in names:
+        config.plan.processor(name)
+    with Worker(store, config.plan, names or config.plan.processors, (), in_part=True) as worker:
         worker.register()
+        for (_, name), fault in worker.faults.items():
+            yield ProcessorRun(name, RunStats(), error=fault)
         for name, runner in worker.runners.items():
             skipped = not names and runner.schedule.manual
             try:

@@ -30,6 +30,19 @@ def test_process_once_runs_a_manual_processor_only_if_it_is_named(people):
     assert "only with --once" in people.run("process", "audit", code=2)
 
 
+def test_a_missing_secret_fails_the_run_but_stops_nothing_else(people):
+    people.edit('"sqlite:///warehouse.db"', '{ file = "url" }')
+    people.add('[processors.fetches]\nsource = "hr"\nfetch = { api = "hr", url = "/one" }')
+    people.add('[apis.hr]\nbase_url = { file = "base" }')
+    people.capture(ADA)
+    said = people.run("process", "--once", code=2)
+    assert "destinations.warehouse.url: " in said and "apis.hr.base_url: " in said
+    assert people.archived() == ["Ada"]
+    people.write("url", "sqlite:///warehouse.db")
+    people.run("process", "--once", "people")
+    assert people.table() == {1: "Ada"}
+
+
 def test_a_transform_that_will_not_load_fails_the_run_but_not_the_other_processors(people):
     people.write("steps.py", "import no_such_module")
     people.add('[processors.broken]\nsource = "hr"\ntransform = "steps.py:shape"')

@@ -85,3 +85,8 @@ def test_the_spool_can_still_alert_unless_its_destination_is_broken(restart):
 def test_no_other_store_stands_in_for_one_that_cannot_be_read(restart):
     with pytest.raises(ConfigError, match="Did you mean 'store'"):
         restart("[store]", "[stor]")
+
+
+def test_captures_go_to_the_store_that_the_file_names_now(restart, tmp_path):
+    last_good.keep(restart('url = "postgresql', '# url = "postgresql').config)
+    assert restart("", "", NOT_TOML).config.store_url().startswith("postgresql://")
