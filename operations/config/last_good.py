@@ -55,7 +55,10 @@ def keep(config: Config) -> None:
 def load_or_last_good(file: Path) -> Start:
     """Raises what is wrong with the file if no receiver has run on it, or its store is unknown."""
     try:
-        return Start(load(file))
+        config = load(file)
+        if not config.settings.model_fields_set and _had_sources(config):
+            raise ConfigError(f"{file.name} is empty. Put its tables back.")
+        return Start(config)
     except ConfigError as error:
         with suppress(ConfigError, OSError, ValueError, KeyError):
             return _restore(file, str(error))
@@ -64,6 +67,12 @@ def load_or_last_good(file: Path) -> Start:
 
 def _copy_of(config: Config) -> Path:
     return config.folder / f"{config.file.name}.last-good"
+
+
+def _had_sources(config: Config) -> bool:
+    with suppress(OSError, ValueError, KeyError):
+        return bool(json.loads(_copy_of(config).read_text())["sources"])
+    return False
 
 
 def _without_secrets(table: Table, model: BaseModel) -> Table:

@@ -90,3 +90,8 @@ def test_no_other_store_stands_in_for_one_that_cannot_be_read(restart):
 def test_captures_go_to_the_store_that_the_file_names_now(restart, tmp_path):
     last_good.keep(restart('url = "postgresql', '# url = "postgresql').config)
     assert restart("", "", NOT_TOML).config.store_url().startswith("postgresql://")
+
+
+def test_an_emptied_file_is_not_taken_for_a_config_without_sources(restart):
+    last_good.keep(restart('url = "postgresql', '# url = "postgresql').config)
+    assert list(restart(TEXT, "").withheld) == ["hr", "shop"]
