@@ -213,7 +213,7 @@ class Story:
         self.faults = FAULTS
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(6), 8, 220])
 def test_the_table_ends_as_if_each_event_had_come_once_and_in_order(rig, seed):
     warehouse(rig, f"CREATE TABLE people (id INTEGER PRIMARY KEY, {', '.join(COLUMNS)})")
     story = Story(rig, seed)

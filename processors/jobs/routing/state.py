@@ -238,8 +238,10 @@ class StateRouter(Router):
             known = twin.rank if twin else before.rank if before else None
             if known and not is_own(known.version) and not ranked.version_changed:
                 plan = _above(plan, layer, row.keep_version(known.version))
-            else:
-                plan = _above(plan, layer, row.version_above(layer.rank))
+            else:  # among its own processor's outputs, the records table has kept its place
+                others = [one for one in row.layers if one.processor != self.processor]
+                rivals = MergedRow(others, columns=True) if ranked.earlier else row
+                plan = _above(plan, layer, rivals.version_above(layer.rank))
         self._add(plan, layer, had_one=bool(twin))
         revision.new.append((plan, before, layer))
 
