@@ -103,6 +103,16 @@ subscriptions = Table(
     Column("missed_from", Key),  # the oldest capture that went by while no host had this pair
 )
 
+# The names that `rename` has given up.
+renames = Table(
+    "forebay_renames",
+    metadata,
+    Column("kind", Key, primary_key=True),
+    Column("old_name", Key, primary_key=True),
+    Column("new_name", Key, nullable=False),
+    Column("renamed_at", Double, nullable=False),
+)
+
 processors = Table(
     "forebay_processors",
     metadata,
@@ -196,6 +206,8 @@ destinations = Table(
     _counter("ties"),  # as a processor's, but by the table's key
     Column("layout", Text),  # set once a delivery has had one
     _flag("unavailable"),  # its last failures were its own, such as a 503
+    Column("pause_reason", Text),  # if Forebay paused it
+    Column("restored_to", Key),  # the backup's last capture, while its table may be further on
 )
 
 deliveries = Table(
@@ -222,6 +234,7 @@ deliveries = Table(
     Column("scope", Text),  # a Scope
     _flag("rebuilt"),  # made from the state, so it has no job and its capture may be pruned
     Column("layout", Text),  # the table's, if it had no column for a field
+    Column("idempotency_key", Text),  # where that is not its id
     Index("forebay_deliveries_by_capture", "capture_id"),
     _partial("forebay_deliveries_rebuilt", "id", where="rebuilt = true"),
     _partial("forebay_deliveries_due", "destination", "due_at", "seq", where="due_at IS NOT NULL"),

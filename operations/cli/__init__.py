@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import auditing, inspection, repair, serving, setup, verifying
+from operations.cli import auditing, inspection, repair, serving, setup, store, verifying
 
 app = typer.Typer(
     name="forebay",
@@ -25,9 +25,11 @@ for command in (
     *(inspection.status, inspection.captures, inspection.rejected, inspection.show),
     *(inspection.records, auditing.audit, verifying.verify),
     *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),
+    store.rename,
 ):
     app.command()(command)
 app.add_typer(repair.dead, name="dead")
+app.add_typer(store.commands, name="store")
 
 
 @app.callback(invoke_without_command=True)

@@ -35,6 +35,8 @@ def print_status(status: dict[str, Any]) -> None:
     say(", ".join([counted(status["captures"], "capture"), *totals]), "bold")
     if status["spool_reason"]:
         say(f"  {status['spool_reason']}", "yellow")
+    for remark in status["remarks"]:
+        say(remark, "yellow")
     for kind, columns in {
         "source": ("type", "captures", "waiting", "last_received"),
         "processor": ("schedule", "waiting", "dead", "last_run", "next_run"),
@@ -111,7 +113,11 @@ def _short(value: Any) -> Any:
 def _remarks(one: dict[str, Any]) -> list[str]:
     reason = one["reason"] or ""
     remarks = [f"{one['waiting']:,} waiting. {reason}"] if reason else []
-    remarks += [one[key] for key in ("error", "note") if one.get(key) and one[key] not in reason]
+    remarks += [
+        one[key]
+        for key in ("pause_reason", "error", "note")
+        if one.get(key) and one[key] not in reason
+    ]
     if ties := one.get("ties"):
         remarks.append(
             f"{counted(ties, 'output')} differed from another with the same version, so arrival "

@@ -12,6 +12,7 @@ from operations.config import Config
 from operations.services import dead_letters, destinations, processing, reprocessing
 from operations.services.dead_letters import DeadLetter
 from operations.services.reprocessing import ReprocessRequest
+from operations.services.store.renames import follow_renames
 from operations.wording import counted, outcomes
 from processors.jobs.stats import RunStats
 
@@ -30,6 +31,7 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
             output.say(f"{name} waits. {scrub(str(error))}", "red")
             to.remove(name)
             code = 2
+    follow_renames(config, store)
     with _then_deliver(config, store, to):
         for run in processing.process_once(config, store, names, output.progress):
             if run.error:

@@ -13,6 +13,9 @@ def verify(
     repair: Annotated[
         bool, typer.Option("--repair", help="Write or delete the wrong rows, and verify again.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Repair even after a restore, undoing any newer rows.")
+    ] = False,
     as_json: AsJson = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
@@ -21,7 +24,7 @@ def verify(
     from operations.services import verification
 
     with project(config_file) as (config, store):
-        done = verification.verify(config, store, name, output.progress, repair=repair)
+        done = verification.verify(config, store, name, output.progress, repair=repair, force=force)
     if as_json:
         output.as_json(done.as_json())
         raise typer.Exit(1 if done.report.wrong else 0)

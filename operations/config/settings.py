@@ -26,7 +26,7 @@ _DAY = 86400
 _FOREVER = 1000 * 365 * _DAY
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise ValueError("a name has up to 64 letters, digits, dots, hyphens and underscores")
     return name
@@ -44,7 +44,7 @@ def _parse_age(value: object) -> float:
     raise ValueError('it must be more than zero. To prune nothing, write "forever"')
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Port = Annotated[Address | bool, PlainValidator(_parse_port, json_schema_input_type=str | bool)]
 Age = Annotated[float, PlainValidator(_parse_age, json_schema_input_type=str)]
 

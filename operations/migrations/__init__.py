@@ -20,8 +20,8 @@ def revisions() -> list[str]:
     return sorted(file.name.partition("_")[0] for file in _FOLDER.glob("versions/[0-9]*.py"))
 
 
-def migrate(store: Store) -> None:
-    """Safe to run from any number of processes at once."""
+def migrate(store: Store, to: str | None = None) -> None:
+    """Safe to run from any number of processes at once. `to` stops at an earlier format."""
     _refuse_old_postgres(store)
     with _sqlite_lock(store):
         with store.read(within=5) as transaction:
@@ -35,7 +35,7 @@ def migrate(store: Store) -> None:
             if not store.file:
                 _lock_postgres(transaction.connection)
             if not _is_current(transaction.connection):
-                _upgrade(transaction.connection)
+                _upgrade(transaction.connection, to or "head")
 
 
 def is_new(store: Store) -> bool:
@@ -57,21 +57,26 @@ def _refuse_old_postgres(store: Store) -> None:
         )
 
 
-def _is_current(connection: Connection) -> bool:
+def format_of(connection: Connection) -> str | None:
+    """None if the database holds no store."""
     if not inspect(connection).has_table(VERSION_TABLE):
-        return False
+        return None
     found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
     if found not in revisions():
         raise StoreError(f"A newer Forebay has put the store in format {found}. Upgrade this one.")
-    return bool(found == revisions()[-1])
+    return str(found)
 
 
-def _upgrade(connection: Connection) -> None:
+def _is_current(connection: Connection) -> bool:
+    return format_of(connection) == revisions()[-1]
+
+
+def _upgrade(connection: Connection, to: str) -> None:
     from alembic import command, config  # heavy, and seldom needed
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    command.upgrade(settings, to)
 
 
 def _lock_postgres(connection: Connection) -> None:

@@ -15,6 +15,7 @@ from operations.runtime.background import background_tasks
 from operations.runtime.periodic import PeriodicTask
 from operations.runtime.processing import Processing
 from operations.runtime.signals import stop_signal
+from operations.services.store.renames import follow_renames
 from operations.services.verification import verify_due
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ _POLL_SECONDS = 0.025  # the longest that a continuous processor leaves a new ca
 _ALERT_SECONDS = 5
 _PRUNE_SECONDS = 10
 _VERIFY_SECONDS = 5
+_RENAME_SECONDS = 2
 
 
 def run(config: Config) -> None:
@@ -54,12 +56,16 @@ def run(config: Config) -> None:
         every=_VERIFY_SECONDS,
         after=_VERIFY_SECONDS,
     )
+    following = PeriodicTask(
+        "renames", lambda: follow_renames(watcher.config, store), every=_RENAME_SECONDS, after=1
+    )
+    tasks = [alerting, pruning, verifying, following]
     poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
     _collect_garbage_less_often()
     with (
         closing(store),
         closing(processing),
-        background_tasks("processors", watcher, store, report, [alerting, pruning, verifying]),
+        background_tasks("processors", watcher, store, report, tasks),
     ):
         log.info("Running %s", ", ".join(config.plan.processors) or "no processor")
         # In this thread, so that no run can start once the processors are closing.

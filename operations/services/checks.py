@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,8 +15,10 @@ from forebay.pools import PoolSettings
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import POOL_FILE
+from operations.maintenance.sealing import SEALED, is_sealed
 from operations.migrations import migrate
-from operations.stores import spool_of
+from operations.services.store.names import likely_renames
+from operations.stores import open_store, spool_of
 from processors.destinations.base import Sink
 from processors.http.apis import Api
 
@@ -47,6 +49,11 @@ def check(config: Config) -> Iterator[Finding]:
             yield Finding(subject, True, scrub(run()))
         except ForebayError as error:
             yield Finding(subject, False, scrub(str(error)))
+    with suppress(ForebayError), open_store(config) as store, store.read() as transaction:
+        if is_sealed(transaction):
+            yield Finding("store", False, SEALED)
+        for remark in likely_renames(transaction, config):
+            yield Finding("names", True, remark)
 
 
 def _receiver(config: Config) -> str:

@@ -14,8 +14,10 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import salvage
+from operations.maintenance.sealing import SEALED, is_sealed
 from operations.maintenance.verifications import last_results
 from operations.services.processes import live_processes
+from operations.services.store.names import likely_renames
 from operations.stores import open_store, spool_name, spool_of
 from operations.waiting import Reasons
 from processors.dead_letters import LETTERS
@@ -46,6 +48,8 @@ def status(config: Config, store: Store) -> dict[str, Any]:
         }.items():
             for name, one in details[section].items():
                 one["reason"] = scrub(why(name)) if one["waiting"] else None
+        remarks = list(likely_renames(transaction, config))
+        sealed = is_sealed(transaction)
     spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
     return {
         "captures": sum(source["captures"] for source in details["sources"].values()),
@@ -55,6 +59,7 @@ def status(config: Config, store: Store) -> dict[str, Any]:
         "spool_reason": reasons.spool(spool_name(config)) if any(spools.values()) else None,
         **details,
         "processes": running,
+        "remarks": [SEALED] if sealed else remarks,
     }
 
 
@@ -195,6 +200,7 @@ def _destinations(transaction: Transaction, config: Config) -> Details:
             "ties": row.get("ties", 0),
             "error": row.get("error") or (_why_retried(transaction, name) if count else None),
             "note": row.get("note"),
+            "pause_reason": row.get("pause_reason"),
             "verification": verified.get(name) if settings and settings.type == "sql" else None,
         }
     return found

@@ -12,7 +12,7 @@ from forebay.database import Store
 from forebay.errors import ConfigError, StoreError
 from forebay.secrets import scrub
 from operations.config import Config
-from operations.maintenance import verifications
+from operations.maintenance import restoring, verifications
 from operations.services import Progress
 from operations.services.processing import deliver_due
 from operations.wording import verdict
@@ -25,6 +25,11 @@ from processors.verification.verifier import Verifier, sql_destination
 log = logging.getLogger(__name__)
 
 _RENEW_SECONDS = 60
+_MAY_BE_AHEAD = (
+    "The store was restored, so the table may be the newer of the two, and a repair would undo "
+    "that. Have senders replay what came after the backup. To make the table match the store as "
+    "it is, run `forebay verify {} --repair --force`."
+)
 
 
 @dataclass(frozen=True)
@@ -43,10 +48,20 @@ def settings_of(config: Config, name: str) -> SqlDestination:
 
 
 def verify(
-    config: Config, store: Store, name: str, progress: Progress, *, repair: bool = False
+    config: Config,
+    store: Store,
+    name: str,
+    progress: Progress,
+    *,
+    repair: bool = False,
+    force: bool = False,
 ) -> Verification:
     """A repair delivers what it queues, and then verifies again to see what is left."""
     verifier = Verifier(store, config.plan, name)
+    if repair and force:
+        restoring.trust_store(store, verifier.target)
+    ahead = restoring.may_be_ahead(store, verifier.target)
+    repair = repair and not ahead
 
     def check(label: str, *, repair: bool) -> Report:
         try:
@@ -60,6 +75,10 @@ def verify(
     found = check("verifying", repair=repair)
     _count_waiting(found, earlier)
     verifications.record_result(store, name, verifier.target, found)
+    if ahead and found.wrong:
+        return Verification(found, obstacle=_MAY_BE_AHEAD.format(name))
+    if ahead and not found.skipped:
+        restoring.note_in_step(store, verifier.target)
     if not (repair and found.wrong):
         return Verification(found)
     runs = deliver_due(config, store, [name], progress).destinations

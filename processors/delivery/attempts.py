@@ -25,7 +25,8 @@ class Claim:
 
     @classmethod
     def of(cls, row: DeliveryRow) -> "Claim":
-        about = (row.id, row.processor, row.capture_id, row.record_id, row.action)
+        key = row.idempotency_key or row.id
+        about = (key, row.processor, row.capture_id, row.record_id, row.action)
         return cls(row, Delivery(*about, (row.payload or "").encode(), row.event_type))
 
 

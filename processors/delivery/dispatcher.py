@@ -52,7 +52,7 @@ class Dispatcher:
         claimed = time.monotonic()
         claims = await asyncio.to_thread(self.queue.exchange, ended, running, room, self.sink.note)
         del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
-        self._running.update(claim.delivery.id for claim in claims)
+        self._running.update(claim.row.id for claim in claims)
         for at in range(0, len(claims), self.sink.batch):
             call = asyncio.create_task(self._call(claims[at : at + self.sink.batch], claimed))
             self._calls.add(call)
@@ -106,7 +106,7 @@ class Dispatcher:
             seconds = time.monotonic() - started
         for claim, attempt in zip(claims, attempts, strict=True):
             self._record(claim, attempt, seconds)
-            self._running.remove(claim.delivery.id)
+            self._running.remove(claim.row.id)
         self._ended += claims
         # Settling each attempt alone would spend a transaction on it.
         if len(self._running) <= self.sink.concurrency or len(self._ended) * 2 >= self._capacity:

@@ -2,8 +2,8 @@
 
 enqueue ─► waiting ── mark_delivered ─► delivered
             │  ▲ ├── postpone ─► waiting
-  mark_dead │  │ ├── cancel, supersede ─► superseded
-            ▼  │ └── discard_waiting ─► discarded
+  mark_dead,│  │ ├── cancel, supersede ─► superseded
+  set_aside ▼  │ └── discard_waiting ─► discarded
 add_dead ─► dead ── requeue ─► waiting
                  ├── cancel, supersede ─► superseded
                  └── discard_dead ─► discarded
@@ -13,12 +13,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, literal_column, select, update
+from sqlalchemy import bindparam, delete, func, literal, literal_column, select, update
 
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.clock import Ids
 from forebay.database import Store, Transaction
+from forebay.errors import StoreError
 from processors.delivery.breaker import Breaker
 from processors.delivery.ordering import first_in_line
 from processors.delivery.rows import (
@@ -35,6 +36,11 @@ from processors.tables import DeliveryState, Scope, deliveries, destinations, is
 _LOCK_ALL = DESTINATION_ROWS.order_by(destinations.c.name).with_for_update()
 _LOCK = DESTINATION_ROWS.where(destinations.c.name == bindparam("name")).with_for_update()
 _REBUILT = deliveries.c.rebuilt == literal_column("true")  # as its partial index spells it
+_WAITS = is_(deliveries.c.state, DeliveryState.WAITING)
+_SET_ASIDE = (
+    "Set aside by a restore: the table may hold something newer. Once senders have replayed what "
+    "came after the backup, retry it, which writes only what nothing newer has set."
+)
 _ids = Ids()
 
 
@@ -66,7 +72,11 @@ class Outbox:
 
     @classmethod
     def lock(cls, transaction: Transaction, name: str) -> "Outbox":
-        return cls(transaction, DestinationRow(*transaction.run(_LOCK, name=name).one()))
+        if not (row := transaction.run(_LOCK, name=name).one_or_none()):
+            raise StoreError(
+                f"The store has no destination {name}. If it was renamed, edit the config."
+            )
+        return cls(transaction, DestinationRow(*row))
 
     @classmethod
     def lock_all(cls, transaction: Transaction) -> dict[str, "Outbox"]:
@@ -77,6 +87,10 @@ class Outbox:
 
     def enqueue(self, new: NewDelivery, *, seq: int | None = None, replaced: bool = False) -> str:
         """At the back of its line, unless it takes over the `seq` of one that it replaces."""
+        restored_to = self.destination.restored_to
+        if restored_to and not self._keeps_order and new.rank.capture_id <= restored_to:
+            new = new._replace(scope=new.scope or Scope.NEWER)
+            return self._add(new, DeliveryState.DEAD, replaced=replaced, error=_SET_ASIDE)
         return self._add(new, DeliveryState.WAITING, seq=seq, replaced=replaced)
 
     def add_dead(self, new: NewDelivery, error: str) -> str:
@@ -265,6 +279,7 @@ class Outbox:
                 "payload": new.payload,
                 "scope": new.scope,
                 "rebuilt": new.rebuilt,
+                "idempotency_key": new.idempotency_key,
             }
         )
         return id
@@ -291,10 +306,11 @@ def add_destinations(transaction: Transaction, names: Iterable[str]) -> None:
     transaction.upsert(destinations, [{"name": name} for name in sorted(names)])
 
 
-def set_paused(store: Store, name: str, paused: bool) -> None:
+def set_paused(store: Store, name: str, paused: bool, reason: str | None = None) -> None:
     """Holds on every host. Attempts in flight finish."""
     with store.write() as transaction:
-        transaction.upsert(destinations, [{"name": name, "paused": paused, "hold_until": None}])
+        change = {"paused": paused, "pause_reason": reason, "hold_until": None}
+        transaction.upsert(destinations, [{"name": name, **change}])
 
 
 def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:
@@ -323,3 +339,99 @@ def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
     unfinished = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DEAD))
     old = select(deliveries.c.id).where(_REBUILT, deliveries.c.id < before_id, ~unfinished)
     return transaction.run(delete(deliveries).where(deliveries.c.id.in_(old.limit(limit)))).rowcount
+
+
+# After a restore.
+
+
+def pause_restored(transaction: Transaction, reason: str, last_capture: str | None) -> None:
+    """Every destination. Whoever held a lease did so in the store that is lost."""
+    free = {"lease": None, "lease_until": None, "in_flight": "[]"}
+    held = {"paused": True, "pause_reason": reason, "restored_to": last_capture}
+    transaction.run(update(destinations).values(free | held))
+
+
+def set_aside(transaction: Transaction) -> int:
+    """What waits for a table becomes a dead letter, which if retried writes from the state."""
+    tables = select(destinations.c.name).filter_by(policy="state")
+    waiting = update(deliveries).where(_WAITS, deliveries.c.destination.in_(tables))
+    dead = {"state": DeliveryState.DEAD, "due_at": None, "error": _SET_ASIDE}
+    scope = func.coalesce(deliveries.c.scope, Scope.NEWER)
+    return transaction.run(waiting.values(**dead, scope=scope)).rowcount
+
+
+def end_restore(transaction: Transaction, target: str) -> None:
+    """This table no longer counts as further on than the store."""
+    transaction.run(update(destinations).filter_by(target=target).values(restored_to=None))
+
+
+# Renames. The caller has locked every destination, and none that is concerned is being sent to.
+
+
+def rename_processor(transaction: Transaction, old: str, new: str) -> None:
+    """An event's key starts with its processor's name, so lines under the two names are joined."""
+    names = transaction.run(select(destinations.c.name, destinations.c.policy)).all()
+    events = [name for name, policy in names if policy != "state"]
+    rest = len(old) + 1
+    keyed = update(deliveries).filter_by(processor=old).where(deliveries.c.key != "")
+    keyed = keyed.where(deliveries.c.destination.in_(events))
+    transaction.run(keyed.values(key=literal(new) + func.substr(deliveries.c.key, rest)))
+    transaction.run(update(deliveries).filter_by(processor=old).values(processor=new))
+    key = literal(new) + func.substr(watermarks.c.key, rest)
+    _move_watermarks(transaction, "processor", old, {"processor": new, "key": key})
+    _mend_lines(transaction, events)
+
+
+def rename_destination(transaction: Transaction, old: str, new: str) -> None:
+    """What the new name has queued meanwhile goes behind the old one's."""
+    rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
+    merged = rows[old] | {"name": new}
+    theirs = update(deliveries).filter_by(destination=old)
+    if (young := rows.get(new)) and young["queued"]:
+        behind = update(deliveries).filter_by(destination=new)
+        transaction.run(behind.values(seq=deliveries.c.seq + merged["queued"]))
+        merged |= {name: merged[name] + young[name] for name in ("queued", "delivered", "ties")}
+        if merged["policy"] == "state":  # newer rows have gone ahead, so these are out of turn
+            unscoped = theirs.where(_WAITS, deliveries.c.scope.is_(None))
+            transaction.run(unscoped.values(scope=Scope.NEWER))
+    if young and young["paused"] and not merged["paused"]:
+        merged |= {"paused": True, "pause_reason": young["pause_reason"]}
+    transaction.run(theirs.values(destination=new))
+    transaction.run(delete(destinations).filter_by(name=old))
+    transaction.upsert(destinations, [merged])
+    _move_watermarks(transaction, "destination", old, {"destination": new})
+    if merged["policy"] != "state":
+        _mend_lines(transaction, [new])
+
+
+def _move_watermarks(
+    transaction: Transaction, column: str, old: str, change: dict[str, Any]
+) -> None:
+    """Of two that come to have the same key, the newer stays."""
+    moving, there = watermarks.c[column] == old, watermarks.alias("there")
+    same = (
+        there.c[name] == change.get(name, watermarks.c[name]) for name in ("destination", "key")
+    )
+    fields = ("destination", "key", *Rank._fields)
+    pairs = select(*watermarks.c[fields], *there.c[fields]).where(moving, *same).limit(1000)
+    while rows := transaction.run(pairs).all():
+        for row in rows:
+            mine, other = row[: len(fields)], row[len(fields) :]
+            older = other if Rank(*mine[2:]).newer_than(Rank(*other[2:])) else mine
+            transaction.run(delete(watermarks).filter_by(destination=older[0], key=older[1]))
+    transaction.run(update(watermarks).where(moving).values(change))
+
+
+def _mend_lines(transaction: Transaction, names: Collection[str]) -> None:
+    """Where two lines have become one, only its first stays due."""
+    ahead = deliveries.alias("ahead")
+    is_behind = select(ahead.c.id).where(
+        ahead.c.destination == deliveries.c.destination,
+        ahead.c.key == deliveries.c.key,
+        is_(ahead.c.state, DeliveryState.WAITING),
+        ahead.c.seq < deliveries.c.seq,
+    )
+    due = update(deliveries).where(
+        deliveries.c.destination.in_(names), deliveries.c.due_at.is_not(None)
+    )
+    transaction.run(due.where(is_behind.exists()).values(due_at=None))

@@ -32,6 +32,7 @@ class DestinationRow(NamedTuple):
     ties: int
     layout: str | None
     unavailable: bool
+    restored_to: str | None
 
     @property
     def claimed(self) -> set[str]:
@@ -53,6 +54,7 @@ class NewDelivery(NamedTuple):
     size: int
     scope: Scope | None = None
     rebuilt: bool = False
+    idempotency_key: str | None = None
 
 
 class DeliveryRow(NamedTuple):
@@ -77,6 +79,7 @@ class DeliveryRow(NamedTuple):
     scope: Scope | None
     rebuilt: bool
     layout: str | None
+    idempotency_key: str | None
 
     @property
     def rank(self) -> Rank:

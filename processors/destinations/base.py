@@ -18,7 +18,7 @@ PolicyName = Literal["events", "state"]
 
 @dataclass(slots=True)
 class Delivery:
-    id: str  # also its idempotency key
+    id: str  # its idempotency key
     processor: str
     capture_id: str
     record_id: str

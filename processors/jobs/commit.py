@@ -10,6 +10,7 @@ from forebay import exact_json
 from forebay.bulk import among
 from forebay.clock import Ids
 from forebay.database import Transaction
+from forebay.errors import StoreError
 from forebay.secrets import scrub
 from processors.jobs.context import Commit, Options, RankedOutput
 from processors.jobs.queue import IS_OF_SOURCE, Job
@@ -48,7 +49,9 @@ _RETRYING = (
 
 
 def lock_processor(transaction: Transaction, name: str) -> Any:
-    return transaction.run(_LOCK, name=name).one()
+    if not (row := transaction.run(_LOCK, name=name).one_or_none()):
+        raise StoreError(f"The store has no processor {name}. If it was renamed, edit the config.")
+    return row
 
 
 def commit_results(

@@ -11,6 +11,7 @@ from capture.messages import Capture
 from capture.tables import add_to_totals, captures, inbox, load_captures, rechecked
 from forebay.bulk import among
 from forebay.database import Store, Transaction
+from processors.jobs.former_names import refuse_former_names
 from processors.rank import Rank
 from processors.results import WHOLE_CAPTURE, Result
 from processors.tables import JobState, Outcome, entries, is_, jobs, registrations, subscriptions
@@ -103,6 +104,7 @@ def take(store: Store, processor: str, source: str) -> bool:
         ids = transaction.run(_TAKE.returning(inbox.c.capture_id), source=source).scalars().all()
         if ids:
             add_to_totals(transaction, [source] * len(ids))  # first: registering waits for its row
+            refuse_former_names(transaction, {"source": [source], "processor": [processor]})
             takers = {processor, *transaction.run(_TAKERS, source=source).scalars()}
             add_jobs(transaction, ids, takers)
             for absent in set(transaction.run(_SUBSCRIBERS, source=source).scalars()) - takers:

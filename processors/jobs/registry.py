@@ -9,6 +9,7 @@ from forebay.database import Store, Transaction
 from processors.delivery.outbox import add_destinations
 from processors.delivery.policies import open_outboxes
 from processors.destinations.base import Destination
+from processors.jobs.former_names import Names, free_former_names, refuse_former_names
 from processors.jobs.schedules import Schedule
 from processors.jobs.subscriptions import catch_up, discard_strays
 from processors.settings import ProcessorSettings
@@ -38,6 +39,13 @@ def register(
     with store.write() as transaction:
         now = transaction.now
         add_rows(transaction, settings, destinations)
+        names: Names = {
+            "source": sources.values(),
+            "processor": settings,
+            "destination": destinations,
+        }
+        free_former_names(transaction, names)
+        refuse_former_names(transaction, names)
         rows = select(processors).where(processors.c.name.in_(settings)).order_by("name")
         for row in transaction.run(rows.with_for_update()).all():
             schedule = Schedule(row.name, settings[row.name])

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from functools import cached_property
+from hashlib import blake2b
 
 from processors.delivery.policies.events import delete_notice, event_key
-from processors.delivery.rows import DeliveryRow
+from processors.delivery.rows import DeliveryRow, NewDelivery
 from processors.delivery.watermarks import Watermarks
 from processors.jobs.context import RankedOutput
 from processors.jobs.queue import Job
@@ -93,8 +94,18 @@ class EventRouter(Router):
                 seq = before.seq
         if seq or not held_back:
             self.count_change(plan, before)
-            return self.outbox.enqueue(self.new(job, plan), seq=seq)
+            new = self.new(job, plan)
+            if not (before or self.commit.options.resend):
+                new = new._replace(idempotency_key=_idempotency_key(self.name, new))
+            return self.outbox.enqueue(new, seq=seq)
         self.counts["held back"] += 1
         if self.commit.options.unattended:
             return self.outbox.add_dead(self.new(job, plan), _OVERTAKEN)
         return self.outbox.add_superseded(self.new(job, plan))
+
+
+def _idempotency_key(destination: str, new: NewDelivery) -> str:
+    """Made from what is sent, so that a restored store gives it the key that the lost one did."""
+    place = f"{new.rank.capture_id} {new.rank.position} {new.rank.part}"
+    what = f"{destination} {new.processor} {place} {new.action} {new.payload}"
+    return blake2b(what.encode(), digest_size=12).hexdigest()
