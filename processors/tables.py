@@ -264,6 +264,8 @@ targets = Table(
     Column("relation", Text),
     Column("database", Text),
     Column("server", Text),
+    Column("folding", Text),  # as JSON, which spellings of a key name one row
+    Column("rekeyed_to", Text),  # set while the keys after this one may not follow `folding`
     Index("forebay_targets_by_address", "relation", "database", "server", unique=True),
 )
 

@@ -15,7 +15,7 @@ from forebay.secrets import scrub
 from processors.delivery.attempts import Claim
 from processors.delivery.breaker import throttles
 from processors.delivery.queue import START_WITHIN, Queue
-from processors.destinations.base import Attempt, Sink
+from processors.destinations.base import Attempt, Folding, Sink
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +40,13 @@ class Dispatcher:
         self._calls: set[asyncio.Task[None]] = set()
         self._stopping = False
         self._throttled_at = -math.inf
+        self._folding: Folding | None = None  # the sink's, as last recorded
+        self._rekeying = False
 
     async def step(self) -> None:
         """Settles the attempts that have ended, and starts those that are due."""
         self.wake.clear()
+        await self._rekey()
         full = self._stopping or (self.queue.policy.one_batch_at_a_time and self._running)
         room = 0 if full else self._capacity - len(self._running)
         if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
@@ -81,7 +84,7 @@ class Dispatcher:
             await self.step()
             progress(self.outcomes.total() - reported)
             reported = self.outcomes.total()
-            idle = not (self._running or self._ended)
+            idle = not (self._running or self._ended or (self._rekeying and not self._stopping))
             if idle and (self._stopping or not await asyncio.to_thread(self.queue.has_due, up_to)):
                 return
             await self._sleep()
@@ -89,6 +92,14 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopping = True
         self.wake.set()
+
+    async def _rekey(self) -> None:
+        """A page at each step, so that a large table holds no lock for long."""
+        learnt = self.sink.folding if self.sink.folding != self._folding else None
+        if self._rekeying or learnt is not None:
+            self._rekeying = await asyncio.to_thread(self.queue.rekey, learnt)
+            self._folding = self._folding if learnt is None else learnt
+            self.wake.set()
 
     async def _sleep(self) -> None:
         rate = self.queue.settings.rate

@@ -10,7 +10,7 @@ add_dead ─► dead ── requeue ─► waiting
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, func, literal, literal_column, select, update
@@ -311,6 +311,17 @@ def set_paused(store: Store, name: str, paused: bool, reason: str | None = None)
     with store.write() as transaction:
         change = {"paused": paused, "pause_reason": reason, "hold_until": None}
         transaction.upsert(destinations, [{"name": name, **change}])
+
+
+def rekey_deliveries(transaction: Transaction, target: str, moves: Mapping[str, str]) -> None:
+    """Those that wait or are dead, at each destination that writes this locked target."""
+    writers = select(destinations.c.name).filter_by(target=target)
+    moved = select(deliveries.c.id, deliveries.c.key).where(
+        deliveries.c.destination.in_(writers), among(deliveries.c.key, "keys")
+    )
+    for state in (DeliveryState.WAITING, DeliveryState.DEAD) if moves else ():
+        found = transaction.run(moved.where(is_(deliveries.c.state, state)), keys=list(moves))
+        transaction.update(deliveries, [{"id": id, "key": moves[key]} for id, key in found.all()])
 
 
 def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
+from typing import cast
 
 from capture.masking import masked_body
 from capture.sources import Source
@@ -13,8 +14,12 @@ from processors.delivery.breaker import Breaker
 from processors.delivery.due import find_due, peek
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies import open_outbox, policy_of
+from processors.delivery.policies.rekeying import rekey_page
+from processors.delivery.policies.state import state_of
 from processors.delivery.rows import DestinationRow, load_deliveries
-from processors.destinations.base import Destination
+from processors.destinations.base import Destination, Folding
+from processors.destinations.sql import SqlDestination
+from processors.state.targets import Keying, keying_of, record_keying
 
 START_WITHIN = 2  # seconds from a claim, after which a delivery is handed back unsent
 _LEASE_MARGIN = 5
@@ -96,6 +101,20 @@ class Queue:
             outbox.record_progress(delivered, rate and rate_until + len(claims) / rate, note)
             outbox.flush()
         return claims
+
+    def rekey(self, learnt: Folding | None) -> bool:
+        """Records how a table folds its keys, and has a page of its state follow.
+
+        Returns whether more pages may be left.
+        """
+        with self._store.write() as transaction:
+            outbox = open_outbox(transaction, self.name, self.settings)
+            target = state_of(outbox).target
+            if learnt is not None and learnt != keying_of(transaction, target).folding:
+                record_keying(transaction, target, Keying(learnt, ""))
+            more = rekey_page(outbox, cast(SqlDestination, self.settings))
+            outbox.flush()
+        return more
 
     def _is_free(self, row: DestinationRow, now: float) -> bool:
         return row.lease == self._token or not row.is_leased(now)

@@ -14,6 +14,8 @@ from processors.settings import ProcessorSettings
 Action = Literal["upsert", "delete", "raw"]
 # "events": every output, and those with one id in order. "state": the newest for each key.
 PolicyName = Literal["events", "state"]
+# For each column of a table's key, the rules by which it takes two spellings for one value.
+Folding = tuple[tuple[str, ...], ...]
 
 
 @dataclass(slots=True)
@@ -67,6 +69,7 @@ class Sink(ABC):
     grace = 0  # seconds past the timeout, for a sink that reports its own
     note: str | None = None  # something for `status` to show
     pool: Pool | None = None
+    folding: Folding | None = None  # once a table has been seen
 
     async def layout(self) -> str | None:
         """Stands for the columns that a table has now. Raises ForebayError."""

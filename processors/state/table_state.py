@@ -31,7 +31,7 @@ class TableState:
 
     def __init__(self, transaction: Transaction, target: str) -> None:
         self._transaction = transaction
-        self._target = target
+        self.target = target
         self.rows: dict[str, MergedRow] = {}
         self._stored: dict[str, int] = {}  # how many layers each row had
         self._owned: dict[str, set[str]] = defaultdict(set)  # keys, by the id of a record
@@ -87,7 +87,7 @@ class TableState:
                 version, capture_id, position, part = layer.rank
                 stored.append(
                     {
-                        "target": self._target,
+                        "target": self.target,
                         "key": key,
                         "slot": slot,
                         "version": version,
@@ -106,7 +106,7 @@ class TableState:
         self._changed.clear()
 
     def _run(self, statement: Any, **parameters: Any) -> Any:
-        return self._transaction.run(statement, target=self._target, **parameters)
+        return self._transaction.run(statement, target=self.target, **parameters)
 
 
 def _layer(key: str, stored: Sequence[Any]) -> Layer:

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from sqlalchemy import delete, exists, func, literal, select
+from sqlalchemy import bindparam, delete, exists, func, literal, select
 
+from forebay import exact_json
 from forebay.bulk import among
 from forebay.database import Transaction
+from processors.destinations.base import Folding
 from processors.destinations.sql.address import Address
 from processors.tables import destinations, layers, targets
 
@@ -14,6 +17,22 @@ _ADDRESSES = select(targets.c.id, *targets.c[Address._fields])
 _LOCK = _ADDRESSES.where(among(targets.c.id, "ids")).order_by(targets.c.id).with_for_update()
 _LOCK_ALL = select(targets.c.id).order_by(targets.c.id).with_for_update()
 _SAME_LAYER = ("key", "processor", "destination", "capture_id", "position", "part")
+_KEYING = select(*targets.c["folding", "rekeyed_to"]).where(targets.c.id == bindparam("id"))
+
+
+class Keying(NamedTuple):
+    folding: Folding
+    rekeyed_to: str | None  # None once every row's key follows `folding`
+
+
+def keying_of(transaction: Transaction, target: str) -> Keying:
+    folding, rekeyed_to = transaction.run(_KEYING, id=target).one()
+    return Keying(tuple(map(tuple, exact_json.loads(folding or "[]"))), rekeyed_to)
+
+
+def record_keying(transaction: Transaction, target: str, keying: Keying) -> None:
+    folding = exact_json.dumps(list(map(list, keying.folding)))
+    transaction.update(targets, [{"id": target, **keying._asdict(), "folding": folding}])
 
 
 def lock_targets(transaction: Transaction, ids: Iterable[str]) -> dict[str, Address]:
@@ -42,6 +61,8 @@ def move_target(transaction: Transaction, destination: str, old: str, address: A
         return old
     new = find_target(transaction, address)
     _copy_layers(transaction, old, new)
+    folding = keying_of(transaction, new).folding or keying_of(transaction, old).folding
+    record_keying(transaction, new, Keying(folding, ""))
     if alone:
         transaction.run(delete(layers).filter_by(target=old))
         transaction.run(delete(targets).filter_by(id=old))

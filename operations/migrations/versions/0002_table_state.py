@@ -115,6 +115,8 @@ def _change_tables() -> None:
         text("relation"),
         text("database"),
         text("server"),
+        text("folding"),
+        text("rekeyed_to"),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(

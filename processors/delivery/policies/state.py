@@ -27,9 +27,10 @@ from processors.destinations.base import Action
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.address import Address
 from processors.destinations.sql.names import fold
+from processors.destinations.sql.spellings import folder
 from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.state.table_state import TableState
-from processors.state.targets import find_target, move_target
+from processors.state.targets import find_target, keying_of, move_target
 from processors.tables import Scope, destinations
 
 _SHARING = DESTINATION_ROWS.where(
@@ -148,8 +149,11 @@ class StatePolicy(Policy):
 
     def _refile(self, outbox: Outbox, page: list[DeliveryRow], *, from_table: bool) -> None:
         deleted = {row.record_id for row in page if row.action == "delete"}
-        keys = {row.id: self._key_in_payload(row, from_table=from_table) for row in page}
-        state = state_of(outbox).load(filter(None, keys.values()), deleted)
+        state = state_of(outbox)
+        folded = folder(keying_of(outbox.transaction, state.target).folding)
+        spelled = {row.id: self._key_in_payload(row, from_table=from_table) for row in page}
+        keys = {id: key and folded(key) for id, key in spelled.items()}
+        state.load(filter(None, keys.values()), deleted)
         for row in page:
             key, payload, layer = keys[row.id], row.payload, _layer_of(row, outbox)
             if row.action == "delete":

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, ClassVar, Literal
 
 from sqlalchemy import Connection, CursorResult
+from sqlalchemy.exc import DBAPIError
 
 from processors.destinations.sql.names import LONGEST_NAME
 from processors.destinations.sql.tables import Column, Table
@@ -95,6 +96,19 @@ class Database(ABC):
     def is_empty(self, table: Table, column: str) -> bool:
         filled = f"SELECT 1 FROM {table.sql} WHERE {self.quote(column)} IS NOT NULL LIMIT 1"
         return not self.run(filled).first()
+
+    def equates(self, table: Table, column: Column, one: str, other: str) -> bool:
+        """Whether the column takes these for one value. A union has its type and collation."""
+        none = f"SELECT {self.quote(column.name)} AS cell FROM {table.sql} WHERE 1 = 0"
+        both = f"{none} UNION SELECT {self.mark} UNION SELECT {self.mark}"
+        self.run(none)  # so that a lock or a missing privilege is not taken for an answer
+        try:
+            with self._connection.begin_nested():
+                return self.run(f"SELECT count(cell) FROM ({both}) AS t", one, other).scalar() == 1
+        except DBAPIError as error:
+            if error.connection_invalidated or self.classify(error.orig) == "slow":
+                raise
+            return False  # it cannot hold them
 
     def column_name(self, field: str) -> str | None:
         """What a new column for this field is called, if it can have one."""

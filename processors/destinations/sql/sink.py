@@ -31,6 +31,7 @@ from processors.destinations.sql.mysql import MySql
 from processors.destinations.sql.names import listed
 from processors.destinations.sql.postgres import Postgres
 from processors.destinations.sql.settings import SqlSettings
+from processors.destinations.sql.spellings import folding_of
 from processors.destinations.sql.sqlite import Sqlite
 from processors.destinations.sql.table_set import TableSet, layout_of
 from processors.destinations.sql.tables import NoColumnError, Table
@@ -46,6 +47,7 @@ _DELIVERED = Attempt("delivered")
 _UNSENT = Attempt("unsent")
 _STALLED = "the database is locked, frozen or too slow"
 _ROW_LOCK_WAIT = 0.25  # seconds
+_FOLDING_LASTS = 60  # seconds, since a new collation does not show in a column's type
 
 Attempts = list[Attempt | None]
 T = TypeVar("T")
@@ -84,6 +86,7 @@ class SqlSink(Sink):
         # Its own thread, so that a database that hangs holds up no other destination.
         self._thread = ThreadPoolExecutor(1, f"sql-{name}")
         self._chunk_size = self.batch  # rows in the next transaction
+        self._folding_for: object = None
 
     async def send(self, deliveries: Sequence[Delivery]) -> list[Attempt]:
         timeout = self._settings.timeout
@@ -131,6 +134,8 @@ class SqlSink(Sink):
                 attempts[place] = Attempt("refused", describe(error))
         try:
             parent, children = self._tables(batch, self._sooner(due, 0.9))
+            if parent:
+                self._learn_folding([parent, *children.values()], self._sooner(due, 0.9))
         except (SQLAlchemyError, ForebayError) as error:
             return Attempt("unreachable", describe(error))
         if not parent:
@@ -218,6 +223,14 @@ class SqlSink(Sink):
         if unseen := needed - {*children, parent and parent.name}:
             raise ConfigError(f"Table {min(unseen)} exists but cannot be seen. Grant access to it.")
         return parent, children
+
+    def _learn_folding(self, tables: list[Table], due: float) -> None:
+        types = [column.declared for table in tables for column in table.key]
+        if (current := (types, self.clock() // _FOLDING_LASTS)) != self._folding_for:
+            with self._transaction(due, writing=False) as database:
+                database.limit_lock_wait(_ROW_LOCK_WAIT)
+                self.folding = folding_of(database, tables)
+            self._folding_for = current
 
     def _write(
         self,

@@ -7,17 +7,20 @@ from typing import cast
 from forebay import exact_json
 from forebay.errors import DataError
 from processors.delivery.outbox import Outbox
+from processors.delivery.policies.rekeying import rekey
 from processors.delivery.policies.state import queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow, NewDelivery
 from processors.destinations.base import Action, Destination
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.names import fold
+from processors.destinations.sql.spellings import folder
 from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.rank import Rank, above, is_own
 from processors.state.merging import Fields, Kind, Layer, MergedRow
+from processors.state.targets import keying_of
 from processors.tables import DeliveryState, Scope
 
 
@@ -42,6 +45,9 @@ class StateRouter(Router):
         super().__init__(commit, outbox, settings, earlier)
         self.table = cast(SqlDestination, settings)
         self.state = state_of(outbox)
+        self._keying = keying_of(outbox.transaction, self.state.target)
+        self._folded = folder(self._keying.folding)
+        self._respelled: set[str] = set()  # keys as given, where folding has changed them
         self._ties = 0
         self._catches_up = settings.when is not None and not commit.pipeline.needs_capture(
             self.name
@@ -52,15 +58,21 @@ class StateRouter(Router):
         fields = output.payloads[self.name]
         if not output.deleted:
             payload = self.payload_of(ranked)
-            return PlannedDelivery(ranked, "upsert", row_keys.of(self.table, fields), payload)
-        try:
             return PlannedDelivery(
-                ranked, "delete", row_keys.of_delete(self.table, output.id, fields)
+                ranked, "upsert", self._key(row_keys.of(self.table, fields)), payload
             )
+        try:
+            key = self._key(row_keys.of_delete(self.table, output.id, fields))
+            return PlannedDelivery(ranked, "delete", key)
         except DataError as error:  # which counts only if its id has written no row
             return PlannedDelivery(ranked, "delete", error=str(error))
 
     def load(self, plans: list[PlannedDelivery]) -> None:
+        if self._keying.folding:
+            for rows in self.earlier.values():
+                rows[:] = [row._replace(key=self._key(row.key)) for row in rows]
+        if self._keying.rekeyed_to is not None:  # these rows cannot wait for their page
+            rekey(self.outbox, self.table, self.state, self._respelled)
         keys = {plan.key for plan in plans}
         keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
         outputs = (plan.ranked.output for plan in plans)
@@ -120,6 +132,14 @@ class StateRouter(Router):
         fields = output.payloads[self.name]
         return Layer(ranked.rank, Kind.UPSERT, plan.payload, *owner, now, ranked.event_type, fields)
 
+    def _key(self, spelled: str) -> str:
+        if (key := self._folded(spelled)) != spelled:
+            self._respelled.add(spelled)
+        return key
+
+    def _spells(self, id: str, key: str) -> bool:
+        return key == (id if self.table.key[1:] else self._folded(id))
+
     def _deletes(
         self, job: Job, plan: PlannedDelivery, earlier: EarlierDeliveries
     ) -> list[PlannedDelivery]:
@@ -138,7 +158,12 @@ class StateRouter(Router):
             self.counts["filtered"] += 1
         elif not keys:
             holder = self.state.rows[plan.key].newest_of(self.processor)
-            if plan.key == id and holder and holder.record_id != id:  # its id is another's key
+            # Its id may be another's key.
+            if (
+                holder
+                and self._spells(id, plan.key)
+                and not self._spells(holder.record_id, plan.key)
+            ):
                 return [plan._replace(key="", error=row_keys.unknown_row(self.table, id))]
             keys = {plan.key}
         if keys == {""}:

@@ -125,5 +125,5 @@ def test_the_delete_of_another_spelling_does_not_take_a_live_row(rig, warehouse)
     rig.configure(to_table(warehouse.url))
     for body in ({"id": "abc"}, {"id": "abc", "gone": True}, {"id": "ABC"}):
         rig.run(body)
-    assert counts(verify(rig, repair=True).report) == {"right": 1, "unknown": 1}
+    assert counts(verify(rig, repair=True).report) == {"right": 1}
     assert warehouse.sql("SELECT id FROM t") == [("ABC",)]
