@@ -20,7 +20,7 @@ from capture.sources import Rejected, Source
 from capture.sources.redaction import Redactor
 from capture.writer import Writer
 from forebay import exact_json, meters
-from forebay.clock import Clock, Ids
+from forebay.clock import Clock
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,6 @@ class Receiver:
         self.writer = writer
         self.rejections = RejectionLog(writer.store)
         self._clock = clock
-        self._ids = Ids()
         self._in_memory = 0
         self._router = Router(
             [Route("/healthz", self._healthz), Route("/readyz", self._readyz)],
@@ -144,7 +143,7 @@ class Receiver:
     async def _admit(
         self, name: str, source: Source, request: Request, deadline: float
     ) -> tuple[str, Reply]:
-        id = self._ids.new(request.received_at)
+        id = self.writer.ids.new(request.received_at)
         try:
             capture = source.capture(request, id, name, self._redactors[name])
         except Rejected as rejection:
@@ -161,7 +160,7 @@ class Receiver:
         return "refused", _UNAVAILABLE
 
     def _log_rejection(self, name: str, request: Request, why: Rejected) -> None:
-        id = self._ids.new(request.received_at)
+        id = self.writer.ids.new(request.received_at)
         self.rejections.add(id, name, self._redactors[name], request, why)
 
     def _head(self, scope: Scope) -> Request:

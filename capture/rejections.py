@@ -44,7 +44,10 @@ class RejectionLog:
         size = _ROW_BYTES + len(body or b"") + len(request.url)
         size += sum(len(header) + len(value) for header, value in request.headers.items())
         now = request.received_at
-        spent_until = max(self._spent_until.get(name, 0), now) + size / _BYTES_PER_SECOND
+        spent_until = self._spent_until.get(name, 0)
+        if not 0 < spent_until - now <= _BURST_BYTES / _BYTES_PER_SECOND + 60:
+            spent_until = now  # it has passed, or the clock was set back
+        spent_until += size / _BYTES_PER_SECOND
         if max((spent_until - now) * _BYTES_PER_SECOND, self._held + size) > _BURST_BYTES:
             return
         self._spent_until[name] = spent_until
@@ -68,7 +71,7 @@ class RejectionLog:
             self._held += size
 
     def flush(self, now: float) -> None:
-        if now - self._expired_at > 3600:
+        if abs(now - self._expired_at) > 3600:
             self._expired_at = now
             if expire(self._store, now - self.kept_seconds):
                 self._expired_at = 0  # so that the next flush goes on

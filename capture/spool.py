@@ -68,6 +68,13 @@ class Spool:
         with self._transaction() as connection:
             return int(connection.execute("SELECT count(*) FROM captures").fetchone()[0])
 
+    def newest_id(self) -> str | None:
+        if not self._exists():
+            return None
+        with self._transaction() as connection:
+            newest: str | None = connection.execute("SELECT max(id) FROM captures").fetchone()[0]
+        return newest
+
     def probe(self) -> None:
         """Raises StoreError unless there is room for an ordinary request."""
         with self._transaction() as connection:

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     delete,
+    func,
     select,
     text,
 )
@@ -150,6 +151,10 @@ def add_to_totals(transaction: Transaction, sources: Iterable[str], sign: int = 
     """One for each time that a source is named."""
     for source, count in sorted(Counter(sources).items()):
         transaction.run(_ADD_TO_TOTAL, source=source, count=sign * count)
+
+
+def newest_id(transaction: Transaction) -> str | None:
+    return transaction.run(select(func.max(captures.c.id))).scalar()
 
 
 def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:

@@ -4,12 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Literal
 
 from capture.group_commit import BATCH_BYTES, BATCH_ROWS, GroupCommit
 from capture.messages import Capture
 from capture.spool import Spool
-from capture.tables import probe_store, store_captures
+from capture.tables import newest_id, probe_store, store_captures
+from forebay.clock import CaptureIds
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
 
@@ -33,6 +35,7 @@ class Writer:
         self.store = store
         self.spool = spool
         self.spooling = spooling
+        self.ids = CaptureIds()
         self.store_problem: str | None = "The store has not been reached yet"
         self.spool_problem: str | None = None
         self._migrate = migrate
@@ -41,6 +44,8 @@ class Writer:
         self._additions = 0  # batches added to the spool
         self._empty_at: int | None = None  # their number when it was last found empty
         self._moving = threading.Lock()
+        with suppress(StoreError):  # the first drain reports it
+            self.ids.stay_above(spool.newest_id())
         self._to_store = GroupCommit("store", self._write_store)
         self._to_spool = GroupCommit("spool", self._write_spool)
 
@@ -63,19 +68,20 @@ class Writer:
 
     def drain(self) -> bool:
         """Moves one batch from the spool, or else tries the store. True if more may be waiting."""
+        was_down = self.store_problem
         if self.spooling and (self.store_problem or self.spool_problem):
             self._probe_spool()
         try:
             moved = self._move()
             if not moved and self.store_problem:
                 probe_store(self.store)
-            elif not moved:
-                with self.store.read(within=3):
-                    return False
+            with self.store.read(within=3) as transaction:
+                self.ids.follow(transaction.now)
+                self.ids.stay_above(newest_id(transaction))
         except ForebayError as error:
             self._store_failed(str(error))
             return False
-        if self.store_problem:
+        if self.store_problem and (was_down or moved):
             log.info("The store is taking captures")
             self.store_problem = None
         return moved

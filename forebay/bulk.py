@@ -3,7 +3,7 @@
 Their SQL does not grow with the batch, so it is compiled once, and a batch costs one round trip.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, Literal
@@ -32,6 +32,7 @@ from forebay import exact_json
 Verb = Literal["insert", "upsert", "update"]
 
 _LARGE_BATCH = 32
+_STATEMENT_CHARACTERS = 8 * 2**20
 _POSTGRES_TYPES = {str: "text", int: "bigint", float: "float8", bool: "boolean"}
 
 
@@ -67,6 +68,19 @@ def each(parameter: str, dialect: str) -> TableValuedAlias:
     if dialect == "sqlite":
         return func.json_each(values).table_valued("value")
     return func.json_array_elements_text(cast(values, JSON)).table_valued("value")
+
+
+def split(table: Table, rows: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[Mapping[str, Any]]]:
+    """The rows in parts of bounded size, since a statement is copied several times on its way."""
+    if len(rows) > 1:
+        texts = (name for name in rows[0] if isinstance(table.c[name].type, Text))
+        size = sum(sum(map(len, filter(None, map(itemgetter(name), rows)))) for name in texts)
+        if size > _STATEMENT_CHARACTERS:
+            yield from split(table, rows[: len(rows) // 2])
+            yield from split(table, rows[len(rows) // 2 :])
+            return
+    if rows:
+        yield rows
 
 
 def prepare(

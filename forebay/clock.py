@@ -1,7 +1,10 @@
 """Time as seconds since the epoch, and the ids that sort by it."""
 
+import math
 import os
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -35,6 +38,40 @@ class Ids:
         with self._lock:
             self._last = micros = max(int(now * 1e6), self._last + 1)
         return f"{micros:014x}{self._origin}"
+
+
+class CaptureIds:
+    """Ids on the store's clock, so that those of all receivers sort in the order they were made.
+
+    When that clock is behind an id that exists, ids go on from there at half speed until it has
+    caught up. Standing still would lose the order between receivers.
+    """
+
+    def __init__(self, uptime: Clock = time.monotonic) -> None:
+        self._uptime = uptime
+        self._ids = Ids()
+        self._readings: deque[float] = deque(maxlen=16)
+        self._offset: float | None = None  # from uptime to the store's clock
+        self._floor = -math.inf  # the same for the line that rises at half speed
+
+    def new(self, received_at: float) -> str:
+        """The host's time serves until the store has been reached."""
+        uptime = self._uptime()
+        now = received_at if self._offset is None else uptime + self._offset
+        return self._ids.new(max(now, uptime / 2 + self._floor))
+
+    def follow(self, now: float) -> None:
+        """Takes a reading of the store's clock. Each arrives late, so the highest is the truest."""
+        uptime = self._uptime()
+        if self._offset is not None:
+            self._floor = max(self._floor, uptime / 2 + self._offset)
+        self._readings.append(now - uptime)
+        self._offset = max(self._readings)
+
+    def stay_above(self, id: str | None) -> None:
+        if id:
+            margin = 1e-5  # more than a float loses of a time
+            self._floor = max(self._floor, time_of(id) + margin - self._uptime() / 2)
 
 
 def time_of(id: str) -> float:

@@ -58,8 +58,8 @@ class Transaction:
         self._write("update", table, rows)
 
     def _write(self, verb: bulk.Verb, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        if rows:
-            statement, parameters = bulk.prepare(verb, table, rows, self.connection.dialect.name)
+        for part in bulk.split(table, rows):
+            statement, parameters = bulk.prepare(verb, table, part, self.connection.dialect.name)
             self.run(statement, **parameters)
 
 
@@ -80,9 +80,9 @@ class Store:
         try:
             with self.pool.engine.connect() as connection, deadline(connection, within):
                 yield connection
-        except exc.DataError:
-            raise  # a bad value is a bug, and must not be reported as an outage
         except exc.SQLAlchemyError as error:
+            if _is_about_values(error):
+                raise  # it would happen again, and must not be waited out as an outage
             raise _unusable(error) from error
 
     @contextmanager
@@ -148,6 +148,13 @@ class Store:
             yield
         finally:
             self._write_lock.release()
+
+
+def _is_about_values(error: exc.SQLAlchemyError) -> bool:
+    """A bad value, or one past a limit: PostgreSQL's class 54, or its 1 GB for one allocation."""
+    state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+    too_large = state == "XX000" and "alloc request size" in describe(error)
+    return isinstance(error, exc.DataError) or state.startswith("54") or too_large
 
 
 def _unusable(error: BaseException) -> StoreError:

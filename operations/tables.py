@@ -2,6 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
 
+from forebay.clock_steps import DUE, LEASE
 from forebay.database import Key, metadata
 
 heartbeats = Table(
@@ -12,7 +13,7 @@ heartbeats = Table(
     Column("host", Text, nullable=False),
     Column("pid", Integer, nullable=False),
     Column("started_at", Double, nullable=False),
-    Column("seen_at", Double, nullable=False),
+    Column("seen_at", Double, nullable=False, info=DUE),
     Column("report", Text, nullable=False),  # JSON
 )
 
@@ -35,7 +36,7 @@ turns = Table(
     "forebay_turns",
     metadata,
     Column("name", Key, primary_key=True),
-    Column("taken_at", Double, nullable=False, server_default="0"),
+    Column("taken_at", Double, nullable=False, server_default="0", info=DUE),
     Column("reached", Key, nullable=False, server_default=""),
 )
 
@@ -46,8 +47,8 @@ alerts = Table(
     Column("kind", Key, primary_key=True),
     Column("subject", Key, primary_key=True),
     Column("host", Text, nullable=False),  # the last that knew the subject
-    Column("since", Double, nullable=False),
-    Column("told_at", Double),  # null until it has held for long enough to fire
+    Column("since", Double, nullable=False, info=DUE),
+    Column("told_at", Double, info=DUE),  # null until it has held for long enough to fire
     Column("amount", BigInteger, nullable=False),  # this and the next show new dead letters
     Column("newest", Key, nullable=False),
     Column("untold", Boolean, nullable=False),
@@ -61,7 +62,7 @@ notices = Table(
     Column("event", Text, nullable=False),
     Column("subject", Text, nullable=False),
     Column("text", Text, nullable=False),
-    Column("due_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False, info=DUE),
 )
 
 # For each SQL destination, when it is next verified and how the last time ended.
@@ -71,7 +72,7 @@ verifications = Table(
     Column("destination", Key, primary_key=True),
     Column("schedule", Text),
     Column("next_run_at", Double),
-    Column("lease_until", Double),  # set while a host makes the scheduled run
+    Column("lease_until", Double, info=LEASE),  # set while a host makes the scheduled run
     Column("target", Key),  # the table that the rest is about
     Column("finished_at", Double),
     Column("counts", Text),  # JSON. No keys or values, so that `forget` has none to erase

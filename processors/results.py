@@ -1,20 +1,40 @@
 """What the pipeline makes of a record, before any of it is stored."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from forebay.errors import DataError, ForebayError
-from forebay.exact_json import Json
+from forebay.exact_json import Json, encode
 from processors.rank import Version
 
 WHOLE_CAPTURE = -1  # the position of a result that stands for a body with no usable records
 LONGEST_ID = 1000  # bytes, so that an id fits in an index entry
 
 
-class TransientError(ForebayError):
-    """A transform or a fetch failed, and may work after one of these waits."""
+class Retry(NamedTuple):
+    """When a record that failed is tried again, in seconds."""
 
-    def __init__(self, message: str, retry: tuple[float, ...]) -> None:
+    waits: tuple[float, ...] = ()  # one for each retry
+    reprieve: float | None = None  # the wait after the last, if an outage may be the cause
+    free: float | None = None  # the wait if it is not the record's failure, and so uses no retry
+    hold: float = 0  # for how long the processor's other retries would fail as well
+
+    def after(self, attempts: int) -> tuple[float | None, int]:
+        """The next wait, or None to give up, and the attempts that then count."""
+        if self.free is not None:
+            return self.free, attempts
+        if attempts < len(self.waits):
+            return self.waits[attempts], attempts + 1
+        return self.reprieve, attempts + (self.reprieve is None)
+
+
+_NEVER = Retry()
+
+
+class TransientError(ForebayError):
+    """A transform or a fetch failed, and may work later."""
+
+    def __init__(self, message: str, retry: Retry) -> None:
         super().__init__(message)
         self.retry = retry
 
@@ -46,6 +66,19 @@ class Result:
     dedupe: str | None = None  # a digest of the value
     outputs: list[Output] = field(default_factory=list)
     error: str | None = None
-    retry: tuple[float, ...] = ()
+    retry: Retry = _NEVER
     event_type: str | None = None
     original: str | None = None  # for a duplicate, the capture that had the event first
+    reply: str | None = None  # the digest of the URL that it fetched
+
+    def size(self) -> int:
+        """The bytes of what it gives the store. A payload that is its output counts once."""
+        if self.error:
+            return len(self.error) + len(encode(self.record))
+        size = 0
+        for output in self.outputs:
+            size += len(encode(output.data))
+            for payload in output.payloads.values():
+                if payload is not output.data and not isinstance(payload, DataError):
+                    size += len(encode(payload))
+        return size

@@ -7,16 +7,18 @@ library, on a monotonic clock, so that setting the time neither delays a run nor
 import logging
 import threading
 import time
+from functools import partial
 from typing import Any
 
 from sqlalchemy import bindparam, exists, select, update
 
 from capture.tables import captures, inbox
 from forebay.clock import Clock
+from forebay.clock_steps import CHECK_SECONDS, follow_clock
 from forebay.database import Store
 from forebay.errors import ForebayError, StoreError
 from forebay.timer import Timer
-from processors.jobs.queue import IS_NEW
+from processors.jobs.queue import IS_HELD, IS_NEW
 from processors.jobs.registry import RENEWAL
 from processors.jobs.runner import Runner
 from processors.tables import jobs, processors, registrations
@@ -30,10 +32,11 @@ _OF_SOURCE = (
     .correlate(jobs, registrations)
 )
 _OF_PROCESSOR = (jobs.c.processor == processors.c.name) & _OF_SOURCE
+_RETRY_IS_DUE = exists().where(_OF_PROCESSOR, jobs.c.retry_at <= bindparam("now"))
 _STATES = (
     select(
         processors,
-        exists().where(_OF_PROCESSOR, jobs.c.retry_at <= bindparam("now")).label("retries"),
+        (~IS_HELD & _RETRY_IS_DUE).label("retries"),
         (
             exists().where(inbox.c.source == registrations.c.source)
             | exists().where(_OF_PROCESSOR, IS_NEW)
@@ -70,6 +73,7 @@ class Scheduler:
         self._started = False
         self._runs: dict[str, threading.Thread] = {}
         self._timer = Timer(clock)
+        self._timer.add(CHECK_SECONDS, partial(follow_clock, worker.store), after=CHECK_SECONDS)
         self._countdowns = {
             name: _Countdown(self._timer, runner.schedule.interval)
             for name, runner in worker.runners.items()
@@ -120,16 +124,23 @@ class Scheduler:
             return False
         countdown = self._countdowns.get(runner.name)
         # During a rollout the stored schedule may be another host's.
-        if not countdown or row.schedule != runner.schedule.text:
+        if row.schedule != runner.schedule.text:
             return bool(row.next_run_at <= now)
+        if not countdown:
+            self._bring_forward(row, soonest := runner.schedule.after(now) or now)
+            return bool(min(row.next_run_at, soonest) <= now)
         countdown.follow(row.next_run_at, now)
         self._timer.run_pending()
-        if countdown.elapsed and row.next_run_at > now:
-            # The clock was set back. Bring the due time forward, unless a host has run since.
+        if countdown.elapsed:
+            self._bring_forward(row, now)
+        return countdown.elapsed
+
+    def _bring_forward(self, row: Any, latest: float) -> None:
+        """A later due time means that the clock was set back. It stays if a host has run since."""
+        if row.next_run_at > latest:
             unchanged = update(processors).filter_by(name=row.name, next_run_at=row.next_run_at)
             with self.worker.store.write(within=5) as transaction:
-                transaction.run(unchanged.values(next_run_at=transaction.now))
-        return countdown.elapsed
+                transaction.run(unchanged.values(next_run_at=latest))
 
     def _is_running(self, name: str) -> bool:
         return name in self._runs and self._runs[name].is_alive()

@@ -18,6 +18,7 @@ from sqlalchemy import (
     text,
 )
 
+from forebay.clock_steps import DUE, LEASE
 from forebay.database import Key, metadata
 
 
@@ -72,7 +73,7 @@ def _flag(name: str) -> Column[bool]:
 
 
 def _lease() -> list[Column[Any]]:
-    return [Column("lease", Text), Column("lease_until", Double)]
+    return [Column("lease", Text), Column("lease_until", Double, info=LEASE)]
 
 
 def _rank() -> list[Column[Any]]:
@@ -122,6 +123,8 @@ processors = Table(
     Column("last_run_at", Double),
     *_lease(),
     _counter("ties"),  # differing outputs with one id and version, which only arrival told apart
+    Column("error", Text),  # why its last run failed
+    Column("hold_until", Double, info=DUE),  # no retry starts before this, since its API is out
 )
 
 # One capture, for one processor.
@@ -131,7 +134,7 @@ jobs = Table(
     Column("capture_id", Key, primary_key=True),
     Column("processor", Key, primary_key=True),
     Column("state", Text, nullable=False, server_default="waiting"),  # a JobState
-    Column("retry_at", Double),  # set while only some of its records wait
+    Column("retry_at", Double, info=DUE),  # set while only some of its records wait
     _counter("generation"),  # rises with each commit, so that a slower worker's is refused
     _counter("crashes"),
     _counter("entries"),  # this and the next are for the audit
@@ -197,8 +200,8 @@ destinations = Table(
     _counter("delivered"),
     _counter("streak"),  # new deliveries that failed since the last success
     Column("opened_at", Double),  # set while the breaker is open
-    Column("hold_until", Double),  # nothing starts before this: breaker, Retry-After
-    Column("rate_until", Double),  # the rate limit is spent up to this time
+    Column("hold_until", Double, info=DUE),  # nothing starts before this: breaker, Retry-After
+    Column("rate_until", Double, info=DUE),  # the rate limit is spent up to this time
     Column("error", Text),
     Column("note", Text),
     Column("policy", Text),  # "events" or "state", once a worker has had it in its config
@@ -224,7 +227,7 @@ deliveries = Table(
     Column("event_type", Text),
     Column("state", Text, nullable=False),  # a DeliveryState
     Column("replaced", Boolean, nullable=False),  # reprocessing has since given another result
-    Column("due_at", Double),  # 0: in its turn. Null: behind another with its key, or ended
+    Column("due_at", Double, info=DUE),  # 0: in its turn. Null: behind one with its key, or ended
     Column("attempts", Integer, nullable=False),  # those that count against its retries
     Column("created_at", Double, nullable=False),
     Column("size", Integer, nullable=False),

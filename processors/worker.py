@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import uvloop
 from sqlalchemy import select
 
+from forebay.clock_steps import follow_clock
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError
 from processors import tables
@@ -84,6 +85,7 @@ class Worker:
         self.close()
 
     def register(self) -> None:
+        follow_clock(self.store)
         register(self.store, self.plan.host, self.plan.processors, self.plan.destinations)
 
     def reprocessing(

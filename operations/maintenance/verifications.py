@@ -45,12 +45,12 @@ def claim_run(store: Store, name: str, schedule: Schedule) -> float | None:
     own = select(verifications).filter_by(destination=name)
     with store.read() as transaction:
         row = transaction.run(own).first()
-    if row and row.schedule == schedule.text and not _is_due(row, transaction.now):
+    if _follows(row, schedule, transaction.now) and not _is_due(row, transaction.now):
         return None
     with store.write() as transaction:
         take_turn(transaction, "verify")
         row, now = transaction.run(own).first(), transaction.now
-        if not row or row.schedule != schedule.text:
+        if not _follows(row, schedule, now):
             _set(transaction, name, schedule=schedule.text, next_run_at=schedule.first(now))
             row = transaction.run(own).one()
         if not _is_due(row, now):
@@ -68,6 +68,13 @@ def end_run(store: Store, name: str, next_run_at: float | None) -> None:
     """Until this, the run stays due, so another host makes it if this one dies."""
     with store.write() as transaction:
         _set(transaction, name, lease_until=None, next_run_at=next_run_at)
+
+
+def _follows(row: Any, schedule: Schedule, now: float) -> bool:
+    """False for another schedule's row, or one that was planned before the clock was set back."""
+    if not row or row.schedule != schedule.text:
+        return False
+    return (row.next_run_at or 0) <= (schedule.after(now) or 0)
 
 
 def _is_due(row: Any, now: float) -> bool:

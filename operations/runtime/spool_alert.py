@@ -46,7 +46,7 @@ class SpoolAlert:
             if self._pending and self._pending.event.endswith("firing") == fired:
                 self._pending = self.problem = None  # another receiver has sent it
             self._pending = self._pending or self._next_notice(fired)
-            if self._pending and self._clock() >= self._next_try:
+            if self._pending and not 0 < self._next_try - self._clock() <= _RETRY_SECONDS:
                 self._send(self._pending, fired)
         finally:
             os.close(folder)

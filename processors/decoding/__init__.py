@@ -44,10 +44,7 @@ def decode(
     limit: int = LARGEST_BODY,
 ) -> Body:
     """Raises DataError. Without a `format` the content decides, since labels are often wrong."""
-    coding = headers.get("content-encoding")
-    if coding or content.startswith(b"\x1f\x8b"):
-        content = _inflate(content, (coding or "gzip").strip().lower(), limit)
-    content = mask(content)
+    content = mask(_inflate(content, headers, limit))
     media = media_type(headers.get("content-type", ""))
     first = b"{" if content.startswith(b"{") else _first_byte(content)
     if not first:
@@ -70,6 +67,14 @@ def decode(
             if not json_text.has_lines(content, media):
                 raise
     return Body("jsonl", json_text.parse_lines(content), surrogates)
+
+
+def inflated_size(content: bytes, headers: Mapping[str, str], limit: int) -> int:
+    """Found by inflating, since the size in a gzip trailer is only the sender's word."""
+    try:
+        return len(_inflate(content, headers, limit))
+    except DataError:
+        return len(content)
 
 
 def content_type_of(path: Path) -> str:
@@ -95,7 +100,11 @@ def _is_form(content: bytes, media: MediaType) -> bool:
     return media.name in (_FORM, forms.MULTIPART) or bool(_LOOKS_LIKE_FORM.fullmatch(content))
 
 
-def _inflate(content: bytes, coding: str, limit: int) -> bytes:
+def _inflate(content: bytes, headers: Mapping[str, str], limit: int) -> bytes:
+    coding = headers.get("content-encoding")
+    if not (coding or content.startswith(b"\x1f\x8b")):
+        return content
+    coding = (coding or "gzip").strip().lower()
     if coding in ("br", "zstd", "compress"):
         raise DataError(f"Content-Encoding {coding} is not supported. Have the sender use gzip.")
     if "gzip" not in coding and coding != "deflate":

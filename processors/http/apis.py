@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import urljoin, urlsplit
 
 from pydantic import Field, field_validator
@@ -14,12 +14,12 @@ from forebay.errors import ConfigError, DataError
 from forebay.secrets import Secret, scrub
 from forebay.settings import Duration, Rate, Settings, Timeout
 from processors.http.auth import CONTROL, Auth, Headers, header_value
-from processors.http.client import Client, RequestError
+from processors.http.client import Client, RequestError, UnreachableError
+from processors.http.outages import Outages
 from processors.http.urls import parse_url, reject_dot_segments, reveal_url
 from processors.results import TransientError
 
 LARGEST_REPLY = 25 * 2**20
-_PAUSE_AFTER_TIMEOUT = 5
 
 
 class ApiSettings(Settings):
@@ -68,26 +68,26 @@ class Api:
         self._client = Client(settings.auth, settings.timeout, [base], clock)
         self._queue = asyncio.Lock()
         self._next_request_at = -math.inf
-        self._paused = (-math.inf, "")  # until when calls fail at once, and why
-        self._timed_out: deque[str] = deque(maxlen=1000)
+        self._outages = Outages(self._name, settings.retry, clock)
 
     async def get(self, url: str) -> tuple[int, bytes]:
         """The status and body of a 2xx, 404 or 410. Raises TransientError or DataError."""
         target = self._resolve(url)
-        self._fail_if_paused()
+        self._outages.admit(target)
+        throttle = partial(self._throttle, target)
         try:
             reply = await self._client.request(
-                "GET", target, self._headers, limit=LARGEST_REPLY, throttle=self._throttle
+                "GET", target, self._headers, limit=LARGEST_REPLY, throttle=throttle
             )
         except RequestError as error:
-            # Records are retried in step. If one URL that always hangs caused a pause each
-            # time, it would use up the retries of every record behind it.
-            if error.timed_out and target not in self._timed_out:
-                self._timed_out.append(target)
-                self._pause(_PAUSE_AFTER_TIMEOUT, "another request has just timed out")
-            raise TransientError(self._about(url, str(error)), self._settings.retry) from None
+            problem, down = self._about(url, str(error)), isinstance(error, UnreachableError)
+            retry = self._outages.failed(target, problem, None, down=down, slow=error.timed_out)
+            raise TransientError(problem, retry) from None
 
         status = reply.status
+        transient = status in (401, 403, 408, 429) or status >= 500
+        if not transient:
+            self._outages.answered(target)
         if 200 <= status < 300 or status in (404, 410):
             if len(reply.body) > LARGEST_REPLY:
                 raise DataError(self._about(url, "the reply is over 25 MiB. Ask for less"))
@@ -95,14 +95,17 @@ class Api:
         redirect = 300 <= status < 400
         detail = "(redirects are not followed)" if redirect else self._client.excerpt(reply.body)
         problem = self._about(url, f"it answered {status} {detail}".rstrip())
-        if status not in (401, 403, 408, 429) and status < 500:
+        if not transient:
             raise DataError(problem)
-        wait = reply.retry_after or 0
-        if wait > self._settings.timeout:
-            self._pause(wait, f"it answered {status} and asked for a pause")
-        else:
-            self._next_request_at = max(self._next_request_at, self._clock() + wait)
-        raise self._retry_after(wait, problem)
+        retry = self._outages.failed(target, problem, status, down=status == 429, slow=False)
+        if wait := reply.retry_after:
+            self._outages.pause(wait)
+            retry = retry._replace(
+                waits=tuple(max(own, wait) for own in retry.waits),
+                free=retry.free and max(retry.free, wait),
+                hold=max(retry.hold, wait),
+            )
+        raise TransientError(problem, retry)
 
     def _resolve(self, url: str) -> str:
         try:
@@ -117,25 +120,14 @@ class Api:
             raise DataError(self._about(url, f"the URL is not under `base_url`{hint}"))
         return target.geturl()
 
-    async def _throttle(self) -> None:
+    async def _throttle(self, target: str) -> None:
         """Spaces requests evenly, which keeps to the rate in every window, rolling or fixed."""
         async with self._queue:
             while (wait := self._next_request_at - self._clock()) > 0:
                 await self._sleep(wait)
-            self._fail_if_paused()
+            self._outages.admit(target)
             if self._settings.rate:
                 self._next_request_at = self._clock() + 1 / self._settings.rate
-
-    def _pause(self, seconds: float, reason: str) -> None:
-        self._paused = max(self._paused, (self._clock() + seconds, reason))
-
-    def _fail_if_paused(self) -> None:
-        until, reason = self._paused
-        if (wait := until - self._clock()) > 0:
-            raise self._retry_after(wait, f"{self._name} was not called: {reason}.")
-
-    def _retry_after(self, seconds: float, problem: str) -> TransientError:
-        return TransientError(problem, tuple(max(wait, seconds) for wait in self._settings.retry))
 
     def _about(self, url: str, problem: str) -> str:
         return f"{self._name}: GET {scrub(url)[:300]}: {problem}."

@@ -22,6 +22,7 @@ from processors.rank import Rank, version_text
 from processors.results import Result
 from processors.tables import JobState, Outcome, entries, is_, jobs, processors, replies
 
+WAITS_ITS_TURN = "Waits for an earlier record with its id."
 _LONGEST_ERROR = 8000
 _letters = Ids()
 
@@ -68,7 +69,8 @@ def commit_results(
     batch = [job for job in batch if stored.get(job.capture.id) == job.generation]
     commit = Commit(transaction, pipeline, options, stats)
     earlier = _clear_entries(commit, batch)
-    writer = _Entries(commit, batch, earlier, ordered=bool(pipeline.settings.transform))
+    ordered = bool(pipeline.settings.transform or pipeline.settings.fetch)
+    writer = _Entries(commit, batch, earlier, ordered=ordered)
     retry_at = [writer.enter(job) for job in batch]
     keep_records(commit, earlier.ids)
     writer.flush()
@@ -140,7 +142,7 @@ class _Entries:
         self._earlier = earlier
         self._unversioned: list[tuple[dict[str, Any], RankedOutput]] = []
         self._rows: list[dict[str, Any]] = []
-        # For each id whose transform is to be tried again: its first such record, and when.
+        # For each id with a transform or fetch to try again: its first such record, and when.
         self._retrying: dict[str, tuple[tuple[str, int], float]] = {}
         if ordered:
             ids = {result.id for job in batch for result in job.results if result.id}
@@ -189,9 +191,9 @@ class _Entries:
         first = self._retrying.get(result.id or "")
         # A failure counts even out of turn, or a long line of them would die one at a time.
         if result.outcome == "output" and first and first[0] < place:
-            self._add(
-                row, outcome=Outcome.WAITING, error="Waits for an earlier record with its id."
-            )
+            self._add(row, outcome=Outcome.WAITING, error=WAITS_ITS_TURN)
+            # It fetches again in its turn, or it would follow a newer reply with an older one.
+            job.replies.pop(result.reply or "", None)
             return first[1]
         if result.outcome in ("dead", "retry"):
             return self._enter_failure(row, result, place, attempts)
@@ -217,12 +219,13 @@ class _Entries:
         error = scrub(result.error or "")[-_LONGEST_ERROR:]
         self._commit.stats.note_error(error)
         data = None if result.record is None else exact_json.dumps(result.record)
-        row |= {"attempts": attempts + 1, "error": error, "data": data}
-        if result.outcome == "dead" or attempts >= len(result.retry):
+        wait, attempts = result.retry.after(attempts)
+        row |= {"attempts": attempts, "error": error, "data": data}
+        if wait is None:
             self._add(row, outcome=Outcome.DEAD, letter=_letters.new(now))
             return None
         self._add(row, outcome=Outcome.WAITING)
-        when = now + result.retry[attempts]
+        when = now + wait
         if result.id:
             mine = (place, when)
             self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))

@@ -14,16 +14,22 @@ from forebay.exact_json import Json
 from processors.decoding import json_text
 from processors.decoding.text import to_utf8
 from processors.jobs.duplicates import Duplicates
-from processors.jobs.queue import Job
+from processors.jobs.queue import BATCH_BYTES, Job
 from processors.pipeline.pipeline import Candidate, Pipeline
 from processors.results import WHOLE_CAPTURE, NotFound, Result
 from processors.tables import replies
 
 Call = Callable[[str, str], tuple[int, bytes]]  # an API's name and a URL give a status and a body
 
-# A batch is committed early once it has this many records, or has taken this long.
+# A batch is committed early once it has BATCH_BYTES or this many records, or has taken this long.
 _COMMIT_RECORDS = 5000
 _COMMIT_SECONDS = 1
+
+LARGEST_OUTPUT = 128 * 2**20
+_TOO_LARGE = (
+    "This capture's outputs and fetched replies pass the limit of {limit} MiB at record {at:,} of "
+    "{count:,}. Map less into each record, or have the sender send smaller batches."
+)
 
 _KEPT_REPLY = select(replies.c.status, replies.c.body).where(
     *(replies.c[name] == bindparam(name) for name in ("capture_id", "processor", "url"))
@@ -39,22 +45,44 @@ class Evaluator:
     refetch: bool = False
 
     def run(self, batch: list[Job]) -> Iterator[list[Job]]:
-        """Fills in each job's results, and yields the jobs in groups to commit."""
+        """Fills in each job's results, and yields the jobs in groups to commit.
+
+        A group's results are let go when the next is asked for.
+        """
+        part: list[Job] = []
+        size = 0
+        for job in batch:
+            part.append(job)
+            # The batch was cut by stored size, which says little of a compressed body.
+            size += self.pipeline.size_of(job.capture)
+            if size >= BATCH_BYTES or job is batch[-1]:
+                yield from self._run_part(part)
+                part, size = [], 0
+            if self.stopping():
+                return
+
+    def _run_part(self, batch: list[Job]) -> Iterator[list[Job]]:
         selected = [self._select(job) for job in batch]
         values = {item.dedupe for items in selected for item in items if item.dedupe}
         duplicates = Duplicates(self.store, self.pipeline.name, batch, values)
         group: list[Job] = []
-        records, started = 0, time.monotonic()
+        records, size, started = 0, 0, time.monotonic()
         for job, items in zip(batch, selected, strict=True):
             if not self._finish(job, items, duplicates):
                 break
+            items.clear()  # their scopes hold the parsed replies
             group.append(job)
             records += len(job.results)
-            if records >= _COMMIT_RECORDS or time.monotonic() - started > _COMMIT_SECONDS:
+            size += job.size
+            full = records >= _COMMIT_RECORDS or size >= BATCH_BYTES
+            probe = not job.whole and job.hold
+            if full or probe or time.monotonic() - started > _COMMIT_SECONDS:
                 yield group
-                group, records, started = [], 0, time.monotonic()
+                _let_go(group)
+                group, records, size, started = [], 0, 0, time.monotonic()
         if group:
             yield group
+            _let_go(group)
 
     def _select(self, job: Job) -> list[Candidate | Result]:
         items = self.pipeline.select(job.capture)
@@ -67,20 +95,29 @@ class Evaluator:
         return [found.get(at) or Result(at, "dead", error=gone) for at in sorted(job.pending)]
 
     def _finish(self, job: Job, items: list[Candidate | Result], duplicates: Duplicates) -> bool:
-        fetch = partial(self._fetch, job)
+        fetched: list[str] = []
+        fetch = partial(self._fetch, job, fetched)
         for item in items:
             if self.stopping():
                 return False
             if isinstance(item, Result):
-                job.results.append(item)
+                result = item
             elif item.dedupe and (duplicate := duplicates.check(job, item.position, item.dedupe)):
-                job.results.append(duplicate)
+                result = duplicate
             else:
-                job.results.append(self.pipeline.finish(item, fetch))
+                result = self.pipeline.finish(item, fetch)
+                result.reply = fetched.pop() if fetched else None
+            job.results.append(result)
+            job.size += result.size()
+            job.hold = result.retry.hold or job.hold
+            if job.size > LARGEST_OUTPUT:
+                numbers = {"at": len(job.results), "count": len(items)}
+                job.give_up(_TOO_LARGE.format(limit=LARGEST_OUTPUT >> 20, **numbers))
+                break
         duplicates.remember(job)
         return True
 
-    def _fetch(self, job: Job, url: str) -> Json:
+    def _fetch(self, job: Job, fetched: list[str], url: str) -> Json:
         assert self.pipeline.settings.fetch
         api = self.pipeline.settings.fetch.api
         digest = hashlib.sha256(f"{api} {url}".encode(errors="replace")).hexdigest()
@@ -90,6 +127,8 @@ class Evaluator:
         value = _read(api, body) if found else None  # first, so that garbage is not kept
         if not reply:
             job.replies[digest] = (status, body)
+            job.size += len(body)
+        fetched.append(digest)
         if not found:
             raise NotFound(f"apis.{api}: GET {url}: it answered {status}")
         return value
@@ -101,6 +140,11 @@ class Evaluator:
         with self.store.read() as transaction:
             kept = transaction.run(_KEPT_REPLY, **key).first()
         return (kept.status, kept.body) if kept else None
+
+
+def _let_go(group: list[Job]) -> None:
+    for job in group:
+        job.results, job.replies = [], {}
 
 
 def _read(api: str, body: bytes) -> Json:

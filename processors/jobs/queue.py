@@ -14,7 +14,16 @@ from forebay.database import Store, Transaction
 from processors.jobs.former_names import refuse_former_names
 from processors.rank import Rank
 from processors.results import WHOLE_CAPTURE, Result
-from processors.tables import JobState, Outcome, entries, is_, jobs, registrations, subscriptions
+from processors.tables import (
+    JobState,
+    Outcome,
+    entries,
+    is_,
+    jobs,
+    processors,
+    registrations,
+    subscriptions,
+)
 
 BATCH_BYTES = 8 * 2**20
 _TAKEN_AT_ONCE = 2000
@@ -38,10 +47,17 @@ class Job:
     pending: dict[int, Pending] = field(default_factory=lambda: {WHOLE_CAPTURE: Pending()})
     results: list[Result] = field(default_factory=list)
     replies: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # newly fetched
+    size: int = 0  # the bytes of its results and replies
+    hold: float = 0  # the seconds for which its API takes no more retries
 
     @property
     def whole(self) -> bool:
         return WHOLE_CAPTURE in self.pending
+
+    def give_up(self, error: str) -> None:
+        """Makes a dead letter of all that was to be run."""
+        self.results = [Result(position, "dead", error=error) for position in self.pending]
+        self.replies, self.size = {}, 0
 
     def covers(self, position: int) -> bool:
         return self.whole or position in self.pending
@@ -91,6 +107,9 @@ _JOBS = _JOBS.where(_SIZE_OF_JOB.is_not(None)).limit(bindparam("limit"))
 IS_NEW = is_(jobs.c.state, JobState.WAITING) & jobs.c.retry_at.is_(None)
 _NEW = _JOBS.where(IS_NEW).order_by(jobs.c.capture_id)
 _DUE = _JOBS.where(jobs.c.retry_at <= bindparam("now")).order_by(jobs.c.retry_at, jobs.c.capture_id)
+IS_HELD = func.coalesce(processors.c.hold_until, 0) > bindparam("now")
+_DUE = _DUE.where(~exists().where(processors.c.name == bindparam("processor"), IS_HELD))
+_WAS_HELD = select(processors.c.hold_until).where(processors.c.name == bindparam("processor"))
 _WAITING = select(*entries.c["capture_id", "position", "attempts", "hold_back"]).where(
     among(entries.c.capture_id, "ids"),
     entries.c.processor == bindparam("processor"),
@@ -154,6 +173,8 @@ def next_jobs(store: Store, processor: str, source: str, limit: int, *, new: boo
     with store.read() as transaction:
         which = {"processor": processor, "source": source, "limit": limit}
         due = transaction.run(_DUE, **which, now=transaction.now).all()
+        if due and transaction.run(_WAS_HELD, processor=processor).scalar():
+            due = due[:1]  # a probe: the one that has waited longest, so that each has its turn
         rows = due or (transaction.run(_NEW, **which).all() if new else [])
         batch = load_jobs(transaction, rows)
         if due:

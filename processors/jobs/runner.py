@@ -6,23 +6,25 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import update
+from sqlalchemy import exc, update
 
 from forebay import meters
-from forebay.errors import StoreError, cause
+from forebay.errors import ForebayError, StoreError, cause
+from forebay.pools import describe
+from forebay.secrets import scrub
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.queue import Job, next_jobs, take
 from processors.jobs.schedules import Schedule
 from processors.jobs.stats import RunStats
-from processors.results import Result
 from processors.tables import jobs, processors
 
 log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 15
 _LIVE = Options(unattended=True)
+_LONGEST_ERROR = 1000
 _MOST_CRASHES = 3
 _CRASHED = (
     f"The processor stopped {_MOST_CRASHES} times while it worked on this capture. "
@@ -43,6 +45,7 @@ class Runner:
         self._committed = committed
         self._suspects = 0  # how many more captures to take one at a time
         self._counted: str | None = None
+        self._refused: dict[str, str] = {}  # captures whose results the store refused, and why
         self._checked = False
 
     def run(self, *, new: bool | None = None) -> bool:
@@ -50,6 +53,17 @@ class Runner:
 
         False if another host holds the lease.
         """
+        try:
+            return self._run(new)
+        except Exception as error:
+            known = isinstance(error, ForebayError)
+            why = scrub(str(error)) if known else f"{type(error).__name__}: {describe(error)}"
+            note = update(processors).filter_by(name=self.name).values(error=why[:_LONGEST_ERROR])
+            with suppress(StoreError), self._store.write(within=2) as transaction:
+                transaction.run(note)
+            raise
+
+    def _run(self, new: bool | None) -> bool:
         if not self._checked:
             self.pipeline.check()  # a transform that cannot load leaves its captures waiting
             self._checked = True
@@ -74,7 +88,8 @@ class Runner:
         finally:
             # The next time is set only now, so a run that was cut short is still due.
             done = {"last_run_at": started, "next_run_at": self.schedule.after(started)}
-            self._update_lease(lease=None, **(done if full and finished else {}))
+            ended: dict[str, object] = {"error": None} if finished else {}
+            self._update_lease(lease=None, **ended, **(done if full and finished else {}))
         return True
 
     def step(self, *, new: bool) -> bool:
@@ -89,11 +104,25 @@ class Runner:
                 or bool(next_jobs(self._store, self.name, settings.source, 1, new=True))
             )
         try:
-            if self._suspects and self._has_crashed_too_often(batch[0]):
+            if refusal := self._refused.get(batch[0].capture.id):
+                batch[0].give_up(refusal)
+                self._commit(batch[:1])
+                self._refused.clear()
+            elif self._suspects and self._has_crashed_too_often(batch[0]):
                 self._commit(batch)
             else:
                 for group in self._evaluator.run(batch):
                     self._commit(group)
+                    if group[-1].hold and not group[-1].whole:
+                        break  # that was the probe, and the other retries stay as they are
+        except exc.DBAPIError as error:  # the store passes on only what the values caused
+            if self._refused.pop(batch[0].capture.id, None):
+                raise
+            if len(batch) == 1:
+                why = describe(error)[:_LONGEST_ERROR]
+                self._refused[batch[0].capture.id] = f"The store refused its results: {why}"
+            self._suspects = max(self._suspects, len(batch))
+            return True
         except (StoreError, _LeaseLost):
             raise
         except Exception:
@@ -105,7 +134,7 @@ class Runner:
     def _has_crashed_too_often(self, job: Job) -> bool:
         """After a crash, each capture is charged before it is tried, to find the one at fault."""
         if job.crashes >= _MOST_CRASHES and self._counted != job.capture.id:
-            job.results = [Result(position, "dead", error=_CRASHED) for position in job.pending]
+            job.give_up(_CRASHED)
             return True
         if self._counted != job.capture.id:  # else the store failed, not the capture
             with self._store.write() as transaction:
@@ -116,8 +145,14 @@ class Runner:
 
     def _commit(self, group: list[Job]) -> None:
         with self._store.write() as transaction:
-            if lock_processor(transaction, self.name).lease != self.token:
+            row = lock_processor(transaction, self.name)
+            if row.lease != self.token:
                 raise _LeaseLost
+            hold = max(job.hold for job in group)
+            if hold or row.error or (row.hold_until and any(job.replies for job in group)):
+                until = transaction.now + hold if hold else None
+                changes = {"name": self.name, "hold_until": until, "error": None}
+                transaction.update(processors, [changes])
             group = commit_results(transaction, self.pipeline, group, _LIVE, self.stats)
         self.stats.contested.clear()
         self.stats.contested_rows.clear()
@@ -125,9 +160,12 @@ class Runner:
             age = transaction.now - job.capture.received_at
             for result in job.results:
                 meters.observe("record", self.name, result.outcome, age)
-                if result.error:
+                if result.error and result.retry.free is None:
                     about = (self.name, result.outcome, cause(result.error))
                     log.warning("Record in %s: %s. %s", *about, extra={"capture": job.capture.id})
+        put_off = [one for job in group for one in job.results if one.retry.free is not None]
+        if put_off:
+            log.warning("Records in %s wait for an API. %s", self.name, put_off[0].error)
         self._committed(len(group))
 
     @contextmanager

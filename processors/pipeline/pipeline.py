@@ -5,6 +5,7 @@ the rest for one record. Neither raises for any body.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -15,11 +16,11 @@ from forebay.clock import time_of
 from forebay.errors import ConfigError, DataError, StoreError
 from forebay.exact_json import Json, digest, dumps, encode
 from forebay.secrets import scrub
-from processors.decoding import LARGEST_BODY
+from processors.decoding import LARGEST_BODY, inflated_size
 from processors.decoding.shapes import xml_as_json
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination
-from processors.expressions import Origin, Scope, compile_condition, compile_required
+from processors.expressions import Origin, Scope, calls, compile_condition, compile_required
 from processors.expressions.keyed import naming
 from processors.expressions.maps import Map, PartialMap
 from processors.pipeline.delete_keys import DeleteKeys
@@ -60,6 +61,7 @@ class Pipeline:
         self.name = name
         self.settings = settings
         self.destinations = destinations
+        self._max_body = max_body
         self._refuse_contradictions()
         self._selector = Selector(name, settings, source, max_body)
 
@@ -71,6 +73,7 @@ class Pipeline:
                 self._fetch_when = compiler("fetch.when", fetch.when, compile_condition)
             compiler = replace(compiler, fetched=True)
         self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
+        self._id_before_fetch = self._id and not any(calls(text, "fetched") for text in settings.id)
         self._own_version = [
             compiler.bare("version", text, compile_required) for text in settings.version or ()
         ]
@@ -107,6 +110,10 @@ class Pipeline:
     def close(self) -> None:
         if self._transform:
             self._transform.close()
+
+    def size_of(self, capture: Capture) -> int:
+        """The bytes that `select` will decode."""
+        return inflated_size(capture.body, capture.headers, self._max_body)
 
     def select(self, capture: Capture) -> list[Candidate | Result]:
         """One item for each record, in order. A Result is final."""
@@ -147,6 +154,11 @@ class Pipeline:
         if self._url:
             try:
                 self._fetch(candidate, fetch)
+            except TransientError:
+                if self._id_before_fetch:  # so that later records with its id wait for it
+                    with suppress(DataError):
+                        result.id = self._identify(candidate)
+                raise
             except NotFound as error:
                 policy = self.settings.fetch and self.settings.fetch.not_found
                 if policy == "dead":

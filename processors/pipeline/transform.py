@@ -16,7 +16,7 @@ from processors.decoding.json_text import escape_surrogates
 from processors.decoding.shapes import xml_as_json
 from processors.expressions import Scope
 from processors.pipeline.identity import make_id
-from processors.results import Output, TransientError
+from processors.results import Output, Retry, TransientError
 from processors.settings import ProcessorSettings
 
 _MIN_LOAD_SECONDS = 30
@@ -68,6 +68,7 @@ class Transform:
             raise ConfigError(f"there is no file {self._path}.")
         self._processor = processor
         self._settings = settings
+        self._retry = Retry(settings.retry)
         self._worker: _Worker | None = None
         self._lock = threading.Lock()
 
@@ -85,7 +86,7 @@ class Transform:
         with self._lock:
             kind, value = self._call(given, scope)
         if kind == "raised":
-            raise TransientError(value, self._settings.retry)
+            raise TransientError(value, self._retry)
         if kind == "unusable":
             raise DataError(f"it returned {value}.")
         outputs: dict[str, Output] = {}
@@ -103,11 +104,11 @@ class Transform:
         try:
             worker = self._worker = _Worker(self._path, self._function)
         except OSError as error:
-            raise TransientError(f"Cannot start Python: {error}.", self._settings.retry) from None
+            raise TransientError(f"Cannot start Python: {error}.", self._retry) from None
         kind, problem = self._ask(worker, b"", max(self._settings.timeout, _MIN_LOAD_SECONDS))
         if kind != "ready":
             self.close()
-            raise TransientError(problem, self._settings.retry)
+            raise TransientError(problem, self._retry)
         return worker
 
     def _call(self, given: Output, scope: Scope) -> Json:
@@ -146,7 +147,7 @@ class Transform:
             self.close()  # or its reply would be taken for the next record's
             raise
         self.close()
-        raise TransientError(problem, self._settings.retry)
+        raise TransientError(problem, self._retry)
 
 
 def _output(given: Output, parts: list[Json] | None, data: Json, index: int | None) -> Output:

@@ -95,8 +95,8 @@ def test_a_status_decides_the_outcome(connect, endpoint):
         assert get(str(status)) == (status, b"why")
     for status in (401, 403, 408, 429, 500, 503):
         with pytest.raises(TransientError, match=f"answered {status} why") as raised:
-            get(str(status))
-        assert raised.value.retry == WAITS
+            connect()(str(status))
+        assert raised.value.retry.waits == (() if status == 429 else WAITS)
     for status in (302, 400, 422):
         with pytest.raises(DataError, match=f"answered {status}"):
             get(str(status))
@@ -144,22 +144,13 @@ def test_the_retry_with_a_new_token_waits_its_turn(connect, endpoint, clock):
     assert clock() == 2
 
 
-def test_a_short_retry_after_is_waited_for(connect, endpoint, clock):
-    get = connect()
-    endpoint.respond = lambda _: (429, {"retry-after": 3}, "")
-    with pytest.raises(TransientError):
-        get("a")
-    endpoint.respond = lambda _: 200
-    assert (get("b"), clock()) == ((200, b""), 3)
-
-
-def test_a_long_retry_after_puts_records_off_without_calls(connect, endpoint, clock):
+def test_a_retry_after_puts_records_off_without_calls(connect, endpoint, clock):
     get = connect()
     endpoint.respond = lambda _: (429, {"retry-after": 60}, "")
     for url in "ab":
         with pytest.raises(TransientError, match="429") as raised:
             get(url)
-        assert raised.value.retry == (60, 60, 60, 300, 3600)
+        assert raised.value.retry.after(attempts=5) == (60, 5)
     assert len(endpoint.requests) == 1
     clock.advance(60)
     endpoint.respond = lambda _: 200
@@ -174,7 +165,7 @@ def test_a_timeout_fails_others_fast_but_one_bad_url_only_once(connect, endpoint
         get("hang")
     with pytest.raises(TransientError, match="was not called"):
         get("a")
-    clock.advance(5)
+    clock.advance(6)
     with pytest.raises(TransientError, match="no complete reply"):
         get("hang")
     assert get("a") == (200, b"")

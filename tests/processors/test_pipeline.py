@@ -6,7 +6,7 @@ import pytest
 
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import dumps, encode, loads
-from processors.results import WHOLE_CAPTURE, NotFound, TransientError
+from processors.results import WHOLE_CAPTURE, NotFound, Retry, TransientError
 from tests.processors.pipelines import CAPTURE_ID, Anywhere, build, data, error, one, run, sender
 from tests.support.samples import sample
 
@@ -172,8 +172,8 @@ def test_fetch():
     for id in ("", ".", ".."):
         assert "cannot be a segment" in error(pipeline, {"id": id}, fetch=fetch)
     assert error(pipeline, {"id": 1}, fetch=raising(DataError("refused"))) == "refused"
-    result = one(pipeline, {"id": 1}, fetch=raising(TransientError("busy", (2, 4))))
-    assert (result.outcome, result.error, result.retry) == ("retry", "busy", (2, 4))
+    result = one(pipeline, {"id": 1}, fetch=raising(TransientError("busy", Retry((2, 4)))))
+    assert (result.outcome, result.error, result.retry.waits) == ("retry", "busy", (2, 4))
 
 
 @pytest.mark.parametrize(

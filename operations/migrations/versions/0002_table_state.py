@@ -93,7 +93,7 @@ def _change_tables() -> None:
         return sa.Column(name, sa.Text())
 
     added: dict[str, list[sa.Column[Any]]] = {
-        "processors": [counter("ties")],
+        "processors": [counter("ties"), text("error"), sa.Column("hold_until", sa.Double())],
         "entries": [sa.Column("original", KEY)],
         "records": [flag("deleted"), text("event_type"), text("layers")],
         "destinations": [
@@ -109,6 +109,12 @@ def _change_tables() -> None:
         for column in columns:
             op.add_column(f"forebay_{table}", column)
     _partial_index("forebay_deliveries_rebuilt", "forebay_deliveries", ["id"], "rebuilt = true")
+    op.create_table(
+        "forebay_clock",
+        sa.Column("name", KEY, nullable=False),
+        sa.Column("seen_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "forebay_targets",
         sa.Column("id", KEY, nullable=False),
