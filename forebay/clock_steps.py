@@ -21,7 +21,7 @@ _SMALLEST_STEP = 5
 readings = Table(
     "forebay_clock",
     metadata,
-    Column("name", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
     Column("seen_at", Double, nullable=False),
 )
 
@@ -34,7 +34,7 @@ def follow_clock(store: Store) -> None:
         return
     with store.write() as transaction:
         if seen is None:
-            transaction.upsert(readings, [{"name": "store", "seen_at": transaction.now}])
+            transaction.upsert(readings, [{"id": "store", "seen_at": transaction.now}])
             return
         note = update(readings).filter_by(seen_at=seen).values(seen_at=transaction.now)
         first = transaction.run(note).rowcount  # of several hosts, one moves the waits

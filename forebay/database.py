@@ -13,7 +13,7 @@ from sqlalchemy import Connection, CursorResult, Executable, MetaData, Table, Te
 
 from forebay import bulk
 from forebay.clock import Clock
-from forebay.errors import ConfigError, StoreError
+from forebay.errors import ConfigError, DataError, StoreError
 from forebay.pools import Guard, Pool, PoolSettings, deadline, describe
 
 metadata = MetaData()  # every name starts with forebay_, so the database can hold other things
@@ -81,8 +81,8 @@ class Store:
             with self.pool.engine.connect() as connection, deadline(connection, within):
                 yield connection
         except exc.SQLAlchemyError as error:
-            if _is_about_values(error):
-                raise  # it would happen again, and must not be waited out as an outage
+            if _is_about_values(error):  # it would happen again, so it is no outage to wait out
+                raise DataError(f"The store refused a value: {describe(error)[:1000]}") from error
             raise _unusable(error) from error
 
     @contextmanager

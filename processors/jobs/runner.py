@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import exc, update
+from sqlalchemy import update
 
 from forebay import meters
-from forebay.errors import ForebayError, StoreError, cause
+from forebay.errors import DataError, ForebayError, StoreError, cause
 from forebay.pools import describe
 from forebay.secrets import scrub
 from processors.jobs.commit import commit_results, lock_processor
@@ -115,12 +115,11 @@ class Runner:
                     self._commit(group)
                     if group[-1].hold and not group[-1].whole:
                         break  # that was the probe, and the other retries stay as they are
-        except exc.DBAPIError as error:  # the store passes on only what the values caused
+        except DataError as error:  # one at a time, to find whose results the store refuses
             if self._refused.pop(batch[0].capture.id, None):
                 raise
             if len(batch) == 1:
-                why = describe(error)[:_LONGEST_ERROR]
-                self._refused[batch[0].capture.id] = f"The store refused its results: {why}"
+                self._refused[batch[0].capture.id] = str(error)
             self._suspects = max(self._suspects, len(batch))
             return True
         except (StoreError, _LeaseLost):

@@ -3,8 +3,10 @@
 import pytest
 
 from forebay.clock_steps import follow_clock
+from operations.maintenance.verifications import claim_run
+from processors.jobs.schedules import Schedule
 from processors.scheduler import Scheduler
-from tests.processors.projects import sent, to_http
+from tests.processors.projects import sent, to_http, to_table
 from tests.processors.test_scheduling import people, tick
 from tests.support.clock import FakeClock
 
@@ -42,6 +44,26 @@ def test_a_running_scheduler_notices_the_step(rig):
     uptime.advance(1)
     scheduler.tick()
     assert rig.sql("SELECT lease_until FROM forebay_processors") == [(rig.clock() + 15,)]
+
+
+def test_a_process_that_died_before_the_step_is_soon_missed(rig):
+    rig.configure(people("continuous"))
+    now = rig.clock()
+    rig.sql(f"INSERT INTO forebay_heartbeats VALUES ('a', 'receiver', 'h', 1, 0, {now}, '{{}}')")
+    rig.clock.advance(-3600)
+    follow_clock(rig.store)
+    rig.clock.advance(300)
+    assert rig.status()["processes"] == []
+
+
+def test_a_scheduled_verification_follows_the_new_time(rig):
+    rig.configure(to_table(destination='verify = "*/5 * * * *"'))
+    schedule = Schedule("warehouse", rig.config.plan.destinations["warehouse"])
+    claims = []
+    for seconds in (0, -3600, 300):
+        rig.clock.advance(seconds)
+        claims.append(claim_run(rig.store, "warehouse", schedule))
+    assert claims == [None, None, rig.clock()]
 
 
 def test_a_cron_line_follows_the_new_time(rig):

@@ -75,7 +75,7 @@ def test_results_that_the_store_refuses_are_that_captures_dead_letter(rig):
             (repeat(id, CASE id WHEN 'bad' THEN 1000000000 ELSE 1 END))""")
     rig.run(*(order([id]) for id in ("a", "bad", "b")))
     [letter] = rig.dead()
-    assert "The store refused its results" in letter["error"]
+    assert "The store refused a value" in letter["error"]
     assert (sorted(rig.records()), rig.status()["waiting"]) == (["a", "b"], 0)
 
 

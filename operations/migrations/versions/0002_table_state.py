@@ -111,9 +111,9 @@ def _change_tables() -> None:
     _partial_index("forebay_deliveries_rebuilt", "forebay_deliveries", ["id"], "rebuilt = true")
     op.create_table(
         "forebay_clock",
-        sa.Column("name", KEY, nullable=False),
+        sa.Column("id", KEY, nullable=False),
         sa.Column("seen_at", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("name"),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "forebay_targets",
