@@ -8,6 +8,7 @@ from forebay.clock import instant
 from forebay.database import Transaction
 from forebay.errors import cause
 from operations.config import Config
+from processors.jobs.commit import WAITS_ITS_TURN
 from processors.jobs.queue import IS_NEW
 from processors.jobs.schedules import Schedule
 from processors.tables import (
@@ -61,14 +62,21 @@ class Reasons:
     def processor(self, name: str) -> str:
         if name not in self._plan.processors:
             return self._removed("processors", name)
-        mine = select(jobs.c.capture_id, jobs.c.retry_at).filter_by(processor=name).limit(1)
+        mine = select(jobs.c.retry_at).filter_by(processor=name).limit(1)
         new = self._transaction.run(mine.where(IS_NEW)).first()
         retrying = mine.where(jobs.c.retry_at.is_not(None)).order_by(jobs.c.retry_at)
         if not (retry := self._transaction.run(retrying).first()):
             return self._new_captures(name)
-        failed = select(entries.c.error).filter_by(capture_id=retry.capture_id, processor=name)
-        failed = failed.where(is_(entries.c.outcome, Outcome.WAITING), entries.c.error.is_not(None))
-        retries = _retry(retry.retry_at, self._transaction.run(failed.limit(1)).scalar())
+        failed = select(entries.c.error).filter_by(processor=name).limit(1)
+        failed = failed.where(
+            is_(entries.c.outcome, Outcome.WAITING), entries.c.error != WAITS_ITS_TURN
+        )
+        error = self._transaction.run(failed).scalar()
+        hold = self._processors[name]["hold_until"] or 0
+        if hold > self._transaction.now:
+            retries = f"It waits for its API until {_time(hold)}.{_last(error)}"
+        else:
+            retries = _retry(retry.retry_at, error)
         more = self._new_captures(name) if new else self._stopped(name)
         return f"{more} {retries}" if more else retries
 
@@ -79,7 +87,7 @@ class Reasons:
         if not settings.active:
             return "It is inactive. Remove `active = false` to deliver."
         if row.paused:
-            return f"It is paused. `forebay resume {name}` delivers."
+            return f"It is paused. {row.pause_reason or f'`forebay resume {name}` delivers.'}"
         sending = row.lease and row.lease_until >= now
         absent = None if sending else self._absent("destinations", name)
         held = (row.hold_until or 0) > now
@@ -121,7 +129,7 @@ class Reasons:
     def _stopped(self, name: str) -> str | None:
         absent = None if self._is_running(name) else self._absent("processors", name)
         error = self._processors.get(name, {}).get("error")
-        return " ".join(filter(None, [absent, error])) or None
+        return " ".join(filter(None, [absent, error and f"Its last run failed. {error}"])) or None
 
     def _having(self, section: str, name: str) -> list[str | None]:
         """For each running process that has it, why that process cannot use it."""

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from capture.tables import captures, inbox, totals
 from forebay.clock import instant, parse_instant, time_of
 from forebay.database import Store, Transaction
-from forebay.errors import ConfigError, ForebayError, cause
+from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import salvage
@@ -21,18 +21,8 @@ from operations.services.store.names import likely_renames
 from operations.stores import open_store, spool_name, spool_of
 from operations.waiting import Reasons
 from processors.dead_letters import LETTERS
-from processors.jobs.commit import WAITS_ITS_TURN
 from processors.jobs.queue import IS_NEW
-from processors.tables import (
-    DeliveryState,
-    Outcome,
-    deliveries,
-    destinations,
-    entries,
-    is_,
-    jobs,
-    processors,
-)
+from processors.tables import DeliveryState, deliveries, destinations, is_, jobs, processors
 
 Details = dict[str, dict[str, Any]]
 
@@ -168,7 +158,6 @@ def _processors(transaction: Transaction, config: Config) -> Details:
             "dead": 0,
             "ties": row.ties if row else 0,
             "error": row.error if row else None,
-            "note": _why_retrying(transaction, name) if waiting[name] else None,
             "running": bool(row and row.lease and row.lease_until >= transaction.now),
             "last_run": _when(row.last_run_at if row else None),
             "next_run": _when(row.next_run_at if row else None),
@@ -180,16 +169,6 @@ def _why_retried(transaction: Transaction, name: str) -> str | None:
     """The error of the delivery that is next to be tried again."""
     retried = select(deliveries.c.error).filter_by(destination=name).where(deliveries.c.due_at > 0)
     return transaction.run(retried.order_by(deliveries.c.due_at).limit(1)).scalar()
-
-
-def _why_retrying(transaction: Transaction, name: str) -> str | None:
-    failed = select(entries.c.error).where(
-        entries.c.processor == name,
-        is_(entries.c.outcome, Outcome.WAITING),
-        entries.c.error != WAITS_ITS_TURN,
-    )
-    error = transaction.run(failed.limit(1)).scalar()
-    return error and f"records wait to be tried again. {cause(error)}"
 
 
 def _destinations(transaction: Transaction, config: Config) -> Details:

@@ -21,7 +21,7 @@ def test_what_lacks_its_secret_waits_alone_and_recovers_unaided(on_sqlite):
         more='[sources.shop]\ntype = "hmac"\nsecret = { file = "shop" }\n'
         f'[processors.copies]\n{continuous}to = "late"\n'
         '[destinations.late]\ntype = "http"\nurl = { file = "late" }\n'
-        f'[processors.fetches]\n{continuous}fetch = {{ api = "people", url = "/one" }}\n'
+        f'[processors.fetches]\n{continuous}fetch = {{ api = "people", url = "link" }}\n'
         '[apis.people]\nbase_url = { file = "people" }\n'
         f'[processors.tidied]\n{continuous}transform = "t.py:run"\n'
     )
@@ -30,10 +30,11 @@ def test_what_lacks_its_secret_waits_alone_and_recovers_unaided(on_sqlite):
     up = host.start()
     refused = host.post({"id": 1}, "shop")
     assert (refused.status, refused.headers["retry-after"]) == (503, "5")
-    assert host.post({"id": 1}).status == 200
+    assert host.post({"id": 1, "link": f"{site.endpoint.url}/one"}).status == 200
     wait_until(lambda: site.endpoint.requests, RECOVERY)
     wait_until(lambda: "destinations.late.url: cannot read" in reason(host, "destinations", "late"))
     assert "apis.people.base_url: cannot read" in reason(host, "processors", "fetches")
+    wait_until(lambda: "SyntaxError" in reason(host, "processors", "tidied"))
     assert "The source shop answers 503" in host.run("status")
     assert host.run("check", code=1).count("cannot read") == 3
 
@@ -45,6 +46,7 @@ def test_what_lacks_its_secret_waits_alone_and_recovers_unaided(on_sqlite):
     (host.folder / "people").write_text(site.endpoint.url)
     (host.folder / "t.py").write_text("def run(record, context): return record\n")
     wait_until(lambda: not any(one["waiting"] for one in host.status()["processors"].values()))
+    assert "/one" in [one.path for one in site.endpoint.requests]
     assert up.poll() is None and "Starting it again" not in host.log()
     assert "Traceback" not in host.log()
 

@@ -32,7 +32,7 @@ def test_process_once_runs_a_manual_processor_only_if_it_is_named(people):
 
 def test_a_missing_secret_fails_the_run_but_stops_nothing_else(people):
     people.edit('"sqlite:///warehouse.db"', '{ file = "url" }')
-    people.add('[processors.fetches]\nsource = "hr"\nfetch = { api = "hr", url = "/one" }')
+    people.add('[processors.fetches]\nsource = "hr"\nfetch = { api = "hr", url = "link" }')
     people.add('[apis.hr]\nbase_url = { file = "base" }')
     people.capture(ADA)
     said = people.run("process", "--once", code=2)

@@ -67,6 +67,15 @@ def test_a_record_to_retry_gives_its_time_and_error(rig):
     assert "`forebay retire p`" in why(rig, "processors", "p")
 
 
+def test_a_wait_for_an_api_gives_its_end_and_error(rig, endpoint):
+    api = f'fetch = {{ api = "a", url = "link" }}\n[apis.a]\nbase_url = "{endpoint.url}"'
+    rig.configure(PROCESSOR + api)
+    endpoint.respond = lambda request: (429, {"Retry-After": "120"}, "")
+    rig.run({"id": 1, "link": f"{endpoint.url}/one"})
+    beat(rig)
+    assert re.match(r"It waits for its API until \S+Z\. Last .*429", why(rig, "processors", "p"))
+
+
 def test_why_untried_deliveries_wait(rig, crm):
     reason = crm()
     rig.capture({"id": 1})
