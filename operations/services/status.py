@@ -165,12 +165,6 @@ def _processors(transaction: Transaction, config: Config) -> Details:
     return found
 
 
-def _why_retried(transaction: Transaction, name: str) -> str | None:
-    """The error of the delivery that is next to be tried again."""
-    retried = select(deliveries.c.error).filter_by(destination=name).where(deliveries.c.due_at > 0)
-    return transaction.run(retried.order_by(deliveries.c.due_at).limit(1)).scalar()
-
-
 def _destinations(transaction: Transaction, config: Config) -> Details:
     queued = select(deliveries.c.destination, func.count(), func.min(deliveries.c.created_at))
     queued = queued.where(is_(deliveries.c.state, DeliveryState.WAITING)).group_by(
@@ -199,7 +193,7 @@ def _destinations(transaction: Transaction, config: Config) -> Details:
             "oldest_waiting": _when(oldest),
             "dead": 0,
             "ties": row.get("ties", 0),
-            "error": row.get("error") or (_why_retried(transaction, name) if count else None),
+            "error": row.get("error"),
             "note": row.get("note"),
             "pause_reason": row.get("pause_reason"),
             "verification": verified.get(name) if settings and settings.type == "sql" else None,

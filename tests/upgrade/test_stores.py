@@ -117,9 +117,6 @@ def reports(pipeline):
     del status["processes"]
     for processor in status["processors"].values():
         del processor["next_run"]
-    for destination in status["destinations"].values():
-        if destination["waiting"] and destination["error"] is None:
-            del destination["error"]  # 0.1 forgot why a retry waits once another got through
     shown = project.run("show", pipeline.captures["retrying 2"], "--json")
     return {
         "status": status,

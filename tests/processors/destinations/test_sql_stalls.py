@@ -55,7 +55,7 @@ def standing(rig):
 
 
 def reason(rig):
-    return rig.status()["destinations"]["out"]["error"].lower()
+    return rig.status()["destinations"]["out"]["reason"].lower()
 
 
 @only_on("postgres", "mariadb")
