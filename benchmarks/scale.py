@@ -14,7 +14,15 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from sqlalchemy import text
 
-from benchmarks.harness import alternate, database, peak_megabytes, project, report, to_table
+from benchmarks.harness import (
+    alternate,
+    database,
+    load_backlog,
+    peak_megabytes,
+    project,
+    report,
+    to_table,
+)
 from benchmarks.processing import TABLE, query, work_off
 from benchmarks.receiving import load_receiver
 from operations.config import load
@@ -135,8 +143,39 @@ def report_verify():
     report(f"CPU time (s) to verify {tenfold}", large["seconds"], small["seconds"], most=12)
 
 
+def time_copies(postgres, count):
+    """Each command's peak memory and CPU time, for a SQLite store of this many captures."""
+    with database(postgres) as url, project(None, to_table("sqlite:///warehouse.db")) as one:
+        load_backlog(one, count, 1)
+        figures = {}
+        for name, *arguments in (
+            ("backup", "backup.db"),
+            ("copy", url),
+            ("restore", "backup.db"),
+        ):
+            if name == "restore":
+                (one.folder / ".forebay").rename(one.folder / "lost")
+            command = [*one.command, "store", name, *arguments]
+            with subprocess.Popen(command, cwd=one.folder, stdout=subprocess.PIPE) as process:
+                while not select.select([process.stdout], [], [], 0.1)[0]:
+                    memory = peak_megabytes(process)
+                _, code, used = os.wait4(process.pid, 0)
+            assert code == 0
+            figures[name] = {"memory": memory, "seconds": used.ru_utime + used.ru_stime}
+    return figures
+
+
+def report_copies(postgres):
+    small, large = time_copies(postgres, SMALL), time_copies(postgres, 10 * SMALL)
+    for name, figures in large.items():
+        tenfold = f"to {name} ten times the captures"
+        report(f"Memory (MB) {tenfold}", figures["memory"], small[name]["memory"], most=1.2)
+        report(f"CPU time (s) {tenfold}", figures["seconds"], small[name]["seconds"], most=12)
+
+
 def run(postgres, rounds):
     report_verify()
+    report_copies(postgres)
     for name in ("SQLite", "PostgreSQL"):
         tenfold, records, acks, pages = measure(postgres, name, rounds)
         small = records["empty"]

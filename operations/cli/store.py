@@ -73,8 +73,8 @@ def copy(url: Annotated[str, argument("URL")], config_file: ConfigFile = DEFAULT
     from operations.cli import output
     from operations.services.store import copies
 
-    with project(config_file) as (_, store):
-        done = copies.copy(store, url, output.progress)
+    with project(config_file) as (config, store):
+        done = copies.copy(config, store, url, output.progress)
     output.say(f"Copied {_amount(done)}.", "bold")
     output.say(
         "The old store is sealed: receivers that still use it spool, and processors wait.\n"
@@ -87,10 +87,10 @@ def copy(url: Annotated[str, argument("URL")], config_file: ConfigFile = DEFAULT
 @commands.command()
 def unseal(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """Go on with a store that `store copy` has sealed."""
+    from operations.config import load
     from operations.services.store import copies
 
-    with project(config_file) as (_, store):
-        was_sealed = copies.unseal(store)
+    was_sealed = copies.unseal(load(config_file))
     print(
         "The store takes work again. Do not run its copy too."
         if was_sealed

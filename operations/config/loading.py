@@ -48,7 +48,10 @@ class Config:
         """Folders are quoted, or a % or ? in one would put the store somewhere else."""
         if not self.settings.store.url:
             return f"sqlite:///{quote(str(self.folder))}/store.db"
-        url = self.settings.store.url.reveal()
+        return self.anchored(self.settings.store.url.reveal())
+
+    def anchored(self, url: str) -> str:
+        """A store's URL, with a SQLite file's relative path taken from the config's folder."""
         if url.startswith("sqlite:///"):
             beside = Path(quote(str(self.file.parent)))
             return f"sqlite:///{beside / url.removeprefix('sqlite:///')}"

@@ -69,6 +69,29 @@ def test_todays_code_carries_on_where_a_release_stopped(release, project, endpoi
     assert_reprocessing_sends_nothing(pipeline)
 
 
+def test_a_store_of_a_release_is_backed_up_and_restored(release, project, endpoint):
+    pipeline = Pipeline(project, endpoint)
+    with release.running(project):
+        receiver = project.start("receive")
+        leave_finished_and_dead_work(pipeline)
+        leave_waiting_work(pipeline)
+        receiver.terminate()
+        receiver.wait()
+    project.run("store", "backup", "backup.db")
+    with release.running(project):  # which would refuse a store that had been migrated
+        left, records = audit(project), project.rows("records", "people")
+
+    project.store_url = "sqlite:///restored.db"
+    pipeline.configure()
+    project.run("store", "restore", "backup.db")
+    restored = audit(project)
+    assert restored["balanced"] and project.rows("records", "people") == records
+    for books in ("captures", "jobs", "records"):
+        assert restored[books] == left[books]
+    assert sum(restored["deliveries"].values()) == sum(left["deliveries"].values())
+    assert project.status()["destinations"]["replica"]["waiting"] == 0
+
+
 def kill(receiver):
     """A crash leaves the spool full and the write-ahead logs in place."""
     receiver.kill()

@@ -73,13 +73,13 @@ def restore(config: Config, file: Path, progress: Progress) -> Copied:
     return Copied(counts[captures.name], sum(counts.values()), paused, set_aside)
 
 
-def copy(store: Store, url: str, progress: Progress) -> Copied:
+def copy(config: Config, store: Store, url: str, progress: Progress) -> Copied:
     """The source is sealed first, and stays so if the copy is whole."""
     if not url.startswith(("postgres://", "postgresql://", "postgresql+psycopg://", "sqlite:///")):
         raise ConfigError(
             "Write the copy's URL as postgresql://USER@HOST/DATABASE or sqlite:///FILE."
         )
-    with _opened(url) as target:
+    with _opened(config.anchored(url)) as target:
         if target.file and not target.file.exists():
             target.file.touch(0o600)
         # Released at once: if the target is this very store, its locks would keep the seal out.
@@ -97,12 +97,13 @@ def copy(store: Store, url: str, progress: Progress) -> Copied:
     return Copied(counts[captures.name], sum(counts.values()))
 
 
-def unseal(store: Store) -> bool:
-    """False if it was not sealed."""
-    with store.read() as transaction:
-        was_sealed = sealing.is_sealed(transaction)
-    if was_sealed:
-        sealing.unseal(store)
+def unseal(config: Config) -> bool:
+    """False if it was not sealed. It migrates nothing, since the seal would refuse that too."""
+    with _opened(config.store_url()) as store:
+        with store.read() as transaction:
+            was_sealed = sealing.is_sealed(transaction)
+        if was_sealed:
+            sealing.unseal(store)
     return was_sealed
 
 

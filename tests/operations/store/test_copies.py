@@ -47,7 +47,7 @@ def test_to_postgresql_and_back_nothing_differs(site, postgres, tmp_path, table,
         books["deliveries"][state] for state in ("waiting", "delivered", "superseded", "dead")
     )
     for url in (postgres.new_database(), f"sqlite:///{tmp_path}/back.db"):
-        copies.copy(rig.store, url, quiet)
+        copies.copy(rig.config, rig.store, url, quiet)
         with closing(Store(url, PoolSettings(), "copy")) as copy:
             assert contents(copy) == contents(rig.store)
         rig = site(url)
@@ -65,12 +65,12 @@ def test_a_copied_store_acknowledges_and_sends_nothing_until_it_is_unsealed(rig,
         with pytest.raises(StoreError, match="sealed"):
             rig.capture(person(2, 1))
 
-    copies.copy(rig.store, other_url, at_each_batch(refuses))
+    copies.copy(rig.config, rig.store, other_url, at_each_batch(refuses))
     refuses()
     with pytest.raises(StoreError, match="sealed"):
         rig.deliver()
     assert table.sql("SELECT * FROM t") == [] and "sealed" in rig.status()["remarks"][0]
-    assert copies.unseal(rig.store)
+    assert copies.unseal(rig.config)
     rig.run(person(2, 1))
     assert table.sql("SELECT id FROM t") == [(1,), (2,)]
 
@@ -78,21 +78,21 @@ def test_a_copied_store_acknowledges_and_sends_nothing_until_it_is_unsealed(rig,
 def test_an_interrupted_copy_leaves_the_target_empty_and_the_source_open(rig, other_url):
     fill(rig)
     with pytest.raises(KeyboardInterrupt):
-        copies.copy(rig.store, other_url, at_each_batch(interrupt))
+        copies.copy(rig.config, rig.store, other_url, at_each_batch(interrupt))
     with closing(Store(other_url, PoolSettings(), "copy")) as copy:
         assert not any(contents(copy).values())
     rig.capture(person(9, 1))
-    assert copies.copy(rig.store, other_url, quiet).captures == rig.status()["captures"]
+    assert copies.copy(rig.config, rig.store, other_url, quiet).captures == rig.status()["captures"]
 
 
 def test_a_target_that_is_in_use_or_holds_data_is_refused(rig, site, other_url, store_url):
     other = site(other_url)
     other.sql("INSERT INTO forebay_heartbeats VALUES ('p', 'receiver', 'web1', 7, 0, 4e9, '{}')")
     with pytest.raises(ForebayError, match="in use by receiver 7 on web1"):
-        copies.copy(rig.store, other_url, quiet)
+        copies.copy(rig.config, rig.store, other_url, quiet)
     rig.capture(person(1, 1))
     with pytest.raises(ForebayError, match="already holds data"):
-        copies.copy(rig.store, store_url, quiet)
+        copies.copy(rig.config, rig.store, store_url, quiet)
     rig.capture(person(1, 2))
 
 
