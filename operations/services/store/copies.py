@@ -10,11 +10,10 @@ from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 from sqlalchemy import select
-from sqlalchemy.exc import DataError
 
 from capture.tables import captures, rejections
 from forebay.database import Store, Transaction
-from forebay.errors import ConfigError, ForebayError, StoreError
+from forebay.errors import ConfigError, DataError, ForebayError, StoreError
 from forebay.pools import PoolSettings, describe
 from operations.config import Config
 from operations.maintenance import restoring, sealing
@@ -181,9 +180,8 @@ def _filling(target: Store, called: str) -> Iterator[Transaction]:
             _require_vacant(transaction, called)
             yield transaction
     except DataError as error:
-        raise ForebayError(
-            f"{called} refused a row, and is still empty: {describe(error)}"
-        ) from None
+        why = describe(error.__cause__ or error)
+        raise ForebayError(f"{called} refused a row, and is still empty: {why}") from None
 
 
 def _require_vacant(transaction: Transaction, called: str) -> None:
