@@ -17,6 +17,7 @@ from processors.destinations.base import Destination
 from processors.jobs.commit import lock_processor
 from processors.jobs.context import Commit, Options, RankedOutput
 from processors.jobs.registry import add_rows
+from processors.jobs.routing.admission import admits
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.events import EventRouter
 from processors.jobs.routing.planned import PlannedDelivery
@@ -101,7 +102,7 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
     plans = _plan(router, [ranked for some in outputs.values() for ranked in some])
     router.load(plans)
     due = {}
-    for plan in filter(router.admits, plans):
+    for plan in (plan for plan in plans if admits(router, plan)):
         row = router.state.rows[plan.key]
         there = row.find(commit.processor, plan.ranked.rank)
         if all(layer.json is None for layer in there):

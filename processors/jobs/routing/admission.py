@@ -1,0 +1,84 @@
+"""Where a delete goes in a table, and a partial update that `when` cannot judge."""
+
+from dataclasses import replace
+
+from forebay import exact_json
+from processors.delivery.policies.state import queue_row
+from processors.destinations.sql import row_keys
+from processors.jobs.context import RankedOutput
+from processors.jobs.queue import Job
+from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
+from processors.jobs.routing.table import TableRouter
+from processors.state.merging import Kind, Layer, MergedRow
+
+
+def admits(
+    router: TableRouter, plan: PlannedDelivery, earlier: EarlierDeliveries | None = None
+) -> bool:
+    """An update that `when` cannot judge goes only where its id has a row, or had one then."""
+    output, rank = plan.ranked.output, plan.ranked.rank
+    if router.name not in output.filtered_by:
+        return True
+    if earlier and any(row.rank.arrival == rank.arrival for row in earlier.rows):
+        return True
+    rows = {
+        key: router.state.rows[key] for key in router.state.written_by(router.processor, output.id)
+    }
+    return any(
+        row.find(router.processor, rank)
+        or not (row.deleted or (earlier and _began_after(router, key, plan)))
+        for key, row in rows.items()
+    )
+
+
+def rows_to_delete(
+    router: TableRouter, job: Job, plan: PlannedDelivery, earlier: EarlierDeliveries
+) -> list[PlannedDelivery]:
+    """A delete goes to the rows that its id wrote. Elsewhere it must pass, and name its row."""
+    id, rank = plan.ranked.output.id, plan.ranked.rank
+    passes = router.name not in plan.ranked.output.filtered_by
+    keys = set(router.state.written_by(router.processor, id))
+    if job.generation and not passes:  # a row that the id has written since does not count
+        keys = {key for key in keys if not _began_after(router, key, plan)}
+    for row in earlier.rows:  # another id may have the row by now
+        if row.action == "delete" and row.record_id == id and row.key:
+            layers = router.state.rows[row.key].layers
+            if any(one.kind is Kind.DELETE and not rank.newer_than(one.rank) for one in layers):
+                keys.add(row.key)
+    if not (keys or passes):
+        router.counts["filtered"] += 1
+    elif not keys:
+        holder = router.state.rows[plan.key].newest_of(router.processor)
+        is_anothers = holder and not router.spells(holder.record_id, plan.key)
+        if is_anothers and router.spells(id, plan.key):  # its id is the key of another's row
+            return [plan._replace(key="", error=row_keys.unknown_row(router.table, id))]
+        keys = {plan.key}
+    if keys == {""}:
+        return [plan]
+    payloads = {key: exact_json.dumps(row_keys.fields_of(router.table, key)) for key in keys}
+    return [PlannedDelivery(plan.ranked, "delete", key, payloads[key]) for key in sorted(keys)]
+
+
+def catch_up(
+    router: TableRouter, plan: PlannedDelivery, record: MergedRow, others: list[Layer]
+) -> None:
+    """Writes the updates that `when` could not judge, and that came before there was a row."""
+    pipeline, row = router.commit.pipeline, router.state.rows[plan.key]
+    for other in others:
+        if other.kind is not Kind.UPSERT or row.find(router.processor, other.rank):
+            continue
+        kept = RankedOutput.kept(plan.ranked.output.id, other, record)
+        output = replace(kept.output, payloads={})
+        pipeline.route_without_capture(router.name, output, kept.rank.capture_id, kept.event_type)
+        if router.name not in output.filtered_by:
+            continue
+        [update] = router.plans_for([replace(kept, output=output)])
+        if update.key == plan.key:
+            router.state.add(plan.key, layer := router.layer_for(update))
+            if row.shows(layer):
+                queue_row(router.outbox, router.table, plan.key, row)
+
+
+def _began_after(router: TableRouter, key: str, plan: PlannedDelivery) -> bool:
+    mine = (one for one in router.state.rows[key].layers if one.processor == router.processor)
+    return all(layer.rank.arrival > plan.ranked.rank.arrival for layer in mine)

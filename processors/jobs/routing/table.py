@@ -1,0 +1,139 @@
+"""A commit's view of one table: its keys, its state, and how an output joins a row."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
+
+from forebay.errors import DataError
+from processors.delivery.outbox import Outbox
+from processors.delivery.policies.rekeying import rekey
+from processors.delivery.policies.state import queue_layer, state_of
+from processors.delivery.rows import DeliveryRow
+from processors.destinations.base import Destination
+from processors.destinations.sql import SqlDestination, row_keys
+from processors.destinations.sql.spellings import folder
+from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.queue import Job
+from processors.jobs.routing.base import Router
+from processors.jobs.routing.planned import PlannedDelivery
+from processors.rank import above, is_own
+from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.targets import keying_of
+from processors.tables import Scope
+
+
+class TableRouter(Router):
+    def __init__(
+        self,
+        commit: Commit,
+        outbox: Outbox,
+        settings: Destination,
+        earlier: Sequence[DeliveryRow] = (),
+    ) -> None:
+        super().__init__(commit, outbox, settings, earlier)
+        self.table = cast(SqlDestination, settings)
+        self.state = state_of(outbox)
+        self._keying = keying_of(outbox.transaction, self.state.target)
+        self._folded = folder(self._keying.folding)
+        self._respelled: set[str] = set()  # keys as given, where folding has changed them
+        self._ties = 0
+
+    def plan(self, ranked: RankedOutput) -> PlannedDelivery:
+        output = ranked.output
+        fields = output.payloads[self.name]
+        if not output.deleted:
+            payload = self.payload_of(ranked)
+            return PlannedDelivery(
+                ranked, "upsert", self._key(row_keys.of(self.table, fields)), payload
+            )
+        try:
+            key = self._key(row_keys.of_delete(self.table, output.id, fields))
+            return PlannedDelivery(ranked, "delete", key)
+        except DataError as error:  # which counts only if its id has written no row
+            return PlannedDelivery(ranked, "delete", error=str(error))
+
+    def load(self, plans: list[PlannedDelivery]) -> None:
+        if self._keying.folding:
+            for rows in self.earlier.values():
+                rows[:] = [row._replace(key=self._key(row.key)) for row in rows]
+        if self._keying.rekeyed_to is not None:  # these rows cannot wait for their page
+            rekey(self.outbox, self.table, self.state, self._respelled)
+        keys = {plan.key for plan in plans}
+        keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
+        outputs = (plan.ranked.output for plan in plans)
+        self.state.load(keys, {one.id for one in outputs if one.deleted or one.filtered_by})
+
+    def flush(self) -> None:
+        self.state.flush()
+        self.outbox.count_ties(self._ties)
+        super().flush()
+
+    def layer_for(self, plan: PlannedDelivery) -> Layer:
+        ranked, output = plan.ranked, plan.ranked.output
+        owner = (self.processor, "" if output.anonymous else output.id, self.name)
+        now = self.outbox.transaction.now
+        if output.deleted:
+            return Layer(ranked.rank, Kind.DELETE, None, *owner, now)
+        fields = output.payloads[self.name]
+        return Layer(ranked.rank, Kind.UPSERT, plan.payload, *owner, now, ranked.event_type, fields)
+
+    def spells(self, id: str, key: str) -> bool:
+        """Whether this id is this key, as the table compares them."""
+        return key == (id if self.table.key[1:] else self._folded(id))
+
+    def write(self, job: Job, plan: PlannedDelivery) -> None:
+        """For an output of a capture that is run for the first time."""
+        row, layer = self.state.rows[plan.key], self.layer_for(plan)
+        if row.layers:
+            self._ties += row.ties_with(layer)
+            if not is_own(layer.rank.version):
+                late = job.pending_at(layer.rank.position).hold_back
+                plan = place_above(plan, layer, row.version_above(layer.rank if late else None))
+        self.add(plan, layer)
+        if row.shows(layer):
+            self.count_change(plan, None)
+            self.outbox.enqueue(
+                self.new(job, plan, None if row.layers[0] is layer else Scope.NEWER)
+            )
+        else:
+            self.counts["superseded"] += 1
+            self.outbox.add_superseded(self.new(job, plan))
+
+    def add(self, plan: PlannedDelivery, layer: Layer, *, had_one: bool = False) -> None:
+        row, delete = self.state.rows[plan.key], plan.ranked.buried_by
+        if had_one and delete and delete.kind is Kind.ERASED:
+            delete = None  # erasing a newer capture leaves what this one had written
+        # Without a version, it may rank higher in this row than among its own id's outputs.
+        if not (delete and delete.rank.newer_than(layer.rank)):
+            self._replace_renamed(row, layer)
+            self.state.add(plan.key, layer)
+            return
+        # In order, this output would have written the row and the delete would have followed it.
+        holder = row.newest_of(self.processor)
+        taken_over = holder and holder.record_id != layer.record_id and holder.outranks(layer)
+        if delete.kind is Kind.DELETE and not (taken_over or row.find(self.processor, delete.rank)):
+            delete = replace(layer, rank=delete.rank, kind=Kind.DELETE, json=None, parsed=None)
+            self.state.add(plan.key, delete)
+            if row.shows(delete):
+                queue_layer(self.outbox, self.table, plan.key, delete, 0)
+
+    def _key(self, spelled: str) -> str:
+        if (key := self._folded(spelled)) != spelled:
+            self._respelled.add(spelled)
+        return key
+
+    def _replace_renamed(self, row: MergedRow, layer: Layer) -> None:
+        """Drops what the same record gave under a name that has left the config."""
+        for other in row.layers[:]:
+            same_record = other.rank.arrival == layer.rank.arrival
+            renamed = same_record and other.processor not in self.commit.registered
+            if renamed and layer.restores(other):
+                row.layers.remove(other)
+
+
+def place_above(plan: PlannedDelivery, layer: Layer, version: str | None) -> PlannedDelivery:
+    """An output without a version follows the highest of its row, as well as of its id."""
+    layer.rank = layer.rank._replace(version=above([version, layer.rank.version]))
+    if layer.rank == plan.ranked.rank:
+        return plan
+    return plan._replace(ranked=replace(plan.ranked, rank=layer.rank))
