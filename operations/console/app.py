@@ -3,7 +3,6 @@
 import logging
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,24 +21,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forebay.errors import ForebayError, StoreError
 from forebay.secrets import scrub
-from operations.console import (
-    access,
-    captures,
-    dead_letters,
-    destinations,
-    overview,
-    processors,
-    reprocessing,
-    sources,
-    verifying,
-    wizard,
-)
-from operations.console.context import Console, Context, follow_task, stop_task
+from operations.console import access
+from operations.console.context import Console, Context
+from operations.console.routes import PAGES, Page
 from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
-
-Page = Callable[..., Response]
 
 _LARGEST_FORM = 4 * 2**20
 _HEADERS = {
@@ -85,50 +72,13 @@ def _missing(context: Context, path: str) -> Response:
     raise HTTPException(404, "There is no page at this address.")
 
 
-PAGES: dict[str, Page] = {
-    "GET /": overview.overview,
-    "GET,POST /login": _login,
-    "POST /logout": _logout,
-    "GET /captures": captures.accepted,
-    "GET /captures.csv": captures.export_accepted,
-    "GET /captures/{id}": captures.one,
-    "GET /captures/{id}/body": captures.body,
-    "GET /rejected": captures.rejected,
-    "GET /rejected.csv": captures.export_rejected,
-    "GET /dead": dead_letters.causes,
-    "GET /dead/{key}": dead_letters.of_cause,
-    "POST /dead/retry": dead_letters.retry,
-    "POST /dead/discard": dead_letters.discard,
-    "GET /processors": processors.listing,
-    "GET /processors/{name}": processors.records,
-    "GET /processors/{name}/records.csv": processors.export,
-    "POST /processors/{name}/run": processors.run_now,
-    "GET,POST /processors/{name}/reprocess": reprocessing.choose,
-    "GET /reprocessing/{id}": reprocessing.outcome,
-    "POST /reprocessing/{id}/apply": reprocessing.apply,
-    "GET /sources": sources.listing,
-    "GET,POST /sources/{name}": sources.one,
-    "POST /sources/{name}/publish": sources.publish,
-    "POST /sources/{name}/recheck": sources.recheck,
-    "GET,POST /new/source": wizard.begin,
-    "GET,POST /new/source/{id}/{step}": wizard.proceed,
-    "GET /destinations": destinations.listing,
-    "GET,POST /new/destination": destinations.form,
-    "GET,POST /destinations/{name}": destinations.form,
-    "POST /destinations/{name}/pause": destinations.pause,
-    "POST /destinations/{name}/activate": destinations.activate,
-    "GET /destinations/{name}/verify": verifying.page,
-    "POST /destinations/{name}/verify": verifying.start,
-    "GET /tasks/{id}": follow_task,
-    "POST /tasks/{id}/stop": stop_task,
-    "GET,POST /{path:path}": _missing,
-}
-
-
 def make_app(console: Console) -> Starlette:
+    pages: dict[str, Page] = {"GET,POST /login": _login, "POST /logout": _logout}
+    pages |= {address: page for address, (_, page) in PAGES.items()}
+    pages["GET,POST /{path:path}"] = _missing
     routes = [
         Route(path, partial(_serve, console, page), methods=methods.split(","))
-        for address, page in PAGES.items()
+        for address, page in pages.items()
         for methods, path in [address.split()]
     ]
     return Starlette(

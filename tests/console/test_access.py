@@ -3,7 +3,7 @@ import stat
 import pytest
 
 from operations.console import access
-from operations.console.app import PAGES
+from operations.console.routes import PAGES
 from tests.console.visitor import Visitor
 from tests.support.servers import free_port, listening, wait_until
 
