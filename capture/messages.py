@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import parse_qsl
 
 HOOKS = "/hooks/"
@@ -23,13 +24,28 @@ class Request:
         return dict(parse_qsl(self.url.partition("?")[2], keep_blank_values=True))
 
 
+@dataclass(frozen=True, slots=True)
+class Page:
+    """Where a capture came from, if not by a request. Its body is a JSON array of items."""
+
+    # Things as they stood, webhooks that may have been missed, or the ids that a read did not find.
+    kind: Literal["state", "events", "deletes"]
+    pull: str | None = None
+    file: str | None = None  # the name of the file, if it was imported
+    processor: str | None = None  # whose ids the deletes are
+
+
 @dataclass(slots=True)
 class Capture(Request):
-    """A verified request, with the credentials in its URL and headers redacted."""
+    """A verified request, with the credentials in its URL and headers redacted, or a page.
+
+    A page has no method, URL, headers or client, and was received when its read began.
+    """
 
     id: str
     source: str
     secret: str | None = None  # which of the source's secrets verified it, as a label
+    page: Page | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ from sqlalchemy import (
     text,
 )
 
-from capture.messages import Capture
+from capture.messages import Capture, Page
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.database import DURABLE_POSTGRES, Key, Store, Transaction, metadata
@@ -47,6 +47,18 @@ captures = Table(
     Column("secret", Text),
     Column("body", LargeBinary, nullable=False),
     Index("forebay_captures_by_source", "source", "id"),
+)
+
+# The captures that were pulled or imported. Each row is a `Page`.
+pages = Table(
+    "forebay_pages",
+    metadata,
+    Column("capture_id", Key, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("pull", Key),
+    Column("file", Text),
+    Column("processor", Key),
+    Index("forebay_pages_by_pull", "pull", "capture_id"),
 )
 
 # Captures that no processor has taken. A trigger on `captures` fills it, so a capture cannot be
@@ -101,6 +113,7 @@ INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
 ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken
 """)
 _BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
+_PAGES = select(pages).where(among(pages.c.capture_id, "ids"))
 
 
 def as_row(capture: Capture) -> tuple[Any, ...]:
@@ -158,7 +171,11 @@ def newest_id(transaction: Transaction) -> str | None:
 
 
 def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]:
-    return [from_row(row) for row in transaction.run(_BY_ID, ids=ids).all()]
+    found = [from_row(row) for row in transaction.run(_BY_ID, ids=ids).all()]
+    if unrequested := {capture.id: capture for capture in found if not capture.method}:
+        for id, *page in transaction.run(_PAGES, ids=unrequested).all():
+            unrequested[id].page = Page(*page)
+    return found
 
 
 def stored_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:

@@ -298,3 +298,39 @@ replies = Table(
     Column("status", Integer, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
+
+pulls = Table(
+    "forebay_pulls",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("schedule", Text),
+    Column("next_run_at", Double),
+    *_lease(),
+    Column("hold_until", Double, info=DUE),  # set while a run that failed waits to go on
+    # The latest run, which may be unfinished.
+    Column("started_at", Double),
+    Column("finished_at", Double),
+    Column("cursor", Text),  # as JSON, the page to ask for next. Null once it has finished
+    _counter("pages"),  # those that had items, and so were stored
+    _counter("items"),
+    Column("error", Text),
+    Column("last_run_at", Double),  # when the last complete run began
+    Column("checkpoint", Text),  # as JSON, where `since` goes on from
+    Column("full_read_at", Double),  # when the last complete run without `since` began
+    _flag("deletes_due"),  # the latest run is complete, and what it missed has yet to go
+    _counter("deleted"),
+    _counter("held_deletes"),
+    _counter("confirmed_deletes"),  # so many may go, whatever share of the ids they are
+)
+
+# The ids that each pull has given each processor, with the first and last page that had them.
+pulled = Table(
+    "forebay_pulled",
+    metadata,
+    Column("pull", Key, primary_key=True),
+    Column("processor", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    Column("first_seen", Key, nullable=False),
+    Column("last_seen", Key, nullable=False),
+    sqlite_with_rowid=False,
+)

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_
 
 from capture import rejections
-from capture.tables import add_to_totals, captures, inbox, rechecked
+from capture.tables import add_to_totals, captures, inbox, pages, rechecked
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
@@ -76,7 +76,7 @@ def lock_processors(transaction: Transaction) -> None:
 def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
     """With all that derives from them, but for the watermarks and the records that have an id."""
     remove_deliveries(transaction, ids)
-    for table in (jobs, entries, replies, rechecked):
+    for table in (jobs, entries, replies, rechecked, pages):
         transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=ids)
     anonymous = delete(records).where(among(records.c.capture_id, "ids"), records.c.anonymous)
     transaction.run(anonymous, ids=ids)

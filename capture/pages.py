@@ -1,0 +1,33 @@
+"""Stores what was pulled or imported, as captures that hold a list of items and no request."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from capture.messages import Capture, Page
+from capture.tables import as_row, captures, pages
+from forebay import exact_json
+from forebay.clock import Ids
+from forebay.database import Transaction
+from forebay.exact_json import Json
+
+
+def make_page(source: str, page: Page, items: Sequence[Json], read_at: float, ids: Ids) -> Capture:
+    """Its id is of the time that the read began, and so it ranks as if it had arrived then."""
+    body, id = exact_json.encode(items), ids.new(read_at)
+    return Capture("", "", {}, body, "", read_at, id, source, page=page)
+
+
+def store_page(
+    transaction: Transaction,
+    source: str,
+    page: Page,
+    items: Sequence[Json],
+    read_at: float,
+    ids: Ids,
+) -> str:
+    """Returns the capture's id. The pages of one read share `ids`, which keeps their order."""
+    capture = make_page(source, page, items, read_at, ids)
+    row = dict(zip(captures.c.keys(), as_row(capture), strict=True))
+    transaction.run(captures.insert(), **row)
+    transaction.run(pages.insert(), capture_id=capture.id, **asdict(page))
+    return capture.id

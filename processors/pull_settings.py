@@ -1,0 +1,112 @@
+"""The `[pulls.NAME]` tables of forebay.toml."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from forebay.errors import suggest
+from forebay.settings import Duration, Settings, Timeout
+from processors.pull_presets import PRESETS
+
+
+class NextSettings(Settings):
+    header: Literal["link"] | None = None
+    """Follows the Link header. `next = "link-header"` is short for this."""
+    url: str | None = None
+    """An expression on the page that gives the next one's URL."""
+    token: str | None = None
+    """An expression on the page that gives the next one's token, for `query` or `body`."""
+    query: str | None = None
+    """The query parameter that takes the token."""
+    body: str | None = None
+    """The field of the request's body that takes the token. Dots lead into inner tables."""
+    offset: str | None = None
+    """The query parameter that takes the number of items to skip."""
+    page: str | None = None
+    """The query parameter that takes the page's number."""
+    while_: str | None = Field(None, alias="while")
+    """A condition on the page, which holds as long as there are more."""
+
+    @model_validator(mode="after")
+    def _has_one_style(self) -> Self:
+        if sum(map(bool, (self.header, self.url, self.token, self.offset, self.page))) != 1:
+            raise ValueError('write "link-header", or a table with url, token, offset or page')
+        if bool(self.query) + bool(self.body) != bool(self.token):
+            raise ValueError("a token goes with one of query and body, and those only with a token")
+        return self
+
+
+class SinceSettings(Settings):
+    query: str | None = None
+    """The query parameter that takes the time at which the last complete run began."""
+    overlap: Duration = 300
+    """How much earlier to start, for changes that the API shows late."""
+    format: Literal["iso", "unix"] = "iso"
+    """How that time is written."""
+    url: str | None = None
+    """In place of `query`: an expression on the last page that gives the next run's first URL."""
+    memory: Timeout | None = None
+    """How far back the API can tell what changed."""
+
+    @model_validator(mode="after")
+    def _has_one_style(self) -> Self:
+        if bool(self.query) == bool(self.url):
+            raise ValueError("give one of query and url")
+        if self.url and self.model_fields_set & {"overlap", "format"}:
+            raise ValueError("overlap and format go with query. Remove them")
+        return self
+
+
+class PullSettings(Settings):
+    type: str | None = None
+    """A preset, which fills the keys that are not given."""
+    source: str
+    """The source whose processors get its pages."""
+    api: str
+    """The `[apis.NAME]` table to call."""
+    schedule: str = "manual"
+    """"every 15m", "manual" or a cron line."""
+    timezone: str = "UTC"
+    """The time zone of a cron line."""
+    url: str
+    """The first page, under the API's base or relative to it."""
+    method: Literal["GET", "POST"] = "GET"
+    """The method of every request."""
+    body: dict[str, Any] | None = None
+    """What a POST sends, as JSON."""
+    success: str | None = None
+    """A condition on each page, for an API that reports failure with a 200."""
+    items: str | None = None
+    """Selects the items of a page. By default the page itself must be an array."""
+    next: NextSettings | None = None
+    """How to get the page after. Without it there is one page."""
+    event: dict[str, Any] | None = None
+    """A map that dresses each item as the sender's event."""
+    kind: Literal["state", "events"] = "state"
+    """Whether items are things as they stand now, or webhooks that may have been missed."""
+    since: SinceSettings | None = None
+    """Reads only what has changed since the last complete run."""
+    deletes: bool = False
+    """Deletes what this pull has given before, and a complete read no longer finds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        if isinstance(preset := table.get("type"), str):
+            if preset not in PRESETS:
+                hint = suggest(preset, PRESETS).removesuffix(".")
+                raise ValueError(f"there is no type {preset!r}. {hint}")
+            table = PRESETS[preset] | table
+        return table | {"next": {"header": "link"}} if table.get("next") == "link-header" else table
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.deletes and self.since:
+            raise ValueError("deletes needs a complete read, which since is not. Remove one")
+        if self.deletes and self.kind == "events":
+            raise ValueError('deletes needs kind = "state": a feed lists only what has happened')
+        if self.method == "GET" and (self.body is not None or (self.next and self.next.body)):
+            raise ValueError('a GET has no body. Set method = "POST"')
+        return self
