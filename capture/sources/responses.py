@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Self
 from urllib.parse import quote_plus
 
 from pydantic import Field, field_validator, model_validator
@@ -58,7 +58,7 @@ class Response(Settings):
     """The HTTP status, from 200 to 299."""
     body: str = ""
     """A template that may use capture_id(), received_at(), header('X') and query('x')."""
-    content_type: Annotated[str, Field(pattern=r"^[!-~]+/[ -~]*[!-~]$")] | None = None
+    content_type: str | None = Field(None, pattern=r"^[!-~]+/[ -~]*[!-~]$", examples=[JSON])
     """By default JSON for a body that starts with {, XML for <, and otherwise plain text."""
 
     @field_validator("status")

@@ -1,7 +1,7 @@
 """Salesforce's outbound messages. They are not signed, so the URL carries a token."""
 
 import re
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -26,8 +26,8 @@ class Salesforce(Token):
 
     format: Literal["xml"] = "xml"
     """Salesforce sends only XML."""
-    organization_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9]{15}([A-Za-z0-9]{3})?$")] | None = (
-        None
+    organization_id: str | None = Field(
+        None, pattern=r"^[A-Za-z0-9]{15}([A-Za-z0-9]{3})?$", examples=["00D000000000001"]
     )
     """The only organization to take messages from, which keeps a sandbox's copy out."""
 

@@ -98,7 +98,7 @@ def send(
     from operations.services import sending
     from operations.wording import printable
 
-    config = load(config_file)
+    config = load(config_file, "receiver")
     request = _request(config, name, file, header, query, secret, unsigned, url)
     reply = sending.post(config, name, request, remote=bool(url), wait=wait)
     print(reply.status, printable(reply.body.decode(errors="replace"), lines=True), flush=True)

@@ -10,19 +10,18 @@ import tomllib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
-from capture.sources import SOURCE_TYPES
 from forebay.errors import ConfigError
-from operations.config.errors import validate
-from operations.config.loading import Config, load, parse, read, salvage, secrets_in
+from operations.config import scopes
+from operations.config.layers import Layers, read
+from operations.config.loading import Config, load, parse, salvage, secrets_in
+from operations.config.places import Table
+from operations.config.scopes import table_at
 from operations.starter import write_secret
 
-Table = dict[str, Any]
-
-_PLAIN_TABLES = ("receiver", "console", "log", "metrics", "retention")
+_PLAIN_TABLES = ("receiver", "log", "metrics", "retention")
 _LONGEST_VALUE = 50  # lines
 
 
@@ -38,8 +37,8 @@ def has_worked(config: Config) -> bool:
 
 
 def keep(config: Config) -> None:
-    tables, pools = map(tomllib.loads, config.texts)
-    pools.pop("destinations", None)
+    tables = scopes.receiver_tables(config.layers.tables)
+    pools = scopes.receiver_pools(tomllib.loads(config.texts[1]))
     copy = {
         "tables": {name: tables[name] for name in _PLAIN_TABLES if name in tables},
         "pools": pools,
@@ -55,7 +54,7 @@ def keep(config: Config) -> None:
 def load_or_last_good(file: Path) -> Start:
     """Raises what is wrong with the file if no receiver has run on it, or its store is unknown."""
     try:
-        config = load(file)
+        config = load(file, "receiver")
         if not config.settings.model_fields_set and _had_sources(config):
             raise ConfigError(f"{file.name} is empty. Put its tables back.")
         return Start(config)
@@ -89,47 +88,45 @@ def _restore(file: Path, problem: str) -> Start:
     import tomlkit  # which a receiver needs for nothing else
 
     copy = json.loads(_copy_of(salvage(file)).read_text())
-    text = read(file)
-    try:
-        today, whole = tomllib.loads(text), True
-    except tomllib.TOMLDecodeError:
-        today, whole = _readable_parts(text), False
+    whole = True
+
+    def readable(text: str) -> Table:
+        nonlocal whole
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text)
+        whole = False
+        return _readable_parts(text)
+
+    def config_of(tables: Table) -> Config:
+        return parse(tomlkit.dumps(tables), file, tomlkit.dumps(copy["pools"]), scope="receiver")
+
+    def is_source(table: Table) -> bool:
+        with suppress(ConfigError):
+            return bool(config_of({"sources": {"one": table}}))
+        return False
+
+    today = Layers(file.absolute()).load(read(file), reader=readable).tables
     sources, withheld = {}, {}
     for name, kept in copy["sources"].items():
-        table = _at(today, "sources", name)
+        table = table_at(today, "sources", name)
         # Only a file that is TOML throughout is sure to show all of a source's keys.
         choices = [table] if whole else []
         with suppress(KeyError):
             draft = {"draft": True} if table.get("draft") else {}
             choices += [_with_secrets(kept, table) | draft] if table else []
-        if usable := next((one for one in choices if _is_source(one, file)), None):
+        if usable := next(filter(is_source, choices), None):
             sources[name] = usable
         else:
             withheld[name] = f"{file.name} is broken, and this source or its secret is not in it."
     # Today's store, since captures put in one that has been left would be stranded there.
-    store = _with_secrets(copy["store"], _at(today, "store")) | _at(today, "store")
+    store = _with_secrets(copy["store"], table_at(today, "store")) | table_at(today, "store")
     tables = copy["tables"] | {"store": store, "sources": sources}
-    pools = tomlkit.dumps(copy["pools"])
-    start = Start(parse(tomlkit.dumps(tables), file, pools), problem, withheld)
+    start = Start(config_of(tables), problem, withheld)
     # The spool's alert needs its destination, unless that is what is broken.
-    if whole and isinstance(to := _at(today, "alerts").get("to"), str):
-        tables |= {"alerts": today["alerts"], "destinations": {to: _at(today, "destinations", to)}}
+    if whole:
         with suppress(ConfigError):
-            start = replace(start, config=parse(tomlkit.dumps(tables), file, pools))
+            start = replace(start, config=config_of(tables | scopes.spool_alert_tables(today)))
     return start
-
-
-def _is_source(table: Table, file: Path) -> bool:
-    with suppress(ConfigError, KeyError):
-        validate(SOURCE_TYPES[str(table["type"])], table, file.absolute().parent)
-        return True
-    return False
-
-
-def _at(tables: Table, *path: str) -> Table:
-    for key in path:
-        tables = found if isinstance(found := tables.get(key), dict) else {}
-    return tables
 
 
 def _readable_parts(text: str) -> Table:

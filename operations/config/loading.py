@@ -1,9 +1,8 @@
 """From the two files to a checked config."""
 
+import logging
 import re
-import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +14,19 @@ from capture.sources import SOURCE_TYPES
 from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from forebay.secrets import Secret
-from operations.config.errors import Model, not_toml, validate
+from operations.config import scopes
+from operations.config.errors import Model, validate
+from operations.config.layers import Layers, read, read_toml
+from operations.config.places import Table
+from operations.config.scopes import Scope
 from operations.config.settings import FileSettings
+from operations.config.variables import VariableError, Variables
 from processors.destinations import DESTINATION_TYPES
 from processors.destinations.sql import SqlDestination
 from processors.jobs.schedules import Schedule
 from processors.plan import Plan
+
+log = logging.getLogger(__name__)
 
 POOL_FILE = "pool_config.toml"
 
@@ -29,7 +35,14 @@ POOL_FILE = "pool_config.toml"
 class Config:
     settings: FileSettings
     plan: Plan
-    texts: tuple[str, str] = field(repr=False)  # of the two files, which may since have changed
+    # Of the file, the pool file and each base, which may since have changed.
+    texts: tuple[str, ...] = field(repr=False)
+    variables: Variables = field(repr=False, compare=False)
+    scope: Scope = "all"
+
+    @property
+    def layers(self) -> Layers:
+        return self.variables.layers
 
     @property
     def file(self) -> Path:
@@ -59,7 +72,7 @@ class Config:
 
     def compile(self) -> None:
         """Checks the expressions and schemas too, with libraries that the receiver does without."""
-        with _in_file(self.file):
+        with self.variables.naming_origins():
             self.plan.compile()
 
     def secrets(self) -> Iterator[tuple[str, Secret]]:
@@ -69,35 +82,84 @@ class Config:
         yield from secrets_in({"sources": plan.sources, "destinations": plan.destinations}, "")
 
 
-def load(file: Path) -> Config:
+def load(file: Path, scope: Scope = "all") -> Config:
     if file.is_dir():
         raise ConfigError(f"{file} is a folder. Name the file, as in {file / 'forebay.toml'}.")
     if not file.is_file():
         raise ConfigError(
             f"There is no {file.absolute()}. Make one with `forebay init`, or give --config."
         )
-    return parse(read(file), file)
+    return parse(read(file), file, scope=scope)
 
 
 def salvage(file: Path) -> Config:
     """A config with nothing but the `[store]` of a file that is broken elsewhere."""
-    text = read(file)
+    file = file.absolute()
+    layers = Layers(file).load(read(file), reader=_store_part)
+    store = {"store": layers.tables.get("store", {})}
+    return _build(store, Variables(layers), {}, ("", ""))
+
+
+def _store_part(text: str) -> Table:
     try:
-        tables = tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
+        return read_toml(text)
+    except ConfigError:
+        extends = re.search(r"""^[ \t]*["']?extends\b.*""", text, re.MULTILINE)
         own = re.search(r"^\s*\[\s*store\s*\].*?(?=^\s*\[|\Z)", text, re.MULTILINE | re.DOTALL)
-        tables = _toml(own[0] if own else "")
-    file = file.absolute()
-    settings = validate(FileSettings, {"store": tables.get("store", {})}, file.parent)
-    return replace(parse("", file, ""), settings=settings)
+        return read_toml("\n".join(part[0] for part in (extends, own) if part))
 
 
-def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
-    """The config that `file` would give if it held `text`. No secret is read."""
+def parse(
+    text: str,
+    file: Path,
+    pool_text: str | None = None,
+    bases: Sequence[str] = (),
+    scope: Scope = "all",
+) -> Config:
+    """The config that `file` would give if it held `text`. No secret is read.
+
+    The pool file and the bases are read, unless their texts are given.
+    """
     file = file.absolute()
-    folder = file.parent
-    with _in_file(file):
-        settings = validate(FileSettings, _toml(text), folder)
+    layers = Layers(file).load(text, bases)
+    pool_file = file.parent / POOL_FILE
+    if pool_text is None:
+        pool_text = read(pool_file) if pool_file.exists() else ""
+    texts = (text, pool_text, *list(layers.texts.values())[1:])
+    if scope == "mapping":
+        variables = Variables(layers, scopes.shapes_output)
+        config = _build(scopes.mapping_tables(layers.tables), variables, {}, texts)
+        return replace(config, scope=scope)
+    with Variables(Layers(pool_file)).naming_origins():
+        pools = read_toml(pool_text)
+    try:
+        config = _build(layers.tables, Variables(layers), pools, texts)
+    except VariableError:
+        if scope != "receiver":
+            raise
+        config = _for_receiver(layers, scopes.receiver_pools(pools), texts)
+    return replace(config, scope=scope)
+
+
+def _for_receiver(layers: Layers, pools: Table, texts: tuple[str, ...]) -> Config:
+    """Without the tables of the other processes, whose variables its host need not have."""
+    tables = scopes.receiver_tables(layers.tables)
+    config = _build(tables, Variables(layers), pools, texts)
+    tables |= scopes.spool_alert_tables(layers.tables)
+    try:
+        return _build(tables, Variables(layers), pools, texts)
+    except ConfigError as error:
+        log.warning("The receiver cannot send its alert about the spool. %s", error)
+        return config
+
+
+def _build(
+    written: Table, variables: Variables, pool_tables: Table, texts: tuple[str, ...]
+) -> Config:
+    layers = variables.layers
+    file, folder = layers.file, layers.file.parent
+    with variables.naming_origins():
+        settings = validate(FileSettings, variables.fill(written, FileSettings), folder)
         sources = _typed("sources", settings.sources, SOURCE_TYPES, folder)
         destinations = _typed("destinations", settings.destinations, DESTINATION_TYPES, folder)
         for name, processor in settings.processors.items():
@@ -115,20 +177,19 @@ def parse(text: str, file: Path, pool_text: str | None = None) -> Config:
             _must_exist("alerts.to", "destination", [alerted], destinations)
             if alerted in tables:
                 raise ConfigError(f"alerts.to: {alerted} is a SQL table. Choose another type.")
-    if pool_text is None:
-        pool_text = read(folder / POOL_FILE) if (folder / POOL_FILE).exists() else ""
-    pools = _parse_pools(pool_text, folder / POOL_FILE, tables, settings.receiver.budget)
+    pools = _parse_pools(pool_tables, folder / POOL_FILE, tables, settings.receiver.budget)
     limit = settings.receiver.max_body
     plan = Plan(file, sources, settings.processors, destinations, settings.apis, pools, limit)
-    config = Config(settings, plan, (text, pool_text))
+    config = Config(settings, plan, texts, variables)
     for key, secret in config.secrets():
-        secret.where = f"{file.name}: {key}"
+        secret.where = f"{layers.name_of(layers.holder(key))}: {key}"
     return config
 
 
-def _parse_pools(text: str, file: Path, tables: list[str], budget: float) -> PoolConfig:
-    with _in_file(file):
-        pools = validate(PoolConfig, _toml(text), file.parent)
+def _parse_pools(written: Table, file: Path, tables: list[str], budget: float) -> PoolConfig:
+    variables = Variables(Layers(file))
+    with variables.naming_origins():
+        pools = validate(PoolConfig, variables.fill(written, PoolConfig), file.parent)
         for name in pools.destinations:
             _must_exist(f"destinations.{name}", "SQL destination", [name], tables)
         capture = pools.for_capture()
@@ -138,22 +199,6 @@ def _parse_pools(text: str, file: Path, tables: list[str], budget: float) -> Poo
                 f"receiver's budget of {budget:g} s. Lower it under [capture]."
             )
     return pools
-
-
-def read(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"Cannot read {file}: {error.strerror}.") from None
-    except UnicodeError:
-        raise ConfigError(f"{file.name} is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def _toml(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise not_toml(text, error) from None
 
 
 def _typed(
@@ -175,15 +220,6 @@ def _must_exist(key: str, kind: str, names: Iterable[str], known: Iterable[str])
     for name in names:
         if name not in known:
             raise ConfigError(f"{key}: there is no {kind} {name!r}. {suggest(name, known)}")
-
-
-@contextmanager
-def _in_file(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        lines = str(error).splitlines()
-        raise ConfigError("\n".join(f"{file.name}: {line}" for line in lines)) from None
 
 
 def secrets_in(value: object, key: str) -> Iterator[tuple[str, Secret]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from forebay.clock import Clock
 from forebay.errors import ConfigError
 from forebay.secrets import scrub
+from operations.config.layers import files_of
 from operations.config.loading import POOL_FILE, Config, load
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,7 @@ class Watcher:
         self._last_read = self._good = _contents(_files(config))
         self._pending: tuple[Contents, float] = ({}, 0)
         with suppress(ConfigError):
-            if load(config.file).texts == config.texts:
+            if load(config.file, config.scope).texts == config.texts:
                 return
         # It was edited while this process started, or `config` is the last good one.
         self._last_read = dict.fromkeys(self._good, b"")
@@ -83,8 +84,10 @@ class Watcher:
     def _reload(self, found: Contents, *, complete: bool) -> None:
         if not complete and any(len(found[at]) < len(self._good.get(at, b"")) for at in found):
             return
+        # A base that is missing or broken is watched too, since mending it mends the config.
+        found = _contents({*files_of(self.config.file)} - found.keys()) | found
         try:
-            new = load(self.config.file)
+            new = load(self.config.file, self.config.scope)
             if not complete and self.config.plan.sources.keys() - new.plan.sources.keys():
                 return
             if found != _contents(found):
@@ -136,7 +139,13 @@ class Watcher:
 
 def _files(config: Config) -> set[Path]:
     folder, receiver = config.file.parent, config.settings.receiver
-    files = [config.file, folder / POOL_FILE, receiver.tls_cert, receiver.tls_key]
+    files = [
+        config.file,
+        *files_of(config.file),
+        folder / POOL_FILE,
+        receiver.tls_cert,
+        receiver.tls_key,
+    ]
     files += [secret.file for _, secret in config.secrets()]
     for processor in config.plan.processors.values():
         files.append(processor.schema_file)

@@ -50,7 +50,7 @@ def _in_subprocess(task: str, config: Config, notice: Notice | None = None) -> s
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=exact_json.encode([task, str(config.file), config.texts, notice]),
+            input=exact_json.encode([task, str(config.file), config.texts, config.scope, notice]),
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=True,
@@ -61,9 +61,9 @@ def _in_subprocess(task: str, config: Config, notice: Notice | None = None) -> s
 
 
 def _run() -> str | None:
-    task, file, (text, pool_text), notice = exact_json.loads(sys.stdin.buffer.read())
+    task, file, (text, pool_text, *bases), scope, notice = exact_json.loads(sys.stdin.buffer.read())
     try:
-        config = parse(text, Path(file), pool_text)
+        config = parse(text, Path(file), pool_text, bases, scope)
         if task == "send":
             return send(config, Notice(*notice))
         if task == "create":

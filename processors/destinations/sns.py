@@ -28,7 +28,7 @@ _BAD_MESSAGE = {"InvalidParameter", "ParameterValueInvalid", "BatchRequestTooLon
 class SnsDestination(Destination):
     type: Literal["sns"] = "sns"
     """Publishes each output to a topic."""
-    topic_arn: str
+    topic_arn: str = Field(examples=["arn:aws:sns:us-east-2:123456789012:people"])
     """The topic. One whose name ends in .fifo keeps the order of each id."""
     region: str | None = Field(None, pattern="^[a-z0-9]+(-[a-z0-9]+)*$")
     """The AWS region, if not the one in the topic's ARN."""

@@ -46,7 +46,7 @@ def test_every_key_of_every_table_is_in_the_manual():
 
 def test_the_config_page_lists_every_table():
     listed = re.findall(r"^\| `\[(\w+)", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    assert sorted(listed) == sorted(SCHEMA["properties"])
+    assert sorted([*listed, "extends"]) == sorted(SCHEMA["properties"])
 
 
 def commands(command, name):
@@ -97,6 +97,11 @@ LINES = '{ table = "t", from = "f", parent_key = "k" }'
         (SQL + f'key = "k"\nchildren = {LINES}', True),
         (SQL + f'key = ["k"]\nchildren = [{LINES}]', True),
         ('[processors.a]\nsource = "a"\nid = ["a", "b"]\nto = "c"\ndedupe = false', True),
+        ('extends = "b.toml"\n[sources.a]\nsecret = "s"\n[processors.a]\nbatch = 5', True),
+        ('extends = "b.toml"\n[sources.a]\nsecrt = "s"', False),
+        ('[processors.a]\nsource = "a"\nbatch = { env = "A" }\nto = [{ env = "B" }]', True),
+        ('[processors.a]\nbatch = { env = "A" }', False),
+        ('[receiver]\nbudget = { file = "a" }', False),
         ("[reciever]", False),
         ("[receiver]\nbudget = 5", False),
         (SOURCE, False),
@@ -148,6 +153,9 @@ def completed(block, folder):
 def test_the_toml_in_the_manual_loads(tmp_path, block):
     if re.search(r"^\[(defaults|capture|processors)\]", block, re.MULTILINE):
         PoolConfig.model_validate(tomllib.loads(block))
+        return
+    if "extends = " in block:  # test_environments.py follows these, with their bases
+        VALIDATOR.validate(tomllib.loads(block))
         return
     tables = completed(block, tmp_path)
     (tmp_path / "forebay.toml").write_text(tomlkit.dumps(tables))
