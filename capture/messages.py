@@ -33,6 +33,7 @@ class Page:
     pull: str | None = None
     file: str | None = None  # the name of the file, if it was imported
     processor: str | None = None  # whose ids the deletes are
+    textual: bool = False  # it came from CSV, whose values have no types of their own
 
 
 @dataclass(slots=True)

@@ -27,7 +27,12 @@ def store_page(
 ) -> str:
     """Returns the capture's id. The pages of one read share `ids`, which keeps their order."""
     capture = make_page(source, page, items, read_at, ids)
+    insert_page(transaction, capture)
+    return capture.id
+
+
+def insert_page(transaction: Transaction, capture: Capture) -> None:
+    assert capture.page
     row = dict(zip(captures.c.keys(), as_row(capture), strict=True))
     transaction.run(captures.insert(), **row)
-    transaction.run(pages.insert(), capture_id=capture.id, **asdict(page))
-    return capture.id
+    transaction.run(pages.insert(), capture_id=capture.id, **asdict(capture.page))

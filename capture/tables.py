@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Double,
     Index,
@@ -58,6 +59,7 @@ pages = Table(
     Column("pull", Key),
     Column("file", Text),
     Column("processor", Key),
+    Column("textual", Boolean, nullable=False),
     Index("forebay_pages_by_pull", "pull", "capture_id"),
 )
 

@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("pull", KEY),
         sa.Column("file", sa.Text()),
         sa.Column("processor", KEY),
+        sa.Column("textual", sa.Boolean(), nullable=False),
     )
     op.create_index("forebay_pages_by_pull", "forebay_pages", ["pull", "capture_id"])
     op.create_table(
