@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -119,23 +119,68 @@ def test(
         Path | None,
         typer.Option(metavar="FILE", help="JSON that stands in for the reply to a fetch."),
     ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print the records as JSON that is the same everywhere.")
+    ] = False,
+    expect: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", dir_okay=False, help="Compare that JSON with this file."),
+    ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Write the file that --expect names.")
+    ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:
     """Show what would become of a payload, without storing it.
 
     FILE is the body, or - for standard input.
     """
-    from operations.cli import reports
+    from operations.cli import output, reports
     from operations.config import load
-    from operations.services.trial import read_fetched, try_request
+    from operations.services.trial import mapping_tests, read_fetched, try_request
 
-    config = load(config_file)
+    mapping = as_json or expect
+    if update and not expect:
+        raise UsageError("--update needs --expect FILE, the file to write.")
+    if expect and expect.resolve() in [one.resolve() for one in (file, fetched) if one]:
+        raise UsageError(f"{expect} is an input. Give --expect a file of its own.")
+    if mapping and (secret or unsigned):
+        raise UsageError("--json and --expect verify nothing. Leave out --secret and --unsigned.")
+    config = load(config_file, "mapping" if mapping else "all")
     config.compile()
-    request = _request(config, name, file, header, query, secret, unsigned, None)
     reply = read_fetched(fetched) if fetched else None
-    trial = try_request(config.plan, name, request, reply)
-    reports.print_trial(trial)
-    raise typer.Exit(0 if trial.passed else 1)
+    if not mapping:
+        request = _request(config, name, file, header, query, secret, unsigned, None)
+        reports.print_trial(trial := try_request(config.plan, name, request, reply))
+        raise typer.Exit(0 if trial.passed else 1)
+    url = f"http://localhost/hooks/{name}"
+    request = _request(config, name, file, header, query, None, True, url)
+    trial = mapping_tests.try_mapping(config, name, request, reply)
+    actual = mapping_tests.report(config, trial)
+    if as_json:
+        output.write([actual.encode()])
+    if not expect:
+        raise typer.Exit(0 if trial.passed else 1)
+    said = sys.stderr if as_json else sys.stdout
+    if update:
+        mapping_tests.update(expect, actual)
+        print(f"Wrote {expect}{'' if trial.passed else ', which expects an error'}.", file=said)
+    else:
+        _compare(expect, actual, said)
+
+
+def _compare(expect: Path, actual: str, said: TextIO) -> None:
+    from operations.services.trial.mapping_tests import differences
+    from operations.wording import printable
+
+    if not expect.exists():
+        raise ForebayError(f"There is no {expect}. To make it, run this again with --update.")
+    if lines := differences(expect, actual):
+        print(*map(printable, lines), sep="\n", file=said, flush=True)
+        raise ForebayError(
+            f"The result differs from {expect}. If that is intended, run this again with --update."
+        )
+    print(f"The result matches {expect}.", file=said)
 
 
 def schema(

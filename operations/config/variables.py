@@ -46,7 +46,7 @@ class Variables:
             yield
         except ConfigError as error:
             lines, key, kind = [], "", ConfigError
-            for line in str(error).splitlines():
+            for line in self._lines(str(error)):
                 if start := re.match(r"([^\s:]+): ", line):
                     key = start[1]
                 head = start[0] if start else ""
@@ -56,6 +56,13 @@ class Variables:
                     sentence = _without_value(sentence, name, text) if text else sentence
                 lines.append(f"{self.layers.name_of(self.layers.holder(key))}: {head}{sentence}")
             raise kind("\n".join(lines)) from None
+
+    def _lines(self, message: str) -> list[str]:
+        """A value of several lines goes first, since no one line would be seen to hold it."""
+        for name, text in self._behind(""):
+            if "\n" in text:
+                message = message.replace(text, f"${name}")
+        return message.splitlines()
 
     def _behind(self, key: str) -> Iterator[tuple[str, str]]:
         """The variables of this key, or for an error about a whole table, of the keys in it."""
@@ -94,6 +101,7 @@ def _without_value(sentence: str, name: str, text: str) -> str:
     """A variable that was named by mistake may hold a secret, so none of it is shown."""
     shown = f"${name}"
     sentence = sentence.replace(repr(text), shown)
-    sentence = re.sub(rf'(?<![\w"$]){re.escape(text)}(?![\w,"])', lambda _: shown, sentence)
+    bare = "|".join(map(re.escape, (text, str(Path(text)))))
+    sentence = re.sub(rf'(?<![\w"$])({bare})(?![\w"]|,[0-9])', lambda _: shown, sentence)
     sentence = re.sub(_QUOTED, lambda part: shown if part[2] in text else part[0], sentence)
     return sentence if shown in sentence else f"{sentence} It reads {shown}."

@@ -154,7 +154,7 @@ def test_the_toml_in_the_manual_loads(tmp_path, block):
     if re.search(r"^\[(defaults|capture|processors)\]", block, re.MULTILINE):
         PoolConfig.model_validate(tomllib.loads(block))
         return
-    if "extends = " in block:  # test_environments.py follows these, with their bases
+    if "extends = " in block:  # test_laptop_to_production.py follows these, with their bases
         VALIDATOR.validate(tomllib.loads(block))
         return
     tables = completed(block, tmp_path)

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from capture.messages import Reply, Request
+from capture.messages import Capture, Reply, Request
 from capture.sources import Rejected
 from forebay.clock import Ids
 from forebay.errors import DataError
@@ -57,6 +57,12 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
     secret = capture.secret
     verified = f"verified with the secret {secret}" if secret else "accepted: the source is open"
     trial = Trial(True, verified, source.reply(capture))
+    run_processors(plan, capture, fetched, trial)
+    return trial
+
+
+def run_processors(plan: Plan, capture: Capture, fetched: Json, trial: Trial) -> None:
+    """Adds to the trial what each of its source's processors makes of the capture."""
 
     def fetch(url: str) -> Json:
         if fetched is None:
@@ -64,7 +70,7 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
         return fetched
 
     for processor, settings in plan.processors.items():
-        if settings.source == name:
+        if settings.source == capture.source:
             with closing(plan.pipeline(processor)) as pipeline:
                 items = pipeline.select(capture)
                 results = [i if isinstance(i, Result) else pipeline.finish(i, fetch) for i in items]
@@ -84,7 +90,6 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
             trial.null_fields[processor] = list(_null_fields(settings.map or {}, outputs))
             if settings.partial and not settings.transform:
                 trial.null_fields[processor] += _left_out(settings.map or {}, outputs)
-    return trial
 
 
 def _find_row_keys(plan: Plan, outputs: list[Output]) -> None:
