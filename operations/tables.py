@@ -78,3 +78,25 @@ verifications = Table(
     Column("counts", Text),  # JSON. No keys or values, so that `forget` has none to erase
     Column("error", Text),  # why it could not finish
 )
+
+tokens = Table(
+    "forebay_tokens",
+    metadata,
+    Column("name", Key, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("digest", Key, nullable=False),  # SHA-256. The token itself is kept nowhere
+    Column("created_at", Double, nullable=False),
+)
+
+# Who did what. It holds names and counts only, so that `forget` has nothing to erase.
+actions = Table(
+    "forebay_actions",
+    metadata,
+    Column("id", Key, primary_key=True),  # tells the time, as a capture's does
+    Column("actor", Text, nullable=False),
+    Column("via", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("outcome", Text, nullable=False),  # started, done or failed
+)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import auditing, inspection, repair, serving, setup, store, verifying
+from operations.cli import auditing, inspection, repair, serving, setup, store, team, verifying
 
 app = typer.Typer(
     name="forebay",
@@ -26,10 +26,12 @@ for command in (
     *(inspection.records, auditing.audit, verifying.verify),
     *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),
     store.rename,
+    team.actions,
 ):
     app.command()(command)
 app.add_typer(repair.dead, name="dead")
 app.add_typer(store.commands, name="store")
+app.add_typer(team.tokens, name="tokens")
 
 
 @app.callback(invoke_without_command=True)

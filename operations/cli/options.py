@@ -1,5 +1,8 @@
 """The options that several commands share."""
 
+import getpass
+import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -84,6 +87,7 @@ def window(since: float | None, until: float | None, format: Format, limit: int 
 
 @contextmanager
 def project(file: Path) -> Iterator[tuple["Config", "Store"]]:
+    from operations.action_log import acting
     from operations.config import load
     from operations.runtime import logs
     from operations.services.validation import ReversedDates
@@ -91,10 +95,18 @@ def project(file: Path) -> Iterator[tuple["Config", "Store"]]:
 
     config = load(file)
     logs.configure(config.settings.log, "command")
-    with open_store(config) as store:
+    with open_store(config) as store, acting(_user(), "command line", lambda: store):
         try:
             yield config, store
         except ReversedDates:  # said again with the options' names
             raise UsageError(
                 "--since must be earlier than --until, which is itself left out."
             ) from None
+
+
+def _user() -> str:
+    try:
+        name = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        name = str(os.getuid())
+    return f"{name}@{socket.gethostname()}"

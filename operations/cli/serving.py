@@ -15,7 +15,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """
     from forebay.errors import ConfigError
     from operations.config import last_good
-    from operations.console.access import login_link
+    from operations.console.access import link_for_output
     from operations.runtime import logs
     from operations.runtime.supervisor import CONFIG_EXIT, supervise
     from operations.services.sending import endpoint
@@ -31,7 +31,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     for name, source in config.plan.sources.items():
         if not source.draft:
             print(f"  source {name}: {endpoint(config, name)}")
-    print(f"  console: {login_link(config)}", flush=True)
+    print(f"  console: {link_for_output(config)}", flush=True)
     if not supervise("receive", ["process", "console"], config.file):
         raise typer.Exit(CONFIG_EXIT)
 
@@ -44,9 +44,20 @@ def receive(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     receiver_service.run(load_or_last_good(config_file))
 
 
-def console(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Run the web console alone."""
+def console(
+    link: Annotated[
+        bool, typer.Option("--link", help="Print the admin's login link, and exit.")
+    ] = False,
+    config_file: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Run the web console alone, or print its login link."""
     from operations.config import load
+    from operations.console.access import login_link
+
+    if link:
+        print(login_link(load(config_file)))
+        return
+
     from operations.console.service import serve
 
     serve(load(config_file))

@@ -49,6 +49,7 @@ def restore(file: File, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     from operations.services.store import copies
 
     done = copies.restore(load(config_file), file, output.progress)
+    _record(config_file, "store restore")
     output.say(f"Restored {_amount(done)}.", "bold")
     if done.paused:
         output.say(
@@ -63,7 +64,8 @@ def restore(file: File, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
         "  1. Start Forebay, and have senders replay what they sent after the backup.\n"
         "  2. `forebay resume DESTINATION`, for each.\n"
         "  3. For each table, `forebay dead retry --all --destination DESTINATION`, "
-        "then `forebay verify DESTINATION`."
+        "then `forebay verify DESTINATION`.\n"
+        "  4. `forebay tokens list`, and remove again any token that was removed since the backup."
     )
 
 
@@ -90,7 +92,8 @@ def unseal(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     from operations.config import load
     from operations.services.store import copies
 
-    was_sealed = copies.unseal(load(config_file))
+    if was_sealed := copies.unseal(load(config_file)):
+        _record(config_file, "store unseal")
     print(
         "The store takes work again. Do not run its copy too."
         if was_sealed
@@ -114,6 +117,13 @@ def rename(
         print(f"Now call it {new} in {config.file.name}. Its work waits until then.")
     if kind is Kind.source:
         print(f"Its sender must post to /hooks/{new}.")
+
+
+def _record(config_file: Path, action: str) -> None:
+    from operations.action_log import record_in
+
+    with project(config_file) as (_, store):
+        record_in(store, action)
 
 
 def _amount(done: "Copied") -> str:

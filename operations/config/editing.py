@@ -19,6 +19,7 @@ import tomlkit
 from tomlkit.items import Array, Item, Table
 
 from forebay.errors import ConfigError
+from operations.action_log import recorded
 from operations.config.errors import validate
 from operations.config.loading import Config, parse
 from operations.config.settings import FileSettings
@@ -122,7 +123,9 @@ class Edit:
                 if check:
                     check(config)
                 self._check_unchanged()  # a person's editor takes no lock
-                _replace(self._file, self._encoded())
+                changed = _differences(self.tables, tomllib.loads(self._text))
+                with recorded("edit config", ", ".join(changed)):
+                    _replace(self._file, self._encoded())
                 undo.pop_all()
         except OSError as error:
             raise ConfigError(
@@ -161,6 +164,19 @@ class Edit:
             f"{self._file.name} has changed since this page was opened, so nothing was saved. "
             "Look at it as it is now, and try again."
         )
+
+
+def _differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """Down to an entry's keys, as in `sources.hr.draft`. Deeper names could be secrets."""
+    if len(path) == 2 and (old is None or new is None):
+        yield f"{'.'.join(path)} ({'added' if old is None else 'removed'})"
+    elif len(path) < 3 and isinstance(old or {}, dict) and isinstance(new or {}, dict):
+        old, new = old or {}, new or {}
+        for key in old | new:
+            if old.get(key) != new.get(key):
+                yield from _differences(old.get(key), new.get(key), (*path, key))
+    else:
+        yield ".".join(path)
 
 
 def _item(value: Any) -> Item:

@@ -103,6 +103,8 @@ class RetentionSettings(Settings):
     """How long rejected requests are kept."""
     figures: Age = 30 * _DAY
     """How long the figures behind the console's charts are kept."""
+    actions: Age = 365 * _DAY
+    """How long the log of who did what is kept."""
 
 
 class FileSettings(Settings):

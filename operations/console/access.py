@@ -1,21 +1,27 @@
-"""Who may use the console: its token, the sessions made from it, and the names it answers to."""
+"""Who may use the console: its own token, named ones, and the host names it answers to."""
 
 import hmac
 import secrets
+import sys
+from collections.abc import Callable
 from ipaddress import ip_address
 from urllib.parse import urlencode, urlsplit
 
-from forebay.errors import ConfigError
+from starlette.exceptions import HTTPException
+
+from forebay.database import Store
+from forebay.errors import ConfigError, StoreError
 from forebay.secrets import Secret
 from operations.config import Config
 from operations.config.settings import ConsoleSettings
+from operations.roles import Role
+from operations.services.team import tokens
+from operations.services.team.tokens import Holder
 from operations.starter import write_secret
-
-SESSION_SECONDS = 7 * 86400
 
 
 def token_of(config: Config) -> str:
-    """Made if there is none. Deleting the file therefore ends every session."""
+    """Made if there is none. Deleting the file therefore ends its sessions."""
     file = config.folder / "console.token"
     try:
         if not file.exists():
@@ -32,26 +38,46 @@ def login_link(config: Config) -> str:
     return f"http://{config.settings.console.listen.local}/login?{query}"
 
 
+def link_for_output(config: Config) -> str:
+    """Output that is not a terminal is a log, which more people read than should sign in."""
+    link = login_link(config)
+    if sys.stdout.isatty():
+        return link
+    return f"{link.partition('/login')[0]} (`forebay console --link` prints the login link)"
+
+
+def holder_of(config: Config, store: Callable[[], Store], digest: str) -> Holder | None:
+    """The console's own token needs no store, so that its holder can look into an outage."""
+    if same(digest, tokens.digest_of(token_of(config))):
+        return tokens.OWNER
+    try:
+        return tokens.holder_of(store(), digest)
+    except StoreError:  # whose message is not for someone unknown
+        raise HTTPException(
+            503,
+            "The store is out of reach, so a named token cannot be checked. Try again soon. "
+            "The token in `console.token` still works.",
+        ) from None
+
+
+def require(holder: Holder, role: Role) -> None:
+    if not holder.role.includes(role):
+        raise HTTPException(
+            403, f"This takes the role {role}, and the token {holder.name} has {holder.role}."
+        )
+
+
 def same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
-def new_session(token: str, now: float) -> str:
-    claim = f"{now + SESSION_SECONDS:.0f}.{secrets.token_hex(12)}"
-    return f"{claim}.{_sign(token, 'session', claim)}"
+def csrf_of(session: str) -> str:
+    return hmac.new(session.encode(), b"form", "sha256").hexdigest()
 
 
-def is_session(token: str, session: str, now: float) -> bool:
-    claim, _, signature = session.rpartition(".")
-    return same(signature, _sign(token, "session", claim)) and now < int(claim.partition(".")[0])
-
-
-def csrf_of(token: str, session: str) -> str:
-    return _sign(token, "form", session)
-
-
-def _sign(token: str, purpose: str, text: str) -> str:
-    return hmac.new(token.encode(), f"{purpose} {text}".encode(), "sha256").hexdigest()
+def check_form(csrf: str, session: str) -> None:
+    if not same(csrf, csrf_of(session)):
+        raise HTTPException(403, "This form is not from your session. Load its page again.")
 
 
 def answers_to(settings: ConsoleSettings, host: str) -> bool:

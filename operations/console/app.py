@@ -1,8 +1,6 @@
 """The console's addresses, and the checks that every request passes on its way to one."""
 
 import logging
-import re
-import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,9 +19,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forebay.errors import ForebayError, StoreError
 from forebay.secrets import scrub
-from operations.console import access
+from operations.action_log import acting
+from operations.console import access, signing_in
 from operations.console.context import Console, Context
-from operations.console.routes import PAGES, Page
+from operations.console.routes import PAGES, Page, role_for
+from operations.roles import Role
 from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
@@ -41,51 +41,29 @@ _HEADERS = {
 }
 
 
-def _login(context: Context) -> Response:
-    token, given = access.token_of(context.config), context.get("token")
-    if not access.same(given, token):
-        return context.page("login", 401 if given else 200, wrong=bool(given))
-    after = context.get("next")
-    response = context.redirect(after if re.fullmatch(r"/\w[!-~]*", after, re.ASCII) else "/")
-    response.set_cookie(
-        _cookie(context),
-        access.new_session(token, time.time()),
-        max_age=access.SESSION_SECONDS,
-        httponly=True,
-        secure=context.request.headers.get("x-forwarded-proto") == "https",
-    )
-    return response
-
-
-def _logout(context: Context) -> Response:
-    response = context.redirect("/login")
-    response.delete_cookie(_cookie(context))
-    return response
-
-
-def _cookie(context: Context) -> str:
-    """A browser keeps one cookie of a name for all of a host's ports."""
-    return f"forebay-{context.config.settings.console.listen.port}"
-
-
 def _missing(context: Context, path: str) -> Response:
     raise HTTPException(404, "There is no page at this address.")
 
 
 def make_app(console: Console) -> Starlette:
-    pages: dict[str, Page] = {"GET,POST /login": _login, "POST /logout": _logout}
-    pages |= {address: page for address, (_, page) in PAGES.items()}
-    pages["GET,POST /{path:path}"] = _missing
+    pages: dict[str, tuple[Role | None, Page]] = {
+        "GET,POST /login": (None, signing_in.login),
+        "POST /logout": (None, signing_in.logout),
+        **PAGES,
+        "GET,POST /{path:path}": (Role.viewer, _missing),
+    }
     routes = [
-        Route(path, partial(_serve, console, page), methods=methods.split(","))
-        for address, page in pages.items()
+        Route(path, partial(_serve, console, role, page), methods=methods.split(","))
+        for address, (role, page) in pages.items()
         for methods, path in [address.split()]
     ]
-    return Starlette(
+    app = Starlette(
         routes=[Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")), *routes],
         middleware=[Middleware(_guard, console)],
         max_body_size=_LARGEST_FORM,
     )
+    app.state.role_for = role_for
+    return app
 
 
 def _guard(app: ASGIApp, console: Console) -> ASGIApp:
@@ -104,29 +82,18 @@ def _guard(app: ASGIApp, console: Console) -> ASGIApp:
     return guarded
 
 
-async def _serve(console: Console, page: Page, request: Request) -> Response:
+async def _serve(console: Console, role: Role | None, page: Page, request: Request) -> Response:
     posted = request.method == "POST"
     fields = await request.form(max_files=0) if posted else request.query_params
-    return await run_in_threadpool(_answer, Context(console, request, fields), page)
+    return await run_in_threadpool(_answer, Context(console, request, fields), role, page)
 
 
-def _answer(context: Context, page: Page) -> Response:
+def _answer(context: Context, role: Role | None, page: Page) -> Response:
     request = context.request
     try:
-        if page is not _login and not _is_signed_in(context):
-            here = f"{request.url.path}?{request.url.query}".rstrip("?")
-            return context.redirect(
-                "/login" if context.posted else f"/login?{urlencode({'next': here})}"
-            )
-        if (
-            page is not _login
-            and context.posted
-            and not access.same(context.get("csrf"), context.csrf)
-        ):
-            raise HTTPException(403, "This form is not from your session. Load its page again.")
         if any("\0" in str(text) for text in (*context.fields.values(), request.scope["path"])):
             raise ForebayError("The request holds a NUL character. Remove it.")
-        return page(context, **request.path_params)
+        return page(context) if role is None else _as_holder(context, role, page)
     except StoreError as error:
         in_spool = None
         with suppress(StoreError):
@@ -145,11 +112,16 @@ def _answer(context: Context, page: Page) -> Response:
     return context.page("problem", code, code=code, message=message)
 
 
-def _is_signed_in(context: Context) -> bool:
-    token, session = (
-        access.token_of(context.config),
-        context.request.cookies.get(_cookie(context), ""),
-    )
-    if access.is_session(token, session, time.time()):
-        context.session, context.csrf = session, access.csrf_of(token, session)
-    return bool(context.session)
+def _as_holder(context: Context, role: Role, page: Page) -> Response:
+    request = context.request
+    signing_in.identify(context)
+    if not context.holder:
+        here = f"{request.url.path}?{request.url.query}".rstrip("?")
+        return context.redirect(
+            "/login" if context.posted else f"/login?{urlencode({'next': here})}"
+        )
+    if context.posted:
+        access.check_form(context.get("csrf"), context.session)
+    access.require(context.holder, role)
+    with acting(context.holder.name, "console", context.console.open_store):
+        return page(context, **request.path_params)

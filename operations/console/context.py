@@ -14,12 +14,14 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from forebay.database import Store
 from forebay.errors import ForebayError
 from forebay.secrets import scrub
+from operations.action_log import recorded
 from operations.config import Config
 from operations.config.watching import Watcher
 from operations.console.rendering import TEMPLATES
 from operations.console.tasks import Task
 from operations.migrations import migrate
 from operations.services.status import status
+from operations.services.team.tokens import Holder
 from operations.time_parsing import parse_time
 
 T = TypeVar("T")
@@ -38,6 +40,13 @@ class Console:
     kept: dict[tuple[str, str], Any] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
+    def open_store(self) -> Store:
+        """Migrated on first use, since the console also starts while the store is down."""
+        if not self.migrated:
+            migrate(self.store)
+            self.migrated = True
+        return self.store
+
     def close(self) -> None:
         """Lets each task commit its current batch."""
         for task in self.tasks.values():
@@ -55,6 +64,7 @@ class Context:
     fields: ImmutableMultiDict[str, Any]  # the form of a POST, or else the query
     session: str = ""
     csrf: str = ""
+    holder: Holder | None = None
 
     @property
     def config(self) -> Config:
@@ -62,10 +72,12 @@ class Context:
 
     @property
     def store(self) -> Store:
-        if not self.console.migrated:
-            migrate(self.console.store)
-            self.console.migrated = True
-        return self.console.store
+        return self.console.open_store()
+
+    def may(self, path: str, method: str = "GET") -> bool:
+        """Whether this session's role allows a request, and so whether to offer it."""
+        needed = self.request.app.state.role_for(method, path.partition("?")[0])
+        return needed is None or (self.holder is not None and self.holder.role.includes(needed))
 
     def status(self) -> dict[str, Any]:
         return status(self.config, self.store)
@@ -155,6 +167,7 @@ def follow_task(context: Context, id: str) -> Response:
 
 def stop_task(context: Context, id: str) -> Response:
     if task := context.console.tasks.get(id):
-        task.stop()
+        with recorded("stop", task.title):
+            task.stop()
         return context.redirect("/", f"{task.title} stops after its current batch.")
     return context.redirect("/")

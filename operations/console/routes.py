@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from starlette.responses import Response
+from starlette.routing import compile_path
 
 from operations.console import (
+    action_log,
     captures,
     dead_letters,
     destinations,
@@ -53,6 +55,20 @@ PAGES: dict[str, tuple[Role, Page]] = {
     "POST /destinations/{name}/activate": (Role.admin, destinations.activate),
     "GET /destinations/{name}/verify": (Role.viewer, verifying.page),
     "POST /destinations/{name}/verify": (Role.operator, verifying.start),
+    "GET /actions": (Role.viewer, action_log.listing),
     "GET /tasks/{id}": (Role.operator, follow_task),
     "POST /tasks/{id}/stop": (Role.operator, stop_task),
 }
+
+
+_PATTERNS = [
+    (methods.split(","), compile_path(path)[0], role)
+    for address, (role, _) in PAGES.items()
+    for methods, path in [address.split()]
+]
+
+
+def role_for(method: str, path: str) -> Role | None:
+    """None if no page in the table is at this address."""
+    found = (role for methods, one, role in _PATTERNS if method in methods and one.match(path))
+    return next(found, None)

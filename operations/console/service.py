@@ -10,7 +10,7 @@ from capture.server import run_until
 from forebay.database import Store
 from operations.config import Config
 from operations.config.watching import Watcher
-from operations.console.access import login_link
+from operations.console.access import link_for_output
 from operations.console.app import make_app
 from operations.console.context import Console
 from operations.runtime import logs
@@ -31,7 +31,7 @@ def serve(config: Config) -> None:
     alone = SUPERVISED not in os.environ  # or else `forebay up` has shown the link
     stopping = stop_signal()
     apply(config)
-    link = login_link(config)
+    link = link_for_output(config)
     address = config.settings.console.listen
     store = Store(config.store_url(), config.plan.pools.for_processors(), "processors")
     console = Console(watcher := Watcher(config, apply, role="console"), store)

@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Generic, TypeVar
 
 from forebay.errors import ForebayError
@@ -27,7 +28,10 @@ class Task(Generic[T]):
         self.result: T | None = None
         self.error: str | None = None
         self._stopping = False
-        self._thread = threading.Thread(target=self._run, args=[work], name=title, daemon=True)
+        # In its starter's context, which tells the action log who is acting.
+        self._thread = threading.Thread(
+            target=copy_context().run, args=[self._run, work], name=title, daemon=True
+        )
         self._thread.start()
 
     @property

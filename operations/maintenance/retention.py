@@ -15,7 +15,7 @@ from forebay.errors import StoreError
 from operations.config.settings import RetentionSettings
 from operations.locks import take_turn
 from operations.maintenance.space import give_back
-from operations.tables import SPANS, figures, heartbeats, turns
+from operations.tables import SPANS, actions, figures, heartbeats, turns
 from processors.delivery.outbox import remove_deliveries, remove_rebuilt
 from processors.jobs.queue import BATCH_BYTES, SIZE
 from processors.tables import (
@@ -128,5 +128,8 @@ def _prune_logs(store: Store, settings: RetentionSettings) -> bool:
         )
         some = tuple_(*figures.primary_key).in_(old.limit(_BATCH_ROWS))
         more = transaction.run(delete(figures).where(some)).rowcount == _BATCH_ROWS
+        past = select(actions.c.id).where(actions.c.id < first_id_at(now - settings.actions))
+        some = actions.c.id.in_(past.limit(_BATCH_ROWS))
+        more |= transaction.run(delete(actions).where(some)).rowcount == _BATCH_ROWS
         more |= remove_rebuilt(transaction, first_id_at(now - settings.captures), _BATCH_ROWS) > 0
     return rejections.expire(store, now - settings.rejected) or more

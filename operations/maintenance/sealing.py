@@ -8,13 +8,14 @@ from sqlalchemy import text
 
 from capture.tables import captures
 from forebay.database import Store, Transaction, metadata
-from operations.tables import figures, heartbeats, turns, verifications
+from operations.tables import actions, figures, heartbeats, tokens, turns, verifications
 
 SEALED = (
     "This store is sealed by `forebay store copy`. Set store.url to the copy and restart, "
     "or run `forebay store unseal` to go on with this one."
 )
-_STILL_WRITTEN = (heartbeats, figures, turns, verifications)  # so that it can be looked at
+# So that it can be looked at, and a token can be revoked.
+_STILL_WRITTEN = (heartbeats, figures, turns, verifications, tokens, actions)
 _WRITES = ("insert", "update", "delete")
 
 

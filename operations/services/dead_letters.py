@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from forebay.database import Store
 from forebay.errors import ForebayError
+from operations.action_log import recorded
 from operations.config import Config
 from operations.services.causes import list_of_cause
 from operations.services.listings import Row, Window, list_dead
 from operations.services.processing import destinations_of
+from operations.wording import counted
 from processors import dead_letters
 
 
@@ -48,11 +50,13 @@ def retry(
     config: Config, store: Store, letters: Collection[DeadLetter], *, resend: bool
 ) -> Counter[str]:
     """Queues them again. Counts those queued, held back, superseded and not in the config."""
-    return dead_letters.retry(store, config.plan, [one.id for one in letters], resend=resend)
+    with recorded("dead resend" if resend else "dead retry", *_described(letters)):
+        return dead_letters.retry(store, config.plan, [one.id for one in letters], resend=resend)
 
 
 def discard(store: Store, letters: Collection[DeadLetter]) -> int:
-    return dead_letters.discard(store, [one.id for one in letters])
+    with recorded("dead discard", *_described(letters)):
+        return dead_letters.discard(store, [one.id for one in letters])
 
 
 def needed_for(config: Config, letters: Collection[DeadLetter]) -> tuple[set[str], set[str]]:
@@ -62,6 +66,11 @@ def needed_for(config: Config, letters: Collection[DeadLetter]) -> tuple[set[str
     destinations = {one.destination for one in letters if one.destination} & set(plan.destinations)
     destinations |= destinations_of(config, {one.processor for one in known if not one.destination})
     return {one.processor for one in known}, destinations
+
+
+def _described(letters: Collection[DeadLetter]) -> tuple[str, str]:
+    places = sorted({one.destination or one.processor for one in letters})
+    return ", ".join(places), counted(len(letters), "dead letter")
 
 
 def _letters(rows: Iterable[Row]) -> list[DeadLetter]:

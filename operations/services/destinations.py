@@ -9,6 +9,7 @@ from typing import Any
 from forebay.database import Store
 from forebay.errors import ConfigError
 from forebay.secrets import Secret
+from operations.action_log import recorded
 from operations.config import Config
 from operations.config.editing import Edit
 from processors.delivery import outbox
@@ -37,7 +38,8 @@ class HttpForm:
 
 def set_paused(config: Config, store: Store, name: str, paused: bool) -> None:
     config.plan.destination(name)
-    outbox.set_paused(store, name, paused)
+    with recorded("pause" if paused else "resume", name):
+        outbox.set_paused(store, name, paused)
 
 
 def set_active(config: Config, name: str, active: bool, revision: str) -> None:

@@ -17,6 +17,7 @@ from forebay.clock import first_id_at, instant, time_of
 from forebay.database import Store
 from operations.config import Config
 from operations.services.validation import check_names, check_period
+from operations.tables import actions
 from processors.dead_letters import LETTERS
 from processors.tables import deliveries, entries, jobs, records
 
@@ -35,6 +36,7 @@ DEAD_COLUMNS = (
     "attempts",
     "error",
 )
+ACTION_COLUMNS = ("id", "at", "actor", "via", "action", "subject", "detail", "outcome")
 
 _MOST_SUMMED = 1000  # records of one capture
 
@@ -141,6 +143,12 @@ def list_dead(
         query = query.where(among(LETTERS.c.id, "ids")).params(ids=list(ids))
     rows = map(_dated, _pages(store, query, window, LETTERS.c.id, LETTERS.c.capture))
     return ({column: row[column] for column in DEAD_COLUMNS} for row in rows)
+
+
+def list_actions(store: Store, window: Window, *, actor: str | None = None) -> Iterator[Row]:
+    query = select(actions).filter_by(actor=actor) if actor else select(actions)
+    rows = _pages(store, query, window, actions.c.id, actions.c.id)
+    return ({"id": row["id"], "at": instant(time_of(row["id"]))} | row for row in rows)
 
 
 def _dated(row: Row) -> Row:

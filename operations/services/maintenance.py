@@ -1,15 +1,18 @@
 """Audits the store, retires what has left the config, and erases captures and records."""
 
 from collections.abc import Collection
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 from forebay.database import Store
 from forebay.errors import StoreError
+from operations.action_log import recorded
 from operations.config import Config
 from operations.maintenance import audit as auditing
 from operations.maintenance import forgetting
 from operations.services.status import spooled
+from operations.wording import counted
 from processors import retirement
 
 
@@ -27,7 +30,10 @@ def audit(config: Config, store: Store) -> dict[str, Any]:
 
 def retire(config: Config, store: Store, name: str) -> int:
     """Discards a removed processor's or destination's waiting work, and returns the amount."""
-    return retirement.retire(store, config.plan, name)
+    with recorded("retire") as entry:
+        count = retirement.retire(store, config.plan, name)
+        entry.detail = f"{counted(count, 'waiting item')} of {name}"
+    return count
 
 
 def forget(
@@ -44,7 +50,9 @@ def forget(
         found = forgetting.find_records(config, store, processor, ids)
     else:
         found = forgetting.find_captures(store, ids)
-    erasure = forgetting.forget(store, found, force=force, dry_run=dry_run)
+    amount = counted(len(ids), "record" if processor else "capture")
+    with nullcontext() if dry_run else recorded("forget", processor or "", amount):
+        erasure = forgetting.forget(store, found, force=force, dry_run=dry_run)
     try:
         if not dry_run:
             forgetting.wipe_files(config, store)

@@ -1,10 +1,12 @@
 """Runs processors and makes deliveries now, whatever their schedules."""
 
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from forebay.database import Store
 from forebay.errors import ConfigError
+from operations.action_log import recorded
 from operations.config import Config
 from operations.services import Progress
 from operations.services.status import status
@@ -40,7 +42,8 @@ class DeliveryRun:
 def run_now(config: Config, store: Store, name: str) -> bool:
     """Asks the running workers to run a processor. Returns False if none is running."""
     config.plan.processor(name)
-    request_run(store, name)
+    with recorded("run", name):
+        request_run(store, name)
     return any(process["role"] == "processors" for process in status(config, store)["processes"])
 
 
@@ -51,7 +54,10 @@ def process_once(
     config.compile()
     for name in names:
         config.plan.processor(name)
-    with Worker(store, config.plan, names or config.plan.processors, (), in_part=True) as worker:
+    with (
+        recorded("run", ", ".join(names)) if names else nullcontext(),  # cron names none
+        Worker(store, config.plan, names or config.plan.processors, (), in_part=True) as worker,
+    ):
         worker.register()
         for (_, name), fault in worker.faults.items():
             yield ProcessorRun(name, RunStats(), error=fault)

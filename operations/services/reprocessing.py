@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 from forebay.database import Store
 from forebay.errors import ConfigError
+from operations.action_log import recorded
 from operations.config import Config
 from operations.diffs import FieldChange, field_changes
 from operations.services import Progress
 from operations.services.validation import check_period
+from operations.wording import counted
 from processors.jobs.context import Options
 from processors.jobs.reprocess import Selection
 from processors.jobs.stats import Change, RunStats
@@ -75,7 +77,13 @@ def reprocess(
     config: Config, store: Store, request: ReprocessRequest, progress: Progress
 ) -> RunStats:
     """Queues what has changed. A running worker, or `processing.deliver_due`, delivers it."""
-    return _run(config, store, request, progress, None)
+    check(config, request)
+    with recorded("reprocess", request.processor) as entry:
+        stats = _run(config, store, request, progress, None)
+        flags = ("resend", "retract", "reset_versions", "refetch")
+        chosen = (flag for flag in flags if getattr(request, flag))
+        entry.detail = ", ".join([counted(stats.captures, "capture"), *chosen])
+    return stats
 
 
 def _run(

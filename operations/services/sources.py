@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from capture import rejections
 from forebay.database import Store
+from operations.action_log import recorded
 from operations.config import Config
 from operations.config.editing import Edit
 from operations.services import Progress
@@ -39,8 +40,9 @@ def recheck(config: Config, store: Store, name: str, progress: Progress) -> Rech
     source = config.plan.source(name)
     source.prepare()
     admitted = kept = 0
-    with progress(name, None) as advance:
+    with recorded("recheck", name) as entry, progress(name, None) as advance:
         for verified in rejections.recheck(store, name, source):
             admitted, kept = admitted + verified, kept + 1
+            entry.detail = f"{admitted:,} of {kept:,} admitted"
             advance(1)
     return Recheck(admitted, kept)

@@ -11,6 +11,7 @@ from typing import Any
 from forebay.database import Store
 from forebay.errors import ConfigError, StoreError
 from forebay.secrets import scrub
+from operations.action_log import recorded
 from operations.config import Config
 from operations.maintenance import restoring, verifications
 from operations.services import Progress
@@ -57,6 +58,14 @@ def verify(
     force: bool = False,
 ) -> Verification:
     """A repair delivers what it queues, and then verifies again to see what is left."""
+    settings_of(config, name)
+    with recorded("repair" if repair else "verify", name, "forced" if repair and force else ""):
+        return _verify(config, store, name, progress, repair=repair, force=force)
+
+
+def _verify(
+    config: Config, store: Store, name: str, progress: Progress, *, repair: bool, force: bool
+) -> Verification:
     verifier = Verifier(store, config.plan, name)
     if repair and force:
         restoring.trust_store(store, verifier.target)

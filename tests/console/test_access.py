@@ -2,8 +2,10 @@ import stat
 
 import pytest
 
+from operations.config import load
 from operations.console import access
 from operations.console.routes import PAGES
+from operations.services.team import sessions
 from tests.console.visitor import Visitor
 from tests.support.servers import free_port, listening, wait_until
 
@@ -22,7 +24,7 @@ def test_every_page_needs_a_session_and_every_form_its_own_token(open_console):
     for path in (path for method, path in ADDRESSES if method == "POST"):
         assert {visitor.post(path, csrf=csrf).status for csrf in ("", "é", earlier)} == {403}, path
 
-    for cookie in ("", visitor.cookie[:-1] + "x", visitor.cookie.replace("=", "=9")):
+    for cookie in ("", visitor.cookie + "x", visitor.cookie.replace("=", "=9")):
         visitor.cookie = cookie
         for method, path in ADDRESSES:
             assert visitor.request(method, path).headers["location"].startswith("/login"), path
@@ -44,9 +46,12 @@ def test_signing_in_leads_back_to_the_page_asked_for_and_to_no_other_site(open_c
 
 
 def test_a_session_ends_with_its_time_or_its_token(open_console, tmp_path):
-    session = access.new_session("token", 1000)
-    assert access.is_session("token", session, 1000 + access.SESSION_SECONDS - 1)
-    assert not access.is_session("token", session, 1000 + access.SESSION_SECONDS)
+    kept = sessions.Sessions(tmp_path)
+    session = kept.begin("digest", 1000)
+    assert kept.token_digest(session, 1000 + sessions.SECONDS - 1) == "digest"
+    assert not kept.token_digest(session, 1000 + sessions.SECONDS)
+    kept.begin("digest", 1000 + sessions.SECONDS)
+    assert len(list(tmp_path.glob("sessions/*"))) == 1
 
     visitor = open_console()
     (tmp_path / ".forebay" / "console.token").unlink()
@@ -76,12 +81,18 @@ def test_it_starts_and_explains_while_the_store_is_down(sqlite_project):
     process = project.start("console")
     wait_until(lambda: "Sign in at" in project.log() and listening(project.console_port), 60)
     visitor = Visitor(project.console_port, None, project.file)
-    visitor.sign_in(project.log().partition("token=")[2].split()[0])
+    token = access.token_of(load(project.file))
+    assert token not in project.log() and "forebay console --link" in project.log()
+    stranger = visitor.get("/login", token="forebay_unknown")
+    assert stranger.status == 503 and "127.0.0.1" not in stranger.text
+    visitor.sign_in(token)
 
     for path in ("/", "/captures.csv"):
         page = visitor.get(path)
         assert page.status == 503 and "The store is out of reach" in page.text
         assert "0 captures" in page.text and "hunter2" not in page.html
+    visitor.post("/logout")
+    assert visitor.get("/").path.startswith("/login")
     process.terminate()
     assert process.wait(30) == 0
     assert "Traceback" not in project.log()

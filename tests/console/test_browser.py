@@ -7,6 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from forebay import exact_json
+from operations.config import load
+from operations.console.access import login_link
 from tests.support.project import SIGNED_SOURCE, signature
 from tests.support.servers import listening, wait_until
 
@@ -34,7 +36,7 @@ def up(sqlite_project, page):
         sqlite_project.configure(tables)
         sqlite_project.start()
         wait_until(lambda: listening(sqlite_project.console_port), 60)
-        page.goto(re.search(r"console: (\S+)", sqlite_project.log())[1])
+        page.goto(login_link(load(sqlite_project.file)))
         expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
         return sqlite_project
 

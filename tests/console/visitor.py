@@ -37,9 +37,10 @@ class Visitor:
         return tomllib.loads(self.file.read_text())
 
     def sign_in(self, token):
+        self.cookie = ""
         self.cookie = self.request("GET", f"/login?token={token}").headers["set-cookie"]
         self.cookie = self.cookie.partition(";")[0]
-        self.csrf = self.get("/new/source").field("csrf")
+        self.csrf = self.get("/nowhere").field("csrf")
 
     def request(self, method, path, body=None, **headers):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)) as connection:

@@ -15,6 +15,7 @@ from capture.tables import captures, rejections
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, DataError, ForebayError, StoreError
 from forebay.pools import PoolSettings, describe
+from operations.action_log import record_in
 from operations.config import Config
 from operations.maintenance import restoring, sealing
 from operations.maintenance.copying import (
@@ -93,6 +94,8 @@ def copy(config: Config, store: Store, url: str, progress: Progress) -> Copied:
             with _filling(target, "The target") as transaction:
                 counts = copy_rows(store, transaction, partial(progress, "copying"))
             on_failure.pop_all()
+        for one in (store, target):
+            record_in(one, "store copy")
     return Copied(counts[captures.name], sum(counts.values()))
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Executable, select, union
 from capture.tables import inbox, rejections, totals
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, suggest
+from operations.action_log import recorded
 from operations.config import Config
 from operations.config.settings import check_name
 from operations.maintenance import renaming
@@ -26,7 +27,7 @@ def rename(config: Config, store: Store, kind: str, old: str, new: str) -> bool:
     """Returns whether the config has the new name already."""
     _validate(config, store, kind, old, new)
     patience = monotonic() + _PATIENCE
-    with ExitStack() as resuming:
+    with recorded("rename", f"{kind} {old}", f"to {new}"), ExitStack() as resuming:
         while busy := _rename_if_idle(config, store, kind, old, new):
             if monotonic() > patience:
                 raise ForebayError(f"{', '.join(busy)} still has attempts in flight. Try again.")

@@ -36,6 +36,7 @@ def test_a_column_that_may_hold_a_name_is_one_that_rename_knows():
     } == {
         *("processors.name", "destinations.name", "alerts.subject", "notices.subject"),
         *("renames.old_name", "renames.new_name", "turns.name"),
+        *("tokens.name", "actions.subject"),  # the log keeps a name as it was
     }
 
 

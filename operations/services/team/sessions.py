@@ -1,0 +1,56 @@
+"""The console's sessions, one file each.
+
+They are on the console's host and not in the store, so that signing in and out works while the
+store is down, and a restore brings none back. A file holds neither the cookie nor the token.
+"""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from forebay.errors import ConfigError
+from operations.services.team.tokens import digest_of
+
+SECONDS = 7 * 86400
+
+
+class Sessions:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "sessions"
+
+    def begin(self, token_digest: str, now: float) -> str:
+        """Returns the cookie's value."""
+        file = self._file(session := secrets.token_urlsafe(32))
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._remove_expired(now)
+            file.write_text(token_digest)
+            os.utime(file, (now, now))
+        except OSError as error:
+            raise ConfigError(f"store.folder: cannot keep a session: {error.strerror}.") from None
+        return session
+
+    def token_digest(self, session: str, now: float) -> str | None:
+        """That of the token which began it, or None if it has ended."""
+        file = self._file(session)
+        with suppress(FileNotFoundError):
+            if not _expired(file, now):
+                return file.read_text()
+        return None
+
+    def end(self, session: str) -> None:
+        self._file(session).unlink(missing_ok=True)
+
+    def _file(self, session: str) -> Path:
+        return self._folder / digest_of(session)
+
+    def _remove_expired(self, now: float) -> None:
+        for file in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # its holder has just signed out
+                if _expired(file, now):
+                    file.unlink()
+
+
+def _expired(file: Path, now: float) -> bool:
+    return now >= file.stat().st_mtime + SECONDS
