@@ -21,6 +21,8 @@ from forebay.errors import ForebayError, StoreError
 from forebay.secrets import scrub
 from operations.action_log import acting
 from operations.console import access, signing_in
+from operations.console.api.app import failure, make_api
+from operations.console.api.endpoints import PREFIX
 from operations.console.context import Console, Context
 from operations.console.routes import PAGES, Page, role_for
 from operations.roles import Role
@@ -58,7 +60,11 @@ def make_app(console: Console) -> Starlette:
         for methods, path in [address.split()]
     ]
     app = Starlette(
-        routes=[Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")), *routes],
+        routes=[
+            Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
+            Mount(PREFIX, make_api(console)),
+            *routes,
+        ],
         middleware=[Middleware(_guard, console)],
         max_body_size=_LARGEST_FORM,
     )
@@ -76,7 +82,10 @@ def _guard(app: ASGIApp, console: Console) -> ASGIApp:
         host = Headers(scope=scope).get("host", "")
         known = access.answers_to(console.watcher.config.settings.console, host)
         refusal = "The console does not answer to this name. Add it to `hosts` under [console]."
-        answer = app if known else PlainTextResponse(refusal, 421)
+        answer = app
+        if not known:
+            to_api = scope["path"].startswith(PREFIX)
+            answer = failure(421, refusal) if to_api else PlainTextResponse(refusal, 421)
         await answer(scope, receive, send_with_headers)
 
     return guarded

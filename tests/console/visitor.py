@@ -2,10 +2,13 @@
 
 import html
 import http.client
+import json
 import re
 import tomllib
 from contextlib import closing
 from urllib.parse import urlencode
+
+from forebay import exact_json
 
 
 class Page:
@@ -16,6 +19,11 @@ class Page:
         self.content = response.read()
         self.html = self.content.decode(errors="replace")
         self.text = " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.html)).split())
+
+    @property
+    def json(self):
+        assert self.headers["content-type"] == "application/json"
+        return exact_json.loads(self.content)
 
     def field(self, name):
         return html.unescape(re.search(f'name="{name}" value="([^"]*)"', self.html)[1])
@@ -31,13 +39,14 @@ class Visitor:
         self.file = file
         self.cookie = ""
         self.csrf = ""
+        self.token = ""
 
     @property
     def tables(self):
         return tomllib.loads(self.file.read_text())
 
     def sign_in(self, token):
-        self.cookie = ""
+        self.cookie, self.token = "", token
         self.cookie = self.request("GET", f"/login?token={token}").headers["set-cookie"]
         self.cookie = self.cookie.partition(";")[0]
         self.csrf = self.get("/nowhere").field("csrf")
@@ -54,6 +63,12 @@ class Visitor:
         body = urlencode({"csrf": self.csrf} | fields, doseq=True)
         form = {"content-type": "application/x-www-form-urlencoded"}
         return self._follow(self.request("POST", path, body, **form))
+
+    def call(self, method, path, body=None):
+        """The API, with the token that signed in."""
+        bearer = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        body = None if body is None else json.dumps(body)
+        return self.request(method, f"/api/v1{path}", body, **bearer)
 
     def _follow(self, page):
         if page.status == 303:

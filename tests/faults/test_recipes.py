@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 from tests.faults.site import kill
 from tests.support.guide import code_blocks
 from tests.support.project import FOREBAY
+from tests.support.proxy import nginx
 from tests.support.samples import ROOT
-from tests.support.servers import free_port, listening, program, wait_until
+from tests.support.servers import free_port
 
 TOKEN = "token-in-a-query"
 
@@ -25,28 +26,13 @@ def recipe(language, changes):
 
 
 @contextmanager
-def nginx(folder, upstream):
-    """Its port. Around the recipe are the logs that Debian's nginx.conf sets."""
+def proxy(folder, upstream):
+    """Its port."""
     port = free_port()
     changes = {"listen 443": f"listen 127.0.0.1:{port}", ":8080": f":{upstream}"}
     site = recipe("nginx", changes | {"/etc/forebay": folder, "/var/log/nginx": folder})
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    temporary = "".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid {folder}/pid; error_log {folder}/error.log;"
-        f"events {{}} http {{ access_log {folder}/access.log; {temporary}\n{site} }}"
-    )
-    certificate = "req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
-    certificate += " -addext subjectAltName=IP:127.0.0.1"
-    openssl = [program("openssl", "openssl"), *certificate.split()]
-    subprocess.run(openssl, cwd=folder, check=True, capture_output=True)
-    command = [program("nginx", "nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf"]
-    with subprocess.Popen(command) as server:
-        try:
-            wait_until(lambda: listening(port))
-            yield port
-        finally:
-            server.terminate()
+    with nginx(folder, site, port):
+        yield port
 
 
 def test_nginx_passes_a_token_on_and_logs_none(on_sqlite, tmp_path):
@@ -59,7 +45,7 @@ def test_nginx_passes_a_token_on_and_logs_none(on_sqlite, tmp_path):
     source = f'[sources.shop]\ntype = "api-key"\nquery = "token"\nsecret = "{TOKEN}"\n'
     host = on_sqlite.host(more=source)
     receiver = host.start("receive")
-    with nginx(tmp_path, host.port) as port:
+    with proxy(tmp_path, host.port) as port:
         assert post("/hooks/shop") == post("/hooks/shop", bytes(2**21)) == 200
         assert post("/hooks/shop", **{"Content-Length": str(2**30)}) == 413
         assert post("/hooks/shop", Large="x" * 9000) == 400

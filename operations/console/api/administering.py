@@ -1,0 +1,152 @@
+"""An admin's actions: changing the config, erasing, and tokens."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from forebay.secrets import scrub
+from operations.config.editing import Edit
+from operations.console.api.endpoints import Call, Given, Text
+from operations.console.api.operating import Discarded, Ids
+from operations.console.api.reading import Page
+from operations.roles import Role
+from operations.services import destinations, maintenance, sources
+from operations.services.store import renames
+from operations.services.team import tokens
+
+
+class Forget(Given):
+    ids: Annotated[Ids, Meta(description="Of captures, or with `processor` of its records.")]
+    processor: Text | None = None
+    dry_run: bool = False
+    force: bool = False
+
+
+class Retire(Given):
+    name: Text
+
+
+class Rename(Given):
+    kind: Literal["source", "processor", "destination"]
+    old: Text
+    new: Text
+
+
+class NewToken(Given):
+    name: Text
+    role: Role
+
+
+class Saved(Struct):
+    saved: Annotated[str, Meta(description="The table of the config that was changed.")]
+
+
+class Forgotten(Struct):
+    captures: int
+    records: int
+    bystanders: Annotated[int, Meta(description="Other records whose history goes too.")]
+    unfinished: Annotated[list[str], Meta(description="Captures with other work still to do.")]
+    delivered: Annotated[dict[str, int], Meta(description="Copies that stay, by destination.")]
+    cancelled: dict[str, int]
+    kept: Annotated[dict[str, int], Meta(description="Rows that stay, by other processor.")]
+    searched: Annotated[bool, Meta(description="False if unprocessed copies may remain.")]
+    wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
+
+
+class Renamed(Struct):
+    in_config: Annotated[bool, Meta(description="If not, its work waits for the config's edit.")]
+
+
+class Token(Struct):
+    name: str
+    role: Role
+    created_at: str
+
+
+class Issued(Struct):
+    token: Annotated[str, Meta(description="It is not shown again.")]
+
+
+class Removed(Struct):
+    removed: str
+
+
+def publish(call: Call, name: str) -> Saved:
+    """Open a draft source's endpoint."""
+    sources.publish(call.config, name, _revision(call))
+    return _saved(call, f"sources.{name}")
+
+
+def activate(call: Call, name: str) -> Saved:
+    """Let an inactive HTTP destination send."""
+    destinations.set_active(call.config, name, True, _revision(call))
+    return _saved(call, f"destinations.{name}")
+
+
+def deactivate(call: Call, name: str) -> Saved:
+    """Make an HTTP destination inactive. Its deliveries wait."""
+    destinations.set_active(call.config, name, False, _revision(call))
+    return _saved(call, f"destinations.{name}")
+
+
+def _revision(call: Call) -> str:
+    """A call has no form that could be stale, so it edits the file as it is now."""
+    return Edit(call.config.file).revision
+
+
+def _saved(call: Call, table: str) -> Saved:
+    call.watcher.reload()
+    return Saved(table)
+
+
+def forget(call: Call, given: Forget) -> Forgotten:
+    """Erase captures or records for good."""
+    done = maintenance.forget(
+        call.config,
+        call.store,
+        given.ids,
+        processor=given.processor,
+        force=given.force,
+        dry_run=given.dry_run,
+    )
+    erasure = done.erasure
+    return Forgotten(
+        captures=erasure.captures,
+        records=erasure.records,
+        bystanders=erasure.bystanders,
+        unfinished=sorted(erasure.unfinished),
+        delivered=dict(erasure.delivered),
+        cancelled=dict(erasure.cancelled),
+        kept=dict(erasure.kept),
+        searched=done.searched,
+        wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,
+    )
+
+
+def retire(call: Call, given: Retire) -> Discarded:
+    """Discard the work left by a removed processor or destination."""
+    call.watcher.reload()
+    return Discarded(maintenance.retire(call.config, call.store, given.name))
+
+
+def rename(call: Call, given: Rename) -> Renamed:
+    """Move a source's, processor's or destination's state to its new name."""
+    call.watcher.reload()
+    return Renamed(renames.rename(call.config, call.store, given.kind, given.old, given.new))
+
+
+def list_tokens(call: Call) -> Page[Token]:
+    """The named tokens, all on one page."""
+    rows = tokens.listing(call.store)
+    return Page([Token(row["name"], Role(row["role"]), row["created_at"]) for row in rows], None)
+
+
+def add_token(call: Call, given: NewToken) -> Issued:
+    """Make a token."""
+    return Issued(tokens.add(call.store, given.name, given.role))
+
+
+def remove_token(call: Call, name: str) -> Removed:
+    """Revoke a token at once, with its sessions."""
+    tokens.remove(call.store, name)
+    return Removed(name)
