@@ -15,6 +15,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     """
     from forebay.errors import ConfigError
     from operations.config import last_good
+    from operations.config.variables import VariableError
     from operations.console.access import link_for_output
     from operations.runtime import logs
     from operations.runtime.supervisor import CONFIG_EXIT, supervise
@@ -23,8 +24,8 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     config = last_good.load_or_last_good(config_file).config
     try:
         config.compile()
-    except ConfigError:
-        if not last_good.has_worked(config):
+    except ConfigError as error:
+        if not isinstance(error, VariableError) and not last_good.has_worked(config):
             raise
     logs.configure(config.settings.log, "up")
     print("Forebay is starting. Ctrl-C stops it.")

@@ -21,7 +21,7 @@ from operations.config.places import Table
 from operations.config.scopes import table_at
 from operations.starter import write_secret
 
-_PLAIN_TABLES = ("receiver", "log", "metrics", "retention")
+_PLAIN_TABLES = ("receiver", "console", "log", "metrics", "retention")
 _LONGEST_VALUE = 50  # lines
 
 
@@ -37,7 +37,7 @@ def has_worked(config: Config) -> bool:
 
 
 def keep(config: Config) -> None:
-    tables = scopes.receiver_tables(config.layers.tables)
+    tables = config.layers.tables
     pools = scopes.receiver_pools(tomllib.loads(config.texts[1]))
     copy = {
         "tables": {name: tables[name] for name in _PLAIN_TABLES if name in tables},

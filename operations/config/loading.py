@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -145,6 +146,10 @@ def _for_receiver(layers: Layers, pools: Table, texts: tuple[str, ...]) -> Confi
     """Without the tables of the other processes, whose variables its host need not have."""
     tables = scopes.receiver_tables(layers.tables)
     config = _build(tables, Variables(layers), pools, texts)
+    with suppress(ConfigError):  # `up` prints the console's address
+        console = {"console": layers.tables.get("console", {})}
+        config = _build(tables | console, Variables(layers), pools, texts)
+        tables |= console
     tables |= scopes.spool_alert_tables(layers.tables)
     try:
         return _build(tables, Variables(layers), pools, texts)

@@ -6,10 +6,12 @@ from operations.config.places import Key, Table
 
 Scope = Literal["all", "receiver", "mapping"]
 
-_NOT_MAPPING = ("store", "console", "log", "metrics", "alerts", "retention")
+_NOT_MAPPING = ("store", "console", "log", "metrics", "alerts", "retention", "pulls")
 _SHAPES_OUTPUT = {
     "sources": ("type", "format", "event_type"),
     "destinations": ("type", "when", "events", "key"),
+    "receiver": (),
+    "apis": (),
 }
 _PACES_PROCESSOR = ("schedule", "timezone", "batch", "timeout", "retry")
 
@@ -55,6 +57,6 @@ def shapes_output(key: Key) -> bool:
     match key:
         case ("processors", _, name, *_):
             return name not in _PACES_PROCESSOR
-        case (section, _, name, *_):
-            return name in _SHAPES_OUTPUT.get(section, ())
-    return False
+        case (section, *rest) if section in _SHAPES_OUTPUT:
+            return len(rest) > 1 and rest[1] in _SHAPES_OUTPUT[section]
+    return True

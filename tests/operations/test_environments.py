@@ -191,7 +191,8 @@ def test_the_receiver_needs_only_its_own_variables(write, monkeypatch):
     write('[processors]\nmax_active = { env = "UNSET" }', "pool_config.toml", "")
     file = write("""
         alerts.to = "out"
-        console.listen = { env = "UNSET" }
+        console.listen = "127.0.0.1:7000"
+        metrics.console = { env = "UNSET" }
         receiver.budget = { env = "BUDGET" }
         processors.people.batch = { env = "UNSET" }
         destinations.table.table = { env = "UNSET" }
@@ -202,6 +203,7 @@ def test_the_receiver_needs_only_its_own_variables(write, monkeypatch):
     config = start.config
     assert (start.problem, config.settings.receiver.budget) == (None, 3)
     assert ([*config.plan.sources], [*config.plan.destinations]) == (["hr"], ["out"])
+    assert config.settings.console.listen.port == 7000
     assert compile_config(config) is None
     watcher = Watcher(config)
     watcher.reload()
