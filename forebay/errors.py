@@ -1,7 +1,14 @@
 """Forebay's errors. Each message says what is wrong, where, and what to do."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from html import unescape
+
+_FRAME = re.compile(r'^  File ".*\n(?:  .*\n)*', re.MULTILINE)
+_PAGE = re.compile(r"<!doctype html|<html\b", re.IGNORECASE)
+# A reply is cut short, so its last tag may never close.
+_MARKUP = re.compile(r"<(style|script)\b.*?(?:</\1>|$)|<[^>]*>?", re.IGNORECASE | re.DOTALL)
 
 
 class ForebayError(Exception):
@@ -29,5 +36,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def cause(error: str | None) -> str:
-    """The line of an error that says most: of a traceback, its last."""
-    return (error or "").strip().rpartition("\n")[2]
+    """An error in one line: of a traceback its exception, and of a web page its text."""
+    text = error or ""
+    if not text.startswith("HTTP ") and (frames := list(_FRAME.finditer(text))):
+        text = text[frames[-1].end() :]
+    if page := _PAGE.search(text):
+        text = text[: page.start()] + unescape(_MARKUP.sub(" ", text[page.start() :]))
+    return " ".join(text.split())

@@ -19,6 +19,9 @@ REDACTED = "[redacted]"
 # Hiding a shorter text would garble ordinary words and numbers, and so give it away.
 _SHORTEST_HIDDEN = 6
 _hidden: tuple[str, ...] = ()
+# For the same reason a plain word is hidden only where it stands alone, as it may after an escape.
+_WORD = re.compile("[A-Za-z][a-z]{,14}")
+_ALONE = r"(?:(?<![a-z])|(?<=\\[a-z])|(?<=%\w\w)|(?<=\\u\w{{4}})){}(?![a-z])"
 
 
 def hide(value: str) -> None:
@@ -34,10 +37,18 @@ def hide(value: str) -> None:
         _hidden = tuple(sorted({*_hidden, *forms}, key=len, reverse=True))
 
 
-def scrub(text: str) -> str:
-    """Text for people to read, without the secrets in use. Never for what is routed or sent."""
+def scrub(text: str, *, words: bool = True) -> str:
+    """Text for people to read, without the secrets in use. Never for what is routed or sent.
+
+    `words=False` leaves secrets that are plain words, for text that goes back to its writer.
+    """
     for value in _hidden:
-        text = text.replace(value, REDACTED)
+        if value not in text:
+            continue
+        if not _WORD.fullmatch(value):
+            text = text.replace(value, REDACTED)
+        elif words:
+            text = re.sub(_ALONE.format(value), REDACTED, text)
     return storable(text)
 
 

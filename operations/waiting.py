@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from forebay.clock import instant
 from forebay.database import Transaction
 from forebay.errors import cause
 from operations.config import Config
+from operations.wording import counted, quoted
 from processors.jobs.commit import WAITS_ITS_TURN
 from processors.jobs.queue import IS_NEW
 from processors.jobs.schedules import Schedule
@@ -51,10 +52,8 @@ class Reasons:
         takers = [key for key, one in self._plan.processors.items() if one.source == name]
         if takers:
             return " ".join(f"Processor {key}: {self._new_captures(key)}" for key in takers)
-        elsewhere = select(registrations.c.processor).filter_by(source=name)
-        for key in self._transaction.run(elsewhere).scalars().all():
-            if self._having("processors", key):
-                return f"Its processor {key} is not in this config, but a running process has it."
+        if key := self._taker_elsewhere(name):
+            return f"Its processor {key} is not in this config, but a running process has it."
         if name not in self._plan.sources:
             return "It is not in this config. Its captures are kept: put it back, with a processor."
         return f'No processor takes its captures. Add one with source = "{name}".'
@@ -67,11 +66,7 @@ class Reasons:
         retrying = mine.where(jobs.c.retry_at.is_not(None)).order_by(jobs.c.retry_at)
         if not (retry := self._transaction.run(retrying).first()):
             return self._new_captures(name)
-        failed = select(entries.c.error).filter_by(processor=name).limit(1)
-        failed = failed.where(
-            is_(entries.c.outcome, Outcome.WAITING), entries.c.error != WAITS_ITS_TURN
-        )
-        error = self._transaction.run(failed).scalar()
+        error = self._record_error(name)
         hold = self._processors[name]["hold_until"] or 0
         if hold > self._transaction.now:
             retries = f"It waits for its API until {_time(hold)}.{_last(error)}"
@@ -108,6 +103,48 @@ class Reasons:
         else:
             reason = "Deliveries are being made."
         return f"{absent} {reason}" if absent else reason
+
+    def has_processor(self, source: str) -> bool:
+        mine = any(one.source == source for one in self._plan.processors.values())
+        return mine or bool(self._taker_elsewhere(source))
+
+    def is_stranded(self, section: str, name: str) -> bool:
+        """Whether it has left every config, or workers are running and none can use it."""
+        if name not in getattr(self._plan, section):
+            return not self._having(section, name)
+        return bool(self._workers and self._absent(section, name))
+
+    def processor_failure(self, name: str) -> str | None:
+        if error := self._processors.get(name, {}).get("error"):
+            return f"Its last run ended with {quoted(cause(error))}"
+        error = self._record_error(name)
+        return error and f"Records wait for a retry, after {quoted(cause(error))}"
+
+    def destination_failure(self, name: str) -> str | None:
+        """Looks at every retry, since one delivery may go on failing while others succeed."""
+        row = self._destinations[name]
+        if (row.hold_until or 0) > self._transaction.now:
+            why = f" {quoted(cause(row.error))}" if row.error else ""
+            return f"It is held by Retry-After until {_time(row.hold_until)}.{why}"
+        retries = select(func.count(), func.max(deliveries.c.error)).where(
+            deliveries.c.destination == name, deliveries.c.due_at > 0, deliveries.c.error != ""
+        )
+        count, error = self._transaction.run(retries).one()
+        if not count:
+            return None
+        return f"{counted(count, 'delivery')} to retry, after {quoted(cause(row.error or error))}"
+
+    def _record_error(self, processor: str) -> str | None:
+        failed = select(entries.c.error).filter_by(processor=processor).limit(1)
+        failed = failed.where(
+            is_(entries.c.outcome, Outcome.WAITING), entries.c.error != WAITS_ITS_TURN
+        )
+        return self._transaction.run(failed).scalar()
+
+    def _taker_elsewhere(self, source: str) -> str | None:
+        registered = select(registrations.c.processor).filter_by(source=source)
+        names = self._transaction.run(registered).scalars().all()
+        return next((name for name in names if self._having("processors", name)), None)
 
     def _new_captures(self, name: str) -> str:
         schedule = Schedule(name, self._plan.processors[name])

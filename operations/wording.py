@@ -4,6 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from forebay.secrets import scrub
+
+_LONGEST_QUOTE = 300
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -11,6 +14,11 @@ def printable(text: str, *, lines: bool = False) -> str:
     """A sender's text, unable to steer a terminal or to pass for another line of a log."""
     text = text.replace("\r\n", "\n") if lines else " ".join(text.splitlines())
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def quoted(text: str) -> str:
+    """As code, in which a chat shows a sender's text without its links, mentions or markup."""
+    return f"`{printable(scrub(text))[:_LONGEST_QUOTE].replace('`', chr(39))}`"
 
 
 def counted(count: int, noun: str) -> str:

@@ -70,6 +70,7 @@ class Result:
     event_type: str | None = None
     original: str | None = None  # for a duplicate, the capture that had the event first
     reply: str | None = None  # the digest of the URL that it fetched
+    apparent_id: str | None = None  # if it got no `id`, what that reads: only to find it by
 
     def size(self) -> int:
         """The bytes of what it gives the store. A payload that is its output counts once."""

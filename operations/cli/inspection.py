@@ -83,12 +83,15 @@ def captures(
             search = TextSearch(
                 config, store, scope, text, bounded=bounded, source=source, record=record
             )
+        rows = search or listings.list_captures(config, store, scope, source=source, record=record)
         output.listing(
             format,
             listings.CAPTURE_COLUMNS,
-            search or listings.list_captures(config, store, scope, source=source, record=record),
+            listings.with_outcomes(store, rows),
             limit=limit,
-            brief=lambda row: _pick(row, "id", "source", "received_at", "bytes", "secret"),
+            brief=lambda row: _pick(
+                row, "id", "source", "received_at", "bytes", "secret", "outcome"
+            ),
             empty="No capture matches."
             if source or record or text or since or until
             else "There are no captures. Send one with `forebay send SOURCE FILE`.",
@@ -121,7 +124,7 @@ def rejected(
                 config, store, window(since, until, format, limit), source=source
             ),
             limit=limit,
-            brief=lambda row: _pick(row, "received_at", "source", "client", "reason", "kept"),
+            brief=lambda row: _pick(row, "id", "received_at", "source", "client", "reason", "kept"),
             empty="None matches." if source or since or until else "No request has been rejected.",
         )
 
@@ -136,12 +139,15 @@ def show(
 ) -> None:
     """Show one capture's request, records, outputs and attempts.
 
-    ID is a capture's id, or a dead letter's.
+    ID is a capture's id, a dead letter's, or a rejected request's.
     """
     from operations.cli import output, reports
-    from operations.services.trace import find_capture, trace
+    from operations.services.trace import find_capture, find_rejection, trace
 
     with project(config_file) as (config, store):
+        if not raw and (rejection := find_rejection(config, store, id)):
+            (output.as_json if as_json else reports.print_rejection)(rejection)
+            return
         capture = find_capture(config, store, id)
         if raw:
             output.write([capture.body])

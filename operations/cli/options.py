@@ -68,7 +68,10 @@ Since = Annotated[
     ),
 ]
 Until = Annotated[
-    float | None, typer.Option(parser=_time, metavar="WHEN", help="Received before this.")
+    float | None,
+    typer.Option(
+        parser=_time, metavar="WHEN", help="Received before this. A date means its start."
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 SourceName = Annotated[str, argument("SOURCE")]

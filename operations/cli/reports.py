@@ -33,8 +33,10 @@ def record_row(id: str | None, data: Json) -> dict[str, Any]:
 def print_status(status: dict[str, Any]) -> None:
     totals = [f"{status[name]:,} {name}" for name in ("waiting", "dead", "spooled")]
     say(", ".join([counted(status["captures"], "capture"), *totals]), "bold")
-    if status["spool_reason"]:
-        say(f"  {status['spool_reason']}", "yellow")
+    for one in status["attention"]:
+        say(f"! {one['text']}", "red" if one["severity"] == "error" else "yellow")
+    if not status["attention"]:
+        say("Nothing needs attention.", "green")
     for remark in status["remarks"]:
         say(remark, "yellow")
     for kind, columns in {
@@ -64,14 +66,6 @@ def _print_processes(processes: list[dict[str, Any]]) -> None:
         return
     columns = ("host", "pid", "started", "metrics")
     table([{"process": one["role"]} | {c: _short(one[c]) for c in columns} for one in processes])
-    for one in processes:
-        remarks = list(one["problems"])
-        if one["config_problem"]:
-            remarks.append(f"runs the last good config. {one['config_problem']}")
-        if one["needs_restart"]:
-            remarks.append(f"needs a restart to change {', '.join(one['needs_restart'])}")
-        for remark in remarks:
-            say(f"  {one['role']} {one['pid']}: {remark}", "yellow")
 
 
 def print_erasure(done: "Forgotten", *, dry_run: bool) -> None:
@@ -138,10 +132,7 @@ def print_trace(trace: dict[str, Any]) -> None:
     say(f"Capture {trace['id']} from {trace['source']}", "bold")
     verified = f", verified with {trace['secret']}" if trace["secret"] else ""
     say(f"Received {trace['received_at']} from {trace['client']}{verified}\n")
-    say(f"{trace['method']} {trace['url']}")
-    for name, value in trace["headers"].items():
-        say(f"{name}: {value}", "dim")
-    say(f"\n{trace['body'][:_SHOWN_BODY].rstrip()}")
+    _print_request(trace)
     if len(trace["body"]) > _SHOWN_BODY:
         say(f"… {trace['bytes']:,} bytes in all. See them with --raw.", "dim")
     if not trace["processors"]:
@@ -154,6 +145,21 @@ def print_trace(trace: dict[str, Any]) -> None:
             say("  From before it was reprocessed:", "dim")
             for delivery in job["earlier_deliveries"]:
                 _print_delivery(delivery)
+
+
+def print_rejection(rejection: dict[str, Any]) -> None:
+    say(f"Rejected request {rejection['id']} to {rejection['source']}", "bold")
+    say(f"Received {rejection['received_at']} from {rejection['client']}")
+    say(f"{rejection['reason']}\n", "red")
+    _print_request(rejection)
+
+
+def _print_request(request: dict[str, Any]) -> None:
+    say(f"{request['method']} {request['url']}")
+    for name, value in request["headers"].items():
+        say(f"{name}: {value}", "dim")
+    body = "Its body was not kept." if request["body"] is None else request["body"]
+    say(f"\n{body[:_SHOWN_BODY].rstrip()}")
 
 
 def _print_record(record: dict[str, Any]) -> None:
@@ -176,7 +182,8 @@ def _print_record(record: dict[str, Any]) -> None:
 def _print_delivery(delivery: dict[str, Any]) -> None:
     again = f", next attempt {delivery['next_attempt']}" if delivery["next_attempt"] else ""
     which = f"{delivery['action']} {delivery['id']}"
-    say(f"    → {delivery['destination']}: {delivery['state']}{again} ({which})")
+    before = ", but delivered before it was reprocessed" * delivery["delivered_before"]
+    say(f"    → {delivery['destination']}: {delivery['state']}{before}{again} ({which})")
     if delivery["payload"] is not None:
         say(f"      {exact_json.dumps(delivery['payload'])[:_SHOWN_BODY]}", "dim")
     for attempt in delivery["attempts"]:

@@ -51,9 +51,14 @@ def preview(config: Config, store: Store, request: ReprocessRequest) -> None:
         output.say(title, "bold")
         for field, before, after in differences:
             output.say(f"  {field}: {before or '(absent)'} → {after or '(absent)'}")
+        if not differences:
+            output.say("  No field differs, but it is sent.")
     if more := found.changed - len(found.diffs):
         output.say(f"… and {counted(more, 'more change')}.", "dim")
+    output.say(request.scope, "dim")
     _report(request.processor, found.stats, found.fields)
+    for warning in found.warnings:
+        output.say(warning, "yellow")
     output.say("This was a dry run: nothing has changed.")
 
 
@@ -111,16 +116,9 @@ def _report(name: str, stats: RunStats, fields: Mapping[str, Counter[str]]) -> N
             output.say(f"    fields that differ: {', '.join(most)}{more}")
     for error, count in stats.errors.items():
         output.say(f"  {count:,} × {error}", "red")
-    hints = {
-        "held back": "Held back: a newer record with the id was sent. --resend sends them.",
-        "not produced": "Rows that are no longer produced stay. --retract deletes them.",
-        "with columns kept": "Columns that no output sets any more keep their values, unless the "
-        "run that drops them has --retract.",
-        "rebuilt": "Rebuilt: their captures are pruned, so they come from the kept records.",
-    }
-    for outcome, hint in hints.items():
-        if any(counts[outcome] for counts in stats.places.values()):
-            output.say(hint, "yellow")
+    totals = sum(stats.places.values(), Counter[str]())
+    for hint in reprocessing.hints(totals, resend="--resend", retract="--retract"):
+        output.say(hint, "yellow")
 
 
 def _summary(stats: RunStats) -> str:

@@ -110,6 +110,11 @@ class Watcher:
                 log.warning("A restart is needed to change %s", ", ".join(self.needs_restart))
         self._last_read = found
 
+    @property
+    def contents(self) -> Contents:
+        """The files of the config in force. A reload that finds no edit leaves them equal."""
+        return self._good
+
     def _keys(self) -> list[str]:
         return [key for key, role in _FIXED.items() if not self._role or role in (None, self._role)]
 

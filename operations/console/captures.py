@@ -17,7 +17,7 @@ from operations.console.rendering import LONGEST_TEXT
 from operations.services import listings
 from operations.services.listings import Row, Window
 from operations.services.search import TextSearch
-from operations.services.trace import find_capture, trace
+from operations.services.trace import find_capture, find_rejection, trace
 
 _SHOWN_RECORDS = 25
 
@@ -31,13 +31,15 @@ def accepted(context: Context) -> Response:
     search = found if isinstance(found, TextSearch) else None
     if search and search.gave_up and search.last:
         after = search.last["id"]
-    outcomes = listings.outcomes_of(context.store, [row["id"] for row in rows])
-    return context.page("captures", rows=rows, after=after, search=search, outcomes=outcomes)
+    rows = list(listings.with_outcomes(context.store, rows))
+    return context.page("captures", rows=rows, after=after, search=search)
 
 
 def export_accepted(context: Context) -> Response:
     rows = _accepted(context, _window(context, paged=False), bounded=False)
-    return download("captures", listings.CAPTURE_COLUMNS, rows)
+    return download(
+        "captures", listings.CAPTURE_COLUMNS, listings.with_outcomes(context.store, rows)
+    )
 
 
 def rejected(context: Context) -> Response:
@@ -46,7 +48,15 @@ def rejected(context: Context) -> Response:
     except ForebayError as error:
         return _bad_filter(context, "rejected", error)
     rows, after = page_of(found)
-    return context.page("rejected", rows=rows, after=after)
+    sources = listings.recheckable(context.config, context.store)
+    recheckable = [name for name in sources if context.get("source") in ("", name)]
+    return context.page("rejected", rows=rows, after=after, recheckable=recheckable)
+
+
+def one_rejected(context: Context, id: str) -> Response:
+    if rejection := find_rejection(context.config, context.store, id):
+        return context.page("rejection", rejection=rejection)
+    return context.redirect(f"/captures/{_find(context, id).id}", "A recheck has admitted it.")
 
 
 def export_rejected(context: Context) -> Response:
@@ -56,7 +66,6 @@ def export_rejected(context: Context) -> Response:
 def one(context: Context, id: str) -> Response:
     history = trace(context.store, capture := _find(context, id))
     outcome, record_id = context.get("outcome"), context.get("record")
-    start = int(context.get("start")[:9]) if context.get("start").isdecimal() else 0
     for job in history["processors"].values():
         job["counts"] = Counter(record["outcome"] for record in job["records"])
         chosen = [
@@ -64,14 +73,28 @@ def one(context: Context, id: str) -> Response:
             for record in job["records"]
             if outcome in ("", record["outcome"]) and record_id in ("", record["id"])
         ]
-        job["records"] = chosen[start : start + _SHOWN_RECORDS]
-        job["next"] = start + _SHOWN_RECORDS if len(chosen) > start + _SHOWN_RECORDS else None
+        ids = {record["id"] for record in chosen}
+        earlier = [
+            one
+            for one in job["earlier_deliveries"]
+            if record_id in ("", one["record"]) and (not outcome or one["record"] in ids)
+        ]
+        job["earlier_count"] = len(earlier)
+        job["records"], job["next"] = _part(chosen, context.get("start"))
+        job["earlier_deliveries"], job["next_earlier"] = _part(earlier, context.get("earlier"))
     return context.page("trace", trace=history, indented=_indented(capture.body))
 
 
 def body(context: Context, id: str) -> Response:
     capture = _find(context, id)
     return Response(capture.body, 200, attachment(f"{capture.id}.body"), "application/octet-stream")
+
+
+def _part(items: list[Row], offset: str) -> tuple[list[Row], int | None]:
+    """Those to show, and where the next part starts if there is one."""
+    start = int(offset[:9]) if offset.isdecimal() else 0
+    end = start + _SHOWN_RECORDS
+    return items[start:end], end if len(items) > end else None
 
 
 def _window(context: Context, *, paged: bool) -> Window:

@@ -10,12 +10,12 @@ from operations.console import charts
 from operations.console.charts import Series
 from operations.console.context import Context
 from operations.monitoring.history import history
-from operations.services import status
-from operations.wording import counted, duration, verdict
+from operations.wording import duration
 
 # Each period that can be chosen, with its step, in seconds.
 _PERIODS = {"1h": (3600, 60), "6h": (21600, 300), "24h": (86400, 1200), "7d": (604800, 7200)}
 _FAILURES = ("failed", "refused", "unreachable", "blocked")
+_PAGES = {"dead": "/dead", "rejections": "/rejected?source={}", "verify": "/destinations/{}/verify"}
 
 
 def overview(context: Context) -> Response:
@@ -28,7 +28,7 @@ def overview(context: Context) -> Response:
     ]
     waiting = [one for one in queues if one["waiting"]]
     requests = {
-        "Accepted": [_sum(point.requests, "stored", "spooled") for point in points],
+        "Accepted": [_sum(point.requests, "stored", "spooled", "rechecked") for point in points],
         "Rejected": [_sum(point.requests, "rejected") for point in points],
         "Refused": [_sum(point.requests, "refused") for point in points],
     }
@@ -52,8 +52,9 @@ def overview(context: Context) -> Response:
         periods=_PERIODS,
         step=step,
         budget=budget,
-        problems=list(_problems(context, found, sum(one.get("dead", 0) for one in queues))),
+        attention=list(_attention(context, found)),
         totals={name: sum(counts) for name, counts in (requests | attempts).items()},
+        rechecked=sum(_sum(point.requests, "rechecked") for point in points),
         waiting=sum(one["waiting"] for one in waiting),
         oldest=min((one["oldest_waiting"] for one in waiting), default=None),
         reply=_worst(point.reply_p99 for point in points),
@@ -73,32 +74,16 @@ def overview(context: Context) -> Response:
     )
 
 
-def _problems(context: Context, found: dict[str, Any], dead: int) -> Iterator[tuple[str, str, str]]:
+def _attention(context: Context, found: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     """Each is a tone, a sentence and the page on which to fix it."""
-    roles = {process["role"] for process in found["processes"]}
-    if "receiver" not in roles:
-        yield "bad", "No receiver is running, so senders get no answer. Start `forebay up`.", ""
-    if "processors" not in roles:
-        yield "warn", "No processors are running, so captures wait. Start `forebay up`.", ""
-    if dead:
-        yield "bad", f"{counted(dead, 'dead letter')} to retry or discard.", "/dead"
-    for name, one in found["destinations"].items():
-        if one["state"] == "breaker open":
-            yield "bad", f"The breaker of {name} is open. {one['error'] or ''}", "/destinations"
-        elif one["state"] != "active" and one["waiting"]:
-            held = counted(one["waiting"], "delivery")
-            yield "warn", f"{name} is {one['state']}, with {held} waiting.", "/destinations"
-        if (last := one["verification"]) and (last["error"] or last["wrong"]):
-            yield "bad", f"Verifying {name}: {verdict(last)}", f"/destinations/{name}/verify"
-    if in_spool := status.spooled(context.config):
-        yield "warn", f"{counted(in_spool, 'capture')} in the spool, bound for the store.", ""
-    for process in found["processes"]:
-        who = f"{process['role'].capitalize()} on {process['host']}"
-        for problem in (process["config_problem"], *process["problems"]):
-            if problem and problem != context.console.watcher.problem:  # which every page shows
-                yield "bad", f"{who}: {problem}", ""
-        if keys := process["needs_restart"]:
-            yield "warn", f"{who}: a restart is needed to change {', '.join(keys)}.", ""
+    broken_edit = context.console.watcher.problem  # which every page shows
+    for one in found["attention"]:
+        if not (broken_edit and one["text"].endswith(broken_edit)):
+            kind, _, name = one["subject"].partition(" ")
+            page = _PAGES.get(one["kind"], f"/{kind}s").format(name) if name else ""
+            yield "bad" if one["severity"] == "error" else "warn", one["text"], page
+    if broken_edit:
+        yield "bad", "The last edit to the config is not in force.", ""
 
 
 def _sum(counts: dict[str, int], *outcomes: str) -> int:

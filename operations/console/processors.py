@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from forebay import exact_json
 from operations.console.context import Context
 from operations.console.lists import PAGE_ROWS, download, page_of
 from operations.services import listings, processing
@@ -19,8 +20,14 @@ def records(context: Context, name: str) -> Response:
     rows, after = page_of(
         listings.list_records(context.config, context.store, window, name, id=context.get("id"))
     )
-    objects = [row["data"] for row in rows if isinstance(row["data"], dict)]
-    fields = list(dict.fromkeys(field for data in objects for field in data if field != "id"))
+    objects = [(row["id"], row["data"]) for row in rows if isinstance(row["data"], dict)]
+    names = (
+        field
+        for id, data in objects
+        for field, value in data.items()
+        if field != "id" or exact_json.as_key(value) != id  # which the first column shows
+    )
+    fields = list(dict.fromkeys(names))
     return context.page(
         "records",
         name=name,

@@ -1,15 +1,15 @@
 """Reprocessing: a preview first, and then the same selection for real."""
 
 import secrets
-import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from starlette.responses import Response
 
 from forebay.database import Store
 from forebay.errors import ForebayError
 from operations.config import Config
-from operations.config.editing import Edit
+from operations.config.watching import Contents
 from operations.console.context import Context
 from operations.console.tasks import Task
 from operations.services import reprocessing
@@ -17,6 +17,11 @@ from operations.services.reprocessing import Preview, ReprocessRequest
 from processors.jobs.stats import RunStats
 
 _SHOWN_CHANGES = 100
+_hints = partial(
+    reprocessing.hints,
+    resend="“Send everything selected”",
+    retract="“Remove what is no longer produced”",
+)
 
 
 @dataclass
@@ -24,17 +29,19 @@ class _Run:
     """What is kept between the preview and the click that applies it."""
 
     config: Config
-    revision: str
+    files: Contents
     store: Store
     request: ReprocessRequest
+    form: str  # the address of the form, filled in as it was
     applied: bool = False
-    preview: Preview = field(default_factory=Preview)
+    preview: Preview | None = None
     task: Task[RunStats] = field(init=False)
 
     def compare(self, task: Task[RunStats]) -> RunStats:
         self.preview = reprocessing.preview(
             self.config, self.store, self.request, task.progress, diffs=_SHOWN_CHANGES
         )
+        self.request = self.preview.request
         return self.preview.stats
 
     def apply(self, task: Task[RunStats]) -> RunStats:
@@ -55,7 +62,7 @@ def choose(context: Context, name: str) -> Response:
         reprocessing.check(config, request)
     except ForebayError as error:
         return context.page("reprocess", 400, name=name, error=str(error))
-    run = _Run(config, Edit(config.file).revision, store, request)
+    run = _Run(config, context.console.watcher.contents, store, request, context.link(csrf=""))
     page = f"/reprocessing/{(id := secrets.token_hex(8))}"
     run.task = context.start(f"Comparing {name}", run.compare, page)
     context.keep(f"run {id}", run)
@@ -65,7 +72,7 @@ def choose(context: Context, name: str) -> Response:
 def outcome(context: Context, id: str) -> Response:
     run: _Run = context.recall(f"run {id}")
     return context.progress(run.task) or context.page(
-        "diff", id=id, run=run, stats=run.task.result, diffs=run.preview.diffs
+        "diff", id=id, run=run, stats=run.task.result, preview=run.preview, hints=_hints
     )
 
 
@@ -74,25 +81,25 @@ def apply(context: Context, id: str) -> Response:
     name, page = run.request.processor, f"/reprocessing/{id}"
     with context.console.lock:  # a second click must not start a second run
         if run.task.result and not run.applied:
-            context.console.watcher.step()
-            if context.config is not run.config or Edit(run.config.file).revision != run.revision:
-                again = "The config has been reloaded since that diff, so nothing was reprocessed."
-                return context.redirect(f"/processors/{name}/reprocess", again, "warn")
+            (watcher := context.console.watcher).reload()
+            if watcher.problem or watcher.contents != run.files:
+                again = "The config has changed since that diff, so nothing was reprocessed."
+                return context.redirect(run.form, again, "warn")
             run.applied = True
             run.task = context.start(f"Reprocessing {name}", run.apply, page)
     return context.redirect(page)
 
 
 def _request(context: Context, name: str) -> ReprocessRequest:
-    until, now = context.time("until"), time.time()
     return ReprocessRequest(
         name,
         since=context.time("since"),
-        # A capture that arrives after the preview is not part of what the person confirms.
-        until=now if until is None else min(until, now),
+        until=context.time("until"),
         ids=tuple(filter(None, map(str.strip, context.get("ids").splitlines()))),
         failed=bool(context.get("failed")),
         to=frozenset(filter(None, context.all("to"))),
         resend=bool(context.get("resend")),
         retract=bool(context.get("retract")),
+        reset_versions=bool(context.get("reset_versions")),
+        refetch=bool(context.get("refetch")),
     )

@@ -30,6 +30,7 @@ PAGES: dict[str, tuple[Role, Page]] = {
     "GET /captures/{id}/body": (Role.viewer, captures.body),
     "GET /rejected": (Role.viewer, captures.rejected),
     "GET /rejected.csv": (Role.viewer, captures.export_rejected),
+    "GET /rejected/{id}": (Role.viewer, captures.one_rejected),
     "GET /dead": (Role.viewer, dead_letters.causes),
     "GET /dead/{key}": (Role.viewer, dead_letters.of_cause),
     "POST /dead/retry": (Role.operator, dead_letters.retry),

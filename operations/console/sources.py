@@ -6,13 +6,15 @@ from starlette.responses import Response
 
 from capture.sources import Source
 from forebay.errors import ForebayError
-from forebay.secrets import scrub
+from forebay.secrets import REDACTED, scrub
 from operations.config.editing import Edit
 from operations.console.context import Context
 from operations.console.tasks import Task
 from operations.services import sending, sources
 from operations.services.trial import try_request
 from processors.plan import Plan
+
+_TYPED = ("payload", "headers", "query")
 
 
 def listing(context: Context) -> Response:
@@ -34,12 +36,22 @@ def one(context: Context, name: str) -> Response:
 
 def test_form(context: Context, payload: str = "") -> dict[str, Any]:
     """The values of the form for a test request. A secret typed into it is not sent back."""
-    return {
-        "payload": scrub(context.get("payload")) or payload,
-        "headers": scrub(context.get("headers")),
-        "query": scrub(context.get("query")),
-        "trial": None,
-    }
+    shown = {name: scrub(context.get(name), words=False) for name in _TYPED}
+    for name, text in shown.items():
+        if text != context.get(name):
+            context.keep(f"typed {context.request.url.path} {name}", (text, context.get(name)))
+    return shown | {"payload": shown["payload"] or payload, "trial": None}
+
+
+def _typed(context: Context, name: str) -> str:
+    """A field as it was typed, with any secret that the form then left out."""
+    text, key = context.get(name), f"typed {context.request.url.path} {name}"
+    if REDACTED not in text or not (kept := context.take(key)):
+        return text
+    context.keep(key, kept)
+    if text != kept[0]:
+        raise ForebayError(f"Type the secret again, in place of {REDACTED} in the {name}.")
+    return str(kept[1])
 
 
 def test(context: Context, plan: Plan, name: str) -> dict[str, Any]:
@@ -49,9 +61,9 @@ def test(context: Context, plan: Plan, name: str) -> dict[str, Any]:
         request = sending.build_request(
             source,
             sending.endpoint(context.config, name),
-            context.get("payload").encode(),
-            headers=filter(str.strip, context.get("headers").splitlines()),
-            query=filter(None, context.get("query").splitlines()),
+            _typed(context, "payload").encode(),
+            headers=filter(str.strip, _typed(context, "headers").splitlines()),
+            query=filter(None, _typed(context, "query").splitlines()),
             signed=context.get("credentials") != "none",
             secret=_other_secret(context, source),
         )
@@ -81,8 +93,12 @@ def publish(context: Context, name: str) -> Response:
 
 
 def recheck(context: Context, name: str) -> Response:
+    context.console.watcher.reload()  # the secret may have been mended a moment ago
     config, store = context.config, context.store
     config.plan.source(name)  # before the name goes into an address
+    if context.console.watcher.problem:
+        refusal = "Mend the config first, or its older secrets would be used."
+        return context.redirect(f"/rejected?source={name}", refusal, "warn")
 
     def work(task: Task[str]) -> str:
         return sources.recheck(config, store, name, task.progress).summary

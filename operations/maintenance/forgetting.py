@@ -21,7 +21,7 @@ from processors.jobs.queue import IS_NEW
 from processors.pipeline.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
 from processors.state.erasure import erase_captures, erase_records
-from processors.tables import DeliveryState, deliveries, entries, jobs, records
+from processors.tables import DeliveryState, Outcome, deliveries, entries, jobs, records
 
 _IN_FLIGHT_WAIT = 30
 
@@ -89,7 +89,7 @@ def find_records(config: Config, store: Store, processor: str, ids: Collection[s
 
 
 def _unnamed(config: Config, store: Store, name: str) -> Iterator[tuple[str | None, str, int]]:
-    """The records that were filtered, duplicate or dead before their id was read, or never run."""
+    """The records that were filtered, duplicate or dead, or never run, by today's `id`."""
     settings = config.plan.processor(name)
     bare = dict.fromkeys(("when", "schema_file", "fetch", "delete_when", "map", "transform"))
     settings = settings.model_copy(update={**bare, "dedupe": False, "version": False, "to": ()})
@@ -98,7 +98,9 @@ def _unnamed(config: Config, store: Store, name: str) -> Iterator[tuple[str | No
     )
     suspects = union(
         select(captures.c.id).where(captures.c.source == settings.source, ~named.exists()),
-        select(entries.c.capture_id).filter_by(processor=name, record_id=None),
+        select(entries.c.capture_id)
+        .filter_by(processor=name)
+        .where(entries.c.outcome.not_in((Outcome.ROUTED, Outcome.KEPT))),
     )
     with closing(replace(config.plan, processors={name: settings}).pipeline(name)) as pipeline:
         with store.read(within=3600) as transaction:

@@ -7,10 +7,12 @@ from sqlalchemy import delete, select
 
 from forebay.clock import Ids, time_of
 from forebay.database import Store, Transaction
+from forebay.secrets import scrub
+from operations.conditions import Condition
 from operations.config import Config
 from operations.locks import take_turn
-from operations.monitoring.conditions import CLEARED, Condition, conditions
 from operations.monitoring.notices import Notice, send
+from operations.services.status import survey
 from operations.tables import alerts, notices, turns
 
 log = logging.getLogger(__name__)
@@ -18,6 +20,23 @@ log = logging.getLogger(__name__)
 _LEASE_MARGIN = 10
 _MAX_RETRY_SECONDS = 300
 _GIVE_UP = 86400  # so that one undeliverable notice does not block the rest for ever
+
+_CLEARED = {
+    "dead": "The {} has no more dead letters.",
+    "failing": "The {} is no longer failing.",
+    "breaker": "The breaker of the {} has closed.",
+    "paused": "The {} is no longer held by Forebay.",
+    "backlog": "The {} no longer has an ageing backlog.",
+    "rejections": "The run of rejections at the {} has ended.",
+    "silence": "The {} is no longer overdue.",
+    "verify": "The {} no longer fails a scheduled verification.",
+}
+_ADVICE = {
+    "dead": " See `forebay dead`.",
+    "backlog": " See `forebay status`.",
+    "rejections": " See `forebay rejected`.",
+    "verify": " See `forebay verify {}`.",
+}
 
 
 class Alerter:
@@ -31,9 +50,9 @@ class Alerter:
             self.problem = None
             return
         with self._store.read() as transaction:
-            seen_at, found = transaction.now, list(conditions(transaction, config))
+            seen_at, (_, found) = transaction.now, survey(transaction, config)
             rows = transaction.run(select(alerts)).all()
-        if rows or any(condition.text for condition in found):
+        if rows or any(condition.text and condition.alerts for condition in found):
             with self._store.write() as transaction:
                 # A slower host must not undo what another has seen since.
                 if take_turn(transaction, "alerts").taken_at <= seen_at:
@@ -46,14 +65,14 @@ class Alerter:
         rows = {(row.kind, row.subject): row for row in transaction.run(select(alerts)).all()}
         for condition in found:
             row = rows.pop((condition.kind, condition.subject), None)
-            if condition.text:
+            if condition.text and condition.alerts:
                 self._fire_if_due(transaction, config, condition, row)
             elif row and not (condition.unresolved and row.told_at):
-                self._clear(transaction, row, CLEARED[row.kind])
+                self._clear(transaction, row, _CLEARED[row.kind])
         for row in rows.values():
             # What only another host has in its config is for that host to judge.
             if row.kind == "dead":
-                self._clear(transaction, row, CLEARED[row.kind])
+                self._clear(transaction, row, _CLEARED[row.kind])
             elif row.host == config.plan.host:
                 self._clear(transaction, row, "The {} has left the config.")
 
@@ -64,7 +83,10 @@ class Alerter:
         untold = not row or row.untold or now.amount > row.amount or now.newest > row.newest
         due = told_at + config.settings.alerts.repeat_after if told_at else since + now.delay
         if untold and transaction.now >= due:
-            self._queue(transaction, f"{now.kind}.firing", now.subject, now.text or "")
+            advice = _ADVICE.get(now.kind, "").format(now.subject.partition(" ")[2])
+            self._queue(
+                transaction, f"{now.kind}.firing", now.subject, scrub(f"{now.text}{advice}")
+            )
             told_at, untold = transaction.now, False
         state = {"kind": now.kind, "subject": now.subject, "host": config.plan.host, "since": since}
         state |= {"told_at": told_at, "untold": untold, "amount": now.amount, "newest": now.newest}

@@ -1,36 +1,44 @@
 """Figures over time: what each process records in the store, and what the charts read back."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 from sqlalchemy import select
 
+from capture.tables import rechecked
 from forebay import exact_json, meters
+from forebay.clock import first_id_at, time_of
 from forebay.database import Store, Transaction
 from operations.tables import SPANS, figures
+
+K = TypeVar("K")
 
 
 class _Sums(msgspec.Struct, omit_defaults=True):
     outcomes: dict[str, dict[str, int]] = {}  # by kind of meter
-    times: dict[str, list[int]] = {}  # by kind of meter, the counts for meters.BOUNDS
+    buckets: dict[str, dict[int, int]] = {}  # by kind of meter, how many took each time
+    times: dict[str, list[int]] = {}  # what release 0.1 wrote instead, for meters.BOUNDS
     depth: int | None = None
     oldest: float | None = None
 
     def add(self, other: "_Sums") -> None:
         for kind, outcomes in other.outcomes.items():
-            mine = self.outcomes.setdefault(kind, {})
-            for outcome, count in outcomes.items():
-                mine[outcome] = mine.get(outcome, 0) + count
+            _add_counts(self.outcomes.setdefault(kind, {}), outcomes.items())
+        for kind, buckets in other.buckets.items():
+            _add_counts(self.buckets.setdefault(kind, {}), buckets.items())
         for kind, counts in other.times.items():
-            before = self.times.get(kind)
-            self.times[kind] = list(map(int.__add__, before, counts)) if before else counts
+            coarse = zip(map(meters.bucket_of, meters.BOUNDS), counts, strict=False)
+            _add_counts(self.buckets.setdefault(kind, {}), coarse)
         if other.depth is not None:
             self.depth = max(self.depth or 0, other.depth)
             self.oldest = max(self.oldest or 0, other.oldest or 0)
 
     def quantiles(self, kind: str) -> tuple[float | None, float | None]:
-        counts = self.times.get(kind, [])
+        counts = self.buckets.get(kind, {})
         return _quantile(counts, 0.5), _quantile(counts, 0.99)
 
 
@@ -42,11 +50,11 @@ class Point:
     """One step of time. Times are in seconds, and None where nothing was measured."""
 
     at: float  # its start
-    requests: dict[str, int]  # stored, spooled, rejected, refused, answered
+    requests: dict[str, int]  # stored, spooled, rejected, refused, answered, rechecked
     reply_p50: float | None
     reply_p99: float | None
     attempts: dict[str, int]  # delivered, failed, refused, unreachable, blocked
-    attempt_p50: float | None
+    attempt_p50: float | None  # of those that delivered
     attempt_p99: float | None
     records: dict[str, int]  # output, filtered, duplicate, retry, dead
     record_p50: float | None  # from a capture's arrival to its record's commit
@@ -67,10 +75,11 @@ class Recorder:
     def read_meters(self, now: float) -> None:
         before, self._counts = self._counts, meters.snapshot()
         for key, counts in self._counts.items():
-            new = list(map(int.__sub__, counts, before[key])) if key in before else counts
-            if total := sum(new):
+            if new := counts - before.get(key, Counter()):
                 kind, _, outcome = key
-                self._add(now, _Sums({kind: {outcome: total}}, {kind: new}))
+                # A refused connection fails at once, which would make an outage look fast.
+                timed = kind != "attempt" or outcome == "delivered"
+                self._add(now, _Sums({kind: {outcome: new.total()}}, {kind: new} if timed else {}))
 
     def add_backlog(self, now: float, depth: int, oldest: float) -> None:
         self._add(now, _Sums(depth=depth, oldest=oldest))
@@ -104,8 +113,14 @@ def history(store: Store, since: float, until: float, step: float) -> list[Point
     query = select(figures.c.start, figures.c.data).where(
         figures.c.span == span, figures.c.start >= first, figures.c.start < math.ceil(until)
     )
+    admitted = select(rechecked.c.capture_id).where(
+        rechecked.c.capture_id >= first_id_at(first), rechecked.c.capture_id < first_id_at(until)
+    )
     with store.read() as transaction:
         rows = transaction.run(query).all()
+        late = Counter(int(time_of(id) // step * step) for (id,) in transaction.run(admitted))
+    for at in late.keys() & steps.keys():
+        steps[at].add(_Sums({"request": {"rechecked": late[at]}}))
     for start, data in rows:
         steps[start // step * step].add(_decode(data))
     return [
@@ -124,13 +139,14 @@ def history(store: Store, since: float, until: float, step: float) -> list[Point
     ]
 
 
-def _quantile(counts: list[int], share: float) -> float | None:
-    """Estimated within its bucket, as Prometheus does."""
-    if not (left := sum(counts) * share):
-        return None
-    low = 0.0
-    for count, high in zip(counts, meters.BOUNDS, strict=False):
-        if left <= count:
-            return low + (high - low) * left / count
-        left, low = left - count, high
-    return low
+def _add_counts(totals: dict[K, int], counts: Iterable[tuple[K, int]]) -> None:
+    for key, count in counts:
+        totals[key] = totals.get(key, 0) + count
+
+
+def _quantile(buckets: dict[int, int], share: float) -> float | None:
+    left = sum(buckets.values()) * share
+    for bucket, count in sorted(buckets.items()):
+        if count and (left := left - count) <= 0:
+            return meters.seconds_of(bucket)
+    return None

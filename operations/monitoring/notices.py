@@ -8,10 +8,7 @@ from forebay import exact_json
 from forebay.errors import ConfigError
 from forebay.secrets import scrub
 from operations.config import Config
-from operations.wording import printable
 from processors.destinations.base import Delivery
-
-_LONGEST_QUOTE = 300
 
 
 class Notice(NamedTuple):
@@ -19,11 +16,6 @@ class Notice(NamedTuple):
     event: str  # such as "breaker.firing" or "breaker.cleared"
     subject: str
     text: str
-
-
-def quoted(text: str) -> str:
-    """As code, in which a chat shows a sender's text without its links, mentions or markup."""
-    return f"`{printable(scrub(text))[:_LONGEST_QUOTE].replace('`', chr(39))}`"
 
 
 def send(config: Config, notice: Notice) -> str | None:

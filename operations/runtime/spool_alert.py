@@ -13,9 +13,9 @@ from contextlib import suppress
 from capture.writer import Writer
 from forebay.clock import Clock, Ids
 from operations.config.watching import Watcher
-from operations.monitoring.notices import Notice, quoted
+from operations.monitoring.notices import Notice
 from operations.runtime.subprocess_tasks import send_notice
-from operations.wording import counted
+from operations.wording import counted, quoted
 
 log = logging.getLogger(__name__)
 

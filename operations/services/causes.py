@@ -1,22 +1,35 @@
 """Dead letters, grouped by the way they failed."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-from sqlalchemy import func, select
+from sqlalchemy import select, union_all
 
 from forebay import exact_json
-from forebay.database import Store
+from forebay.bulk import among
+from forebay.database import Store, Transaction
 from forebay.errors import cause
-from operations.config import Config
-from operations.services.listings import Row, Window, list_dead
+from forebay.exact_json import Json
 from processors.dead_letters import LETTERS
+from processors.tables import Outcome, deliveries, entries, is_
 
-# What differs between dead letters with one cause: ids, numbers, and a value that a schema refused.
-_VARIABLE_PARTS = re.compile(r'"[^"]*"(?= is not)|(?<!HTTP )(?<![\w.-])(?=[\w.-]*\d)[\w.-]+')
+_COMPARED = 500  # characters of an error
+_AT_ONCE = 200
+# What differs between dead letters with one cause: a value that a schema refused, ids and numbers.
+_REFUSED = re.compile(r'"[^"]*"(?= is not)')
+_WITH_DIGITS = re.compile(r"(?<!HTTP )(?<![\w.-])(?=[\w.-]*\d)[\w.-]+")
+_FIELD_NAME = re.compile(r"(?:[A-Za-z_]{3,}(?:\d\d?(?!\d))?[.-]*)++")  # such as address1
+
+_RECORDS = union_all(
+    select(entries.c.letter, entries.c.data).where(
+        is_(entries.c.outcome, Outcome.DEAD), among(entries.c.letter, "records")
+    ),
+    select(deliveries.c.id, deliveries.c.payload).where(among(deliveries.c.id, "outputs")),
+)
 
 
 @dataclass
@@ -29,32 +42,63 @@ class Cause:
     error: str  # the newest one's
     newest: str  # this and the next are captures' ids
     oldest: str
-    count: int = 0
+    ids: set[str] = field(default_factory=set, repr=False)
 
-
-def cause_key(letter: Mapping[Any, Any]) -> str:
-    pattern = _VARIABLE_PARTS.sub("", cause(letter["error"])[:500])
-    return hashlib.sha256(
-        exact_json.encode([letter["processor"], letter["destination"], pattern])
-    ).hexdigest()[:16]
+    @property
+    def count(self) -> int:
+        return len(self.ids)
 
 
 def dead_by_cause(store: Store) -> list[Cause]:
     """The commonest first."""
-    alike = LETTERS.c["processor", "destination", "error"]
-    newest, oldest = func.max(LETTERS.c.capture), func.min(LETTERS.c.capture)
-    query = select(*alike, newest, oldest, func.count()).group_by(*alike).order_by(newest.desc())
-    causes: dict[str, Cause] = {}
+    query = select(*LETTERS.c["id", "capture", "processor", "destination", "error"])
+    alike = defaultdict(list)
     with store.read() as transaction:
-        rows = transaction.run(query).all()
-    for row in rows:
-        processor, destination, error, last, first, count = row
-        key = cause_key(row._mapping)
-        one = causes.setdefault(key, Cause(key, processor, destination, cause(error), last, first))
-        one.oldest, one.count = min(one.oldest, first), one.count + count
+        for id, capture, *failure in transaction.run(query.order_by(LETTERS.c.capture.desc())):
+            alike[tuple(failure)].append((id, capture))
+        # The oldest stands for those with the very same error, so that later ones change no key.
+        samples = {letters[-1][0]: cause(error) for (*_, error), letters in alike.items()}
+        patterns = dict(_patterns(transaction, samples))
+    causes: dict[str, Cause] = {}
+    for (processor, destination, _), letters in alike.items():
+        (_, newest), (sample, oldest) = letters[0], letters[-1]
+        about = exact_json.encode([processor, destination, patterns[sample]])
+        key = hashlib.sha256(about).hexdigest()[:16]
+        one = causes.setdefault(
+            key, Cause(key, processor, destination, samples[sample], newest, oldest)
+        )
+        one.oldest = min(one.oldest, oldest)
+        one.ids.update(id for id, _ in letters)
     return sorted(causes.values(), key=lambda one: -one.count)
 
 
-def list_of_cause(config: Config, store: Store, window: Window, key: str) -> Iterator[Row]:
-    """The dead letters with this cause. An empty `key` means every cause."""
-    return (row for row in list_dead(config, store, window) if not key or cause_key(row) == key)
+def _patterns(transaction: Transaction, errors: dict[str, str]) -> Iterator[tuple[str, str]]:
+    ids = list(errors)
+    for at in range(0, len(ids), _AT_ONCE):
+        some = ids[at : at + _AT_ONCE]
+        records = dict(transaction.run(_RECORDS, records=some, outputs=some).all())
+        for id in some:
+            yield id, _pattern(errors[id][:_COMPARED], exact_json.loads(records.get(id) or "null"))
+
+
+def _pattern(error: str, record: Json) -> str:
+    """An error without what it quotes of its record. The names of fields stay."""
+    error = _REFUSED.sub('""', error)
+    quoted = {
+        form
+        for text in _texts(record)
+        if 1 < len(text) < _COMPARED
+        for form in (text, json.dumps(text)[1:-1])
+        if form in error
+    }
+    for text in sorted(quoted, key=lambda text: (-len(text), text)):
+        error = re.sub(rf"(?<!HTTP )(?<!\w){re.escape(text)}(?!\w)", "", error)
+    return _WITH_DIGITS.sub(lambda word: word[0] if _FIELD_NAME.fullmatch(word[0]) else "", error)
+
+
+def _texts(value: Json) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

@@ -8,7 +8,6 @@ from forebay.database import Store
 from forebay.errors import ForebayError
 from operations.action_log import recorded
 from operations.config import Config
-from operations.services.causes import list_of_cause
 from operations.services.listings import Row, Window, list_dead
 from operations.services.processing import destinations_of
 from operations.wording import counted
@@ -40,10 +39,9 @@ def choose(
     return letters
 
 
-def choose_by_cause(config: Config, store: Store, key: str, newest: str) -> list[DeadLetter]:
-    """`newest` is the newest capture that the operator was shown. Later ones are left out."""
-    rows = list_of_cause(config, store, Window(), key)
-    return _letters(row for row in rows if row["capture"] <= newest)
+def still_dead(config: Config, store: Store, shown: Collection[str]) -> list[DeadLetter]:
+    """Of the letters that were shown, those that nobody has retried or discarded since."""
+    return _letters(row for row in list_dead(config, store, Window()) if row["id"] in shown)
 
 
 def retry(

@@ -4,11 +4,12 @@ A list checks its filters when it is called, before any row is read.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy import ColumnElement, Select, case, func, null, select
 
 from capture.tables import captures, rejections
 from forebay import exact_json
@@ -19,11 +20,21 @@ from operations.config import Config
 from operations.services.validation import check_names, check_period
 from operations.tables import actions
 from processors.dead_letters import LETTERS
-from processors.tables import deliveries, entries, jobs, records
+from processors.tables import deliveries, entries, is_, jobs, records
 
 Row = dict[str, Any]
 
-CAPTURE_COLUMNS = ("id", "source", "received_at", "method", "url", "client", "bytes", "secret")
+CAPTURE_COLUMNS = (
+    "id",
+    "source",
+    "received_at",
+    "method",
+    "url",
+    "client",
+    "bytes",
+    "secret",
+    "outcome",
+)
 REJECTED_COLUMNS = ("id", "source", "received_at", "method", "url", "client", "reason", "kept")
 RECORD_COLUMNS = ("id", "data", "capture", "received_at")
 DEAD_COLUMNS = (
@@ -37,8 +48,6 @@ DEAD_COLUMNS = (
     "error",
 )
 ACTION_COLUMNS = ("id", "at", "actor", "via", "action", "subject", "detail", "outcome")
-
-_MOST_SUMMED = 1000  # records of one capture
 
 
 @dataclass(frozen=True)
@@ -74,26 +83,49 @@ def list_captures(
     return (row | {"received_at": instant(row["received_at"])} for row in rows)
 
 
-def outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
-    """The outcomes of each capture's records. A huge capture is only "processed" or "waiting"."""
+def with_outcomes(store: Store, found: Iterable[Row]) -> Iterator[Row]:
+    """Gives each capture its `outcome`: all that its records have, such as "dead, delivered"."""
+    rows = iter(found)
+    while some := list(islice(rows, 500)):
+        outcomes = _outcomes_of(store, [row["id"] for row in some])
+        yield from (row | {"outcome": ", ".join(sorted(outcomes[row["id"]]))} for row in some)
+
+
+def _outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = defaultdict(set)
     with store.read() as transaction:
         runs = transaction.run(select(jobs).where(jobs.c.capture_id.in_(ids))).all()
-        small = set(ids) - {job.capture_id for job in runs if job.entries > _MOST_SUMMED}
         for job in runs:
-            if job.state == "waiting":
-                found[job.capture_id].add("waiting")
-            elif job.capture_id not in small or not job.entries:
-                found[job.capture_id].add("processed" if job.entries else "no records")
-        for table, state, current in (
-            (entries, entries.c.outcome, entries.c.outcome != "routed"),
-            (deliveries, deliveries.c.state, ~deliveries.c.replaced),
-        ):
-            query = select(table.c.capture_id, state).where(table.c.capture_id.in_(small), current)
+            if job.state == "waiting" or not job.entries:
+                found[job.capture_id].add("waiting" if job.state == "waiting" else "no records")
+        unrouted = select(entries.c.capture_id, entries.c.outcome).where(
+            entries.c.capture_id.in_(ids), entries.c.outcome != "routed"
+        )
+        for query in (unrouted, _delivery_outcomes(ids)):
             for id, outcome in transaction.run(query.distinct()):
-                found[id].add(outcome)
+                if outcome:
+                    found[id].add(outcome)
     taken = {job.capture_id for job in runs}
     return {id: found[id] or {"processed" if id in taken else "waiting"} for id in ids}
+
+
+def _delivery_outcomes(ids: Sequence[str]) -> Select[str, str]:
+    """A change that was delivered stays so, though reprocessing finds its new form outdated."""
+    sent = deliveries.c
+    same_change = sent["capture_id", "processor", "destination", "position", "record_id"]
+    ever = func.max(case((is_(sent.state, "delivered"), sent.state))).over(partition_by=same_change)
+    outcome = case(
+        (sent.replaced, null()),
+        (is_(sent.state, "superseded"), func.coalesce(ever, sent.state)),
+        else_=sent.state,
+    )
+    return select(sent.capture_id, outcome).where(sent.capture_id.in_(ids))
+
+
+def recheckable(config: Config, store: Store) -> list[str]:
+    """The sources that have kept requests which a corrected secret could admit."""
+    kept = select(rejections.c.id).where(rejections.c.body.is_not(None))
+    return [name for name in config.plan.sources if _has_rows(store, kept.filter_by(source=name))]
 
 
 def list_rejected(

@@ -1,22 +1,37 @@
 """Runs stored captures through today's config, as a preview or for real."""
 
+import asyncio
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
+from forebay import exact_json
+from forebay.clock import instant
 from forebay.database import Store
-from forebay.errors import ConfigError
+from forebay.errors import ConfigError, ForebayError
+from forebay.secrets import scrub
 from operations.action_log import recorded
 from operations.config import Config
 from operations.diffs import FieldChange, field_changes
 from operations.services import Progress
 from operations.services.validation import check_period
 from operations.wording import counted
+from processors.destinations.sql import SqlDestination
 from processors.jobs.context import Options
-from processors.jobs.reprocess import Selection
-from processors.jobs.stats import Change, RunStats
+from processors.jobs.reprocess import Extent, Selection
+from processors.jobs.stats import RECORDS_TABLE, Change, RunStats
+from processors.verification.reader import TableReader
 from processors.worker import Worker
+
+# What a count means. The names in braces are options, which each interface calls in its own way.
+_HINTS = {
+    "held back": "Held back: a newer record with the id was sent. {resend} sends them.",
+    "not produced": "Rows that are no longer produced stay. {retract} deletes them.",
+    "with columns kept": "Columns that no output sets any more keep their values, unless the "
+    "run that drops them has {retract}.",
+    "rebuilt": "Rebuilt: their captures are pruned, so they come from the kept records.",
+}
 
 
 @dataclass(frozen=True)
@@ -33,15 +48,29 @@ class ReprocessRequest:
     retract: bool = False
     reset_versions: bool = False
     refetch: bool = False
+    shown: Extent | None = None  # set by `preview`
+
+    @property
+    def scope(self) -> str:
+        """What it selects, as a sentence."""
+        since = "the first" if self.since is None else _time(self.since)
+        until = "the latest" if self.until is None else f"but not including, {_time(self.until)}"
+        parts = [f"Captures from {since} up to{' ' if self.until is None else ', '}{until}"]
+        parts += [f"for {counted(len(self.ids), 'id')}"] if self.ids else []
+        parts += ["with a dead letter"] if self.failed else []
+        parts += [f"sent only to {', '.join(sorted(self.to))}"] if self.to else []
+        return f"{', '.join(parts)}."
 
 
 @dataclass
 class Preview:
+    request: ReprocessRequest  # give this to `reprocess`, and it takes no capture but those shown
     stats: RunStats = field(default_factory=RunStats)
     changed: int = 0
     diffs: list[tuple[Change, list[FieldChange]]] = field(default_factory=list)  # the first few
     # For each destination and the records table, how many outputs differ in each field.
     fields: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    warnings: list[str] = field(default_factory=list)
 
 
 def check(config: Config, request: ReprocessRequest) -> None:
@@ -57,20 +86,40 @@ def check(config: Config, request: ReprocessRequest) -> None:
 def preview(
     config: Config, store: Store, request: ReprocessRequest, progress: Progress, *, diffs: int
 ) -> Preview:
-    """Changes nothing. It counts every change, and keeps the first `diffs` of them."""
-    found = Preview()
+    """Changes nothing. It counts every change, and keeps up to `diffs`, some for each place."""
+    check(config, request)
+    found = Preview(request)
+    share = max(1, diffs // (1 + len(request.to or config.plan.processor(request.processor).to)))
+    kept: dict[str, list[tuple[Change, list[FieldChange]]]] = defaultdict(list)
+    written: dict[str, set[str]] = defaultdict(set)  # the fields, by place
 
     def note(change: Change) -> None:
         differences = field_changes(change.before, change.after)
         if change.before and change.after:
             paths = (re.sub(r"\[\d+]", "[*]", path) for path, _, _ in differences)
             found.fields[change.place].update(dict.fromkeys(paths, 1))
+        if isinstance(output := exact_json.loads(change.after or "null"), dict):
+            written[change.place].update(output)
         found.changed += 1
-        if found.changed <= diffs:
-            found.diffs.append((change, differences))
+        if len(kept[change.place]) < share:
+            kept[change.place].append((change, differences))
 
-    found.stats = _run(config, store, request, progress, note)
+    found.stats, shown = _run(config, store, request, progress, note)
+    found.request = replace(request, shown=shown)
+    places = sorted(kept, key=lambda place: (place == RECORDS_TABLE, place))
+    found.diffs = [diff for place in places for diff in kept[place]]
+    for place in places:
+        found.warnings += _missing_columns(config, request.processor, place, written[place])
     return found
+
+
+def hints(counts: Mapping[str, int], *, resend: str, retract: str) -> list[str]:
+    """What these counts mean, given the names of two options."""
+    return [
+        hint.format(resend=resend, retract=retract)
+        for outcome, hint in _HINTS.items()
+        if counts.get(outcome)
+    ]
 
 
 def reprocess(
@@ -79,7 +128,7 @@ def reprocess(
     """Queues what has changed. A running worker, or `processing.deliver_due`, delivers it."""
     check(config, request)
     with recorded("reprocess", request.processor) as entry:
-        stats = _run(config, store, request, progress, None)
+        stats, _ = _run(config, store, request, progress, None)
         flags = ("resend", "retract", "reset_versions", "refetch")
         chosen = (flag for flag in flags if getattr(request, flag))
         entry.detail = ", ".join([counted(stats.captures, "capture"), *chosen])
@@ -92,12 +141,12 @@ def _run(
     request: ReprocessRequest,
     progress: Progress,
     on_change: Callable[[Change], None] | None,
-) -> RunStats:
+) -> tuple[RunStats, Extent]:
     """With `on_change` it is a dry run."""
     check(config, request)
     config.compile()
     name = request.processor
-    selection = Selection(request.since, request.until, request.ids, request.failed)
+    selection = Selection(request.since, request.until, request.ids, request.failed, request.shown)
     options = Options(
         request.resend, request.retract, request.reset_versions, request.to, on_change
     )
@@ -106,4 +155,33 @@ def _run(
             name, selection, options, dry_run=on_change is not None, refetch=request.refetch
         )
         with progress(name, work.total) as advance:
-            return work.run(advance)
+            return work.run(advance), work.extent
+
+
+def _missing_columns(
+    config: Config, processor: str, place: str, fields: Collection[str]
+) -> Iterator[str]:
+    table = config.plan.destinations.get(place)
+    if not (fields and isinstance(table, SqlDestination)):
+        return
+    try:
+        reader = TableReader(config.plan, place, table)
+        try:
+            lacking = reader.lacking(fields)
+        finally:
+            asyncio.run(reader.close())
+    except ForebayError as error:
+        yield scrub(f"The columns of {place} could not be checked. {error}")
+        return
+    if lacking:
+        mapped = table.map or config.plan.processor(processor).map or {}
+        fails = not mapped.keys().isdisjoint(lacking)
+        effect = "those deliveries would be dead letters" if fails else "it would be left out"
+        yield (
+            f"Table {table.table} of {place} has no column for {', '.join(lacking)}, so {effect}. "
+            "Add the column first, or set `add_columns = true`."
+        )
+
+
+def _time(moment: float) -> str:
+    return f"{instant(moment)[:19].replace('T', ' ')} UTC"

@@ -1,10 +1,12 @@
 """Finds captures by a text in their body."""
 
+import html
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from urllib.parse import quote_plus
+from urllib.parse import unquote_plus
 
 from capture.masking import masked_body
 from capture.tables import load_captures
@@ -16,10 +18,11 @@ from operations.wording import counted
 SEARCHED_CAPTURES = 20_000
 SEARCHED_BYTES = 128 * 2**20
 _LOADED_BYTES = 8 * 2**20
+_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 class TextSearch:
-    """The captures whose body holds a text, in any case, as it is or escaped for JSON or a form.
+    """The captures whose body holds a text, in any case, plain or escaped for JSON, XML or a form.
 
     No index helps, so a `bounded` search gives up after a while. It reads bodies as they are
     shown, masked, so that neither its result nor its timing reveals a secret in them.
@@ -43,9 +46,7 @@ class TextSearch:
         self._rows = list_captures(
             config, store, replace(window, limit=None), source=source, record=record
         )
-        cases = {text, text.lower(), text.upper(), text.title()}  # an escape has no other case
-        escaped = (form for one in cases for form in (json.dumps(one)[1:-1], quote_plus(one)))
-        self._forms = {form.casefold() for form in (text, *escaped)}
+        self._text = text.casefold()
         self.looked = 0
         self.last: Row | None = None  # the last capture that it looked at
         self.gave_up = False
@@ -68,7 +69,7 @@ class TextSearch:
                 self.looked, self.last = self.looked + 1, row
                 if id in loaded:  # else pruned meanwhile
                     body = masked_body(loaded[id], self._sources).decode(errors="replace")
-                    if any(map(body.casefold().__contains__, self._forms)):
+                    if any(self._text in text.casefold() for text in _readings(body)):
                         yield row
 
     def _batches(self) -> Iterator[dict[str, Row]]:
@@ -85,3 +86,13 @@ class TextSearch:
             batch[row["id"]] = row
             size, total = size + row["bytes"], total + row["bytes"]
         yield batch
+
+
+def _readings(body: str) -> Iterator[str]:
+    """Senders differ in what they escape, so the body is unescaped, and not the text escaped."""
+    for text in dict.fromkeys([body, unquote_plus(body)]):  # a form's field may hold JSON
+        yield text
+        if "\\" in text:
+            yield _JSON_ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), text)
+        if "&" in text:
+            yield html.unescape(text)

@@ -12,6 +12,7 @@ from forebay.clock import instant, parse_instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
+from operations.conditions import Condition, conditions, needing_attention
 from operations.config import Config
 from operations.config.loading import salvage
 from operations.maintenance.sealing import SEALED, is_sealed
@@ -38,20 +39,27 @@ def status(config: Config, store: Store) -> dict[str, Any]:
     """`waiting` counts captures that a processor has yet to finish, and deliveries not yet made."""
     in_spool = spooled(config)  # first, so that a capture on its way to the store is not missed
     with store.read() as transaction:
-        details = standing(transaction, config)
-        running = live_processes(transaction)
-        reasons = Reasons(transaction, config, running)
-        for section, why in {
-            "sources": reasons.source,
-            "processors": reasons.processor,
-            "destinations": reasons.destination,
-        }.items():
-            for name, one in details[section].items():
-                one["reason"] = scrub(why(name)) if one["waiting"] else None
-        remarks = list(likely_renames(transaction, config))
-        sealed = is_sealed(transaction)
+        found, judged = survey(transaction, config, in_spool)
+        remarks = [SEALED] if is_sealed(transaction) else list(likely_renames(transaction, config))
+    return found | {"remarks": remarks, "attention": needing_attention(judged)}
+
+
+def survey(
+    transaction: Transaction, config: Config, in_spool: int = 0
+) -> tuple[dict[str, Any], list[Condition]]:
+    """How things stand, and what that amounts to. `in_spool` counts this host's own spool."""
+    details = standing(transaction, config)
+    running = live_processes(transaction)
+    reasons = Reasons(transaction, config, running)
+    for section, why in {
+        "sources": reasons.source,
+        "processors": reasons.processor,
+        "destinations": reasons.destination,
+    }.items():
+        for name, one in details[section].items():
+            one["reason"] = scrub(why(name)) if one["waiting"] else None
     spools = {one["spool"]: one["spooled"] for one in running} | {spool_name(config): in_spool}
-    return {
+    found = {
         "captures": sum(source["captures"] for source in details["sources"].values()),
         "waiting": sum(one["waiting"] for one in _all(details)),
         "dead": sum(one.get("dead", 0) for one in _all(details)),
@@ -59,8 +67,8 @@ def status(config: Config, store: Store) -> dict[str, Any]:
         "spool_reason": reasons.spool(spool_name(config)) if any(spools.values()) else None,
         **details,
         "processes": running,
-        "remarks": [SEALED] if sealed else remarks,
     }
+    return found, list(conditions(transaction, config, found, reasons))
 
 
 def despite_broken_config(error: ConfigError, file: Path) -> dict[str, Any] | None:
@@ -71,7 +79,10 @@ def despite_broken_config(error: ConfigError, file: Path) -> dict[str, Any] | No
             with open_store(config) as store:
                 found = status(config, store)
             unknown: Details = {"sources": {}, "processors": {}, "destinations": {}}
-            return found | unknown | {"error": scrub(str(error))}
+            broken = Condition("config", "config", "The config is broken.")
+            known = [one for one in found["attention"] if one["kind"] != "held"]
+            attention = needing_attention([broken]) + known
+            return found | unknown | {"attention": attention, "error": scrub(str(error))}
     return None
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from capture.masking import masked_body
 from capture.messages import Capture
-from capture.tables import load_captures
+from capture.tables import load_captures, rejections
 from forebay import exact_json
 from forebay.clock import instant
 from forebay.database import Store
@@ -33,6 +33,28 @@ def find_capture(config: Config, store: Store, id: str) -> Capture:
     return found[0]
 
 
+def find_rejection(config: Config, store: Store, id: str) -> dict[str, Any] | None:
+    """A rejected request, with its body if that was kept, and without secrets."""
+    with store.read() as transaction:
+        row = transaction.run(select(rejections).filter_by(id=storable(id.strip()))).first()
+    if not row:
+        return None
+    request = Capture(row.method, row.url, {}, row.body or b"", "", 0, row.id, row.source)
+    body = masked_body(request, config.plan.sources).decode(errors="replace")
+    return {
+        "id": row.id,
+        "source": row.source,
+        "received_at": instant(row.received_at),
+        "method": row.method,
+        "url": scrub(row.url),
+        "client": row.client,
+        "headers": {name: scrub(value) for name, value in exact_json.loads(row.headers).items()},
+        "reason": row.reason,
+        "kept": row.body is not None,
+        "body": None if row.body is None else body,
+    }
+
+
 def trace(store: Store, capture: Capture) -> dict[str, Any]:
     with store.read() as transaction:
         runs, listed, sent = (
@@ -57,9 +79,21 @@ def trace(store: Store, capture: Capture) -> dict[str, Any]:
             owner["deliveries"].append(_delivery(row))
         else:
             processors[row.processor]["earlier_deliveries"].append(_delivery(row))
-    for record in by_place.values():
+    # A change that was delivered stays so, though reprocessing finds its new form outdated.
+    made = {
+        (row.processor, row.position, row.record_id, row.destination)
+        for row in sent
+        if row.state == "delivered"
+    }
+    for (name, position, _, id), record in by_place.items():
         if record["outcome"] == "routed":
-            states = {delivery["state"] for delivery in record["deliveries"]}
+            for one in record["deliveries"]:
+                was_made = (name, position, id, one["destination"]) in made
+                one["delivered_before"] = was_made and one["state"] == "superseded"
+            states = {
+                "delivered" if one["delivered_before"] else one["state"]
+                for one in record["deliveries"]
+            }
             record["outcome"] = next((state for state in _STATE_ORDER if state in states), "kept")
     return {
         "id": capture.id,
@@ -99,6 +133,7 @@ def _delivery(row: Any) -> dict[str, Any]:
         "record": row.record_id,
         "action": row.action,
         "state": row.state,
+        "delivered_before": False,
         "next_attempt": instant(row.due_at) if row.due_at else None,
         "error": row.error,
         "payload": row.payload and exact_json.loads(row.payload),

@@ -186,8 +186,8 @@ class _Entries:
             "original": result.original,
         }
         place = (job.capture.id, result.position)
-        if job.generation and not result.id:  # the id finds what the record wrote when it had one
-            row["record_id"] = self._earlier.id_at.get(place)
+        if not result.id:  # an earlier id finds what the record wrote when it had one
+            row["record_id"] = self._earlier.id_at.get(place, result.apparent_id)
         first = self._retrying.get(result.id or "")
         # A failure counts even out of turn, or a long line of them would die one at a time.
         if result.outcome == "output" and first and first[0] < place:

@@ -104,6 +104,7 @@ class Evaluator:
                 result = item
             elif item.dedupe and (duplicate := duplicates.check(job, item.position, item.dedupe)):
                 result = duplicate
+                result.apparent_id = self.pipeline.apparent_id(item)
             else:
                 result = self.pipeline.finish(item, fetch)
                 result.reply = fetched.pop() if fetched else None

@@ -1,6 +1,6 @@
 """Runs stored captures through today's config."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +32,15 @@ from processors.tables import Outcome, deliveries, entries, is_, jobs
 
 
 @dataclass(frozen=True)
+class Extent:
+    """The captures that a selection took at one moment."""
+
+    total: int
+    last: str
+    listed: frozenset[str] | None  # if they were chosen by id, or for their dead letters
+
+
+@dataclass(frozen=True)
 class Selection:
     """Captures that meet every condition given. With none, all of the source's."""
 
@@ -39,6 +48,7 @@ class Selection:
     until: float | None = None
     ids: tuple[str, ...] = ()  # of captures or of records
     failed: bool = False
+    shown: Extent | None = None  # by a preview, beyond which nothing is taken
 
 
 class Reprocessing:
@@ -58,7 +68,10 @@ class Reprocessing:
         self._overtaken: set[str] = set()
         self._settled: set[object] = set()
         self._where = [captures.c.source == self._source]
-        self._only = self._listed(selection)
+        shown = selection.shown
+        self._only = shown.listed if shown else self._listed(selection)
+        if shown:
+            self._where.append(captures.c.id <= shown.last)
         if selection.since is not None:
             self._where.append(captures.c.id >= first_id_at(selection.since))
         if selection.until is not None:
@@ -67,9 +80,15 @@ class Reprocessing:
         with self._store.read(within=300) as transaction:
             extent = select(func.count(), func.max(captures.c.id)).where(*self._where, *listed)
             self.total, last = transaction.run(extent, ids=self._only or ()).one()
+        if shown and self.total > shown.total:
+            raise ForebayError(
+                "Captures have been stored late in this period since the preview, so nothing was "
+                "reprocessed. Look at the diff again."
+            )
+        self.extent = Extent(self.total, last or "", self._only)
         self._where.append(captures.c.id <= (last or ""))  # what arrives meanwhile is live traffic
         # Pruned captures are older than stored ones, so a selection from the start takes them in.
-        from_the_start = replace(selection, until=None) == Selection()
+        from_the_start = replace(selection, until=None, shown=None) == Selection()
         self._rebuilds = from_the_start and (selection.until is None or self.total > 0)
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
@@ -97,7 +116,7 @@ class Reprocessing:
             about = (self._store, self._pipeline, self._options, self.stats)
             rebuild(*about, dry_run=self._dry_run, before_captures=before_captures)
 
-    def _listed(self, selection: Selection) -> set[str] | None:
+    def _listed(self, selection: Selection) -> frozenset[str] | None:
         chosen = []
         with self._store.read() as transaction:
             if selection.failed:
@@ -124,12 +143,12 @@ class Reprocessing:
                     )
                 named.update(found)
         chosen += [named] if named else []
-        return set.intersection(*chosen) if chosen else None
+        return frozenset(set.intersection(*chosen)) if chosen else None
 
     def _pass(
         self,
         where: list[ColumnElement[bool]],
-        only: set[str] | None,
+        only: Collection[str] | None,
         options: Options,
         stats: RunStats,
     ) -> Iterator[int]:

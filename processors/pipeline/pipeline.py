@@ -5,7 +5,6 @@ the rest for one record. Neither raises for any body.
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -20,7 +19,7 @@ from processors.decoding import LARGEST_BODY, inflated_size
 from processors.decoding.shapes import xml_as_json
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination
-from processors.expressions import Origin, Scope, calls, compile_condition, compile_required
+from processors.expressions import Origin, Scope, compile_condition, compile_required
 from processors.expressions.keyed import naming
 from processors.expressions.maps import Map, PartialMap
 from processors.pipeline.delete_keys import DeleteKeys
@@ -73,7 +72,6 @@ class Pipeline:
                 self._fetch_when = compiler("fetch.when", fetch.when, compile_condition)
             compiler = replace(compiler, fetched=True)
         self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
-        self._id_before_fetch = self._id and not any(calls(text, "fetched") for text in settings.id)
         self._own_version = [
             compiler.bare("version", text, compile_required) for text in settings.version or ()
         ]
@@ -132,7 +130,12 @@ class Pipeline:
             raise
         except Exception as error:
             result.outcome, result.error = "dead", failure(error)
+        if not result.id:
+            result.apparent_id = self.apparent_id(candidate)
         return result
+
+    def apparent_id(self, candidate: Candidate) -> str | None:
+        return self._selector.apparent_id(candidate.node, candidate.scope)
 
     def needs_capture(self, destination: str) -> bool:
         """Whether a destination's `when` or `map` reads more than the records table keeps."""
@@ -155,9 +158,7 @@ class Pipeline:
             try:
                 self._fetch(candidate, fetch)
             except TransientError:
-                if self._id_before_fetch:  # so that later records with its id wait for it
-                    with suppress(DataError):
-                        result.id = self._identify(candidate)
+                result.id = self.apparent_id(candidate)  # so that later ones with it wait
                 raise
             except NotFound as error:
                 policy = self.settings.fetch and self.settings.fetch.not_found

@@ -18,12 +18,14 @@ from processors.expressions import (
     Expression,
     Origin,
     Scope,
+    calls,
     compile_condition,
+    compile_required,
     compile_selector,
     explain_miss,
 )
 from processors.expressions.keyed import Compiler, naming
-from processors.pipeline.identity import dedupe_digest
+from processors.pipeline.identity import dedupe_digest, make_id
 from processors.pipeline.schemas import Schema
 from processors.results import WHOLE_CAPTURE, Result
 from processors.settings import ProcessorSettings
@@ -105,6 +107,8 @@ class Selector:
         self._own_dedupe = [compiler("dedupe", text) for text in settings.dedupe or ()]
         dedupe = defaults.dedupe if settings.dedupe is None else ()
         self._default_dedupe = [sender.bare("dedupe", text) for text in dedupe]
+        ids = () if any(calls(text, "fetched") for text in settings.id) else settings.id
+        self._id = [compiler.bare("id", text, compile_required) for text in ids]
 
     def select(self, capture: Capture) -> list[Candidate | Result]:
         origin = Origin(capture)
@@ -123,6 +127,13 @@ class Selector:
             )
             for position, (node, event, document) in enumerate(found)
         ]
+
+    def apparent_id(self, node: Json, scope: Scope) -> str | None:
+        """A record's id, if it can be read without a fetch."""
+        try:
+            return make_id([part(node, scope) for part in self._id]) if self._id else None
+        except Exception:  # the record may be anything, and already has its outcome
+            return None
 
     def _decode(self, capture: Capture) -> Body:
         source = self._source
@@ -233,7 +244,7 @@ class Selector:
                 scope.event_type = self._find_event_type(self._event_type, node, event, scope)
             if self._when and not self._when(node, scope):
                 shown = escape_surrogates(record) if surrogates else record
-                return Result(position, "filtered", shown, event_type=scope.event_type)
+                return self._stopped(Result(position, "filtered", shown), node, scope)
             if surrogates:
                 encode(record)
             if self._schema:
@@ -247,10 +258,12 @@ class Selector:
                 )
         except Exception as error:
             shown = None if isinstance(record, Element) else escape_surrogates(record)
-            return Result(
-                position, "dead", shown, error=failure(error), event_type=scope.event_type
-            )
+            return self._stopped(Result(position, "dead", shown, error=failure(error)), node, scope)
         return Candidate(position, record, dedupe, node, event, scope, surrogates)
+
+    def _stopped(self, result: Result, node: Json, scope: Scope) -> Result:
+        result.event_type, result.apparent_id = scope.event_type, self.apparent_id(node, scope)
+        return result
 
     def _find_event_type(
         self, find: Expression, node: Json, event: Json, scope: Scope

@@ -1,6 +1,6 @@
 """Reads a SQL destination's tables over the same connection and settings that write them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -8,6 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from forebay.errors import ForebayError
 from forebay.pools import describe
 from processors.destinations.sql.database import Database
+from processors.destinations.sql.names import field_for, match
 from processors.destinations.sql.settings import SqlSettings
 from processors.destinations.sql.sink import SqlSink
 from processors.destinations.sql.tables import Table
@@ -62,6 +63,15 @@ class TableReader(SqlSink):
 
     def fields_without_column(self) -> list[str]:
         return sorted(self._name(*field) for field in self._left_out)
+
+    def lacking(self, fields: Collection[str]) -> list[str]:
+        """Those of these fields for which the table has no column, and would get none."""
+        with self._reading(self._settings.timeout) as database:
+            parent, _ = self._table_set.reflect(database)
+        if not parent or parent.grows:
+            return []
+        lists = {field_for(name, tuple(fields)) for name in parent.lists}
+        return sorted(set(fields) - match(fields, parent.columns).keys() - lists)
 
     def _compare_halves(self, expected: Expected, why: str) -> Findings:
         rows = list(expected.items())

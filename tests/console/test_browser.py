@@ -1,6 +1,7 @@
 """The console's main jobs, in Chromium, against `forebay up`."""
 
 import csv
+import json
 import re
 
 import pytest
@@ -176,3 +177,56 @@ def test_markup_and_formulas_stay_text_in_pages_and_exports(up, page, endpoint):
     for path in ("", "captures", f"captures/{id}", "processors/people", "destinations/crm"):
         page.goto(f"http://127.0.0.1:{project.console_port}/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_while_things_fail_the_console_says_so_and_acts_on_what_it_showed(up, page, endpoint):
+    def respond(request):
+        name = request.json["name"]
+        refusal = json.dumps({"error": f"{name} is not served"}, indent=2)
+        return (429, {"retry-after": "3600"}, "") if name == "Busy" else (422, {}, refusal)
+
+    endpoint.respond = respond
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post([{"id": 1, "name": "Oslo"}, {"id": 2, "name": "Rome"}])
+    project.settle()
+    follow(page, "Dead letters")
+    expect(page.locator(".cause h2 a")).to_contain_text(['HTTP 422: { "error":'])
+    project.post({"id": 3, "name": "Lima"})
+    project.settle()
+    press(page, "Discard…")
+    press(page, "Discard them")
+    expect(page.get_by_role("status")).to_have_text("Discarded 2 dead letters.")
+
+    follow(page, "Processors")
+    follow(page, "Reprocess")
+    press(page, "Show the diff")
+    expect(page.get_by_role("button", name="Reprocess 2 captures")).to_be_visible()
+    with page.context.browser.new_context() as session:
+        other = session.new_page()
+        other.goto(login_link(load(project.file)))
+        follow(other, "Processors")
+        follow(other, "Reprocess")
+        press(other, "Show the diff")
+        expect(other.locator("main")).to_contain_text("Nothing has changed yet.")
+    project.post({"id": 4, "name": "Kyiv"})
+    press(page, "Reprocess 2 captures")
+    expect(page.locator("main")).to_contain_text("2 captures, 3 records.")
+    expect(page.locator("main")).to_contain_text("Done.")
+    project.settle()
+
+    project.post({"id": 5, "name": "Busy"})
+    assert project.request("POST", "/hooks/hr", b"[6]", signature(b"[6]", "wrong")).status == 401
+    page.set_viewport_size({"width": 360, "height": 700})
+
+    def overview_says_it_all():
+        follow(page, "Overview")
+        text = page.get_by_label("What needs attention").inner_text()
+        return all(words in text for words in ("dead letter", "Retry-After", "rejected 1 request"))
+
+    wait_until(overview_says_it_all)
+    for name in ("Run now: people", "Pause: crm"):
+        box = page.get_by_role("button", name=name).bounding_box()
+        assert box["x"] + box["width"] <= 360, name
+    page.get_by_role("listitem").filter(has_text="rejected 1").get_by_role("link").click()
+    page.locator("td a").click()
+    expect(page.locator("pre")).to_have_text("[6]")

@@ -135,12 +135,13 @@ def test_dead_letters_group_by_cause_and_a_group_is_only_those_seen(visitor, rig
     rig.run(*({"id": number, "name": name} for number, name in enumerate(["a", "b", "gone"])))
     assert [cause.count for cause in dead_by_cause(rig.store)] == [2, 1]
     cause = dead_by_cause(rig.store)[0]
-    assert "3 dead letters from 2 causes" in visitor.get("/dead").text
+    shown = visitor.get("/dead")
+    assert "3 dead letters from 2 causes" in shown.text
     assert visitor.get(f"/dead/{cause.key}").html.count('name="id"') == 2
     rig.run({"id": 9, "name": "later"})
 
     assert "Tick the dead letters" in visitor.post("/dead/discard", cause=cause.key).text
-    page = visitor.post("/dead/discard", cause=cause.key, newest=cause.newest)
+    page = visitor.post("/dead/discard", cause=cause.key, view=shown.field("view"))
     assert "Discarded 2 dead letters" in page.text
     left = {letter["record"]: letter["id"] for letter in rig.dead()}
     assert left.keys() == {"2", "9"}
@@ -173,7 +174,7 @@ def test_the_overview_has_the_figures_and_a_broken_edit(visitor):
     for period in ("1h", "7d"):
         text = visitor.get("/", period=period).text
         assert "2 accepted, 1 rejected" in text and "66.6% of 3 attempts" in text
-    assert "5 s budget 5 ms" in text and "of 8 in use" in text
+    assert "5 s budget 4 ms" in text and "of 8 in use" in text
     assert "No receiver" not in text and "No processors are running" in text
     assert "colour: there is no such key" in text
     assert "Mend the config first" in visitor.post("/processors/people/reprocess").text
@@ -264,11 +265,18 @@ def test_a_request_rejected_for_a_wrong_secret_is_rechecked(sqlite_project):
     project.configure(SIGNED_SOURCE.replace(SECRET, "a-wrong-secret"))
     project.start("receive")
     assert project.post({"id": 1}).status == 401
-    project.edit("a-wrong-secret", SECRET)
+    [row] = wait_until(lambda: project.rows("rejected"))
+    assert b"no secret matches" in project.call("show", row["id"]).stdout
 
     with serving(project.file, f"sqlite:///{project.folder}/.forebay/store.db") as visitor:
-        wait_until(lambda: "Recheck hr" in visitor.get("/rejected").text)
+        assert "Recheck hr" in visitor.get("/rejected", until="1h").text  # a page without it
+        [link] = visitor.get("/rejected").links(r"/rejected/\w+")
+        assert '{"id":1}' in visitor.get(link).text
+        assert visitor.call("GET", link).json["body"] == '{"id":1}'
+        project.edit("a-wrong-secret", SECRET)
         assert "Admitted 1 of 1" in visitor.post("/sources/hr/recheck").text
+        assert "A recheck has admitted it" in visitor.get(link).text
+        assert re.search(r"1 accepted, \d rejected, then 1 admitted", visitor.get("/").text)
         path = visitor.get("/captures").links(CAPTURE)[0]
         assert exact_json.loads(visitor.get(f"{path}/body").content) == {"id": 1}
 

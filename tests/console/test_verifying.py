@@ -25,7 +25,7 @@ def test_a_wrong_table_is_shown_and_repaired(with_rig, rig, page):
     open_page(page, visitor, rig)
     expect(page.get_by_role("status")).to_contain_text("2 wrong rows", timeout=30_000)
     expect(page.locator("del")).to_have_text('"<b>Eve</b>"')
-    assert "Verifying out: 2 wrong rows" in visitor.get("/").text
+    assert "destination out has 2 wrong rows" in visitor.get("/").text
     page.get_by_role("button", name="Repair").click()
     expect(page.get_by_role("status")).to_contain_text("No wrong rows, 5 right", timeout=30_000)
     assert table.sql("SELECT name FROM t") == [("Ada",)] * 5

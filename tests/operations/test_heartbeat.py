@@ -41,7 +41,8 @@ def test_history_gives_the_same_totals_at_every_step(rig):
         for _ in range(49):
             meters.observe("request", "hr", "stored", 0.004)
         meters.observe("request", "shop", "rejected", 2)
-        meters.observe("attempt", "crm", "failed", 0.07)
+        meters.observe("attempt", "crm", "failed", 0.001)
+        meters.observe("attempt", "crm", "delivered", 1.3)
         meters.observe("record", "people", "output", 20)
         heartbeat.step()
         rig.clock.advance(450)
@@ -50,9 +51,10 @@ def test_history_gives_the_same_totals_at_every_step(rig):
         assert [point.at for point in points] == list(range(int(start), int(start) + 7200, step))
         assert sum(point.requests.get("stored", 0) for point in points) == 490
     [point] = points
-    assert point.requests == {"stored": 490, "rejected": 10} and point.attempts == {"failed": 10}
+    assert point.requests == {"stored": 490, "rejected": 10}
+    assert point.attempts == {"failed": 10, "delivered": 10}
     assert 0.0025 < point.reply_p50 <= 0.005 and 1 < point.reply_p99 <= 2.5
-    assert 0.05 < point.attempt_p50 <= 0.1 and 10 < point.record_p99 <= 30
+    assert 1.26 < point.attempt_p50 <= point.attempt_p99 < 1.34 and 10 < point.record_p99 <= 30
     assert (point.depth, point.oldest) == (1, 4050)
     idle = history(rig.store, start + 60, start + 120, 60)[0]
     assert (idle.requests, idle.reply_p50, idle.depth) == ({}, None, None)

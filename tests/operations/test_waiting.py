@@ -14,7 +14,8 @@ PROCESSOR = '[processors.p]\nsource = "hr"\nid = "id"\n'
 
 def beat(rig, role="processors", **report):
     has = {"processors": {"p": None}, "destinations": {"crm": None}}
-    report = {"spool": None, "spooled": 0, "config_problem": None, "has": has} | report
+    well = {"problems": [], "config_problem": None, "needs_restart": []}
+    report = {"spool": None, "spooled": 0, "has": has} | well | report
     row = {"process": role, "role": role, "host": "here", "pid": 1}
     with rig.store.write() as transaction:
         row |= {"started_at": transaction.now, "seen_at": transaction.now}

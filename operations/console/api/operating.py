@@ -84,7 +84,8 @@ class Reprocessed(Struct):
     records: Annotated[dict[str, int], Meta(description="By outcome.")]
     places: Annotated[dict[str, dict[str, int]], Meta(description="By destination and outcome.")]
     errors: dict[str, int]
-    changes: Annotated[list[Change], Meta(description=f"A dry run's first {_SHOWN_CHANGES}.")]
+    changes: Annotated[list[Change], Meta(description=f"Up to {_SHOWN_CHANGES}, in a dry run.")]
+    warnings: Annotated[list[str], Meta(description="A dry run's, such as of a missing column.")]
 
 
 def retry(call: Call, given: Retry) -> Retried:
@@ -126,15 +127,17 @@ def reprocess(call: Call, name: str, given: Reprocess) -> Reprocessed:
     work = call.config, call.store, request, unwatched
     if given.dry_run:
         preview = reprocessing.preview(*work, diffs=_SHOWN_CHANGES)
-        stats, diffs = preview.stats, preview.diffs
+        stats, diffs, warnings = preview.stats, preview.diffs, preview.warnings
     else:
-        stats, diffs = reprocessing.reprocess(*work), []
+        stats, diffs, warnings = reprocessing.reprocess(*work), [], []
     changes = [
         Change(one.place, one.record_id, one.capture_id, [FieldChange(*each) for each in fields])
         for one, fields in diffs
     ]
     places = {place: dict(counts) for place, counts in stats.places.items()}
-    return Reprocessed(stats.captures, dict(stats.records), places, dict(stats.errors), changes)
+    return Reprocessed(
+        stats.captures, dict(stats.records), places, dict(stats.errors), changes, warnings
+    )
 
 
 def recheck(call: Call, name: str) -> Recheck:

@@ -13,7 +13,7 @@ from operations.services import listings, maintenance
 from operations.services import status as statuses
 from operations.services.listings import Window
 from operations.services.search import TextSearch
-from operations.services.trace import find_capture, trace
+from operations.services.trace import find_capture, find_rejection, trace
 
 T = TypeVar("T")
 
@@ -73,6 +73,7 @@ class _Request(TypedDict):
 
 class Capture(_Request):
     bytes: int
+    outcome: str
 
 
 class Rejection(_Request):
@@ -124,8 +125,10 @@ def captures(call: Call, given: CaptureFilter) -> Page[Capture]:
     config, store, window = call.config, call.store, given.window()
     only = {"source": given.source, "record": given.record}
     if not given.text:
-        return given.page(listings.list_captures(config, store, window, **only))
-    page = given.page(search := TextSearch(config, store, window, given.text, bounded=True, **only))
+        rows = listings.list_captures(config, store, window, **only)
+        return given.page(listings.with_outcomes(store, rows))
+    search = TextSearch(config, store, window, given.text, bounded=True, **only)
+    page = given.page(listings.with_outcomes(store, search))
     if search.gave_up and search.last and not page.next:
         page.next = search.last["id"]
     return page
@@ -146,6 +149,13 @@ def rejected(call: Call, given: RejectedFilter) -> Page[Rejection]:
     """Rejected requests, newest first."""
     window = given.window()
     return given.page(listings.list_rejected(call.config, call.store, window, source=given.source))
+
+
+def rejection(call: Call, id: str) -> Document:
+    """One rejected request, with its headers and any body that was kept."""
+    if found := find_rejection(call.config, call.store, id):
+        return found
+    raise HTTPException(404, f"There is no rejected request {id!r}. It may have been admitted.")
 
 
 def records(call: Call, name: str, given: RecordFilter) -> Page[Record]:

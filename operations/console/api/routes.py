@@ -10,6 +10,7 @@ ENDPOINTS = {
     "GET /captures": Endpoint(Role.viewer, reading.captures),
     "GET /captures/{id}": Endpoint(Role.viewer, reading.capture),
     "GET /rejected": Endpoint(Role.viewer, reading.rejected),
+    "GET /rejected/{id}": Endpoint(Role.viewer, reading.rejection),
     "GET /records/{name}": Endpoint(Role.viewer, reading.records),
     "GET /dead": Endpoint(Role.viewer, reading.dead),
     "GET /actions": Endpoint(Role.viewer, reading.actions),

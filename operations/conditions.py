@@ -1,0 +1,214 @@
+"""What needs attention: the one list behind the overview, `status` and alerts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import func, select
+
+from capture.tables import rejections
+from forebay.clock import first_id_at, parse_instant
+from forebay.database import Transaction
+from forebay.errors import cause
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.waiting import Detail, Reasons
+from operations.wording import counted, duration, quoted, verdict
+from processors.dead_letters import LETTERS
+from processors.destinations.sql import SqlDestination
+from processors.jobs.schedules import Schedule
+
+# A retried dead letter looks old and failed until it is sent, and most failures pass within their
+# first retries. An alert waits for that.
+_ALERT_DELAY = 60
+_MOST_COUNTED = 1000  # rejections, unless an alert needs more
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    kind: str
+    subject: str  # such as "destination crm"
+    text: str | None  # None if all is well
+    severity: Literal["error", "warning"] = "error"
+    alerts: bool = True  # false for what is slight or on purpose, which is only shown
+    delay: float = 0  # how long it must hold before its alert fires
+    unresolved: bool = False  # no cause for an alert, but too early to clear one
+    amount: int = 0  # if this or `newest` rises, there is more to tell
+    newest: str = ""
+
+
+def conditions(
+    transaction: Transaction, config: Config, found: Detail, reasons: Reasons
+) -> Iterator[Condition]:
+    """From what `status` has found. What could have an alert is listed even while it is well."""
+    yield from _processes(found)
+    for name, source in found["sources"].items():
+        if source["configured"]:
+            last = source["last_received"] and parse_instant(source["last_received"])
+            yield _rejections(transaction, config, name, last)
+            yield _silence(transaction.now, config, name, last)
+        if source["waiting"] and not reasons.has_processor(name):
+            yield _held(f"source {name}", source, "capture")
+    for name, processor in found["processors"].items():
+        subject = f"processor {name}"
+        yield _dead(transaction, "processor", name, processor["dead"])
+        if processor["waiting"] and reasons.is_stranded("processors", name):
+            yield _held(subject, processor, "capture")
+        if processor["configured"]:
+            yield _failing(subject, reasons.processor_failure(name))
+            since = _overdue_since(config, name, processor, found["sources"][processor["source"]])
+            yield _backlog(transaction.now, config, subject, since)
+    for name, destination in found["destinations"].items():
+        yield _dead(transaction, "destination", name, destination["dead"])
+        if destination["waiting"] and reasons.is_stranded("destinations", name):
+            yield _held(f"destination {name}", destination, "delivery")
+        if destination["configured"]:
+            yield from _destination(transaction.now, config, name, destination, reasons)
+
+
+def needing_attention(found: list[Condition]) -> list[dict[str, str]]:
+    """Those that hold, the errors first."""
+    return [
+        {
+            "kind": one.kind,
+            "subject": one.subject,
+            "severity": one.severity,
+            "text": scrub(one.text),
+        }
+        for one in sorted(found, key=lambda one: one.severity)
+        if one.text
+    ]
+
+
+def _processes(found: Detail) -> Iterator[Condition]:
+    """Only shown: what is down cannot tell of it, and the receiver alerts for its own spool."""
+    roles = {process["role"] for process in found["processes"]}
+    if "receiver" not in roles:
+        text = "No receiver is running, so senders get no answer. Start `forebay up`."
+        yield Condition("process", "receiver", text, alerts=False)
+    if "processors" not in roles:
+        text = "No processors are running, so captures wait. Start `forebay up`."
+        yield Condition("process", "processors", text, "warning", alerts=False)
+    if found["spooled"]:
+        text = f"{counted(found['spooled'], 'capture')} in the spool. {found['spool_reason']}"
+        yield Condition("spool", "receiver", text, "warning", alerts=False)
+    for process in found["processes"]:
+        role = process["role"]
+        who = f"{role.capitalize()} {process['pid']} on {process['host']}"
+        for problem in process["problems"]:
+            yield Condition("process", role, f"{who}: {problem}", alerts=False)
+        if problem := process["config_problem"]:
+            text = f"{who}: runs the last good config. {problem}"
+            yield Condition("config", role, text, alerts=False)
+        if keys := process["needs_restart"]:
+            text = f"{who}: needs a restart to change {', '.join(keys)}."
+            yield Condition("config", role, text, "warning", alerts=False)
+
+
+def _destination(
+    now: float, config: Config, name: str, one: Detail, reasons: Reasons
+) -> Iterator[Condition]:
+    subject, state = f"destination {name}", one["state"]
+    stopped = state in ("paused", "inactive")
+    why = f" {quoted(cause(one['error']))}" if one["error"] else ""
+    text = f"The breaker of the {subject} is open, and its deliveries wait.{why}"
+    yield Condition(
+        "breaker", subject, text if state == "breaker open" else None, unresolved=stopped
+    )
+    if state == "active":
+        yield _failing(subject, reasons.destination_failure(name) if one["waiting"] else None)
+    else:
+        yield Condition("failing", subject, None, unresolved=True)
+
+    forced = one["pause_reason"] if state == "paused" else None  # by Forebay, as after a restore
+    waiting = counted(one["waiting"], "delivery")
+    text = f"The {subject} is {state}, with {waiting} waiting. {forced or ''}".strip()
+    held = forced or (stopped and one["waiting"])
+    yield Condition("paused", subject, text if held else None, "warning", alerts=bool(forced))
+
+    oldest = None if stopped else one["oldest_waiting"]
+    yield _backlog(now, config, subject, oldest and parse_instant(oldest))
+    if isinstance(settings := config.plan.destinations[name], SqlDestination):
+        yield _verification(subject, one["verification"], not Schedule(name, settings).manual)
+
+
+def _failing(subject: str, failure: str | None) -> Condition:
+    text = failure and f"The {subject} is failing. {failure}"
+    return Condition("failing", subject, text, delay=_ALERT_DELAY)
+
+
+def _held(subject: str, one: Detail, noun: str) -> Condition:
+    text = f"The {subject} has {counted(one['waiting'], noun)} waiting. {one['reason']}"
+    return Condition("held", subject, text, "warning", alerts=False)
+
+
+def _verification(subject: str, last: dict[str, Any] | None, scheduled: bool) -> Condition:
+    if last and last["error"]:
+        text = f"The {subject} could not be verified. {quoted(last['error'])}"
+        return Condition("verify", subject, text, alerts=scheduled)
+    if last and last["wrong"]:
+        text = f"The {subject} has {verdict(last)}"
+        return Condition("verify", subject, text, alerts=scheduled, amount=last["wrong"])
+    return Condition("verify", subject, None)
+
+
+def _dead(transaction: Transaction, kind: str, name: str, count: int) -> Condition:
+    subject = f"{kind} {name}"
+    if not count:
+        return Condition("dead", subject, None)
+    own = (
+        {"destination": name} if kind == "destination" else {"processor": name, "destination": None}
+    )
+    letters = select(LETTERS.c.id, LETTERS.c.error).filter_by(**own)
+    newest, error = transaction.run(letters.order_by(LETTERS.c.id.desc()).limit(1)).one()
+    text = f"The {subject} has {counted(count, 'dead letter')}. The newest: {quoted(cause(error))}"
+    return Condition("dead", subject, text, amount=count, newest=newest)
+
+
+def _overdue_since(config: Config, name: str, processor: Detail, source: Detail) -> float | None:
+    """Captures that wait for a run which is not yet due are not late."""
+    waiting = [
+        parse_instant(one["oldest_waiting"]) for one in (processor, source) if one["waiting"]
+    ]
+    if not waiting or Schedule(name, config.plan.processors[name]).manual:
+        return None
+    return max(min(waiting), parse_instant(processor["next_run"]) if processor["next_run"] else 0)
+
+
+def _backlog(now: float, config: Config, subject: str, since: float | None) -> Condition:
+    limit = config.settings.alerts.backlog_after
+    if since is None or now - since <= limit:
+        return Condition("backlog", subject, None)
+    text = f"Work for the {subject} has waited for {duration(now - since)}."
+    return Condition("backlog", subject, text, "warning", delay=min(_ALERT_DELAY, limit))
+
+
+def _rejections(
+    transaction: Transaction, config: Config, name: str, last: float | None
+) -> Condition:
+    """Those since the last capture count too, or a slow sender with a wrong secret never would."""
+    settings, subject = config.settings.alerts, f"source {name}"
+    since = min(transaction.now - settings.rejections_within, last or 0)
+    run = select(rejections.c.id).where(
+        rejections.c.source == name, rejections.c.id >= first_id_at(since)
+    )
+    most = max(settings.rejections, _MOST_COUNTED)
+    some = run.order_by(rejections.c.id.desc()).limit(most).subquery()
+    count, newest = transaction.run(select(func.count(), func.max(some.c.id))).one()
+    if not count:
+        return Condition("rejections", subject, None)
+    reason = transaction.run(select(rejections.c.reason).filter_by(id=newest)).scalar_one()
+    amount = counted(count, "request") + " or more" * (count == most)
+    text = f"The {subject} has rejected {amount}. The last: {quoted(reason)}"
+    if 0 < settings.rejections <= count:
+        return Condition("rejections", subject, text)
+    unresolved = 0 < settings.rejections < count * 2
+    return Condition("rejections", subject, text, "warning", alerts=False, unresolved=unresolved)
+
+
+def _silence(now: float, config: Config, name: str, last: float | None) -> Condition:
+    source, subject = config.plan.sources[name], f"source {name}"
+    if not source.expect_every or source.draft or (last and now - last <= source.expect_every):
+        return Condition("silence", subject, None)
+    text = f"The {subject} has sent nothing for over {duration(source.expect_every)}."
+    return Condition("silence", subject, text, "warning", delay=0 if last else source.expect_every)
