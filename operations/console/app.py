@@ -55,7 +55,12 @@ def make_app(console: Console) -> Starlette:
         "GET,POST /{path:path}": (Role.viewer, _missing),
     }
     routes = [
-        Route(path, partial(_serve, console, role, page), methods=methods.split(","))
+        Route(
+            path,
+            partial(_serve, console, role, page),
+            methods=methods.split(","),
+            max_body_size=_LARGEST_FORM,
+        )
         for address, (role, page) in pages.items()
         for methods, path in [address.split()]
     ]
@@ -66,7 +71,6 @@ def make_app(console: Console) -> Starlette:
             *routes,
         ],
         middleware=[Middleware(_guard, console)],
-        max_body_size=_LARGEST_FORM,
     )
     app.state.role_for = role_for
     return app

@@ -30,9 +30,9 @@ def audit(config: Config, store: Store) -> dict[str, Any]:
 
 def retire(config: Config, store: Store, name: str) -> int:
     """Discards a removed processor's or destination's waiting work, and returns the amount."""
-    with recorded("retire") as entry:
+    with recorded("retire", name) as entry:
         count = retirement.retire(store, config.plan, name)
-        entry.detail = f"{counted(count, 'waiting item')} of {name}"
+        entry.detail = counted(count, "waiting item")
     return count
 
 

@@ -149,6 +149,7 @@ def test_what_is_wrong_is_refused_in_json_and_does_nothing(api, visitor):
     for answer, status in (
         (visitor.call("GET", "/nowhere"), 404),
         (visitor.call("GET", "/forget"), 405),
+        (visitor.call("POST", "/forget", {"ids": ["x" * 4 * 2**20]}), 413),
         (visitor.request("GET", "/api/v1/status"), 401),  # with the session's cookie
         (visitor.request("GET", "/api/v1/status", host="other.test"), 421),
     ):

@@ -9,8 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from operations.action_log import acting, recorded
+from operations.config.loading import parse
 from operations.config.settings import RetentionSettings
-from operations.console.access import token_of
+from operations.console.access import link_for_output, token_of
 from operations.maintenance.retention import prune
 from operations.roles import Role
 from operations.services.listings import Window, list_actions
@@ -56,6 +57,13 @@ def test_signing_out_ends_that_session_alone_and_for_good(open_console, tmp_path
     with serving(first.file, f"sqlite:///{tmp_path}/.forebay/store.db") as restarted:
         first.port = second.port = restarted.port
         assert signed_out(first) and not signed_out(second)
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_only_a_terminal_is_shown_the_login_token(tmp_path, monkeypatch, terminal):
+    config = parse("", tmp_path / "forebay.toml")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: terminal)
+    assert (token_of(config) in link_for_output(config)) == terminal
 
 
 def test_a_removed_token_ends_at_once_even_if_its_name_is_given_again(visitor, rig):
@@ -109,7 +117,7 @@ def test_actions_are_recorded_with_no_secret_or_erased_id(visitor, rig, endpoint
         ("ana", "console", "edit config", "destinations.crm.secret", "", "done"),
         ("ana", "API", "forget", "people", "1 record", "done"),
     ]
-    assert "ana API forget people 1 record done" in visitor.get("/actions").text
+    assert "ana API forget people · 1 record done" in visitor.get("/actions").text
     assert "forget" not in visitor.get("/actions", actor="bo").text
 
 

@@ -26,6 +26,8 @@ from operations.services.team.tokens import Holder, digest_of
 
 log = logging.getLogger(__name__)
 
+_LARGEST_BODY = 4 * 2**20
+
 
 def make_api(console: Console) -> Starlette:
     routes = [
@@ -56,7 +58,7 @@ async def _serve(console: Console, endpoint: Endpoint, request: Request) -> Resp
     try:
         holder = await run_in_threadpool(_holder, console, request)
         access.require(holder, endpoint.role)
-        arguments = _arguments(endpoint, request, await request.body())
+        arguments = _arguments(endpoint, request, await _body(request))
         return await run_in_threadpool(_answer, console, holder, endpoint, arguments)
     except StoreError as error:
         return failure(503, str(error))
@@ -67,6 +69,16 @@ async def _serve(console: Console, endpoint: Endpoint, request: Request) -> Resp
     except Exception:
         log.exception("The call %s failed", request.url.path)
         return failure(500, "This call failed. The console's log says why.")
+
+
+async def _body(request: Request) -> bytes:
+    """Starlette's own limit would answer in plain text."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_BODY:
+            raise HTTPException(413, "The body is over 4 MiB. Send fewer ids at a time.")
+    return bytes(body)
 
 
 def _holder(console: Console, request: Request) -> Holder:
