@@ -86,7 +86,7 @@ class Receiver:
         unusable: Collection[str] = (),
     ) -> None:
         """Requests for the `unusable` sources get 503, so that their senders try again."""
-        live = {name: source for name, source in sources.items() if not source.draft}
+        live = {name: source for name, source in sources.items() if source.takes_requests}
         for source in live.values():
             source.prepare()
         self._origin = settings.public_origin()

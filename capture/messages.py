@@ -48,6 +48,11 @@ class Capture(Request):
     secret: str | None = None  # which of the source's secrets verified it, as a label
     page: Page | None = None
 
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it says how things stood when it was read, and not what happened to them."""
+        return self.page is not None and self.page.kind != "events"
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:

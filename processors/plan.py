@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from processors.destinations.base import Destination, Sink
 from processors.http.apis import ApiSettings
+from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Plan:
     apis: Mapping[str, ApiSettings]
     pools: PoolConfig
     max_body: int
+    pulls: Mapping[str, PullSettings] = field(default_factory=dict)
 
     @property
     def host(self) -> str:
@@ -44,6 +46,13 @@ class Plan:
         self._require("destination", name, self.destinations)
         return self.destinations[name]
 
+    def pull(self, name: str) -> PullSettings:
+        self._require("pull", name, self.pulls)
+        return self.pulls[name]
+
+    def processors_of(self, source: str) -> dict[str, ProcessorSettings]:
+        return {name: one for name, one in self.processors.items() if one.source == source}
+
     def pipeline(self, name: str) -> "Pipeline":
         from processors.pipeline.pipeline import Pipeline  # which the receiver never loads
 
@@ -55,11 +64,14 @@ class Plan:
     def compile(self) -> None:
         """Raises ConfigError for a bad expression, also in a table that no processor uses yet."""
         from processors.expressions.keyed import Compiler
+        from processors.pipeline.paging import Pager
         from processors.pipeline.routes import Route
 
         for name, source in self.sources.items():
             if source.event_type is not None:
                 Compiler(f"sources.{name}", source.format == "xml")("event_type", source.event_type)
+        for name, pull in self.pulls.items():
+            Pager(name, pull, self.apis[pull.api])
         for name, destination in self.destinations.items():
             Route(name, destination, Compiler(""))
         for name, processor in self.processors.items():

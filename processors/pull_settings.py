@@ -2,11 +2,13 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from forebay.errors import suggest
 from forebay.settings import Duration, Settings, Timeout
 from processors.pull_presets import PRESETS
+
+LinkHeader = Literal["link-header"]
 
 
 class NextSettings(Settings):
@@ -68,7 +70,7 @@ class PullSettings(Settings):
     """"every 15m", "manual" or a cron line."""
     timezone: str = "UTC"
     """The time zone of a cron line."""
-    url: str
+    url: str = ""
     """The first page, under the API's base or relative to it."""
     method: Literal["GET", "POST"] = "GET"
     """The method of every request."""
@@ -99,10 +101,17 @@ class PullSettings(Settings):
                 hint = suggest(preset, PRESETS).removesuffix(".")
                 raise ValueError(f"there is no type {preset!r}. {hint}")
             table = PRESETS[preset] | table
-        return table | {"next": {"header": "link"}} if table.get("next") == "link-header" else table
+        return table
+
+    @field_validator("next", mode="before", json_schema_input_type=NextSettings | LinkHeader)
+    @classmethod
+    def _spell_out(cls, style: Any) -> Any:
+        return {"header": "link"} if style == "link-header" else style
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
+        if not self.url:  # not a required key, since a preset may give it
+            raise ValueError("url is required")
         if self.deletes and self.since:
             raise ValueError("deletes needs a complete read, which since is not. Remove one")
         if self.deletes and self.kind == "events":

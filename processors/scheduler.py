@@ -1,4 +1,4 @@
-"""Starts each processor's run when it is due. The due times are in the store, for all hosts.
+"""Starts each processor's and pull's run when it is due, by times that the store has for all hosts.
 
 A cron line follows the store's clock. An interval is counted down by a job of the `schedule`
 library, on a monotonic clock, so that setting the time neither delays a run nor adds one.
@@ -7,6 +7,8 @@ library, on a monotonic clock, so that setting the time neither delays a run nor
 import logging
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,11 +23,14 @@ from forebay.timer import Timer
 from processors.jobs.queue import IS_HELD, IS_NEW
 from processors.jobs.registry import RENEWAL
 from processors.jobs.runner import Runner
+from processors.pulls.puller import Puller
+from processors.results import TransientError
 from processors.tables import jobs, processors, registrations
 from processors.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_PULL_SECONDS = 1
 _OF_SOURCE = (
     exists()
     .where(captures.c.id == jobs.c.capture_id, captures.c.source == registrations.c.source)
@@ -86,16 +91,13 @@ class Scheduler:
             self.worker.register()
             self.worker.start_dispatchers()
             self._timer.add(RENEWAL, self.worker.register, after=RENEWAL)
+            self._timer.add(_PULL_SECONDS, self._look_at_pulls, after=0)
             self._started = True
         self._timer.run_pending()
         idle = {name for name in self.worker.runners if not self._is_running(name)}
         for runner in self.due() if idle else []:
             if runner.name in idle:
-                run = threading.Thread(
-                    target=self._run, args=[runner], name=runner.name, daemon=True
-                )
-                self._runs[runner.name] = run
-                run.start()
+                self._start(runner.name, runner.run)
 
     def due(self) -> list[Runner]:
         """The processors with a run or a retry due, or with captures to take continuously."""
@@ -145,13 +147,30 @@ class Scheduler:
     def _is_running(self, name: str) -> bool:
         return name in self._runs and self._runs[name].is_alive()
 
-    def _run(self, runner: Runner) -> None:
+    def _look_at_pulls(self) -> None:
+        for name, puller in self.worker.pullers.items():
+            if not self._is_running(label := f"the pull {name}"):
+                self._start(label, partial(_pull_if_due, puller))
+
+    def _start(self, name: str, run: Callable[[], object]) -> None:
+        thread = threading.Thread(target=self._run, args=[name, run], name=name, daemon=True)
+        self._runs[name] = thread
+        thread.start()
+
+    def _run(self, name: str, run: Callable[[], object]) -> None:
         try:
-            runner.run()
+            run()
         except Exception as error:
             expected = isinstance(error, ForebayError)
-            log.warning("The run of %s stopped. %s", runner.name, error, exc_info=not expected)
+            log.warning("The run of %s stopped. %s", name, error, exc_info=not expected)
             self.worker.stopping.wait(1 if isinstance(error, StoreError) or not expected else 10)
+
+
+def _pull_if_due(puller: Puller) -> None:
+    puller.settle_deletes()  # first, since a new run calls off those of the last
+    if puller.is_due():
+        with suppress(TransientError):  # its row says why, and when it goes on
+            puller.run()
 
 
 def request_run(store: Store, name: str) -> None:

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import uvloop
 from sqlalchemy import select
 
+from capture.messages import Capture
 from forebay.clock_steps import follow_clock
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError
@@ -21,12 +22,16 @@ from processors import tables
 from processors.delivery.dispatcher import Dispatcher
 from processors.delivery.queue import Queue
 from processors.http.apis import Api
+from processors.http.client import HttpResponse
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.queue import Job
 from processors.jobs.registry import register
 from processors.jobs.reprocess import Reprocessing, Selection
 from processors.jobs.runner import Runner
 from processors.plan import Plan
+from processors.pulls.puller import Puller
+from processors.results import Result
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +53,10 @@ class Worker:
         processors: Collection[str],
         destinations: Collection[str],
         *,
+        pulls: Collection[str] = (),
         in_part: bool = False,
     ) -> None:
-        """Resolves the secrets that these processors and destinations use, and no others.
+        """Resolves the secrets that these processors, destinations and pulls use, and no others.
 
         One that cannot be opened raises ConfigError, or `in_part` is left out and put in `faults`.
         """
@@ -60,6 +66,7 @@ class Worker:
         self.plan = plan
         self.stopping = threading.Event()
         self.runners: dict[str, Runner] = {}
+        self.pullers: dict[str, Puller] = {}
         self.dispatchers: dict[str, Dispatcher] = {}
         self._apis: dict[str, Api] = {}
         self._progress: Progress = _quiet
@@ -73,6 +80,9 @@ class Worker:
             for name in processors:
                 with self._opening("processors", name):
                     self._add_runner(name)
+            for name in pulls:
+                with self._opening("pulls", name):
+                    self._add_puller(name)
             self._on_network(self._open_sinks(destinations))
         except BaseException:
             self.close()
@@ -111,6 +121,11 @@ class Worker:
         while not self.runners[name].run(new=new):
             time.sleep(0.2)
 
+    def try_capture(self, name: str, capture: Capture) -> list[Result]:
+        """What a processor would make of it. Nothing is stored."""
+        evaluator = Evaluator(self.store, self.runners[name].pipeline, self._call)
+        return [one for [job] in evaluator.run([Job(capture)]) for one in job.results]
+
     def deliver_due(self, progress: Progress = _quiet) -> None:
         async def deliver() -> None:
             self._serving = [
@@ -147,10 +162,23 @@ class Worker:
 
     def _add_runner(self, name: str) -> None:
         pipeline = self.plan.pipeline(name)
-        if (fetch := pipeline.settings.fetch) and fetch.api not in self._apis:
-            self._apis[fetch.api] = Api(fetch.api, self.plan.apis[fetch.api])
+        if fetch := pipeline.settings.fetch:
+            self._open_api(fetch.api)
         evaluator = Evaluator(self.store, pipeline, self._call, self.stopping.is_set)
         self.runners[name] = Runner(evaluator, partial(self._committed, pipeline.settings.to))
+
+    def _add_puller(self, name: str) -> None:
+        def request(method: str, url: str, body: bytes | None) -> HttpResponse:
+            return self._on_network(api.read_page(method, url, body))
+
+        api = self._open_api(self.plan.pull(name).api)
+        self.pullers[name] = Puller(self.store, self.plan, name, request, self.stopping)
+
+    def _open_api(self, name: str) -> Api:
+        """One for all its users, who so share its rate."""
+        if name not in self._apis:
+            self._apis[name] = Api(name, self.plan.apis[name])
+        return self._apis[name]
 
     def _layouts(self, names: Collection[str]) -> dict[str, str]:
         """Of those tables that have lacked a column, and can be reached."""

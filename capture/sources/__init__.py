@@ -1,6 +1,6 @@
 """Source types: how each sender's requests are verified, redacted, answered and signed."""
 
-from capture.sources.base import Defaults, Open, Rejected, Source
+from capture.sources.base import Defaults, Open, PullOnly, Rejected, Source
 from capture.sources.cloudevents import CloudEvents
 from capture.sources.hubspot import HubSpot
 from capture.sources.meta import Meta
@@ -21,6 +21,7 @@ SOURCE_TYPES: dict[str, type[Source]] = {
     "api-key": ApiKey,
     "bearer": Bearer,
     "open": Open,
+    "pull-only": PullOnly,
     "cloudevents": CloudEvents,
     "github": GitHub,
     "gitlab": GitLab,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -18,9 +19,11 @@ from forebay.errors import ForebayError
 from forebay.secrets import Secret
 from forebay.settings import Network, OneOrMore, Settings, Timeout
 
+MILLISECOND = Decimal("0.001")
 NO_MATCH = "no secret matches"
 
 _CONTENT_TYPES = {"json": JSON, "jsonl": "application/x-ndjson", "form": FORM, "xml": XML}
+_ABOUT_BODIES = ("format", "event_type", "expect_every")
 _READS_REQUEST = re.compile(r"(?:header|query)\(\W*([\w.-]+)")
 _LOOKS_LIKE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?P<xml><)|(?P<form>[\w.%+-][][\w.%+-]*=))")
 
@@ -44,6 +47,9 @@ class Defaults:
     version: str | tuple[str, ...] | None = None  # in a list, a later part that is absent is 0
     event_type: str | None = None
     events: str | None = None  # the parts of a body that have a version each, if not `records`
+    # The seconds to which `version` tells the time, or None if it is no time. What a pull reads is
+    # dated to the start of such a tick, so that no event from later in it seems older.
+    tick: Decimal | None = Decimal(1)
 
 
 def _header_name(name: str) -> str:
@@ -77,7 +83,7 @@ class Source(Settings):
     """An endpoint, at /hooks/NAME."""
 
     type: str
-    """How requests are verified: hmac, basic, api-key, bearer, open, or the name of a sender."""
+    """How requests are verified: hmac, basic, api-key, bearer, open, pull-only or a sender."""
     title: str | None = None
     """A name for people, shown in the console."""
     icon: str | None = None
@@ -118,6 +124,10 @@ class Source(Settings):
         if self.answer.status != 200 and self.needs_200:
             raise ValueError(f"{self.type} takes only 200 as success. Remove the response's status")
         return self
+
+    @property
+    def takes_requests(self) -> bool:
+        return not self.draft
 
     @cached_property
     def answer(self) -> Response:
@@ -209,6 +219,20 @@ class Open(Source):
 
     def verify(self, request: Request) -> None:
         return None
+
+
+class PullOnly(Open):
+    """Has no endpoint. Its captures come from pulls and imports."""
+
+    @model_validator(mode="after")
+    def _has_no_keys_for_requests(self) -> Self:
+        if keys := self.model_fields_set - {"type", "title", "icon", *_ABOUT_BODIES}:
+            raise ValueError(f"a pull-only source takes no requests. Remove {min(keys)}")
+        return self
+
+    @property
+    def takes_requests(self) -> bool:
+        return False
 
 
 class Guarded(Source):

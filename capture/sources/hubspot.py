@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from capture.messages import Request
-from capture.sources.base import Defaults
+from capture.sources.base import MILLISECOND, Defaults
 from capture.sources.schemes import Scheme
 from capture.sources.signatures import Timestamped
 
@@ -35,6 +35,7 @@ class HubSpot(Timestamped):
             "to_string([propertyName, propertyValue, toObjectId, associationType, messageId])",
         ),
         version="occurredAt",
+        tick=MILLISECOND,
         event_type="subscriptionType",
     )
 

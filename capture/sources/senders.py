@@ -5,7 +5,7 @@ still names the same thing when a processor selects its own records.
 """
 
 from capture.messages import Request
-from capture.sources.base import Defaults
+from capture.sources.base import MILLISECOND, Defaults
 from capture.sources.schemes import Scheme
 from capture.sources.signatures import Hmac, Signed, Timestamped
 from capture.sources.tokens import Token
@@ -36,12 +36,14 @@ class SyteLine(Hmac):
         version=f"{_VARIATION} || "
         f"([DataArea.SalesOrder[*].{_VARIATION}][?@ && length(@) == `1`] | [0][0])",
         events="DataArea.SalesOrder",
+        tick=None,
     )
     xml_defaults = Defaults(
         dedupe=("(/*/ApplicationArea/CreationDateTime)[1]", "body_hash()"),
         version="*[1]/DocumentID/ID/@variationID || "
         "DataArea[count(*/*[1]/DocumentID) = 1]/*/*[1]/DocumentID/ID/@variationID",
         events="/*/DataArea/*",
+        tick=None,
         event_type="local-name(/*)",
     )
 
@@ -89,5 +91,6 @@ class Shopify(Signed):
     type_defaults = Defaults(
         dedupe=("header('X-Shopify-Webhook-Id')",),
         version="header('X-Shopify-Triggered-At')",
+        tick=MILLISECOND,
         event_type="header('X-Shopify-Topic')",
     )

@@ -5,7 +5,7 @@ import hmac
 import msgspec
 
 from capture.messages import Reply, Request
-from capture.sources.base import Defaults
+from capture.sources.base import MILLISECOND, Defaults
 from capture.sources.bodies import mask_spans, peek, text_spans
 from capture.sources.responses import JSON
 from capture.sources.schemes import Scheme
@@ -39,6 +39,7 @@ class Zoom(Timestamped):
     type_defaults = Defaults(
         dedupe=("body().event_ts", "body_hash()"),
         version="body().event_ts",
+        tick=MILLISECOND,
         event_type="body().event",
     )
 

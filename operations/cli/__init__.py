@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from forebay.errors import ConfigError, ForebayError, StoreError
-from operations.cli import auditing, inspection, repair, serving, setup, store, team, verifying
+from operations.cli import (
+    auditing,
+    inspection,
+    pulling,
+    repair,
+    serving,
+    setup,
+    store,
+    team,
+    verifying,
+)
 
 app = typer.Typer(
     name="forebay",
@@ -22,6 +32,7 @@ app = typer.Typer(
 for command in (
     *(setup.init, setup.check, setup.test, setup.schema, setup.send),
     *(serving.up, serving.receive, serving.process, serving.console),
+    pulling.pull,
     *(inspection.status, inspection.captures, inspection.rejected, inspection.show),
     *(inspection.records, auditing.audit, verifying.verify),
     *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),

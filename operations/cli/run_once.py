@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 
+from forebay import exact_json
 from forebay.database import Store
 from forebay.errors import ConfigError
 from forebay.secrets import scrub
@@ -11,6 +12,7 @@ from operations.cli import output
 from operations.config import Config
 from operations.services import dead_letters, destinations, processing, reprocessing
 from operations.services.dead_letters import DeadLetter
+from operations.services.pulls import running
 from operations.services.reprocessing import ReprocessRequest
 from operations.services.store.renames import follow_renames
 from operations.wording import counted, outcomes
@@ -33,15 +35,86 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
             code = 2
     follow_renames(config, store)
     with _then_deliver(config, store, to):
-        for run in processing.process_once(config, store, names, output.progress):
-            if run.error:
-                output.say(run.error, "red")
-                code = code or 1
-            elif run.skipped:
-                output.say(f"{run.processor}: manual, so it runs only if named", "dim")
-            else:
-                output.say(f"{run.processor}: {_summary(run.stats)}")
-    return code
+        pulls = [] if names else list(config.plan.pulls)
+        read = (
+            [_report_read(run) for run in running.pull_due(config, store, output.progress)]
+            if pulls
+            else []
+        )
+        succeeded = [*read, _process(config, store, names), _settle_deletes(config, store, pulls)]
+    return code or int(not all(succeeded))
+
+
+def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes: bool) -> int:
+    """Returns the exit code. The pages of a run that fails are processed all the same."""
+    takers = _scheduled_takers(config, name)
+    with _then_deliver(config, store, processing.destinations_of(config, takers)):
+        run = running.pull(
+            config, store, name, output.progress, full=full, confirm_deletes=confirm_deletes
+        )
+        succeeded = [_report_read(run), not takers or _process(config, store, takers)]
+        succeeded.append(_settle_deletes(config, store, [name]))
+    return int(not all(succeeded))
+
+
+def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
+    found = running.preview(config, store, name, full=full)
+    for processor, results in found.items():
+        output.say(f"{processor}: {counted(len(results), 'record')} in the first page", "bold")
+        for result in results:
+            for one in result.outputs:
+                data = "delete" if one.deleted else scrub(exact_json.dumps(one.data))
+                output.say(f"  {one.id}: {data}")
+            if not result.outputs:
+                said = f"  #{result.position + 1}: {result.error or result.outcome}"
+                output.say(said, "red" if result.error else "dim")
+    output.say("This was a dry run: nothing has changed.")
+    return int(any(result.error for results in found.values() for result in results))
+
+
+def _scheduled_takers(config: Config, pull: str) -> list[str]:
+    takers = config.plan.processors_of(config.plan.pull(pull).source)
+    return [name for name, one in takers.items() if one.schedule.strip().lower() != "manual"]
+
+
+def _process(config: Config, store: Store, names: Collection[str]) -> bool:
+    succeeded = True
+    for run in processing.process_once(config, store, names, output.progress):
+        if run.error:
+            output.say(run.error, "red")
+            succeeded = False
+        elif run.skipped:
+            output.say(f"{run.processor}: manual, so it runs only if named", "dim")
+        else:
+            output.say(f"{run.processor}: {_summary(run.stats)}")
+    return succeeded
+
+
+def _report_read(run: running.PullRun) -> bool:
+    output.say(f"pull {run.pull}: {counted(run.items, 'item')} in {counted(run.pages, 'page')}")
+    if run.error:
+        output.say(f"  {run.error}", "red")
+    return not run.error
+
+
+def _settle_deletes(config: Config, store: Store, pulls: list[str]) -> bool:
+    """False if any are held."""
+    runs = running.settle_deletes(config, store, pulls)
+    for run in runs:
+        if run.deleted:
+            output.say(f"pull {run.pull}: {counted(run.deleted, 'delete')}")
+            if takers := _scheduled_takers(config, run.pull):
+                _process(config, store, takers)
+        if run.held_deletes:
+            why = run.error or "That is over a tenth of the ids that it has given."
+            output.say(
+                f"pull {run.pull}: {counted(run.held_deletes, 'delete')} held. {why} If they are "
+                f"gone, run `forebay pull {run.pull} --confirm-deletes`.",
+                "red",
+            )
+        if run.deletes_due:
+            output.say(f"pull {run.pull}: deletes wait until its pages are processed", "yellow")
+    return not any(run.held_deletes for run in runs)
 
 
 def preview(config: Config, store: Store, request: ReprocessRequest) -> None:

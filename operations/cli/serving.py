@@ -30,7 +30,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     logs.configure(config.settings.log, "up")
     print("Forebay is starting. Ctrl-C stops it.")
     for name, source in config.plan.sources.items():
-        if not source.draft:
+        if source.takes_requests:
             print(f"  source {name}: {endpoint(config, name)}")
     print(f"  console: {link_for_output(config)}", flush=True)
     if not supervise("receive", ["process", "console"], config.file):

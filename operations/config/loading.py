@@ -174,6 +174,10 @@ def _build(
             _must_exist(f"{where}.to", "destination", processor.to, destinations)
             if processor.fetch:
                 _must_exist(f"{where}.fetch.api", "API", [processor.fetch.api], settings.apis)
+        for name, pull in settings.pulls.items():
+            Schedule(name, pull)
+            _must_exist(f"pulls.{name}.source", "source", [pull.source], sources)
+            _must_exist(f"pulls.{name}.api", "API", [pull.api], settings.apis)
         for name, destination in destinations.items():
             if isinstance(destination, SqlDestination):
                 Schedule(name, destination)
@@ -184,7 +188,16 @@ def _build(
                 raise ConfigError(f"alerts.to: {alerted} is a SQL table. Choose another type.")
     pools = _parse_pools(pool_tables, folder / POOL_FILE, tables, settings.receiver.budget)
     limit = settings.receiver.max_body
-    plan = Plan(file, sources, settings.processors, destinations, settings.apis, pools, limit)
+    plan = Plan(
+        file,
+        sources,
+        settings.processors,
+        destinations,
+        settings.apis,
+        pools,
+        limit,
+        settings.pulls,
+    )
     config = Config(settings, plan, texts, variables)
     for key, secret in config.secrets():
         secret.where = f"{layers.name_of(layers.holder(key))}: {key}"

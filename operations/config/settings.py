@@ -20,10 +20,11 @@ from forebay.settings import (
     parse_duration,
 )
 from processors.http.apis import ApiSettings
+from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
 _DAY = 86400
-_FOREVER = 1000 * 365 * _DAY
+FOREVER = 1000 * 365 * _DAY
 
 
 def check_name(name: str) -> str:
@@ -38,9 +39,9 @@ def _parse_port(value: object) -> Address | bool:
 
 def _parse_age(value: object) -> float:
     if value == "forever":
-        return _FOREVER
+        return FOREVER
     if seconds := parse_duration(value):
-        return min(seconds, _FOREVER)
+        return min(seconds, FOREVER)
     raise ValueError('it must be more than zero. To prune nothing, write "forever"')
 
 
@@ -129,7 +130,9 @@ class FileSettings(Settings):
     destinations: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     """Where records are delivered."""
     apis: dict[Name, ApiSettings] = Field(default_factory=dict)
-    """The APIs that processors call back."""
+    """The APIs that processors call back and pulls read."""
+    pulls: dict[Name, PullSettings] = Field(default_factory=dict)
+    """What is read from an API, since no webhook brought it."""
 
     @model_validator(mode="after")
     def _check_metrics_ports(self) -> Self:

@@ -103,7 +103,7 @@ def _page(
         base=f"/new/source/{id}" if id else "",
         step=step,
         steps=_STEPS,
-        types=SOURCE_TYPES,
+        types={name: model for name, model in SOURCE_TYPES.items() if name != "pull-only"},
         drafts=drafts,
         **values,
     )

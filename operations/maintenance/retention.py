@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, true, tuple_
 
 from capture import rejections
 from capture.tables import add_to_totals, captures, inbox, pages, rechecked
@@ -12,7 +12,7 @@ from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
-from operations.config.settings import RetentionSettings
+from operations.config.settings import FOREVER, RetentionSettings
 from operations.locks import take_turn
 from operations.maintenance.space import give_back
 from operations.tables import SPANS, actions, figures, heartbeats, turns
@@ -21,20 +21,25 @@ from processors.jobs.queue import BATCH_BYTES, SIZE
 from processors.tables import (
     DeliveryState,
     JobState,
+    Outcome,
     deliveries,
     entries,
     is_,
     jobs,
     processors,
+    pulls,
     records,
     replies,
 )
 
 BATCH_CAPTURES = 200
 _BATCH_ROWS = 2000
+_BATCH_PAGES = 20
 _DAY = 86400
+_PAGE_SWEEP_SECONDS = 3600
 UNFINISHED = ("waiting", "dead")
 _NAME = "retention"
+_QUIET_PAGES = "quiet pages"
 
 
 def _has(table: Any, condition: ColumnElement[bool]) -> ColumnElement[bool]:
@@ -68,6 +73,21 @@ _FINISHED = select(captures.c.id).where(
 )
 
 
+# Pages that changed nothing, and whose items a later read has listed again.
+_QUIET = _FINISHED.where(
+    ~_has(deliveries, true()),
+    ~_has(records, true()),
+    ~_has(entries, entries.c.outcome.not_in((Outcome.DUPLICATE, Outcome.FILTERED))),
+)
+_LISTINGS = (
+    select(pages.c.capture_id, pulls.c.full_read_at)
+    .join(pulls, pulls.c.name == pages.c.pull)
+    .where(pages.c.kind == "state", pages.c.capture_id > bindparam("after"))
+    .order_by(pages.c.capture_id)
+    .limit(_BATCH_PAGES)
+)
+
+
 def lock_processors(transaction: Transaction) -> None:
     """Whatever gives a capture new work holds its processor's row."""
     transaction.run(select(processors.c.name).order_by("name").with_for_update()).all()
@@ -87,6 +107,8 @@ def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
 def prune(store: Store, settings: RetentionSettings) -> bool:
     """One batch. True if there may be more."""
     if _prune_captures(store, settings.captures) or _prune_logs(store, settings):
+        return True
+    if settings.captures < FOREVER and _prune_quiet_pages(store):
         return True
     with suppress(StoreError):  # it does not wait for a busy store, and its turn comes again
         return bool(store.file and give_back(store.file))
@@ -115,6 +137,23 @@ def _prune_captures(store: Store, age: float) -> bool:
             remove_captures(transaction, finished)
         began = sweep.taken_at if sweep.reached else now
         transaction.update(turns, [{"name": _NAME, "reached": ids[-1], "taken_at": began}])
+    return True
+
+
+def _prune_quiet_pages(store: Store) -> bool:
+    with store.write() as transaction:
+        now, sweep = transaction.now, take_turn(transaction, _QUIET_PAGES)
+        if not (rows := transaction.run(_LISTINGS, after=sweep.reached).all()):
+            if again := bool(sweep.reached) and now - sweep.taken_at >= _PAGE_SWEEP_SECONDS:
+                transaction.update(turns, [{"name": _QUIET_PAGES, "reached": ""}])
+            return again
+        if ids := [id for id, read_again in rows if id < first_id_at(read_again or 0)]:
+            lock_processors(transaction)
+            if quiet := transaction.run(_QUIET, ids=ids).scalars().all():
+                remove_captures(transaction, quiet)
+        began = sweep.taken_at if sweep.reached else now
+        reached = {"name": _QUIET_PAGES, "reached": rows[-1].capture_id, "taken_at": began}
+        transaction.update(turns, [reached])
     return True
 
 

@@ -70,11 +70,12 @@ class Processing:
         self._log_faults()
 
     def has(self) -> dict[str, dict[str, str | None]]:
-        """Its processors and destinations, each with the reason if it could not be opened."""
+        """Its processors, destinations and pulls, each with the reason if it cannot be opened."""
         worker = self._scheduler.worker
         found: dict[str, dict[str, str | None]] = {
             "processors": dict.fromkeys(worker.runners),
             "destinations": dict.fromkeys(worker.dispatchers),
+            "pulls": dict.fromkeys(worker.pullers),
         }
         for (section, name), fault in worker.faults.items():
             found[section][name] = scrub(fault)
@@ -101,7 +102,9 @@ class Processing:
     def _worker(self, config: Config) -> Worker:
         config.compile()
         plan = config.plan
-        return Worker(self._store, plan, plan.processors, plan.destinations, in_part=True)
+        return Worker(
+            self._store, plan, plan.processors, plan.destinations, pulls=plan.pulls, in_part=True
+        )
 
     def _log_faults(self) -> None:
         for problem in self.problems():

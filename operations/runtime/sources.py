@@ -59,7 +59,7 @@ class Sources:
 
 
 def _live(config: Config) -> set[str]:
-    return {name for name, source in config.plan.sources.items() if not source.draft}
+    return {name for name, source in config.plan.sources.items() if source.takes_requests}
 
 
 def _faults(config: Config) -> dict[str, str]:

@@ -39,6 +39,7 @@ def check(config: Config) -> Iterator[Finding]:
     }
     checks |= {f"source {name}": partial(_source, config, name) for name in plan.sources}
     checks |= {f"processor {name}": partial(_processor, config, name) for name in plan.processors}
+    checks |= {f"pull {name}": partial(_pull, config, name) for name in plan.pulls}
     for name, api in plan.apis.items():
         checks[f"API {name}"] = partial(_connection, partial(Api, name, api))
     for name, destination in plan.destinations.items():
@@ -91,9 +92,8 @@ def _source(config: Config, name: str) -> str:
         return f"{source.type}, a draft"
     source.prepare()
     taken = any(processor.source == name for processor in config.plan.processors.values())
-    return f"{source.type} at /hooks/{name}" + (
-        "" if taken else "; with no processor, its captures wait"
-    )
+    endpoint = f" at /hooks/{name}" if source.takes_requests else ""
+    return f"{source.type}{endpoint}" + ("" if taken else "; with no processor, its captures wait")
 
 
 def _processor(config: Config, name: str) -> str:
@@ -102,6 +102,12 @@ def _processor(config: Config, name: str) -> str:
     return (
         f"{pipeline.settings.schedule}, to {', '.join(pipeline.settings.to) or 'its records table'}"
     )
+
+
+def _pull(config: Config, name: str) -> str:
+    pull = config.plan.pulls[name]
+    Api(pull.api, config.plan.apis[pull.api]).check_url(pull.method, pull.url)
+    return f"{pull.schedule}, {pull.kind} from {pull.api} to {pull.source}"
 
 
 def _connection(open: Callable[[], Sink | Api]) -> str:

@@ -1,4 +1,4 @@
-"""The APIs that processors call back: the `[apis.NAME]` tables, and their calls."""
+"""The APIs that processors call back and pulls read: the `[apis.NAME]` tables, and their calls."""
 
 import asyncio
 import math
@@ -14,12 +14,20 @@ from forebay.errors import ConfigError, DataError
 from forebay.secrets import Secret, scrub
 from forebay.settings import Duration, Rate, Settings, Timeout
 from processors.http.auth import CONTROL, Auth, Headers, header_value
-from processors.http.client import Client, RequestError, UnreachableError
+from processors.http.client import Client, HttpResponse, RequestError, UnreachableError
 from processors.http.outages import Outages
 from processors.http.urls import parse_url, reject_dot_segments, reveal_url
 from processors.results import TransientError
 
 LARGEST_REPLY = 25 * 2**20
+
+
+class AccessError(DataError):
+    """An API did not accept the credentials."""
+
+
+class GoneError(DataError):
+    """An API answered 410, as for a cursor that has expired."""
 
 
 class ApiSettings(Settings):
@@ -72,29 +80,51 @@ class Api:
 
     async def get(self, url: str) -> tuple[int, bytes]:
         """The status and body of a 2xx, 404 or 410. Raises TransientError or DataError."""
-        target = self._resolve(url)
+        reply = await self._request("GET", url, None, final=(404, 410))
+        return reply.status, reply.body
+
+    async def read_page(self, method: str, url: str, body: bytes | None) -> HttpResponse:
+        """A 2xx. Raises TransientError if waiting may help, and otherwise DataError."""
+        reply = await self._request(method, url, body, final=(401, 403, 410))
+        if reply.status < 300:
+            return reply
+        problem = f"it answered {reply.status} {self._client.excerpt(reply.body)}".rstrip()
+        kind = GoneError if reply.status == 410 else AccessError
+        raise kind(self._about(method, url, problem))
+
+    async def _request(
+        self, method: str, url: str, body: bytes | None, final: tuple[int, ...]
+    ) -> HttpResponse:
+        """A reply with a `final` status is returned like a 2xx, unless it asks for a wait."""
+        about = partial(self._about, method, url)
+        target = self._resolve(url, about)
+        headers = self._headers
+        if body is not None:
+            headers = {"content-type": "application/json"} | headers
         self._outages.admit(target)
         throttle = partial(self._throttle, target)
         try:
             reply = await self._client.request(
-                "GET", target, self._headers, limit=LARGEST_REPLY, throttle=throttle
+                method, target, headers, body, limit=LARGEST_REPLY, throttle=throttle
             )
         except RequestError as error:
-            problem, down = self._about(url, str(error)), isinstance(error, UnreachableError)
+            problem, down = about(str(error)), isinstance(error, UnreachableError)
             retry = self._outages.failed(target, problem, None, down=down, slow=error.timed_out)
             raise TransientError(problem, retry) from None
 
         status = reply.status
         transient = status in (401, 403, 408, 429) or status >= 500
+        if status in final and not reply.retry_after:
+            transient = False
         if not transient:
             self._outages.answered(target)
-        if 200 <= status < 300 or status in (404, 410):
+        if 200 <= status < 300 or (status in final and not transient):
             if len(reply.body) > LARGEST_REPLY:
-                raise DataError(self._about(url, "the reply is over 25 MiB. Ask for less"))
-            return status, reply.body
+                raise DataError(about("the reply is over 25 MiB. Ask for less"))
+            return reply
         redirect = 300 <= status < 400
         detail = "(redirects are not followed)" if redirect else self._client.excerpt(reply.body)
-        problem = self._about(url, f"it answered {status} {detail}".rstrip())
+        problem = about(f"it answered {status} {detail}".rstrip())
         if not transient:
             raise DataError(problem)
         retry = self._outages.failed(target, problem, status, down=status == 429, slow=False)
@@ -107,17 +137,17 @@ class Api:
             )
         raise TransientError(problem, retry)
 
-    def _resolve(self, url: str) -> str:
+    def _resolve(self, url: str, about: Callable[[str], str]) -> str:
         try:
             if not (text := url.strip()) or CONTROL.search(text):
                 raise ValueError("the URL is empty or has a control character in it")
             reject_dot_segments(urlsplit(text).path)  # before joining would resolve them
             target = parse_url(urljoin(self._base.geturl(), text))
         except ValueError as error:
-            raise DataError(self._about(url, str(error))) from None
+            raise DataError(about(str(error))) from None
         if target[:2] != self._base[:2] or not f"{target.path}/".startswith(self._base.path):
             hint = ". Leave out the first / to make it relative" if url.startswith("/") else ""
-            raise DataError(self._about(url, f"the URL is not under `base_url`{hint}"))
+            raise DataError(about(f"the URL is not under `base_url`{hint}"))
         return target.geturl()
 
     async def _throttle(self, target: str) -> None:
@@ -129,8 +159,12 @@ class Api:
             if self._settings.rate:
                 self._next_request_at = self._clock() + 1 / self._settings.rate
 
-    def _about(self, url: str, problem: str) -> str:
-        return f"{self._name}: GET {scrub(url)[:300]}: {problem}."
+    def _about(self, method: str, url: str, problem: str) -> str:
+        return f"{self._name}: {method} {scrub(url)[:300]}: {problem}."
+
+    def check_url(self, method: str, url: str) -> None:
+        """Raises DataError unless it is under the base."""
+        self._resolve(url, partial(self._about, method, url))
 
     async def check(self) -> str:
         """Says what was found without spending quota, or raises ForebayError."""

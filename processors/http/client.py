@@ -49,6 +49,8 @@ class HttpResponse:
     status: int
     body: bytes  # longer than the limit if the whole is
     retry_after: float | None
+    url: str = ""  # what was asked for
+    link: str = ""  # its Link headers
 
 
 class Client:
@@ -170,7 +172,9 @@ class Client:
                 raise RequestError(f"{problem} ({type(error).__name__})") from None
         assert response is not None
         wait = response.headers.get("retry-after")
-        return HttpResponse(response.status, bytes(content), _seconds_until(wait) if wait else None)
+        retry_after = _seconds_until(wait) if wait else None
+        link = ", ".join(response.headers.getall("link", ()))
+        return HttpResponse(response.status, bytes(content), retry_after, url, link)
 
     async def _renew_token(self, url: SplitResult) -> None:
         if self._clock() < self._token_expires:

@@ -16,9 +16,10 @@ from processors.jobs.context import Commit, Options, RankedOutput
 from processors.jobs.queue import IS_OF_SOURCE, Job
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import route
+from processors.jobs.sightings import note_sightings
 from processors.jobs.stats import RunStats
 from processors.pipeline.pipeline import Pipeline
-from processors.rank import Rank, version_text
+from processors.rank import Rank, is_own, version_text
 from processors.results import Result
 from processors.tables import JobState, Outcome, entries, is_, jobs, processors, replies
 
@@ -73,8 +74,9 @@ def commit_results(
     writer = _Entries(commit, batch, earlier, ordered=ordered)
     retry_at = [writer.enter(job) for job in batch]
     keep_records(commit, earlier.ids)
-    writer.flush()
     route(commit, pipeline.destinations)
+    writer.flush()
+    note_sightings(commit, batch)
     transaction.update(
         jobs,
         [
@@ -108,6 +110,7 @@ class _Earlier:
 def _clear_entries(commit: Commit, batch: list[Job]) -> _Earlier:
     earlier = _Earlier()
     cleared: Counter[str] = Counter()
+    snapshots = {job.capture.id for job in batch if job.capture.is_snapshot}
     for statement, whole in ((_CLEAR, True), (_CLEAR_WAITING, False)):
         if ids := [job.capture.id for job in batch if job.generation and job.whole == whole]:
             for row in commit.transaction.run(statement, ids=ids, processor=commit.processor).all():
@@ -118,7 +121,8 @@ def _clear_entries(commit: Commit, batch: list[Job]) -> _Earlier:
                 if row.record_id:
                     earlier.ids[row.capture_id].add(row.record_id)
                     earlier.id_at[place] = row.record_id
-                if row.outcome in (Outcome.ROUTED, Outcome.KEPT):
+                redundant = row.outcome == Outcome.DUPLICATE and row.capture_id in snapshots
+                if redundant or row.outcome in (Outcome.ROUTED, Outcome.KEPT):
                     earlier.ranks[*place, row.record_id] = Rank.of(row)
     for job in batch:
         job.entries -= cleared[job.capture.id]
@@ -140,7 +144,7 @@ class _Entries:
     ) -> None:
         self._commit = commit
         self._earlier = earlier
-        self._unversioned: list[tuple[dict[str, Any], RankedOutput]] = []
+        self._unsettled: list[tuple[dict[str, Any], RankedOutput]] = []
         self._rows: list[dict[str, Any]] = []
         # For each id with a transform or fetch to try again: its first such record, and when.
         self._retrying: dict[str, tuple[tuple[str, int], float]] = {}
@@ -160,9 +164,14 @@ class _Entries:
         return min((when for when in times if when is not None), default=None)
 
     def flush(self) -> None:
-        """After the records table has ranked the outputs that have no version."""
-        for row, ranked in self._unversioned:
-            row["version"] = ranked.rank.version
+        """After routing, by when each output has its rank and its deliveries."""
+        for row, ranked in self._unsettled:
+            if not is_own(ranked.rank.version):
+                row["version"] = ranked.rank.version
+            if ranked.redundant and ranked.rank.arrival not in self._commit.routed:
+                self._commit.stats.records -= Counter([row["outcome"]])
+                self._commit.stats.records[Outcome.DUPLICATE] += 1
+                row |= {"outcome": Outcome.DUPLICATE, "data": None}
         self._commit.transaction.insert(entries, self._rows)
 
     def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> float | None:
@@ -208,8 +217,8 @@ class _Entries:
             ranked.append(one)
             outcome, data = (Outcome.ROUTED, None) if output.payloads else (Outcome.KEPT, json)
             self._add(row, outcome=outcome, part=part, record_id=output.id, data=data)
-            if version is None:
-                self._unversioned.append((self._rows[-1], one))
+            if version is None or job.capture.is_snapshot:
+                self._unsettled.append((self._rows[-1], one))
         return None
 
     def _enter_failure(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from sqlalchemy import select
 
@@ -45,6 +46,8 @@ class RankedOutput:
     buried_by: Layer | None = None  # a newer delete, or erasure, of its id
     # For a partial output: its record, and the layers that this had before it.
     joined: tuple[MergedRow, list[Layer]] | None = None
+    # For an item of a snapshot that tells nothing new: how it compares with the record held.
+    redundant: Literal["older", "equal"] | None = None
 
     @classmethod
     def kept(cls, id: str, layer: Layer, row: MergedRow) -> "RankedOutput":
@@ -72,6 +75,7 @@ class Commit:
     stats: RunStats
     outputs: list[tuple[Job, list[RankedOutput]]] = field(default_factory=list)
     revived: set[tuple[str, int]] = field(default_factory=set)  # records that were dead or waiting
+    routed: set[tuple[str, int, int]] = field(default_factory=set)  # outputs with a delivery
 
     @property
     def processor(self) -> str:

@@ -65,6 +65,10 @@ class Job:
     def pending_at(self, position: int) -> Pending:
         return self.pending.get(position) or self.pending.get(WHOLE_CAPTURE) or Pending()
 
+    def is_late(self, position: int) -> bool:
+        """Whether outputs that arrived after this record may have been processed before it."""
+        return bool(self.capture.page) or self.pending_at(position).hold_back
+
     def settled(self, position: int) -> bool:
         """Whether this run covered the record at this position, and it did not fail."""
         return self.covers(position) and self._failed.isdisjoint((position, WHOLE_CAPTURE))

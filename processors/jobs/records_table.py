@@ -9,7 +9,7 @@ from forebay.bulk import among
 from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import is_own
+from processors.rank import Rank, is_own, same_version
 from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.records import Records
 from processors.tables import processors, records
@@ -50,18 +50,21 @@ class _Merger:
         self._records.load(ids.union(*self._earlier.values()))
 
     def merge(self, job: Job, ranked: RankedOutput) -> None:
-        id, rank = ranked.output.id, ranked.rank
+        id = ranked.output.id
         row = self._records.rows[id]
-        layer = self._layer(ranked)
+        if job.capture.is_snapshot and row.layers:
+            _meet_unversioned(ranked, row.layers[0].rank)
+        rank, layer, was = ranked.rank, self._layer(ranked), self._held(job, id)
         if row.layers:
             self._ties += row.ties_with(layer)
             if rank.version is None:
-                late = job.pending_at(rank.position).hold_back
+                late = job.is_late(rank.position)
                 version = row.version_above(rank if late else None)
                 ranked.rank = layer.rank = rank._replace(version=version)
         known = bool(row.layers)
         self._add(row, ranked, layer)
         self._count(job, id, [layer], known=known)
+        self._judge(job, ranked, layer, was)
 
     def merge_again(self, job: Job, outputs: list[RankedOutput]) -> None:
         """The capture's new outputs take the place of its old ones."""
@@ -70,7 +73,7 @@ class _Merger:
             by_id[ranked.output.id].append(ranked)
         for id, some in by_id.items():
             row = self._records.rows[id]
-            known = bool(row.layers)
+            known, was = bool(row.layers), self._held(job, id)
             old = row.withdraw(lambda layer: job.gave(layer.rank))
             new = [self._layer(ranked) for ranked in some]
             if not all(any(one.restores(layer) for one in new) for layer in old):
@@ -78,10 +81,14 @@ class _Merger:
             for ranked, layer in zip(some, new, strict=True):
                 twins = (one.rank for one in old if one.rank.arrival == layer.rank.arrival)
                 ranked.earlier = next(twins, ranked.earlier)
+                if job.capture.is_snapshot and ranked.earlier:
+                    _stay_unversioned(ranked, ranked.earlier, row)
                 self._rank_again(row, ranked)
                 layer.rank = ranked.rank
                 self._add(row, ranked, layer)
             self._count(job, id, new, known=known)
+            for ranked, layer in zip(some, new, strict=True):
+                self._judge(job, ranked, layer, was)
         for id in self._earlier[job.capture.id] - by_id.keys():
             self._not_produced(job, id)
 
@@ -90,6 +97,25 @@ class _Merger:
         if self._ties:
             mine = update(processors).filter_by(name=self._commit.processor)
             self._commit.transaction.run(mine.values(ties=processors.c.ties + self._ties))
+
+    def _held(self, job: Job, id: str) -> tuple[Kind, str | None] | None:
+        """What an item of a snapshot is compared with."""
+        layers = self._records.rows[id].layers
+        return (
+            (layers[0].kind, self._records.shown[id])
+            if layers and job.capture.is_snapshot
+            else None
+        )
+
+    def _judge(
+        self, job: Job, ranked: RankedOutput, layer: Layer, was: tuple[Kind, str | None] | None
+    ) -> None:
+        """An equal item has still raised the record's rank, so no late webhook can undo it."""
+        if was and (now := self._held(job, ranked.output.id)):
+            if self._records.rows[ranked.output.id].layers[0] is not layer:
+                ranked.redundant = "older"
+            elif was[0] is now[0] and same_json(was[1], now[1]):
+                ranked.redundant = "equal"
 
     def _layer(self, ranked: RankedOutput) -> Layer:
         output = ranked.output
@@ -140,3 +166,22 @@ class _Merger:
         if shown:
             self._commit.changed(RECORDS_TABLE, job.capture.id, id, before, None)
             self._counts["retracted" if self._commit.options.retract else "not produced"] += 1
+
+
+def _meet_unversioned(item: RankedOutput, held: Rank) -> None:
+    """Against an output without a version, only arrival can say whether an item is newer.
+
+    Otherwise an item would undo a later webhook that has none, and a thing that one read had
+    missed could not come back until its version rose.
+    """
+    if not is_own(held.version) and (
+        held.arrival > item.rank.arrival or same_version(held.version, item.rank.version)
+    ):
+        item.rank = item.rank._replace(version=None)
+
+
+def _stay_unversioned(item: RankedOutput, earlier: Rank, row: MergedRow) -> None:
+    """When such an item is run again, its version is not one that has since been mended."""
+    if not is_own(earlier.version):
+        for held in (earlier, *(layer.rank for layer in row.layers[:1])):
+            _meet_unversioned(item, held)

@@ -2,9 +2,8 @@
 
 import logging
 import os
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 
 from sqlalchemy import update
 
@@ -15,6 +14,7 @@ from forebay.secrets import scrub
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing
 from processors.jobs.queue import Job, next_jobs, take
 from processors.jobs.schedules import Schedule
 from processors.jobs.stats import RunStats
@@ -22,7 +22,6 @@ from processors.tables import jobs, processors
 
 log = logging.getLogger(__name__)
 
-LEASE_SECONDS = 15
 _LIVE = Options(unattended=True)
 _LONGEST_ERROR = 1000
 _MOST_CRASHES = 3
@@ -80,10 +79,10 @@ class Runner:
         full = (scheduled or self.schedule.continuous) if new is None else new
         finished = False
         try:
-            with self._renewing():
+            with renewing(self.name, self._update_lease):
                 while not self._evaluator.stopping() and not finished:
                     finished = not self.step(new=full)
-        except _LeaseLost:
+        except LeaseLostError:
             log.warning("Another host has taken over %s", self.name)
         finally:
             # The next time is set only now, so a run that was cut short is still due.
@@ -122,7 +121,7 @@ class Runner:
                 self._refused[batch[0].capture.id] = str(error)
             self._suspects = max(self._suspects, len(batch))
             return True
-        except (StoreError, _LeaseLost):
+        except (StoreError, LeaseLostError):
             raise
         except Exception:
             self._suspects, self._counted = settings.batch, None
@@ -146,7 +145,7 @@ class Runner:
         with self._store.write() as transaction:
             row = lock_processor(transaction, self.name)
             if row.lease != self.token:
-                raise _LeaseLost
+                raise LeaseLostError
             hold = max(job.hold for job in group)
             if hold or row.error or (row.hold_until and any(job.replies for job in group)):
                 until = transaction.now + hold if hold else None
@@ -167,25 +166,7 @@ class Runner:
             log.warning("Records in %s wait for an API. %s", self.name, put_off[0].error)
         self._committed(len(group))
 
-    @contextmanager
-    def _renewing(self) -> Iterator[None]:
-        def renew() -> None:
-            while not ended.wait(LEASE_SECONDS / 3):
-                with suppress(StoreError):
-                    self._update_lease()
-
-        ended = threading.Event()
-        threading.Thread(target=renew, name=f"lease {self.name}", daemon=True).start()
-        try:
-            yield
-        finally:
-            ended.set()
-
     def _update_lease(self, **changes: object) -> None:
         mine = update(processors).filter_by(name=self.name, lease=self.token)
         with self._store.write() as transaction:
             transaction.run(mine.values(lease_until=transaction.now + LEASE_SECONDS, **changes))
-
-
-class _LeaseLost(Exception):
-    pass

@@ -1,4 +1,4 @@
-"""When a processor runs, or a table is verified."""
+"""When a processor or a pull runs, or a table is verified."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
@@ -8,14 +8,17 @@ from cronsim import CronSim, CronSimError
 from forebay.errors import ConfigError, suggest
 from forebay.settings import parse_duration
 from processors.destinations.sql.settings import SqlSettings
+from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
 
 class Schedule:
-    def __init__(self, name: str, settings: ProcessorSettings | SqlSettings) -> None:
+    def __init__(self, name: str, settings: ProcessorSettings | PullSettings | SqlSettings) -> None:
         words: tuple[str, ...] = ("continuous", "manual")
         if isinstance(settings, ProcessorSettings):
             table, key, line = f"processors.{name}", "schedule", settings.schedule
+        elif isinstance(settings, PullSettings):
+            table, key, line, words = f"pulls.{name}", "schedule", settings.schedule, ("manual",)
         else:
             table, key, line, words = f"destinations.{name}", "verify", settings.verify, ("manual",)
         self._line = " ".join(line.lower().split())

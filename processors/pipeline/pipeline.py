@@ -4,8 +4,9 @@
 the rest for one record. Neither raises for any body.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,7 +14,7 @@ from capture.messages import Capture
 from capture.sources import Source
 from forebay.clock import time_of
 from forebay.errors import ConfigError, DataError, StoreError
-from forebay.exact_json import Json, digest, dumps, encode
+from forebay.exact_json import Json, digest, dumps, encode, loads
 from forebay.secrets import scrub
 from processors.decoding import LARGEST_BODY, inflated_size
 from processors.decoding.shapes import xml_as_json
@@ -27,8 +28,8 @@ from processors.pipeline.identity import make_id, make_version
 from processors.pipeline.routes import Route
 from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
 from processors.pipeline.transform import Transform
-from processors.rank import Version
-from processors.results import NotFound, Output, Result, TransientError
+from processors.rank import Instant, Version
+from processors.results import WHOLE_CAPTURE, NotFound, Output, Result, TransientError
 from processors.settings import ProcessorSettings
 
 __all__ = ["Candidate", "Fetch", "Pipeline"]
@@ -78,6 +79,7 @@ class Pipeline:
         usual = source.defaults.version if settings.version is None and not settings.raw else None
         parts = [usual] if isinstance(usual, str) else usual or ()
         self._usual_version = [compiler.bare("version", text) for text in parts]
+        self._tick = source.defaults.tick if self._usual_version else None
         self._delete_when = None
         if settings.delete_when is not None:
             self._delete_when = compiler("delete_when", settings.delete_when, compile_condition)
@@ -115,7 +117,13 @@ class Pipeline:
 
     def select(self, capture: Capture) -> list[Candidate | Result]:
         """One item for each record, in order. A Result is final."""
-        return self._selector.select(capture)
+        if not capture.page:
+            return self._selector.select(capture)
+        if capture.page.kind == "deletes":
+            return [*self._deletes(capture)] if capture.page.processor == self.name else []
+        if self.settings.raw:  # there is no request to relay
+            return [Result(WHOLE_CAPTURE, "filtered")]
+        return self._selector.select_items(capture)
 
     def finish(self, candidate: Candidate, fetch: Fetch) -> Result:
         """A StoreError from `fetch`, which says nothing about the record, is passed on."""
@@ -150,6 +158,20 @@ class Pipeline:
         )
         scope = Scope(Origin(capture), event_type=event_type)
         self._routes[destination].offer(output, output.data, scope)
+
+    def _deletes(self, capture: Capture) -> Iterator[Result]:
+        """Of ids that a complete read did not find. Each goes only where its id has been."""
+        version, everywhere = self._time_read(capture), frozenset(self.destinations)
+        for position, id in enumerate(loads(capture.body)):
+            output = Output(id, {}, deleted=True, filtered_by=everywhere)
+            output.payloads = dict.fromkeys(self.destinations, output.data)
+            yield Result(position, "output", id=id, version=version, outputs=[output])
+
+    def _time_read(self, capture: Capture) -> Instant | None:
+        """It stands in for a sender's default version, where that is a time."""
+        if not (self._tick and capture.is_snapshot):
+            return None
+        return Instant(Decimal(str(capture.received_at)) // self._tick * self._tick)
 
     def _outputs(self, candidate: Candidate, fetch: Fetch, result: Result) -> list[Output]:
         node, scope = candidate.node, candidate.scope
@@ -220,6 +242,8 @@ class Pipeline:
 
     def _version(self, candidate: Candidate, gone: bool) -> Version | None:
         node, scope = candidate.node, candidate.scope
+        if time_read := self._time_read(scope.origin.capture):
+            return time_read
         try:
             if self._own_version and not gone:
                 parts = [make_version(part(node, scope)) for part in self._own_version]

@@ -1,13 +1,13 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from capture.messages import Capture
 from capture.sources import Source
 from forebay.errors import DataError
-from forebay.exact_json import Json, as_text, encode
+from forebay.exact_json import Json, as_text, encode, loads
 from forebay.secrets import scrub, storable
 from processors.decoding import Body, decode
 from processors.decoding.json_text import escape_surrogates
@@ -135,6 +135,33 @@ class Selector:
         except Exception:  # the record may be anything, and already has its outcome
             return None
 
+    def select_items(self, page: Capture) -> list[Candidate | Result]:
+        """Each item is read as one body."""
+        selected: list[Candidate | Result] = []
+        for item in loads(page.body):
+            origin = Origin(replace(page, body=as_text(item).encode()))
+            try:
+                body = self._decode_item(origin.capture.body, text=isinstance(item, str))
+                found = self._split(body, origin)
+            except Exception as error:
+                selected.append(Result(len(selected), "dead", error=failure(error)))
+                continue
+            for node, event, document in found:
+                if type(node) is DataError:
+                    selected.append(Result(len(selected), "dead", error=failure(node)))
+                    continue
+                scope = Scope(origin, document, textual=body.textual)
+                selected.append(self._filter_and_validate(len(selected), node, event, scope, body))
+            if len(selected) > MOST_RECORDS:
+                return [Result(WHOLE_CAPTURE, "dead", error=failure(too_many()))]
+        return selected
+
+    def _decode_item(self, content: bytes, *, text: bool) -> Body:
+        source = self._source
+        if source.format == "xml" and not text:
+            raise DataError('The item is JSON, but the source has format = "xml".')
+        return decode(content, {}, source.format if text else "json", source.mask, self._limit)
+
     def _decode(self, capture: Capture) -> Body:
         source = self._source
         if capture.method == "GET" and not capture.body:
@@ -250,7 +277,9 @@ class Selector:
             if self._schema:
                 self._schema.validate(record)
             dedupe = None
-            if self._own_dedupe:
+            if scope.origin.capture.is_snapshot:
+                pass  # it is no event, and the same thing is listed again at every read
+            elif self._own_dedupe:
                 dedupe = dedupe_digest([part(node, scope) for part in self._own_dedupe])
             elif self._default_dedupe:
                 dedupe = dedupe_digest(

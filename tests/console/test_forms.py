@@ -42,7 +42,7 @@ def save(visitor, path, /, **fields):
 
 def test_the_wizard_makes_each_type(open_console):
     visitor = open_console()
-    for kind in SOURCE_TYPES.keys() - {"sendgrid"}:  # whose secret is a public key
+    for kind in SOURCE_TYPES.keys() - {"sendgrid", "pull-only"}:  # a public key; no endpoint
         typed = "" if kind in GENERATES else "whsec_dHlwZWQtYnktaGFuZA=="
         page = run_wizard(visitor, {"name": kind, "type": kind, "secret": typed, "username": "me"})
         assert "Saved as a draft" in page.text, page.text

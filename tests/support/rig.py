@@ -51,7 +51,7 @@ class Rig:
             self.worker.close()
         self.worker = None
         plan = self.config.plan
-        self.worker = Worker(self.store, plan, plan.processors, plan.destinations)
+        self.worker = Worker(self.store, plan, plan.processors, plan.destinations, pulls=plan.pulls)
         self.worker.register()
 
     def edit(self, old, new):

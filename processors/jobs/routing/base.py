@@ -84,6 +84,7 @@ class Router(ABC):
     def new(self, job: Job, plan: PlannedDelivery, scope: Scope | None = None) -> NewDelivery:
         job.deliveries += 1
         ranked = plan.ranked
+        self.commit.routed.add(ranked.rank.arrival)
         size = len(job.capture.body if plan.action == "raw" else plan.payload or "")
         about = (self.processor, ranked.output.id, ranked.rank, plan.key, plan.action)
         return NewDelivery(*about, ranked.event_type, plan.payload, size, scope)
@@ -101,6 +102,7 @@ class Router(ABC):
 
     def keep(self, before: DeliveryRow, plan: PlannedDelivery) -> None:
         self.counts["unchanged"] += 1
+        self.commit.routed.add(plan.ranked.rank.arrival)
         self.outbox.rerank(before, plan.ranked.rank)
 
     def add_dead(self, job: Job, plan: PlannedDelivery, error: str) -> None:

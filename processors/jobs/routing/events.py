@@ -44,6 +44,8 @@ class EventRouter(Router):
             before = None if plan.error else earlier.pair(plan)
             if not (before or self.admits(plan, again=bool(job.generation))):
                 self.counts["filtered"] += 1
+            elif not before and self._is_redundant(job, plan):
+                self.counts["unchanged"] += 1
             elif plan.error:
                 self.add_dead(job, plan, plan.error)
             else:
@@ -58,6 +60,16 @@ class EventRouter(Router):
             return True
         mark = self.watermarks.get(event_key(self.processor, plan.ranked.output.id))
         return bool(mark and not (again and mark.rank.arrival > plan.ranked.rank.arrival))
+
+    def _is_redundant(self, job: Job, plan: PlannedDelivery) -> bool:
+        """On a rerun, the item that a record now stands on goes wherever its id has not been."""
+        ranked, options = plan.ranked, self.commit.options
+        if not (ranked.redundant and job.generation):
+            return bool(ranked.redundant)
+        if plan.error:  # its dead letter has just been cancelled
+            return False
+        unsent = options.to if ranked.output.anonymous else not self.watermarks.get(plan.key)
+        return ranked.redundant == "older" or not (unsent or options.resend)
 
     def _rerank_watermarks(self, job: Job, plans: list[PlannedDelivery]) -> None:
         """Where this capture gave a key's newest output, its new result replaces that version."""

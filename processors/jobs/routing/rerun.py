@@ -81,7 +81,9 @@ class Rerun:
         shown = [layer for _, _, layer in revision.new if row.shows(layer)]
         carrier = (shown or [revision.new[-1][2]])[-1] if _contents(row) != revision.was else None
         for plan, before, layer in revision.new:
-            if layer is carrier or (layer in shown and self._is_owed(plan, before, row)):
+            if layer is not carrier and not before and self._is_redundant(key, layer in shown):
+                self._router.counts["unchanged"] += 1
+            elif layer is carrier or (layer in shown and self._is_owed(plan, before, row)):
                 alone = (
                     not (before or revision.old or self._commit.options.resend) and layer in shown
                 )
@@ -111,6 +113,13 @@ class Rerun:
         if cleared:
             ranked = revision.new[-1][0].ranked
             self._retract(key, ranked.output.id, ranked.rank, cleared)
+
+    def _is_redundant(self, key: str, shown: bool) -> bool:
+        """For an item of a snapshot that has had no delivery, and leaves its row as it was."""
+        options = self._commit.options
+        wanted = options.resend or self._router.name in options.layouts
+        written = self._router.is_written(key) and not wanted
+        return self._job.capture.is_snapshot and (written or not shown)
 
     def _is_owed(self, plan: PlannedDelivery, before: DeliveryRow | None, row: MergedRow) -> bool:
         """Whether an output that shows in its row has yet to be written as it now is."""

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+from sqlalchemy import bindparam, select
+
+from forebay import exact_json
+from forebay.bulk import among
 from forebay.errors import DataError
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.rekeying import rekey
 from processors.delivery.policies.state import queue_layer, state_of
-from processors.delivery.rows import DeliveryRow
+from processors.delivery.rows import DeliveryRow, NewDelivery
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.spellings import folder
@@ -19,7 +23,15 @@ from processors.jobs.routing.planned import PlannedDelivery
 from processors.rank import above, is_own
 from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.targets import keying_of
-from processors.tables import Scope
+from processors.tables import DeliveryState, Scope, deliveries, is_
+
+# Asked for apart, since each state has an index of its own.
+_UNFINISHED = [
+    select(deliveries.c.key)
+    .where(deliveries.c.destination == bindparam("to"), among(deliveries.c.key, "keys"))
+    .where(is_(deliveries.c.state, state))
+    for state in (DeliveryState.WAITING, DeliveryState.DEAD)
+]
 
 
 class TableRouter(Router):
@@ -37,6 +49,7 @@ class TableRouter(Router):
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
         self._ties = 0
+        self._unwritten: set[str] = set()  # keys with a waiting or dead delivery
 
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
         output = ranked.output
@@ -62,6 +75,18 @@ class TableRouter(Router):
         keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
         outputs = (plan.ranked.output for plan in plans)
         self.state.load(keys, {one.id for one in outputs if one.deleted or one.filtered_by})
+        if any(job.capture.is_snapshot for job, _ in self.commit.outputs):
+            for unfinished in _UNFINISHED:
+                found = self.outbox.transaction.run(unfinished, to=self.name, keys=self.state.rows)
+                self._unwritten.update(found.scalars())
+
+    def new(self, job: Job, plan: PlannedDelivery, scope: Scope | None = None) -> NewDelivery:
+        self._unwritten.add(plan.key)
+        return super().new(job, plan, scope)
+
+    def is_written(self, key: str) -> bool:
+        """Whether the table has the row already. If not, whatever outranks its delivery must go."""
+        return key not in self._unwritten
 
     def flush(self) -> None:
         self.state.flush()
@@ -87,10 +112,13 @@ class TableRouter(Router):
         if row.layers:
             self._ties += row.ties_with(layer)
             if not is_own(layer.rank.version):
-                late = job.pending_at(layer.rank.position).hold_back
+                late = job.is_late(layer.rank.position)
                 plan = place_above(plan, layer, row.version_above(layer.rank if late else None))
+        was = _contents(row) if job.capture.is_snapshot else None
         self.add(plan, layer)
-        if row.shows(layer):
+        if was and was == _contents(row) and (self.is_written(plan.key) or not row.shows(layer)):
+            self.counts["unchanged"] += 1
+        elif row.shows(layer):
             self.count_change(plan, None)
             self.outbox.enqueue(
                 self.new(job, plan, None if row.layers[0] is layer else Scope.NEWER)
@@ -137,3 +165,8 @@ def place_above(plan: PlannedDelivery, layer: Layer, version: str | None) -> Pla
     if layer.rank == plan.ranked.rank:
         return plan
     return plan._replace(ranked=replace(plan.ranked, rank=layer.rank))
+
+
+def _contents(row: MergedRow) -> bytes:
+    """As JSON, in which true is not 1."""
+    return exact_json.canonical([row.deleted, row.values()])

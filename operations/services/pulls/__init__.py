@@ -1,0 +1,1 @@
+"""Pulls, and what else makes or reads captures in bulk."""

@@ -1,0 +1,100 @@
+"""Runs pulls in this process."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from forebay.database import Store
+from forebay.errors import ConfigError, ForebayError, StoreError
+from forebay.secrets import scrub
+from operations.config import Config
+from operations.services import Progress
+from processors.pulls.puller import Puller
+from processors.results import Result
+from processors.tables import pulls
+from processors.worker import Worker
+
+_PATIENCE_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class PullRun:
+    pull: str
+    pages: int = 0
+    items: int = 0
+    deleted: int = 0
+    held_deletes: int = 0
+    deletes_due: bool = False  # a processor has yet to finish the pages
+    error: str | None = None
+
+
+def pull(
+    config: Config,
+    store: Store,
+    name: str,
+    progress: Progress,
+    *,
+    full: bool = False,
+    confirm_deletes: bool = False,
+) -> PullRun:
+    """Stores its pages, after another host's run if need be. The processors do the rest."""
+    config.compile()
+    if confirm_deletes and not config.plan.pull(name).deletes:
+        raise ConfigError(f"pulls.{name} has no deletes to confirm. Set deletes = true.")
+    with Worker(store, config.plan, (), (), pulls=[name]) as worker:
+        return _run(store, worker.pullers[name], progress, full, confirm_deletes)
+
+
+def pull_due(config: Config, store: Store, progress: Progress) -> Iterator[PullRun]:
+    """Runs those whose time has come, as the caller iterates."""
+    with Worker(store, config.plan, (), (), pulls=config.plan.pulls, in_part=True) as worker:
+        for (_, name), fault in worker.faults.items():
+            yield PullRun(name, error=scrub(fault))
+        for puller in worker.pullers.values():
+            if puller.is_due():
+                yield _run(store, puller, progress, False, False)
+
+
+def settle_deletes(config: Config, store: Store, names: list[str]) -> list[PullRun]:
+    """Queues the deletes of those of these pulls whose pages have been processed."""
+    due = [name for name in names if config.plan.pull(name).deletes]
+    due = [name for name in due if latest_run(store, name).deletes_due]
+    with Worker(store, config.plan, (), (), pulls=due, in_part=True) as worker:
+        for puller in worker.pullers.values():
+            puller.settle_deletes()
+    return [latest_run(store, name) for name in due]
+
+
+def preview(
+    config: Config, store: Store, name: str, *, full: bool = False
+) -> dict[str, list[Result]]:
+    """By processor, what the first page would give. Nothing is stored, and nothing is sent."""
+    config.compile()
+    takers = config.plan.processors_of(config.plan.pull(name).source)
+    with Worker(store, config.plan, takers, (), pulls=[name]) as worker:
+        page = worker.pullers[name].first_page(full=full)
+        return {processor: worker.try_capture(processor, page) for processor in takers}
+
+
+def latest_run(store: Store, name: str) -> PullRun:
+    figures = pulls.c["pages", "items", "deleted", "held_deletes", "deletes_due", "error"]
+    with store.read() as transaction:
+        return PullRun(name, *transaction.run(select(*figures).filter_by(name=name)).first() or ())
+
+
+def _run(store: Store, puller: Puller, progress: Progress, full: bool, confirm: bool) -> PullRun:
+    with progress(puller.name, None) as advance:
+        try:
+            while not puller.run(
+                advance, full=full, confirm_deletes=confirm, patience=_PATIENCE_SECONDS
+            ):
+                advance(0)
+                time.sleep(0.2)
+        except StoreError:
+            raise
+        except ForebayError as error:
+            run = latest_run(store, puller.name)
+            return PullRun(run.pull, run.pages, run.items, error=scrub(str(error)))
+    return latest_run(store, puller.name)

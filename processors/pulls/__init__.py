@@ -1,0 +1,1 @@
+"""Reads what a sender never pushed from its API, a page at a time."""

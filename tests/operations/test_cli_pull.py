@@ -1,0 +1,67 @@
+"""`forebay pull`, and the other commands on a store that has pages."""
+
+import pytest
+
+PULL = """
+[apis.hr]
+base_url = "{url}"
+
+[pulls.everyone]
+source = "hr"
+api = "hr"
+url = "people"
+deletes = true
+schedule = "every 1d"
+"""
+
+
+@pytest.fixture
+def listed(people, endpoint):
+    listed = [{"id": id, "name": f"n{id}"} for id in range(1, 15)]
+    endpoint.respond = lambda request: (200, {}, listed)
+    people.add(PULL.format(url=endpoint.url))
+    return listed
+
+
+def test_a_dry_run_stores_nothing_and_a_pull_fills_the_table(people, listed):
+    assert '1: {"id":1,"name":"n1"}' in people.run("pull", "everyone", "--dry-run")
+    assert people.run("captures", "--format", "jsonl") == ""
+    assert "pull everyone: 14 items in 1 page" in people.run("pull", "everyone")
+    assert len(people.table()) == 14
+    assert "pull everyone" in people.run("check")
+
+
+def test_held_deletes_fail_the_command_until_they_are_confirmed(people, listed):
+    people.run("pull", "everyone")
+    del listed[2:]
+    held = people.call("pull", "everyone")
+    assert held.returncode == 1 and b"12 deletes held" in held.stdout
+    people.run("pull", "everyone", "--confirm-deletes")
+    assert people.table() == {1: "n1", 2: "n2"}
+
+
+def test_process_once_runs_a_pull_only_when_it_is_due(people, listed, endpoint):
+    for _ in range(2):
+        people.run("process", "--once")
+    assert (len(people.table()), len(endpoint.requests)) == (14, 1)
+
+
+def test_a_refusal_is_reported_at_once(people, listed, endpoint):
+    endpoint.respond = lambda request: 401
+    refused = people.call("pull", "everyone")
+    assert refused.returncode == 1 and b"it answered 401" in refused.stdout
+
+
+def test_pages_survive_forget_rename_and_a_copy_of_the_store(people, listed):
+    people.run("pull", "everyone")
+    listed.pop()
+    people.run("pull", "everyone")
+    people.run("forget", "14", "--processor", "people", "--yes")
+    people.run("rename", "processor", "people", "staff")
+    people.file.write_text(people.file.read_text().replace("processors.people", "processors.staff"))
+    people.run("store", "copy", "sqlite:///copy.db")
+    people.add('[store]\nurl = "sqlite:///copy.db"')
+    listed.pop()
+    people.run("pull", "everyone")
+    assert (len(people.table()), len(people.archived())) == (12, 16)
+    people.run("audit")

@@ -1,0 +1,165 @@
+"""How pulled items rank beside webhooks, what they send, and what a read deletes."""
+
+import pytest
+
+from tests.processors.pulls.conftest import AS_STRIPE, BY_KEY, DELETING, STRIPE
+
+
+def event(id, name, created, kind="updated"):
+    thing = {"id": id, "name": name}
+    about = {"id": f"evt_{id}_{name}", "created": int(created), "type": f"thing.{kind}"}
+    return about | {"data": {"object": thing}}
+
+
+def as_stripe(mirror):
+    mirror.configure(DELETING + AS_STRIPE, 'records = "data.object"', STRIPE)
+
+
+@pytest.mark.parametrize("stripe", [False, True])
+def test_a_webhook_that_comes_during_the_request_is_newer(mirror, endpoint, rig, clock, stripe):
+    def respond(request):
+        page = mirror.listing(request)
+        clock.advance(0.3)
+        rig.run(event(1, "new", clock()) if stripe else {"id": 1, "name": "new"})
+        return page
+
+    as_stripe(mirror) if stripe else mirror.configure()
+    mirror.fill(2)
+    clock.advance(0.4)
+    endpoint.respond = respond
+    mirror.pull()
+    assert mirror.table() == {1: "new", 2: "n2"}
+    assert [line["name"] for line in mirror.logged()] == ["new", "n2"]
+
+
+def test_an_unchanged_item_still_outranks_a_webhook_from_before_its_read(mirror, rig, clock):
+    as_stripe(mirror)
+    mirror.fill(1)
+    mirror.pull()
+    late = event(1, "for a moment", clock())
+    mirror.pull()
+    rig.run(late)
+    mirror.assert_in_step()
+
+
+def test_a_processors_own_version_is_read_from_the_item(mirror, rig):
+    mirror.configure(processor='version = "rev"')
+    mirror.fill(2)
+    del mirror.things[2]["rev"]
+    rig.run({"id": 1, "name": "newer", "rev": 2})
+    mirror.pull()
+    assert mirror.table() == {1: "newer"}
+    assert "version" in rig.dead()[0]["error"]
+
+
+def test_events_are_deduplicated_against_the_webhooks_that_came(mirror, endpoint, rig, clock):
+    mirror.configure('url = "events"\nkind = "events"', 'records = "data.object"', STRIPE)
+    came, missed = event(1, "b", clock() - 5), event(1, "a", clock() - 9)
+    rig.run(came)
+    endpoint.respond = lambda request: (200, {}, [came, missed])
+    mirror.pull()
+    assert mirror.table() == {1: "b"}
+    assert [line["name"] for line in mirror.logged()] == ["b", "a"]
+
+
+def test_a_quiet_night_sends_nothing_and_keeps_no_further_copy(mirror, rig):
+    mirror.configure()
+    mirror.fill(12)
+    mirror.pull()
+    first, sent = mirror.pages(), mirror.deliveries()
+    for _ in range(3):
+        mirror.pull()
+        rig.prune(older_than=86400)
+    assert mirror.deliveries() == sent
+    assert mirror.pages()[:3] == first and len(mirror.pages()) == 6
+    assert set(rig.outcomes(mirror.pages()[-1])) == {"duplicate"}
+
+    rig.run({"id": 3, "name": "wrong"})
+    mirror.pull()
+    mirror.assert_in_step()
+    assert [line["name"] for line in mirror.logged()[12:]] == ["wrong", "n3"]
+
+
+def test_an_unchanged_item_writes_a_row_whose_first_delivery_still_waits(mirror, rig):
+    mirror.configure()
+    mirror.fill(2)
+    assert mirror.puller.run()
+    rig.process()
+    rig.sql("UPDATE forebay_deliveries SET scope = 'newer' WHERE destination = 'table'")
+    mirror.pull()
+    mirror.assert_in_step()
+
+
+def test_pages_are_reprocessed(mirror, rig):
+    mirror.configure()
+    mirror.fill(7)
+    mirror.pull()
+    del mirror.things[7]
+    mirror.pull()
+    sent = mirror.deliveries()
+    rig.reprocess()
+    assert mirror.deliveries() == sent
+    rig.edit('name = "name"', "name = \"join('', [name, '!'])\"")
+    rig.reprocess()
+    rig.deliver()
+    assert mirror.table() == {id: f"n{id}!" for id in range(1, 7)}
+
+
+def test_deletes_touch_only_what_the_pull_gave_and_nothing_has_written_since(mirror, endpoint, rig):
+    def respond(request):
+        rig.clock.advance(1)
+        rig.run({"id": 2, "name": "back"})
+        return mirror.listing(request)
+
+    mirror.configure(processor="when = \"name != 'hidden'\"")
+    mirror.fill(4)
+    rig.run({"id": 9, "name": "pushed"})
+    mirror.pull()
+    mirror.things = {3: {"id": 3, "name": "hidden"}, 4: mirror.things[4]}
+    endpoint.respond = respond
+    mirror.pull()
+    assert mirror.table() == {2: "back", 3: "n3", 4: "n4", 9: "pushed"}
+    assert mirror.state("deleted") == 1
+
+
+def test_a_thing_that_one_read_missed_comes_back_at_the_same_version(mirror, rig):
+    mirror.configure(processor='version = "rev"')
+    mirror.fill(2)
+    mirror.pull()
+    del mirror.things[1]
+    mirror.pull()
+    mirror.assert_in_step()
+    mirror.fill(2)
+    for _ in range(2):
+        mirror.pull()
+        mirror.assert_in_step()
+        rig.reprocess()
+        rig.deliver()
+        mirror.assert_in_step()
+
+
+def test_many_deletes_are_held_and_no_more_go_than_were_confirmed(mirror):
+    mirror.configure()
+    mirror.fill(30)
+    mirror.pull()
+    mirror.fill(19)
+    mirror.pull()
+    assert (len(mirror.table()), mirror.state("held_deletes")) == (30, 11)
+    mirror.fill(5)
+    mirror.pull(confirm_deletes=True)
+    assert (len(mirror.table()), mirror.state("held_deletes")) == (30, 25)
+    mirror.pull(confirm_deletes=True)
+    mirror.assert_in_step()
+    assert mirror.state("deleted, held_deletes") == (25, 0)
+
+
+def test_deletes_wait_for_the_processor_and_for_items_without_an_id(mirror, endpoint):
+    mirror.configure(BY_KEY.replace("data[-1].id", "cursor") + "deletes = true")
+    mirror.fill(2)
+    mirror.pull()
+    mirror.things[2] = {"ID": 2}
+    assert mirror.puller.run()
+    assert mirror.puller.settle_deletes() == 0
+    mirror.settle()
+    assert mirror.table() == {1: "n1", 2: "n2"}
+    assert mirror.state("held_deletes") == 1 and "failed in things" in mirror.state("error")
