@@ -131,8 +131,13 @@ def _remarks(one: dict[str, Any]) -> list[str]:
 def print_trace(trace: dict[str, Any]) -> None:
     say(f"Capture {trace['id']} from {trace['source']}", "bold")
     verified = f", verified with {trace['secret']}" if trace["secret"] else ""
-    say(f"Received {trace['received_at']} from {trace['client']}{verified}\n")
-    _print_request(trace)
+    if page := trace["page"]:
+        origin = f"the pull {page['pull']}" if page["pull"] else f"the file {page['file']}"
+        say(f"A page of {page['kind']} from {origin}, as of {trace['received_at']}")
+        say(f"\n{trace['body'][:_SHOWN_BODY]}")
+    else:
+        say(f"Received {trace['received_at']} from {trace['client']}{verified}\n")
+        _print_request(trace)
     if len(trace["body"]) > _SHOWN_BODY:
         say(f"… {trace['bytes']:,} bytes in all. See them with --raw.", "dim")
     if not trace["processors"]:

@@ -1,5 +1,6 @@
 """One capture's history: the request, its records, their outputs and each attempt."""
 
+from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import select
@@ -99,6 +100,7 @@ def trace(store: Store, capture: Capture) -> dict[str, Any]:
         "id": capture.id,
         "source": capture.source,
         "received_at": instant(capture.received_at),
+        "page": capture.page and asdict(capture.page),
         "method": capture.method,
         "url": capture.url,
         "client": capture.client,

@@ -7,7 +7,7 @@ def test_each_promise_names_tests_that_exist():
     page = (ROOT / "docs/promises.md").read_text()
     promises = [part for part in page.split("\n## ") if part[0].isdigit()]
     numbers = [int(promise.partition(".")[0]) for promise in promises]
-    assert numbers == sorted(set(numbers)) and {*range(1, 10), 11} <= set(numbers)
+    assert numbers == [*range(1, 12)]
     for promise in promises:
         named = re.findall(r"`(\S+\.py)(?:::(\w+))?`", promise)
         assert named and "**Limit.**" in promise

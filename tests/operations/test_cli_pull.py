@@ -1,5 +1,7 @@
 """`forebay pull`, and the other commands on a store that has pages."""
 
+import json
+
 import pytest
 
 PULL = """
@@ -29,6 +31,8 @@ def test_a_dry_run_stores_nothing_and_a_pull_fills_the_table(people, listed):
     assert "pull everyone: 14 items in 1 page" in people.run("pull", "everyone")
     assert len(people.table()) == 14
     assert "pull everyone" in people.run("check")
+    page = json.loads(people.run("captures", "--format", "jsonl"))
+    assert "A page of state from the pull everyone" in people.run("show", page["id"])
 
 
 def test_held_deletes_fail_the_command_until_they_are_confirmed(people, listed):
@@ -56,7 +60,7 @@ def test_pages_survive_forget_rename_and_a_copy_of_the_store(people, listed):
     people.run("pull", "everyone")
     listed.pop()
     people.run("pull", "everyone")
-    people.run("forget", "14", "--processor", "people", "--yes")
+    people.run("forget", "14", "--processor", "people")
     people.run("rename", "processor", "people", "staff")
     people.file.write_text(people.file.read_text().replace("processors.people", "processors.staff"))
     people.run("store", "copy", "sqlite:///copy.db")

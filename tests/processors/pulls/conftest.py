@@ -106,7 +106,7 @@ class Mirror:
 
     def assert_in_step(self):
         assert self.table() == {id: thing["name"] for id, thing in self.things.items()}
-        assert not audit(self.rig.store).faults
+        assert not audit(self.rig.store)["faults"]
 
 
 @pytest.fixture
