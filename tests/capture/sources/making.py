@@ -18,7 +18,7 @@ SHARING = sorted(SOURCE_TYPES.keys() - {"open", "pull-only", "sendgrid"})
 
 
 def source(type, **keys):
-    usual = {} if type == "open" else {"secret": SECRET}
+    usual = {} if type in ("open", "pull-only") else {"secret": SECRET}
     usual |= {"username": "ada"} if type == "basic" else {}
     return SOURCE_TYPES[type].model_validate({"type": type, **usual, **keys}, context=Path())
 
