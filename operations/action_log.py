@@ -29,6 +29,7 @@ class _Actor:
 @dataclass
 class Entry:
     detail: str = ""  # names and counts. Never an id, a value or an error, which may be personal
+    failed: bool = False  # for an action that returns its error
 
 
 _actor: ContextVar[_Actor | None] = ContextVar("actor", default=None)
@@ -58,7 +59,7 @@ def recorded(action: str, subject: str = "", detail: str = "") -> Iterator[Entry
     id = _insert(actor.store(), actor, action, subject, detail, "started")
     try:
         yield entry
-        outcome = "done"
+        outcome = "failed" if entry.failed else "done"
     finally:
         try:
             with actor.store().write() as transaction:

@@ -38,6 +38,7 @@ class Console:
     tasks: dict[str, Task[Any]] = field(default_factory=dict)
     # What a session has under way between pages: a notice, a wizard's answers, a reprocessing.
     kept: dict[tuple[str, str], Any] = field(default_factory=dict)
+    previews: dict[str, Any] = field(default_factory=dict)  # the API's dry runs
     lock: threading.RLock = field(default_factory=threading.RLock)
 
     def open_store(self) -> Store:

@@ -105,6 +105,27 @@ def test_an_operators_actions_take_effect_and_are_logged(api, rig, visitor):
     ]
 
 
+def test_a_preview_is_applied_once_to_what_it_showed_under_its_own_config(api, rig, visitor):
+    rig.run({"id": 1})
+    dry_run = "POST /processors/people/reprocess", {"all": True, "dry_run": True}
+    first, second = (f"POST /previews/{api(*dry_run)['preview']}/apply" for _ in range(2))
+    rig.run({"id": 2})
+    assert api(first)["captures"] == 1
+    api(first, status=404)
+    visitor.file.write_text(visitor.file.read_text().replace('pay = "pay"', 'pay = "id"'))
+    assert "has changed" in api(second, status=400)["error"]
+
+
+def test_a_pull_is_logged_as_it_ended(api, visitor, endpoint):
+    pull = '[pulls.all]\nsource = "hr"\napi = "hr"\nurl = "people"\n'
+    with visitor.file.open("a") as file:
+        file.write(f'{pull}[apis.hr]\nbase_url = "{endpoint.url}/"\n')
+    assert api("POST /pulls/all/run")["error"]  # the endpoint's reply is no list of items
+    (entry,) = api("GET /actions")["items"]
+    assert (entry["action"], entry["subject"], entry["outcome"]) == ("pull", "all", "failed")
+    api("POST /pulls/none/run", status=400)
+
+
 def test_an_admins_actions_take_effect(api, rig, visitor):
     rig.run({"id": 1})
     api("POST /sources/later/publish")

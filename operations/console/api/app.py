@@ -118,4 +118,5 @@ def _answer(
     console: Console, holder: Holder, endpoint: Endpoint, arguments: dict[str, Any]
 ) -> Response:
     with acting(holder.name, "API", console.open_store):
-        return _json(endpoint.answer(Call(console.watcher, console.open_store()), **arguments))
+        call = Call(console.watcher, console.open_store(), console.previews)
+        return _json(endpoint.answer(call, **arguments))

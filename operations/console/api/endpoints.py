@@ -32,6 +32,7 @@ When = Annotated[Text, Meta(description="A date or instant (UTC), or this long a
 class Call:
     watcher: Watcher
     store: Store
+    previews: dict[str, Any]  # the dry runs that may yet be applied
 
     @property
     def config(self) -> Config:

@@ -1,6 +1,6 @@
 """The API's endpoints, each with the least role that may call it."""
 
-from operations.console.api import administering, operating, reading
+from operations.console.api import administering, operating, reading, reprocessing
 from operations.console.api.endpoints import Endpoint
 from operations.roles import Role
 
@@ -17,7 +17,9 @@ ENDPOINTS = {
     "POST /dead/retry": Endpoint(Role.operator, operating.retry),
     "POST /dead/discard": Endpoint(Role.operator, operating.discard),
     "POST /processors/{name}/run": Endpoint(Role.operator, operating.run),
-    "POST /processors/{name}/reprocess": Endpoint(Role.operator, operating.reprocess),
+    "POST /processors/{name}/reprocess": Endpoint(Role.operator, reprocessing.reprocess),
+    "POST /previews/{id}/apply": Endpoint(Role.operator, reprocessing.apply_preview),
+    "POST /pulls/{name}/run": Endpoint(Role.operator, operating.pull),
     "POST /sources/{name}/recheck": Endpoint(Role.operator, operating.recheck),
     "POST /destinations/{name}/pause": Endpoint(Role.operator, operating.pause),
     "POST /destinations/{name}/resume": Endpoint(Role.operator, operating.resume),

@@ -9,8 +9,10 @@ from sqlalchemy import select
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, StoreError
 from forebay.secrets import scrub
+from operations.action_log import recorded
 from operations.config import Config
 from operations.services import Progress
+from operations.wording import counted
 from processors.pulls.puller import Puller
 from processors.results import Result
 from processors.tables import pulls
@@ -43,8 +45,13 @@ def pull(
     config.compile()
     if confirm_deletes and not config.plan.pull(name).deletes:
         raise ConfigError(f"pulls.{name} has no deletes to confirm. Set deletes = true.")
-    with Worker(store, config.plan, (), (), pulls=[name]) as worker:
-        return _run(store, worker.pullers[name], progress, full, confirm_deletes)
+    with (
+        Worker(store, config.plan, (), (), pulls=[name]) as worker,
+        recorded("confirm deletes" if confirm_deletes else "pull", name) as entry,
+    ):
+        run = _run(store, worker.pullers[name], progress, full, confirm_deletes)
+        entry.detail, entry.failed = counted(run.items, "item"), bool(run.error)
+    return run
 
 
 def pull_due(config: Config, store: Store, progress: Progress) -> Iterator[PullRun]:
