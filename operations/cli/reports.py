@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from forebay import exact_json
-from forebay.errors import DataError
+from forebay.errors import DataError, cause
 from forebay.exact_json import Json
 from operations.cli.output import TABLE_ROWS, say, table
 from operations.services.trial import Trial
@@ -108,9 +108,9 @@ def _remarks(one: dict[str, Any]) -> list[str]:
     reason = one["reason"] or ""
     remarks = [f"{one['waiting']:,} waiting. {reason}"] if reason else []
     remarks += [
-        one[key]
+        cause(one[key])
         for key in ("pause_reason", "error", "note")
-        if one.get(key) and one[key] not in reason
+        if one.get(key) and cause(one[key]) not in " ".join(reason.split())
     ]
     if ties := one.get("ties"):
         remarks.append(

@@ -17,6 +17,7 @@ _TONES = {
         "dead",
         "refused",
         "failed",
+        "failing",
         "unreachable",
         "blocked",
         "breaker open",

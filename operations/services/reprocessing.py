@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice, zip_longest
 
 from forebay import exact_json
 from forebay.clock import instant
@@ -87,9 +88,7 @@ def preview(
     config: Config, store: Store, request: ReprocessRequest, progress: Progress, *, diffs: int
 ) -> Preview:
     """Changes nothing. It counts every change, and keeps up to `diffs`, some for each place."""
-    check(config, request)
     found = Preview(request)
-    share = max(1, diffs // (1 + len(request.to or config.plan.processor(request.processor).to)))
     kept: dict[str, list[tuple[Change, list[FieldChange]]]] = defaultdict(list)
     written: dict[str, set[str]] = defaultdict(set)  # the fields, by place
 
@@ -101,13 +100,14 @@ def preview(
         if isinstance(output := exact_json.loads(change.after or "null"), dict):
             written[change.place].update(output)
         found.changed += 1
-        if len(kept[change.place]) < share:
+        if len(kept[change.place]) < diffs:
             kept[change.place].append((change, differences))
 
     found.stats, shown = _run(config, store, request, progress, note)
     found.request = replace(request, shown=shown)
     places = sorted(kept, key=lambda place: (place == RECORDS_TABLE, place))
-    found.diffs = [diff for place in places for diff in kept[place]]
+    in_turn = filter(None, chain.from_iterable(zip_longest(*(kept[place] for place in places))))
+    found.diffs = sorted(islice(in_turn, diffs), key=lambda diff: places.index(diff[0].place))
     for place in places:
         found.warnings += _missing_columns(config, request.processor, place, written[place])
     return found

@@ -224,6 +224,7 @@ def test_while_things_fail_the_console_says_so_and_acts_on_what_it_showed(up, pa
         return all(words in text for words in ("dead letter", "Retry-After", "rejected 1 request"))
 
     wait_until(overview_says_it_all)
+    expect(page.get_by_role("row", name="crm").locator(".badge")).to_have_text("failing")
     for name in ("Run now: people", "Pause: crm"):
         box = page.get_by_role("button", name=name).bounding_box()
         assert box["x"] + box["width"] <= 360, name
