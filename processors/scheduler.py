@@ -8,7 +8,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -169,8 +168,10 @@ class Scheduler:
 def _pull_if_due(puller: Puller) -> None:
     puller.settle_deletes()  # first, since a new run calls off those of the last
     if puller.is_due():
-        with suppress(TransientError):  # its row says why, and when it goes on
+        try:
             puller.run()
+        except TransientError as error:
+            log.warning("The pull %s waits. %s", puller.name, error)
 
 
 def request_run(store: Store, name: str) -> None:

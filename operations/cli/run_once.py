@@ -47,14 +47,17 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
 
 def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes: bool) -> int:
     """Returns the exit code. The pages of a run that fails are processed all the same."""
+    to = processing.destinations_of(config, _scheduled_takers(config, name))
+    with _then_deliver(config, store, to):
+        succeeded = _pull(config, store, name, full=full, confirm_deletes=confirm_deletes)
+    return int(not succeeded)
+
+
+def _pull(config: Config, store: Store, name: str, **options: bool) -> bool:
     takers = _scheduled_takers(config, name)
-    with _then_deliver(config, store, processing.destinations_of(config, takers)):
-        run = running.pull(
-            config, store, name, output.progress, full=full, confirm_deletes=confirm_deletes
-        )
-        succeeded = [_report_read(run), not takers or _process(config, store, takers)]
-        succeeded.append(_settle_deletes(config, store, [name]))
-    return int(not all(succeeded))
+    read = _report_read(running.pull(config, store, name, output.progress, **options))
+    processed = not takers or _process(config, store, takers)
+    return _settle_deletes(config, store, [name]) and read and processed
 
 
 def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
@@ -99,8 +102,13 @@ def _report_read(run: running.PullRun) -> bool:
 
 def _settle_deletes(config: Config, store: Store, pulls: list[str]) -> bool:
     """False if any are held."""
-    runs = running.settle_deletes(config, store, pulls)
-    for run in runs:
+    succeeded = True
+    for run in running.settle_deletes(config, store, pulls):
+        if run.unfinished:
+            output.say(f"pull {run.pull}: some ids seem to be missing, so it reads again")
+            succeeded &= _pull(config, store, run.pull)
+            continue
+        succeeded &= not run.held_deletes
         if run.deleted:
             output.say(f"pull {run.pull}: {counted(run.deleted, 'delete')}")
             if takers := _scheduled_takers(config, run.pull):
@@ -114,7 +122,7 @@ def _settle_deletes(config: Config, store: Store, pulls: list[str]) -> bool:
             )
         if run.deletes_due:
             output.say(f"pull {run.pull}: deletes wait until its pages are processed", "yellow")
-    return not any(run.held_deletes for run in runs)
+    return succeeded
 
 
 def preview(config: Config, store: Store, request: ReprocessRequest) -> None:

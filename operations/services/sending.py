@@ -74,6 +74,8 @@ def post(config: Config, name: str, request: Request, *, remote: bool, wait: flo
     """To this host's receiver, or if `remote` to the request's own URL."""
     receiver = config.settings.receiver
     if not remote:
+        if config.plan.source(name).type == "pull-only":
+            raise ForebayError(f"{name} is pull-only, and so has no endpoint to send to.")
         query = urlsplit(request.url).query
         request = replace(request, url=f"{receiver.local_url}{HOOKS}{name}?{query}".rstrip("?"))
     url = urlsplit(request.url)

@@ -130,6 +130,8 @@ def _sources(transaction: Transaction, config: Config) -> Details:
         source = config.plan.sources.get(name)
         count, oldest = waiting.get(name, (0, None))
         recent = select(captures.c.secret, captures.c.received_at).filter_by(source=name)
+        if source and source.takes_requests:  # or a nightly pull would hide a silent sender
+            recent = recent.where(captures.c.method != "")
         latest = recent.order_by(captures.c.id.desc()).limit(_RECENT).subquery()
         uses = select(latest.c.secret, func.count(), func.max(latest.c.received_at))
         used = transaction.run(uses.group_by(latest.c.secret)).all()

@@ -16,7 +16,9 @@ _PAGE = 1000
 _OUTPUTS = select(entries.c.capture_id).where(
     among(entries.c.record_id, "ids"),
     entries.c.processor == bindparam("processor"),
-    entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT, Outcome.DUPLICATE)),
+    entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT))
+    # An item of a pull that told nothing new has a rank, unlike a repeated event.
+    | ((entries.c.outcome == Outcome.DUPLICATE) & entries.c.dedupe.is_(None)),
 )
 _DELIVERIES = select(*deliveries.c["id", "processor", "destination", "key", "capture_id"])
 _DELIVERIES = _DELIVERIES.where(deliveries.c.id > bindparam("after")).order_by("id").limit(10_000)

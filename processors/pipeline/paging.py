@@ -42,6 +42,7 @@ class Cursor:
     body: dict[str, Any] | None
     query: str  # a digest of the keys that say what is read
     full: bool  # whether the run reads everything, not just what has changed
+    second_pass: bool = False  # the run is making sure of what seems to be missing
     number: int = 1
     landmark: str = ""  # a digest of an earlier request, which moves up at each power of two
     last_items: str = ""  # a digest

@@ -40,22 +40,32 @@ _SOME_MISSING = select(pulled.c.id).where(_MISSING, pulled.c.id > bindparam("aft
 _SOME_MISSING = _SOME_MISSING.order_by(pulled.c.id).limit(_PER_PAGE)
 
 
-def settle_deletes(
-    transaction: Transaction, pull: Any, processors: Mapping[str, ProcessorSettings]
-) -> int:
-    """For the processors that have finished the run's pages. Returns how many deletes it queued.
+def has_finished(transaction: Transaction, pull: Any, processor: str) -> bool:
+    """Whether it has done all the pages of the latest run. `pull` is the pull's row."""
+    return bool(transaction.run(_PAGES_DONE, **_which(pull, processor)).scalar_one() >= pull.pages)
 
-    `pull` is its row, which the caller has locked.
+
+def count_missing(transaction: Transaction, pull: Any, processor: str) -> int:
+    return _count(transaction, _MISSING, _which(pull, processor))
+
+
+def settle_deletes(
+    transaction: Transaction,
+    pull: Any,
+    processors: Mapping[str, ProcessorSettings],
+    *,
+    waiting: bool,
+) -> int:
+    """For processors that have finished, while others may be `waiting`. Returns how many it queued.
+
+    The caller has locked the pull's row.
     """
-    queued, held, waiting, error = 0, 0, False, None
+    queued, held, error = 0, 0, None
     allowed, ids = pull.confirmed_deletes, Ids()
     for name, settings in processors.items():
-        which = {"of": pull.name, "by": name, "at": first_id_at(pull.started_at)}
-        if transaction.run(_PAGES_DONE, **which).scalar_one() < pull.pages:
-            waiting = True
-            continue
+        which = _which(pull, name)
         transaction.run(delete(pulled).where(_UNSEEN, ~_IS_LIVE), **which)
-        if not (missing := _count(transaction, _MISSING, which)):
+        if not (missing := count_missing(transaction, pull, name)):
             continue
         known = _count(transaction, _GIVEN & (pulled.c.first_seen < _START), which)
         # A transform may give other ids than the record's own.
@@ -82,6 +92,10 @@ def settle_deletes(
     outcome |= {"deletes_due": waiting, "confirmed_deletes": allowed if waiting else 0}
     transaction.update(pulls, [{"name": pull.name, **outcome}])
     return queued
+
+
+def _which(pull: Any, processor: str) -> dict[str, str]:
+    return {"of": pull.name, "by": processor, "at": first_id_at(pull.started_at)}
 
 
 def _count(transaction: Transaction, where: Any, which: Mapping[str, str]) -> int:

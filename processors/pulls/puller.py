@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from sqlalchemy import func, select, update
@@ -24,7 +24,7 @@ from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing
 from processors.jobs.schedules import Schedule
 from processors.pipeline.paging import Cursor, Pager, Reading
 from processors.plan import Plan
-from processors.pulls.deletes import settle_deletes
+from processors.pulls.deletes import count_missing, has_finished, settle_deletes
 from processors.results import TransientError
 from processors.tables import pulls
 
@@ -83,7 +83,9 @@ class Puller:
                 return False
             began = transaction.now
             lease = {"lease": self._token, "lease_until": began + LEASE_SECONDS}
-            confirmed = (row.held_deletes or _ANY_NUMBER) if confirm_deletes else 0
+            confirmed = row.confirmed_deletes  # as by the console, for a worker to act on
+            if confirm_deletes:
+                confirmed = row.held_deletes or _ANY_NUMBER
             transaction.update(pulls, [{"name": self.name, **lease}])
         ending: dict[str, Any] = {"hold_until": None, "next_run_at": self.schedule.after(began)}
         try:
@@ -113,8 +115,20 @@ class Puller:
             if not (self.settings.deletes and transaction.run(due).first()):
                 return 0
         with self._store.write() as transaction:
-            row = transaction.run(due.with_for_update()).first()
-            return settle_deletes(transaction, row, self._processors) if row else 0
+            if not (row := transaction.run(due.with_for_update()).first()):
+                return 0
+            ready = {
+                name: settings
+                for name, settings in self._processors.items()
+                if has_finished(transaction, row, name)
+            }
+            if self._may_have_skipped(row) and any(
+                count_missing(transaction, row, name) for name in ready
+            ):
+                self._read_again(transaction)
+                return 0
+            waiting = len(ready) < len(self._processors)
+            return settle_deletes(transaction, row, ready, waiting=waiting)
 
     def first_page(self, *, full: bool) -> Capture:
         """As a new run would store it."""
@@ -158,6 +172,20 @@ class Puller:
                 progress(len(reading.items))
                 cursor, self._failures, waited = reading.next, 0, 0
         return cursor is None
+
+    def _may_have_skipped(self, row: Any) -> bool:
+        """Pages that are counted off shift when a thing is removed, which hides another."""
+        style = self.settings.next
+        counted = bool(style and (style.offset or style.page))
+        return counted and not exact_json.loads(row.checkpoint).get("second_pass")
+
+    def _read_again(self, transaction: Transaction) -> None:
+        """As part of the same run, so that only what both passes miss is missing."""
+        cursor = _stored(replace(self._pager.first(None), second_pass=True))
+        unfinished = {"cursor": cursor, "finished_at": None, "deletes_due": False}
+        transaction.update(
+            pulls, [{"name": self.name, "hold_until": transaction.now, **unfinished}]
+        )
 
     def _since(self, row: Any, now: float) -> float | str | None:
         """Where to go on from, or None to read everything."""
@@ -215,9 +243,14 @@ class Puller:
             "error": None,
         }
         if not reading.next:
+            mark = {
+                "query": cursor.query,
+                "url": reading.since_url,
+                "second_pass": cursor.second_pass,
+            }
             changes |= {
                 "last_run_at": pulls.c.started_at,
-                "checkpoint": exact_json.dumps({"query": cursor.query, "url": reading.since_url}),
+                "checkpoint": exact_json.dumps(mark),
                 "full_read_at": pulls.c.started_at if cursor.full else pulls.c.full_read_at,
                 "deletes_due": self.settings.deletes and cursor.full,
                 "held_deletes": pulls.c.held_deletes if self.settings.deletes else 0,

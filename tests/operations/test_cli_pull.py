@@ -1,8 +1,12 @@
 """`forebay pull`, and the other commands on a store that has pages."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
+
+from tests.support.servers import wait_until
 
 PULL = """
 [apis.hr]
@@ -69,3 +73,42 @@ def test_pages_survive_forget_rename_and_a_copy_of_the_store(people, listed):
     people.run("pull", "everyone")
     assert (len(people.table()), len(people.archived())) == (12, 16)
     people.run("audit")
+
+
+def test_numbered_pages_are_read_twice_before_a_confirmed_delete(people, listed, endpoint):
+    people.edit("deletes = true", 'deletes = true\nnext = { page = "p" }')
+    endpoint.respond = lambda request: (200, {}, [] if "p=" in request.path else listed)
+    people.run("pull", "everyone")
+    del listed[2:]
+    assert "so it reads again" in people.run("pull", "everyone", "--confirm-deletes")
+    assert people.table() == {1: "n1", 2: "n2"}
+
+
+def test_the_service_resumes_a_pull_that_was_killed_and_then_deletes(people, listed, endpoint):
+    def respond(request):
+        if "next" not in request.path:
+            return 200, {"link": "<people?next>; rel=next"}, listed[:5]
+        if doomed:
+            doomed.pop().kill()
+            return None
+        return 200, {}, listed[5:]
+
+    people.run("pull", "everyone")
+    listed.pop()
+    people.edit('"every 1d"', '"every 2d"\nnext = "link-header"')
+    people.edit('id = "id"\nto', 'schedule = "continuous"\nid = "id"\nto')
+    endpoint.respond, endpoint.requests[:], doomed = respond, [], []
+    doomed.append(first := people.launch("process"))
+    first.wait(60)
+    with closing(sqlite3.connect(people.folder / ".forebay/store.db")) as store, store:
+        for table in ("pulls", "processors", "destinations"):
+            store.execute(f"UPDATE forebay_{table} SET lease_until = 1")
+    people.launch("process")
+    wait_until(lambda: len(people.table()) == 13, 60)
+    assert [one.path for one in endpoint.requests] == ["/people", *["/people?next"] * 2]
+
+
+def test_a_pull_only_source_has_no_endpoint(people):
+    people.add('[sources.feed]\ntype = "pull-only"')
+    people.start("receive")
+    assert people.post({"id": 1}, "feed").status == 404

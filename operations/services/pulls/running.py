@@ -30,6 +30,7 @@ class PullRun:
     held_deletes: int = 0
     deletes_due: bool = False  # a processor has yet to finish the pages
     error: str | None = None
+    unfinished: bool = False  # it has a page still to read
 
 
 def pull(
@@ -87,8 +88,9 @@ def preview(
 
 def latest_run(store: Store, name: str) -> PullRun:
     figures = pulls.c["pages", "items", "deleted", "held_deletes", "deletes_due", "error"]
+    query = select(*figures, pulls.c.cursor.is_not(None)).filter_by(name=name)
     with store.read() as transaction:
-        return PullRun(name, *transaction.run(select(*figures).filter_by(name=name)).first() or ())
+        return PullRun(name, *transaction.run(query).first() or ())
 
 
 def _run(store: Store, puller: Puller, progress: Progress, full: bool, confirm: bool) -> PullRun:

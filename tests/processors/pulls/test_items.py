@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.processors.pulls.conftest import AS_STRIPE, BY_KEY, DELETING, STRIPE
+from tests.processors.pulls.conftest import AS_STRIPE, BY_KEY, DELETING, STRIPE, query
 
 
 def event(id, name, created, kind="updated"):
@@ -163,3 +163,28 @@ def test_deletes_wait_for_the_processor_and_for_items_without_an_id(mirror, endp
     mirror.settle()
     assert mirror.table() == {1: "n1", 2: "n2"}
     assert mirror.state("held_deletes") == 1 and "failed in things" in mirror.state("error")
+
+
+def test_a_thing_that_an_offset_skipped_is_found_by_a_second_pass(mirror, endpoint):
+    def respond(request):
+        start = int(query(request).get("skip", 0))
+        if start and mirror.pages()[3:]:
+            mirror.things.pop(1, None)  # which moves the sixth into the page that has been read
+        return 200, {}, list(mirror.things.values())[start : start + 5]
+
+    mirror.configure('url = "things"\nnext = { offset = "skip" }\ndeletes = true')
+    mirror.fill(12)
+    endpoint.respond = respond
+    mirror.pull()
+    del mirror.things[12]
+    mirror.pull()
+    assert len(mirror.table()) == 12 and mirror.puller.is_due()
+    mirror.pull()
+    assert sorted(mirror.table()) == [*range(1, 12)] and not mirror.puller.is_due()
+
+
+def test_pages_do_not_hide_that_a_sender_is_silent(mirror, rig):
+    mirror.configure()
+    mirror.fill(1)
+    mirror.pull()
+    assert rig.status()["sources"]["hr"]["last_received"] is None
