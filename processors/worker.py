@@ -141,9 +141,19 @@ class Worker:
 
         self._on_network(start())
 
+    def stop(self) -> None:
+        """Once this returns, no further record or attempt is begun."""
+
+        async def stop_dispatchers() -> None:
+            for dispatcher in self.dispatchers.values():
+                dispatcher.stop()
+
+        self.stopping.set()
+        self._on_network(stop_dispatchers())
+
     def close(self) -> None:
         """Waits for the attempts in flight, and settles them."""
-        self.stopping.set()
+        self.stop()
         self._on_network(self._close_connections())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._network.join()
@@ -210,8 +220,6 @@ class Worker:
                     self.dispatchers[name] = Dispatcher(queue, self.plan.open(name))
 
     async def _close_connections(self) -> None:
-        for dispatcher in self.dispatchers.values():
-            dispatcher.stop()
         await asyncio.gather(*self._serving, return_exceptions=True)
         for dispatcher in self.dispatchers.values():
             await dispatcher.sink.close()

@@ -20,13 +20,12 @@ from tomlkit.items import Array, Item, Table
 
 from forebay.errors import ConfigError
 from operations.action_log import recorded
+from operations.config.edit_checks import check_variables, has_more, value_at
 from operations.config.errors import validate
 from operations.config.loading import Config, parse
 from operations.config.settings import FileSettings
 from operations.starter import write_secret
 
-# A plain hash, shown in a page, would let guesses at a secret in the file be checked.
-_REVISION_KEY = os.urandom(16)
 # A header, under comments or empty lines. One with three quotes could be the end of a text.
 _HEADING = re.compile(
     r"""^(?:[ \t]*(?:\#(?!.*(?:"{3}|'{3})).*)?\r?\n)++(?P<header>[ \t]*\[[^\r\n]*)""", re.MULTILINE
@@ -44,9 +43,6 @@ class Edit:
         """`revision` is that of the Edit from which the person's form was filled in."""
         self._file = file
         self._original = self._read()
-        self.revision = hmac.new(_REVISION_KEY, self._original, "sha256").hexdigest()
-        if revision not in (None, self.revision):
-            raise self._conflict()
         try:
             text = self._original.decode("utf-8-sig")
         except UnicodeError:
@@ -54,44 +50,105 @@ class Edit:
         self._crlf = text.count("\r\n") == text.count("\n") > 0
         self._text = text.replace("\r\n", "\n") if self._crlf else text
         self.before = parse(self._text, file)
+        if revision is not None and revision != self.revision:
+            raise self._conflict()
         self.added = ""  # the new tables, as they will read
+        self._written: dict[tuple[str, ...], Any] = {}  # by table or key. None if it was removed
         self._secrets: dict[str, str] = {}
         self._schemas: dict[str, str] = {}
+
+    @cached_property
+    def revision(self) -> str:
+        """A plain hash, shown in a page, would let guesses at a secret in the file be checked."""
+        file = self.before.folder / "revision.key"
+        try:
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with _locked(file.parent):
+                if not file.exists():
+                    write_secret(file, os.urandom(16).hex())
+            return hmac.new(file.read_bytes(), self._original, "sha256").hexdigest()
+        except OSError as error:
+            raise ConfigError(f"store.folder: cannot use {file}: {error.strerror}.") from None
 
     @cached_property
     def tables(self) -> dict[str, Any]:
         """The file as it was written, secrets included."""
         return tomllib.loads(self._original.decode("utf-8-sig"))
 
+    def own(self, section: str, name: str) -> dict[str, Any]:
+        """A table as this file has it, with its references unresolved."""
+        if name not in self.tables.get(section, ()):
+            raise ConfigError(
+                f"{name} comes from a file that {self._file.name} extends. Change it there."
+            )
+        return dict(self.tables[section][name])
+
     def check_name(self, section: str, name: str) -> None:
         """Whether a new table can have this name."""
         entry = {"source": ""} if section == "processors" else {}
         validate(FileSettings, {section: {name: entry}}, self._file.parent)
-        if name in self.tables.get(section, ()):
+        if name in getattr(self.before.settings, section):
             raise ConfigError(f"{section}.{name}: this name is taken. Choose another.")
 
     def add(self, section: str, name: str, table: Mapping[str, Any]) -> None:
         """At the end of the file, so that no comment is separated from its table."""
         self.check_name(section, name)
+        check_variables(f"{section}.{name}", None, table)
         text = f"\n[{section}.{tomlkit.key(name).as_string()}]\n"
         text += "".join(f"{key} = {_item(value).as_string()}\n" for key, value in table.items())
         self.added += text
         self._text = self._text.removesuffix("\n") + "\n" + text
 
-    def set(self, section: str, name: str, key: str, value: Any) -> None:
-        """None removes the key."""
+    def set(self, section: str, name: str, key: str, value: Any, *, verbatim: bool = False) -> None:
+        """None removes the key. A `verbatim` value is a part of the old one, as `own` gave it."""
+        self.own(section, name)
+        if not verbatim:
+            old = value_at(self.before.layers.tables, (section, name, key))
+            check_variables(f"{section}.{name}.{key}", old, value)
+        self._written[section, name, key] = value
+        with self._document() as document:
+            _put(document[section][name], key, value)
+
+    def update(self, section: str, name: str, key: str, changes: Mapping[str, Any]) -> None:
+        """Sets some keys of a table within a table."""
+        old = self.own(section, name).get(key, {})
+        for inner, value in changes.items():
+            check_variables(f"{section}.{name}.{key}.{inner}", old.get(inner), value)
+        new = {inner: value for inner, value in {**old, **changes}.items() if value is not None}
+        self.set(section, name, key, new or None, verbatim=True)
+
+    def remove(self, section: str, name: str) -> None:
+        """The files that the table names stay, as do the comments above it."""
+        self.own(section, name)
+        self._written[section, name] = None
+        with self._document() as document:
+            del document[section][name]
+        if not tomllib.loads(self._text):  # an empty file would be taken for an accident
+            self._text += f"\n[{section}]\n"
+
+    @contextmanager
+    def _document(self) -> Iterator[Any]:
         # tomlkit gives the comments above a header to the table before it, and would add keys
         # below them or remove them with it. So they are set aside meanwhile.
-        mark, headings = f"#{self.revision}", []
+        mark, headings = f"#{os.urandom(16).hex()}", []
 
         def set_aside(heading: re.Match[str]) -> str:
-            headings.append(heading[0])
+            headings.append(heading)
             return f"{heading['header']}{mark}{len(headings) - 1}"
 
-        document: Any = tomlkit.parse(_HEADING.sub(set_aside, self._text))
-        _put(document[section][name], key, value)
-        marked = re.compile(rf"^.*{mark}(\d+)", re.MULTILINE)
-        self._text = marked.sub(lambda line: headings[int(line[1])], document.as_string())
+        def comments_of_removed(before: int) -> str:
+            gone = [one for at, one in enumerate(headings[:before]) if at not in placed]
+            placed.update(range(before))
+            above = (one[0].removesuffix(one["header"]) for one in gone)
+            return "".join(text for text in above if text.strip())
+
+        def put_back(line: re.Match[str]) -> str:
+            return comments_of_removed(int(line[1])) + headings[int(line[1])][0]
+
+        yield (document := tomlkit.parse(_HEADING.sub(set_aside, self._text)))
+        marked, text = re.compile(rf"^.*{mark}(\d+)", re.MULTILINE), document.as_string()
+        placed = set(map(int, marked.findall(text)))
+        self._text = marked.sub(put_back, text) + comments_of_removed(len(headings))
 
     def secret(self, name: str, value: str) -> dict[str, str]:
         """What to write in place of a secret, which goes to a file of its own."""
@@ -104,13 +161,24 @@ class Edit:
         self._schemas[path] = text
         return path
 
+    def result(self) -> Config:
+        """The config as it would be. Nothing is written."""
+        config = parse(self._text, self._file)
+        for place, value in self._written.items():
+            if has_more(value_at(config.layers.tables, place), value):
+                raise ConfigError(
+                    f"{'.'.join(place)}: a file that {self._file.name} extends sets this too, "
+                    "and would still apply. Change it there."
+                )
+        return config
+
     def save(self, check: Callable[[Config], object] | None = None) -> Config:
         """`check` may refuse the new config, which has compiled, by raising."""
         folder = self._file.parent
         try:
             with _locked(folder), ExitStack() as undo:
                 self._check_unchanged()
-                config = parse(self._text, self._file)
+                config = self.result()
                 for path, text in (self._secrets | self._schemas).items():
                     (folder / path).parent.mkdir(mode=0o700, exist_ok=True)
                     (folder / path).touch(exist_ok=False)
@@ -180,22 +248,27 @@ def _differences(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str
 
 
 def _item(value: Any) -> Item:
+    if isinstance(value, list):
+        return tomlkit.value(f"[{', '.join(_item(inner).as_string() for inner in value)}]")
     if not isinstance(value, dict):
         item: Item = tomlkit.item(value)
         return item
-    pairs = (f"{key} = {_item(inner).as_string()}" for key, inner in value.items())
+    pairs = (
+        f"{tomlkit.key(key).as_string()} = {_item(inner).as_string()}"
+        for key, inner in value.items()
+    )
     return tomlkit.value(f"{{ {', '.join(pairs)} }}")
 
 
 def _put(table: Any, key: str, value: Any) -> None:
-    """Changes lists and tables in place, which keeps the comments inside them."""
+    """Changes lists and tables in place where it can, which keeps the comments inside them."""
     old = table.get(key)
     if old == value:
         return
-    if isinstance(old, Array) and isinstance(value, list):
+    if isinstance(old, Array) and isinstance(value, list) and _only_appends(old, value):
         for gone in [item for item in old if item not in value]:
             old.remove(gone)
-        old.extend(item for item in value if item not in old)
+        old.extend(_item(item) for item in value if item not in old)
     elif isinstance(old, Table) and isinstance(value, dict):
         for inner in dict.fromkeys([*value, *old]):
             _put(old, inner, value.get(inner))
@@ -205,6 +278,10 @@ def _put(table: Any, key: str, value: Any) -> None:
         table.pop(key, None)
         if value is not None:
             table[key] = _item(value)
+
+
+def _only_appends(old: list[Any], new: list[Any]) -> bool:
+    return new == [item for item in old if item in new] + [item for item in new if item not in old]
 
 
 @contextmanager

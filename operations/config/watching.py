@@ -34,6 +34,24 @@ _FIXED = {
 }
 
 
+def stamp_of(file: Path) -> str:
+    """Tells one writing of a file from another, and nothing about what it holds."""
+    with suppress(OSError):
+        found = file.stat()
+        return f"{found.st_mtime_ns}-{found.st_ino}-{found.st_size}"
+    return ""
+
+
+def announce(config: Config) -> None:
+    """Tells the watchers that the file is whole, so that they need not wait for more of it."""
+    with suppress(OSError):  # they then wait
+        _announcement(config).write_text(stamp_of(config.file))
+
+
+def _announcement(config: Config) -> Path:
+    return config.folder / f"{config.file.name}.whole"
+
+
 class Watcher:
     def __init__(
         self,
@@ -50,6 +68,9 @@ class Watcher:
         self.config = config
         self.problem: str | None = None
         self.needs_restart: list[str] = []
+        # The writing of the file that is in force, or that `problem` is about. It is read before
+        # the file and set after the outcome, so whoever sees it can rely on both.
+        self.stamp = ""
         self._apply = apply or Config.compile
         self._role = role
         self._clock = clock
@@ -65,23 +86,29 @@ class Watcher:
 
     def step(self) -> None:
         with self._lock:
-            found = _contents(self._last_read)
+            stamp, found = stamp_of(self.config.file), _contents(self._last_read)
             if found == self._last_read:
-                self._pending = ({}, 0)
+                self._pending, self.stamp = ({}, 0), stamp
                 return
             time.sleep(_SETTLE)
             if found != _contents(found):
                 return
             if found != self._pending[0]:
                 self._pending = (found, self._clock())
-            self._reload(found, complete=self._clock() - self._pending[1] >= _SETTLE_IF_PARTIAL)
+            settled = self._clock() - self._pending[1] >= _SETTLE_IF_PARTIAL
+            self._reload(stamp, found, complete=settled or self._is_announced(stamp, found))
 
     def reload(self) -> None:
         """Reloads without waiting, for a caller that has just finished writing the files."""
         with self._lock:
-            self._reload(_contents(self._last_read), complete=True)
+            self._reload(stamp_of(self.config.file), _contents(self._last_read), complete=True)
 
-    def _reload(self, found: Contents, *, complete: bool) -> None:
+    def _is_announced(self, stamp: str, found: Contents) -> bool:
+        changed = [file for file in found if found[file] != self._last_read[file]]
+        announced = stamp.encode() in _contents([_announcement(self.config)]).values()
+        return bool(stamp) and announced and changed == [self.config.file]
+
+    def _reload(self, stamp: str, found: Contents, *, complete: bool) -> None:
         if not complete and any(len(found[at]) < len(self._good.get(at, b"")) for at in found):
             return
         # A base that is missing or broken is watched too, since mending it mends the config.
@@ -108,7 +135,7 @@ class Watcher:
             log.info("The config has been reloaded")
             if self.needs_restart:
                 log.warning("A restart is needed to change %s", ", ".join(self.needs_restart))
-        self._last_read = found
+        self._last_read, self.stamp = found, stamp
 
     @property
     def contents(self) -> Contents:

@@ -30,7 +30,7 @@ from operations.services.status import spooled
 
 log = logging.getLogger(__name__)
 
-_LARGEST_FORM = 4 * 2**20
+_LARGEST_FORM = 8 * 2**20
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -97,7 +97,11 @@ def _guard(app: ASGIApp, console: Console) -> ASGIApp:
 
 async def _serve(console: Console, role: Role | None, page: Page, request: Request) -> Response:
     posted = request.method == "POST"
-    fields = await request.form(max_files=0) if posted else request.query_params
+    fields = (
+        await request.form(max_files=0, max_part_size=_LARGEST_FORM)
+        if posted
+        else request.query_params
+    )
     return await run_in_threadpool(_answer, Context(console, request, fields), role, page)
 
 

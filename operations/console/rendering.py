@@ -24,7 +24,17 @@ _TONES = {
         "retry",
         "not rebuilt",
     ),
-    "warn": ("waiting", "paused", "removed", "held back", "not produced", "not in the config"),
+    "warn": (
+        "not live",
+        "partly live",
+        "still live",
+        "waiting",
+        "paused",
+        "removed",
+        "held back",
+        "not produced",
+        "not in the config",
+    ),
     "info": ("draft", "running", "changed", "rebuilt"),
 }
 LONGEST_TEXT = 100_000

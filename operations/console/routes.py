@@ -15,9 +15,12 @@ from operations.console import (
     reprocessing,
     sources,
     verifying,
-    wizard,
 )
 from operations.console.context import follow_task, stop_task
+from operations.console.editing import destinations as destination_forms
+from operations.console.editing import processors as processor_forms
+from operations.console.editing import sources as source_forms
+from operations.console.editing import wizard
 from operations.roles import Role
 
 Page = Callable[..., Response]
@@ -38,6 +41,7 @@ PAGES: dict[str, tuple[Role, Page]] = {
     "GET /processors": (Role.viewer, processors.listing),
     "GET /processors/{name}": (Role.viewer, processors.records),
     "GET /processors/{name}/records.csv": (Role.viewer, processors.export),
+    "GET,POST /processors/{name}/edit": (Role.admin, processor_forms.form),
     "POST /processors/{name}/run": (Role.operator, processors.run_now),
     "GET,POST /processors/{name}/reprocess": (Role.operator, reprocessing.choose),
     "GET /reprocessing/{id}": (Role.operator, reprocessing.outcome),
@@ -45,15 +49,21 @@ PAGES: dict[str, tuple[Role, Page]] = {
     "GET /sources": (Role.viewer, sources.listing),
     "GET /sources/{name}": (Role.viewer, sources.one),
     "POST /sources/{name}": (Role.operator, sources.one),
-    "POST /sources/{name}/publish": (Role.admin, sources.publish),
+    "POST /sources/{name}/publish": (Role.admin, source_forms.publish),
+    "POST /sources/{name}/unpublish": (Role.admin, source_forms.unpublish),
+    "GET,POST /sources/{name}/edit": (Role.admin, source_forms.form),
+    "POST /sources/{name}/secret": (Role.admin, source_forms.replace_secret),
+    "POST /sources/{name}/drop-old-secrets": (Role.admin, source_forms.drop_old_secrets),
+    "GET,POST /sources/{name}/remove": (Role.admin, source_forms.remove),
     "POST /sources/{name}/recheck": (Role.operator, sources.recheck),
     "GET,POST /new/source": (Role.admin, wizard.begin),
     "GET,POST /new/source/{id}/{step}": (Role.admin, wizard.proceed),
     "GET /destinations": (Role.viewer, destinations.listing),
-    "GET,POST /new/destination": (Role.admin, destinations.form),
-    "GET,POST /destinations/{name}": (Role.admin, destinations.form),
+    "GET,POST /new/destination": (Role.admin, destination_forms.form),
+    "GET,POST /destinations/{name}": (Role.admin, destination_forms.form),
     "POST /destinations/{name}/pause": (Role.operator, destinations.pause),
-    "POST /destinations/{name}/activate": (Role.admin, destinations.activate),
+    "POST /destinations/{name}/activate": (Role.admin, destination_forms.activate),
+    "GET,POST /destinations/{name}/remove": (Role.admin, destination_forms.remove),
     "GET /destinations/{name}/verify": (Role.viewer, verifying.page),
     "POST /destinations/{name}/verify": (Role.operator, verifying.start),
     "GET /actions": (Role.viewer, action_log.listing),

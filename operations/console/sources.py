@@ -1,16 +1,19 @@
-"""The sources: their endpoints, a test request, publishing and rechecking."""
+"""The sources: their endpoints, a test request, and rechecking."""
 
+from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response
 
 from capture.sources import Source
-from forebay.errors import ForebayError
+from forebay.errors import ForebayError, StoreError
 from forebay.secrets import REDACTED, scrub
-from operations.config.editing import Edit
 from operations.console.context import Context
+from operations.console.editing.saving import in_form_words, revision
 from operations.console.tasks import Task
 from operations.services import sending, sources
+from operations.services.editing.effect import source_state
+from operations.services.processes import live_processes
 from operations.services.trial import try_request
 from processors.plan import Plan
 
@@ -18,17 +21,24 @@ _TYPED = ("payload", "headers", "query")
 
 
 def listing(context: Context) -> Response:
-    return context.page("sources", status=context.status())
+    status = context.status()
+    states = {
+        name: source_state(context.config, status["processes"], name) for name in status["sources"]
+    }
+    return context.page("sources", status=status, states=states)
 
 
 def one(context: Context, name: str) -> Response:
-    config = context.config
+    config, state = context.config, "unknown"
+    with suppress(StoreError), context.store.read(within=5) as transaction:
+        state = source_state(config, live_processes(transaction), name)
     return context.page(
         "source",
         name=name,
         source=config.plan.source(name),
         url=sending.endpoint(config, name),
-        revision=None if context.console.watcher.problem else Edit(config.file).revision,
+        state=state,
+        revision=revision(context),
         generated=context.take(f"secret {name}"),
         **test(context, config.plan, name) if context.posted else test_form(context),
     )
@@ -69,7 +79,7 @@ def test(context: Context, plan: Plan, name: str) -> dict[str, Any]:
         )
         outcome: dict[str, Any] = {"trial": try_request(plan, name, request)}
     except (ForebayError, ValueError) as error:
-        outcome = {"error": scrub(str(error))}
+        outcome = {"error": in_form_words(error)}
     return test_form(context) | outcome
 
 
@@ -79,17 +89,6 @@ def _other_secret(context: Context, source: Source) -> str | None:
     if not context.get("other_secret"):
         raise ForebayError("Type the other secret, or choose the source's own.")
     return context.get("other_secret")
-
-
-def publish(context: Context, name: str) -> Response:
-    try:
-        sources.publish(context.config, name, context.get("revision"))
-    except ForebayError as error:
-        return context.redirect(f"/sources/{name}", str(error), "bad")
-    context.console.watcher.reload()
-    return context.redirect(
-        f"/sources/{name}", "Published. The receiver takes it up in a few seconds."
-    )
 
 
 def recheck(context: Context, name: str) -> Response:

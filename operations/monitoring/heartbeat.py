@@ -17,6 +17,7 @@ from operations.monitoring.history import Recorder
 from operations.tables import heartbeats
 
 _BACKLOG_SECONDS = 15
+_BEAT_SECONDS = 2
 
 Report = dict[str, Any]
 
@@ -40,8 +41,10 @@ class Heartbeat:
         self._started_at = clock()
         self._recorder = Recorder(self._id)
         self._counted_at = 0.0
+        self._last_beat = (0.0, "")  # its time, and the config's stamp
 
     def report(self) -> Report:
+        stamp = self.watcher.stamp  # first, so that the rest is no older than it
         own = self._report()
         pool = "capture" if self.role == "receiver" else "processors"
         return {
@@ -51,9 +54,17 @@ class Heartbeat:
             **own,
             "pools": {pool: self.store.pool.stats(), **own.get("pools", {})},
             "problems": [scrub(problem) for problem in own.get("problems", ()) if problem],
+            "config_stamp": stamp,
             "config_problem": self.watcher.problem,
             "needs_restart": self.watcher.needs_restart,
         }
+
+    def step_if_due(self) -> None:
+        """At once after a reload, since whoever made the edit is waiting to hear of it."""
+        (then, reported), now, stamp = self._last_beat, self._clock(), self.watcher.stamp
+        if stamp != reported or abs(now - then) >= _BEAT_SECONDS:
+            self._last_beat = now, stamp
+            self.step()
 
     def step(self) -> None:
         now = self._clock()

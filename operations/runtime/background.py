@@ -11,7 +11,6 @@ from operations.monitoring.metrics import MetricsPort
 from operations.runtime.periodic import PeriodicTask, repeating
 
 _RELOAD_SECONDS = 0.5
-_HEARTBEAT_SECONDS = 2
 
 
 def background_tasks(
@@ -37,8 +36,8 @@ def background_tasks(
         # Not at once, or a service that is still starting would report problems.
         PeriodicTask(
             "heartbeat",
-            heartbeat.step,
-            every=_HEARTBEAT_SECONDS,
+            heartbeat.step_if_due,
+            every=_RELOAD_SECONDS,
             after=0.5,
             on_stop=heartbeat.leave,
         ),

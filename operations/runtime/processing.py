@@ -48,6 +48,7 @@ class Processing:
     def switch(self, config: Config) -> None:
         """The new worker starts at once. Leases keep it off work that the old one is finishing.
 
+        Once this returns, the old one starts on no further record or delivery.
         Raises ConfigError for a new fault. One that the running config has too holds up no edit.
         """
         worker, running = self._worker(config), self._scheduler.worker
@@ -63,7 +64,7 @@ class Processing:
             raise
         with self._lock:
             old, self._scheduler = self._scheduler, Scheduler(worker)
-            old.worker.stopping.set()
+            old.worker.stop()
             closing = threading.Thread(target=old.close, name="closing", daemon=True)
             closing.start()
             self._closing = [*filter(threading.Thread.is_alive, self._closing), closing]

@@ -50,6 +50,7 @@ def run(start: last_good.Start) -> None:
         return {
             "spool": spool_name(config),
             "spooled": spooled,
+            "has": sources.has(),
             "store_up": not writer.store_problem,
             "problems": [
                 writer.store_problem,

@@ -44,6 +44,10 @@ class Sources:
             if self.unusable:
                 self._serve(_faults(self._config))
 
+    def has(self) -> dict[str, dict[str, str | None]]:
+        """Its published sources, each with the reason if it answers 503."""
+        return {"sources": dict.fromkeys(sorted(_live(self._config))) | self.unusable}
+
     def problems(self) -> list[str]:
         return [f"The source {name} answers 503. {why}" for name, why in self.unusable.items()]
 

@@ -35,7 +35,12 @@ def from_store(config: Config, store: Store, source: str, since: float | None) -
 
 
 def schema_of(
-    source: Source | None, selector: str | None, samples: Iterable[Capture], *, skip: bool = False
+    source: Source | None,
+    selector: str | None,
+    samples: Iterable[Capture],
+    *,
+    skip: bool = False,
+    key_prefix: str = "--",
 ) -> dict[str, Json]:
     """With `skip`, a sample that cannot be read is passed over, unless none can."""
     source = source or SOURCE_TYPES["open"](type="open")
@@ -43,7 +48,7 @@ def schema_of(
     try:
         pipeline = Pipeline("sample", settings, source, {}, Path())
     except ConfigError as error:
-        raise ConfigError(str(error).replace("processors.sample.", "--")) from None
+        raise ConfigError(str(error).replace("processors.sample.", key_prefix)) from None
 
     def records() -> Iterator[Json]:
         problem = "There are no records to learn from. Give a sample that has some."

@@ -45,7 +45,8 @@ def build_request(
         return request
     if secret and source.secrets():
         fields = {name: getattr(source, name) for name in type(source).model_fields}
-        fields["secret"] = (Secret(secret),)
+        fields["secret"] = (other := Secret(secret),)
+        other.reveal(hidden=False)  # it is no secret of ours, and would be masked for good
         source = type(source).model_construct(**fields)
     return source.sign(request)
 

@@ -1,4 +1,4 @@
-"""Publishes a source, and rechecks the requests that it rejected."""
+"""Rechecks the requests that a source rejected."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ from capture import rejections
 from forebay.database import Store
 from operations.action_log import recorded
 from operations.config import Config
-from operations.config.editing import Edit
 from operations.services import Progress
 from operations.wording import counted
 
@@ -25,14 +24,6 @@ class Recheck:
     def summary(self) -> str:
         text = f"Admitted {self.admitted:,} of {counted(self.kept, 'kept request')}."
         return f"{text} {_HELD_BACK}" if self.admitted else text
-
-
-def publish(config: Config, name: str, revision: str) -> None:
-    """Lets a draft take traffic, if its secrets can be read and the file is still at `revision`."""
-    edit = Edit(config.file, revision)
-    edit.before.plan.source(name)
-    edit.set("sources", name, "draft", None)
-    edit.save(lambda new: new.plan.source(name).prepare())
 
 
 def recheck(config: Config, store: Store, name: str, progress: Progress) -> Recheck:

@@ -52,14 +52,14 @@ class Evaluator:
         part: list[Job] = []
         size = 0
         for job in batch:
+            if self.stopping():  # the batch may hold captures that came after a change of config
+                return
             part.append(job)
             # The batch was cut by stored size, which says little of a compressed body.
             size += self.pipeline.size_of(job.capture)
             if size >= BATCH_BYTES or job is batch[-1]:
                 yield from self._run_part(part)
                 part, size = [], 0
-            if self.stopping():
-                return
 
     def _run_part(self, batch: list[Job]) -> Iterator[list[Job]]:
         selected = [self._select(job) for job in batch]

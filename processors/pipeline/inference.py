@@ -11,7 +11,12 @@ _KINDS |= {int: "number", Decimal: "number", float: "number"}
 
 
 class _Children(list[Json]):
-    """An XML element's children of one name: an array only if some sample has several."""
+    """An XML element's children of one name."""
+
+    @property
+    def is_one_value(self) -> bool:
+        """A group of fields is not, since a sample with one line says nothing of the next."""
+        return len(self) == 1 and (not isinstance(self[0], dict) or "#text" in self[0])
 
 
 def mark_children(record: Json) -> Json:
@@ -48,14 +53,14 @@ class _Seen:
         self.kinds: set[str] = set()
         self.fields: dict[str, _Seen] = {}
         self.items: _Seen | None = None
-        self.single = True  # each value was one XML child
+        self.single = True  # each value was one XML child that holds text
 
     def add(self, value: Json) -> None:
         if value is None:
             return
         self.values += 1
         self.kinds.add("array" if isinstance(value, list) else _KINDS[type(value)])
-        self.single &= isinstance(value, _Children) and len(value) == 1
+        self.single &= isinstance(value, _Children) and value.is_one_value
         if isinstance(value, dict):
             for name, field in value.items():
                 self.fields.setdefault(name, _Seen()).add(field)

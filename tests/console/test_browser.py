@@ -64,11 +64,22 @@ def test_the_wizard_goes_from_nothing_to_a_source_that_takes_a_signed_request(up
 
     page.get_by_label("Sample payload").fill(sample)
     page.get_by_label("Record selector").fill("response")
+    page.get_by_label("Id selector").fill("number")
+    page.go_back()
+    expect(page.get_by_label("Display name")).to_have_value("Tromsö HR")
+    page.go_forward()
+    expect(page.get_by_label("Sample payload")).to_have_value(sample)
+    press(page, "Continue")
+    expect(page.get_by_role("alert")).to_contain_text("Id selector: ")
     page.get_by_label("Id selector").fill("id")
     press(page, "Infer from the sample")
     expect(page.get_by_label("JSON Schema")).to_have_value(re.compile('"required"'))
     press(page, "Continue")
 
+    expect(page.get_by_label("Status")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("Id selector")).to_have_value("id")
+    press(page, "Continue")
     page.get_by_label("Status").fill("202")
     page.get_by_label("Template").fill('{"ticket": "${header(\'X-Ticket\')}"}')
     press(page, "Continue")
@@ -86,7 +97,7 @@ def test_the_wizard_goes_from_nothing_to_a_source_that_takes_a_signed_request(up
 
     expect(page.locator("main")).to_contain_text("[sources.tromso-hr]")
     assert "tromso" not in project.file.read_text()
-    press(page, "Save as draft")
+    page.get_by_role("button", name="Save as draft").dblclick()
     secret = page.locator("#generated").inner_text()
     body = sample.encode()
 
@@ -94,20 +105,64 @@ def test_the_wizard_goes_from_nothing_to_a_source_that_takes_a_signed_request(up
         return project.request("POST", "/hooks/tromso-hr", body, signature(body, secret))
 
     assert send().status >= 400
-    press(page, "Publish")
+    page.get_by_role("button", name="Publish").dblclick()
     expect(page.get_by_role("status")).to_contain_text("Published")
+    assert send().status == 202
     assert secret not in page.content() and secret not in project.file.read_text()
     press(page, "Copy")
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     copied = page.evaluate("navigator.clipboard.readText()")
     assert copied == f"http://127.0.0.1:{project.port}/hooks/tromso-hr"
 
-    wait_until(lambda: send().status == 202)
     rows = wait_until(lambda: project.rows("records", "tromso-hr"))
     assert [row["data"]["name"] for row in rows] == ["Ada", "Bo"]
     assert "# Mine, and to be kept.\n" in project.file.read_text()
     assert (project.folder / "tromso-hr.schema.json").exists()
     assert secret not in project.log()
+
+
+def test_what_is_accepted_after_saved_goes_by_the_new_settings(up, page, endpoint):
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post({"id": 0, "name": "Ada", "nick": "Countess"})
+    project.settle()
+
+    follow(page, "Processors")
+    follow(page, "Edit: people")
+    page.get_by_label("Map").fill('name = "nick')
+    expect(page.locator("#preview")).to_contain_text("Map: ")
+    page.get_by_label("Map").fill('name = "nick"')
+    expect(page.locator("#preview")).to_contain_text('"name": "Countess"')
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Saved people")
+    project.post({"id": 1, "name": "Bo", "nick": "B"})
+    wait_until(lambda: endpoint.requests[1:])
+
+    follow(page, "Destinations")
+    follow(page, "Edit: crm")
+    page.get_by_label("URL", exact=True).fill(f"{endpoint.url}/new")
+    page.get_by_label("Signing secret").fill("typed-before-the-error")
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("Tick")
+    page.get_by_label("Replace the stored URL").check()
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_have_text("Saved crm.")
+    project.post({"id": 2, "name": "Cy", "nick": "C"})
+    wait_until(lambda: endpoint.requests[2:])
+    sent = [(one.path, one.json["name"]) for one in endpoint.requests]
+    assert sent == [("/people", "Ada"), ("/people", "B"), ("/new", "C")]
+    assert any("signature" in name for name in endpoint.requests[2].headers)
+
+    page.goto(f"http://127.0.0.1:{project.console_port}/sources/hr/edit")
+    page.get_by_label("Go on accepting the old one").uncheck()
+    press(page, "Replace the secret")
+    secret = page.locator("#generated").inner_text()
+    assert project.post({"id": 3}).status == 401
+    assert project.request("POST", "/hooks/hr", b"[]", signature(b"[]", secret)).status == 200
+    follow(page, "Edit")
+    follow(page, "Remove…")
+    press(page, "Remove hr")
+    expect(page.get_by_role("status")).to_have_text("Removed hr.")
+    assert project.post({"id": 3}).status == 404
 
 
 def test_a_dead_letter_is_retried_and_another_discarded(up, page, endpoint):

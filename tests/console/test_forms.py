@@ -6,7 +6,7 @@ import re
 import pytest
 
 from capture.sources import SOURCE_TYPES
-from operations.services.drafts import GENERATES
+from operations.services.editing.sources import GENERATES
 
 PEOPLE = """
 [sources.hr]
@@ -51,7 +51,7 @@ def test_the_wizard_makes_each_type(open_console):
         assert 'id="generated"' not in visitor.get(page.path).html
         assert visitor.tables["processors"][kind] == {"source": kind}
         page = visitor.post(f"{page.path}/publish", revision=page.field("revision"))
-        assert "Published" in page.text and "draft" not in visitor.tables["sources"][kind]
+        assert "not yet in effect" in page.text and "draft" not in visitor.tables["sources"][kind]
 
 
 @pytest.mark.parametrize(
@@ -62,14 +62,14 @@ def test_the_wizard_makes_each_type(open_console):
         ({"name": "hr"}, {}, {}, "this name is taken"),
         ({"type": "stripe"}, {}, {}, "Paste the secret"),
         ({"type": "svix", "secret": "not base64!"}, {}, {}, "followed by base64"),
-        ({"type": "basic"}, {}, {}, "username: this key is required"),
+        ({"type": "basic"}, {}, {}, "User name: this key is required"),
         ({}, {"processor": "people"}, {}, "this name is taken"),
-        ({}, {"records": "a["}, {}, "processors.new.records"),
+        ({}, {"records": "a["}, {}, "Record selector: "),
         ({}, {"validate": "on"}, {}, "Paste a sample"),
         ({}, {"validate": "on", "sample": '{"a": []}', "records": "b"}, {}, "The sample: "),
         ({}, {"validate": "on", "schema": '{"type": 7}'}, {}, "not a usable JSON Schema"),
         ({}, {}, {"status": "500"}, "Use 200 to 299"),
-        ({}, {}, {"body": "${secret()}"}, "sources.new.response"),
+        ({}, {}, {"body": "${secret()}"}, "Response"),
     ],
 )
 def test_a_wrong_answer_stops_the_wizard_at_its_step(
@@ -133,7 +133,7 @@ def test_a_destination_is_added_with_its_processor_and_events(open_console):
         "secret": "s1gning",
     }
     fields = {"name": "crm", "processor": "people", "events": "a.*, b", "auth": "bearer"}
-    assert "Saved crm" in save(visitor, "/new/destination", **fields, **secrets).text
+    assert "is in the file" in save(visitor, "/new/destination", **fields, **secrets).text
 
     plan = visitor.console.watcher.config.plan
     crm = plan.destinations["crm"]
@@ -171,7 +171,7 @@ def test_a_stored_url_and_its_credentials_are_not_redirected_silently(open_conso
     assert "may hold secrets" in attempt("https://else.test/", replace_url="on", auth="")
     assert "must start with http" in attempt("crm.test/other", replace_url="on")
     assert visitor.file.read_text() == before
-    assert "Saved" in attempt("https://crm.test/other", replace_url="on")
+    assert "is in the file" in attempt("https://crm.test/other", replace_url="on")
     url = visitor.console.watcher.config.plan.destinations["crm"].url
     assert url.reveal() == "https://crm.test/other"
 

@@ -47,3 +47,60 @@ each("[data-live]", (live) =>
     else location.reload();
   }, 10_000),
 );
+
+// The console takes forms of up to 8 MiB. Saying so here keeps the other answers on the page.
+each("textarea", (area) =>
+  area.addEventListener("input", () => {
+    const large = new URLSearchParams({ text: area.value }).toString().length > 7 * 2 ** 20;
+    area.setCustomValidity(large ? "This is too large. A few records are enough." : "");
+  }),
+);
+
+// Saving waits for the running processes, so the button shows that it has been pressed.
+each("[data-once]", (form) => {
+  form.addEventListener("submit", (event) => {
+    if (form.ariaBusy) return event.preventDefault();
+    form.ariaBusy = "true";
+    event.submitter?.append("…");
+  });
+  addEventListener("pageshow", () => (form.ariaBusy = null));
+});
+
+each("[data-preview]", (form) => {
+  const shown = document.getElementById(form.dataset.preview);
+  let timer, request;
+  const refresh = async () => {
+    request?.abort();
+    const { signal } = (request = new AbortController());
+    const body = new URLSearchParams([...new FormData(form), ["do", "preview"]]);
+    const text = await fetch(location.pathname, { method: "POST", body, signal })
+      .then((response) => response.text())
+      .catch(() => "");
+    if (signal.aborted) return;
+    const fresh = new DOMParser().parseFromString(text, "text/html").getElementById(shown.id);
+    shown.classList.toggle("stale", !fresh);
+    if (fresh) shown.replaceChildren(...fresh.children);
+  };
+  form.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(refresh, 400);
+  });
+});
+
+// What was typed but not yet sent survives the browser's Back and Forward. Secrets are not kept.
+each("[data-remember]", (form) => {
+  const key = new URL(form.action).pathname;
+  history.replaceState(null, ""); // or Back would offer to post the form again
+  const fields = [...form.elements].filter((one) => one.id && one.type !== "password");
+  const typed = JSON.parse(sessionStorage.getItem(key)) ?? {};
+  for (const field of fields.filter((one) => one.name in typed)) {
+    field.value = typed[field.name];
+    field.dispatchEvent(new Event("change"));
+  }
+  form.addEventListener("input", () => {
+    const values = fields.filter((one) => one.name).map((one) => [one.name, one.value]);
+    const small = values.filter(([, value]) => value.length < 500_000); // the storage has a quota
+    sessionStorage.setItem(key, JSON.stringify(Object.fromEntries(small)));
+  });
+  form.addEventListener("submit", () => sessionStorage.removeItem(key));
+});

@@ -1,13 +1,10 @@
 """A source as the wizard's answers describe it, and the tables that they become."""
 
-import secrets
 import tempfile
-from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from capture.sources import SOURCE_TYPES
 from forebay import exact_json
@@ -15,7 +12,11 @@ from forebay.errors import ConfigError, suggest
 from operations.config import Config
 from operations.config.editing import Edit
 from operations.services import samples
+from operations.services.editing.effect import Effect
+from operations.services.editing.sources import KEYS, RESPONSE_KEYS, make_secret, values_of
+from processors.expressions import calls
 from processors.plan import Plan
+from processors.results import Result
 
 GENERIC = {
     "hmac": "HMAC signature",
@@ -24,10 +25,8 @@ GENERIC = {
     "bearer": "Bearer token",
     "open": "None: anyone may call",
 }
-# The types whose secret is ours to choose. The other senders issue theirs.
-GENERATES = {"hmac", "basic", "api-key", "bearer", "cloudevents", "github", "gitlab"}
-GENERATES |= {"microsoft-graph", "salesforce", "standard-webhooks", "syteline"}
-_OF_TYPE = ("header", "algorithm", "username", "query")
+# What these senders post when a webhook is made, which is no record.
+_USUAL_FILTERS = {"github": "event_type() != 'ping'"}
 
 
 def types_with(key: str) -> list[str]:
@@ -42,69 +41,94 @@ class Draft:
     secrets: dict[str, str] = field(default_factory=dict)  # by key
     generated: bool = False
     inferred: str = ""  # the schema as it was last inferred, to tell it from one that was edited
+    saved: bool = False
     reached: int = 0  # the furthest step that may be opened
 
     def __getitem__(self, key: str) -> str:
         return self.answers.get(key, "")
 
-    def take_secrets(self, typed: dict[str, str]) -> None:
-        """An empty field keeps what was typed before."""
+    def take_secrets(self, typed: dict[str, str], *, forget: bool) -> None:
+        """An empty field keeps what was typed before, unless that is to be forgotten."""
         kind = self["type"]
         if kind not in SOURCE_TYPES:
             raise ConfigError(f"There is no type {kind!r}. {suggest(kind, SOURCE_TYPES)}")
-        if self.generated:
+        if forget:
+            self.secrets.clear()
+        elif self.generated:
             del self.secrets["secret"]
         self.secrets |= {key: value for key, value in typed.items() if value}
-        self.generated = "secret" not in self.secrets and kind in GENERATES
-        if self.generated:
-            key = secrets.token_bytes(32)
-            standard = kind == "standard-webhooks"
-            self.secrets["secret"] = f"whsec_{b64encode(key).decode()}" if standard else key.hex()
-        elif "secret" not in self.secrets and kind in types_with("secret"):
-            raise ConfigError(f"Paste the secret. {SOURCE_TYPES[kind].__doc__}")
+        self.generated = False
+        if "secret" not in self.secrets and kind in types_with("secret"):
+            self.secrets["secret"], self.generated = make_secret(kind), True
+
+    def suggest_filter(self) -> None:
+        """The sender's usual one, in place of none or of another sender's."""
+        if "when" not in self.answers or self["when"] in _USUAL_FILTERS.values():
+            self.answers.pop("when", None)
+            if usual := _USUAL_FILTERS.get(self["type"]):
+                self.answers["when"] = usual
 
     def infer_schema(self, config: Config) -> str:
         if not self["sample"]:
             raise ConfigError("Paste a sample to infer the schema from, or go without a schema.")
         with self.scratch_plan(config, processor=False) as plan:
             sample = samples.from_body("The sample", self["sample"].encode())
-            schema = samples.schema_of(plan.source(self["name"]), self["records"] or None, [sample])
+            source, selector = plan.source(self["name"]), self["records"] or None
+            schema = samples.schema_of(source, selector, [sample], key_prefix="")
         return exact_json.pretty(schema)
 
     def check(self, config: Config, *, processor: bool) -> None:
         """Raises ConfigError if these answers could not be saved."""
-        if len(self["icon"]) > 12:
-            raise ConfigError("The icon is too long. Give an emoji or a few letters.")
         self._write(Edit(config.file), processor=processor)
         with self.scratch_plan(config, processor=processor):
             pass
+
+    def check_sample(self, config: Config) -> None:
+        """Raises ConfigError if the sample would be a dead letter, or give no id."""
+        if not self["sample"]:
+            return
+        # A sample has no headers, so a filter may drop it, and an id from one cannot be judged.
+        unknown = any(calls(self["id"], name) for name in ("header", "query", "event_type"))
+        trying = self.answers | ({"id": ""} if unknown else {})
+        for answers in (trying, trying | {"when": ""}):
+            results = Draft(answers, self.secrets)._run_sample(config)
+            if error := next((result.error for result in results if result.error), None):
+                raise ConfigError(f"{error}\nThe sample would become a dead letter.")
+            if any(result.outputs for result in results):
+                return
+
+    def _run_sample(self, config: Config) -> list[Result]:
+        with (
+            self.scratch_plan(config) as plan,
+            closing(plan.pipeline(self["processor"] or self["name"])) as pipeline,
+        ):
+            items = pipeline.select(samples.from_body("The sample", self["sample"].encode()))
+            return [i if isinstance(i, Result) else pipeline.finish(i, str) for i in items]
 
     def preview(self, config: Config) -> tuple[str, str]:
         """The tables that `save` would add, and the file's revision to pass to it."""
         self._write(edit := Edit(config.file))
         return edit.added.strip(), edit.revision
 
-    def save(self, config: Config, revision: str) -> None:
-        """Adds the source, as a draft, and its processor."""
+    def save(self, config: Config, revision: str) -> Effect:
+        """Adds the source and its processor. As a draft, it waits for no process."""
         self._write(edit := Edit(config.file, revision))
         edit.save()
+        return Effect("Saved as a draft.")
 
     def _write(self, edit: Edit, *, processor: bool = True) -> None:
         name, keys = self["name"], SOURCE_TYPES[self["type"]].model_fields
         edit.check_name("sources", name)
-        source: dict[str, Any] = self._given("type", "title", "icon", "format", "event_type")
-        source |= self._given(*(key for key in _OF_TYPE if key in keys))
+        values = values_of(self["type"], self.answers)
+        source = {"type": self["type"]} | {key: values[key] for key in KEYS if values.get(key)}
         for key, value in self.secrets.items():
             if key in keys:
                 source[key] = edit.secret(name if key == "secret" else f"{name}-{key}", value)
-        response: dict[str, Any] = self._given("status", "body", "content_type")
-        if self["status"].isdecimal():
-            response["status"] = int(self["status"][:9])
-        if response:
+        if response := {key: values[key] for key in RESPONSE_KEYS if values.get(key) is not None}:
             source["response"] = response
         edit.add("sources", name, source | {"draft": True})
         if processor:
-            table = {"source": name, **self._given("schedule", "records", "id")}
+            table = {"source": name, **self._given("schedule", "records", "when", "id")}
             if self["validate"] and self["schema"]:
                 table["schema"] = edit.schema(name, self["schema"] + "\n")
             edit.add("processors", self["processor"] or name, table)
@@ -116,10 +140,15 @@ class Draft:
             (file := Path(folder) / config.file.name).touch()
             self._write(edit := Edit(file), processor=processor)
             try:
-                plan = edit.save(lambda new: new.plan.source(self["name"]).prepare()).plan
+                plan = edit.save(self._prepare).plan
             except ConfigError as error:
                 raise ConfigError(str(error).replace(f"{folder}/", "")) from None
             yield plan
+
+    def _prepare(self, scratch: Config) -> None:
+        for _, secret in scratch.secrets():
+            secret.reveal(hidden=False)  # it may never be saved, and would be masked for good
+        scratch.plan.source(self["name"]).prepare()
 
     def _given(self, *keys: str) -> dict[str, str]:
         return {key: self[key] for key in keys if self[key]}

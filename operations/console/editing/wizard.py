@@ -3,15 +3,19 @@
 import secrets
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from capture.sources import SOURCE_TYPES
+from forebay.database import Store
 from forebay.errors import ForebayError
-from forebay.secrets import scrub
 from operations.console import sources
 from operations.console.context import Context
-from operations.services import drafts
-from operations.services.drafts import Draft
+from operations.console.editing.saving import Saved, in_form_words, save
+from operations.services.editing import drafts
+from operations.services.editing.drafts import Draft
+from operations.services.editing.effect import Effect
+from operations.services.editing.sources import GENERATES
 
 # Each step, with the fields that are taken from its form.
 _FIELDS = {
@@ -21,20 +25,30 @@ _FIELDS = {
     "test": (),
     "review": (),
 }
-_FIELDS["records"] += ("processor", "schedule")
+_FIELDS["records"] += ("when", "processor", "schedule")
 _STEPS = list(_FIELDS)
+_AT_FIRST = {"type": "hmac", "validate": "on", "schedule": "continuous"}
 
 
 def begin(context: Context) -> Response:
-    draft = Draft({"type": "hmac", "validate": "on", "schedule": "continuous"})
+    """The first step too gets an address with the draft's id, for the browser's Back to find."""
+    id = secrets.token_hex(8)
     if not context.posted:
-        return _page(context, draft, "", "source")
-    context.keep(f"draft {(id := secrets.token_hex(8))}", draft)
+        return context.redirect(f"/new/source/{id}/source")
     return proceed(context, id, "source")
 
 
 def proceed(context: Context, id: str, step: str) -> Response:
-    draft: Draft = context.recall(f"draft {id}")
+    if step == "source" and context.posted:
+        context.keep(f"draft {id}", context.take(f"draft {id}") or Draft(dict(_AT_FIRST)))
+    try:
+        draft: Draft = context.recall(f"draft {id}")
+    except HTTPException:
+        if step != "source":
+            raise
+        draft = Draft(dict(_AT_FIRST))
+    if draft.saved and not (context.posted and step == "review"):
+        return context.redirect(f"/sources/{draft['name']}")
     if step not in _STEPS[: draft.reached + 1]:
         return context.redirect(f"/new/source/{id}/{_STEPS[draft.reached]}")
     if not context.posted:
@@ -52,20 +66,24 @@ def proceed(context: Context, id: str, step: str) -> Response:
             with draft.scratch_plan(context.config) as plan:
                 return _page(context, draft, id, step, **sources.test(context, plan, draft["name"]))
         if step == "review":
-            return _save(context, draft, id)
+            return _save(context, draft)
         _check(context, draft, step)
     except ForebayError as error:
-        return _page(context, draft, id, step, 400, error=scrub(str(error)))
+        return _page(context, draft, id, step, 400, error=in_form_words(error))
     draft.reached = number + 1
     return context.redirect(f"/new/source/{id}/{_STEPS[draft.reached]}")
 
 
 def _check(context: Context, draft: Draft, step: str) -> None:
     if step == "source":
-        draft.take_secrets({key: context.get(key) for key in ("secret", "verify_token")})
+        typed = {key: context.get(key) for key in ("secret", "verify_token")}
+        draft.take_secrets(typed, forget=bool(context.get("forget")))
+        draft.suggest_filter()
     if step == "records" and draft["validate"] and draft["schema"] in ("", draft.inferred):
         _infer(context, draft)
     _so_far(draft, step).check(context.config, processor=step != "source")
+    if step == "records":
+        _so_far(draft, step).check_sample(context.config)
 
 
 def _infer(context: Context, draft: Draft) -> None:
@@ -80,13 +98,19 @@ def _so_far(draft: Draft, step: str) -> Draft:
     return Draft({key: draft[key] for key in keys}, draft.secrets)
 
 
-def _save(context: Context, draft: Draft, id: str) -> Response:
-    draft.save(context.config, context.get("revision"))
-    context.console.watcher.reload()
-    context.take(f"draft {id}")
-    if draft.generated:
-        context.keep(f"secret {draft['name']}", draft.secrets["secret"])
-    return context.redirect(f"/sources/{draft['name']}", "Saved as a draft.")
+def _save(context: Context, draft: Draft) -> Response:
+    page = f"/sources/{draft['name']}"
+
+    def action(store: Store, revision: str) -> Saved:
+        if draft.saved:
+            return Saved(page, Effect(f"{draft['name']} has been saved already."))
+        effect = draft.save(context.config, revision)
+        shown = {f"secret {draft['name']}": draft.secrets["secret"]} if draft.generated else {}
+        draft.saved = True
+        draft.secrets.clear()
+        return Saved(page, effect, shown)
+
+    return save(context, action)
 
 
 def _page(
@@ -100,10 +124,11 @@ def _page(
         f"wizard/{step}",
         code,
         draft=draft,
-        base=f"/new/source/{id}" if id else "",
+        base=f"/new/source/{id}",
         step=step,
         steps=_STEPS,
         types={name: model for name, model in SOURCE_TYPES.items() if name != "pull-only"},
         drafts=drafts,
+        generates=GENERATES,
         **values,
     )

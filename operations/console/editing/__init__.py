@@ -1,0 +1,1 @@
+"""The forms that change the config file."""

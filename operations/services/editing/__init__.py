@@ -1,0 +1,1 @@
+"""Changes to the config file. Each takes the `revision` that its author saw."""

@@ -1,0 +1,133 @@
+"""Publishes, edits and removes a source, and replaces its secret."""
+
+import secrets
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from capture.sources import SOURCE_TYPES
+from forebay.database import Store
+from forebay.errors import ConfigError
+from operations.config import Config
+from operations.config.editing import Edit
+from operations.services.editing.effect import Effect, await_effect
+
+# The types whose secret is ours to choose. The other senders issue theirs.
+GENERATES = {"hmac", "basic", "api-key", "bearer", "cloudevents", "github", "gitlab"}
+GENERATES |= {"microsoft-graph", "salesforce", "standard-webhooks", "syteline"}
+KEYS = ("title", "icon", "format", "event_type", "header", "algorithm", "username", "query")
+RESPONSE_KEYS = ("status", "body", "content_type")
+
+
+@dataclass(frozen=True)
+class NewSecret:
+    effect: Effect
+    generated: str | None = field(repr=False)  # to be shown once
+
+
+def make_secret(kind: str) -> str:
+    if kind not in GENERATES:
+        raise ConfigError(f"Paste the secret. {SOURCE_TYPES[kind].__doc__}")
+    key = secrets.token_bytes(32)
+    return f"whsec_{b64encode(key).decode()}" if kind == "standard-webhooks" else key.hex()
+
+
+def values_of(kind: str, answers: Mapping[str, str]) -> dict[str, Any]:
+    """Those of the answers that this type has, as the file holds them. An empty one is None."""
+    if len(answers.get("icon", "")) > 12:
+        raise ConfigError("The icon is too long. Give an emoji or a few letters.")
+    keys = [*(key for key in KEYS if key in SOURCE_TYPES[kind].model_fields), *RESPONSE_KEYS]
+    values: dict[str, Any] = {key: answers[key] or None for key in keys if key in answers}
+    if answers.get("status", "").isdecimal():
+        values["status"] = int(answers["status"][:9])
+    return values
+
+
+def settings_of(config: Config, name: str) -> dict[str, str]:
+    """What `save_source` can change, as text. One that is a reference is left out."""
+    fields, table = type(config.plan.source(name)).model_fields, config.settings.sources[name]
+    found = {key: table.get(key, "") for key in KEYS if key in fields}
+    found |= {key: table.get("response", {}).get(key, "") for key in RESPONSE_KEYS}
+    return {key: str(value) for key, value in found.items() if not isinstance(value, dict)}
+
+
+def save_source(
+    config: Config, store: Store, name: str, answers: Mapping[str, str], revision: str
+) -> Effect:
+    """Writes the answers that differ from `settings_of`. An empty one removes its key."""
+    edit = Edit(config.file, revision)
+    old = settings_of(edit.before, name)
+    changed = {
+        key: answers[key]
+        for key in old
+        if answers.get(key, "") != old[key].strip() and key in answers
+    }
+    values = values_of(edit.before.plan.source(name).type, changed)
+    if response := {key: values.pop(key) for key in RESPONSE_KEYS if key in values}:
+        edit.update("sources", name, "response", response)
+    for key, value in values.items():
+        edit.set("sources", name, key, value)
+    return _save(edit, store, name, f"Saved {name}.")
+
+
+def set_published(
+    config: Config, store: Store, name: str, published: bool, revision: str
+) -> Effect:
+    edit = Edit(config.file, revision)
+    edit.before.plan.source(name)
+    edit.set("sources", name, "draft", None if published else True)
+    done = f"Published. {name} is live." if published else f"{name} takes no more traffic."
+    return _save(edit, store, name, done)
+
+
+def replace_secret(
+    config: Config, store: Store, name: str, secret: str, revision: str, *, keep_old: bool
+) -> NewSecret:
+    """An empty `secret` has one made. With `keep_old`, the present ones go on verifying too."""
+    edit = Edit(config.file, revision)
+    old = _secrets(edit, name)
+    value = secret or make_secret(edit.before.plan.source(name).type)
+    new = edit.secret(name, value)
+    edit.set("sources", name, "secret", [new, *old] if keep_old else new)
+    done = f"The new secret is in effect, and the old {'one too' if keep_old else 'one is not'}."
+    return NewSecret(_save(edit, store, name, done), None if secret else value)
+
+
+def drop_old_secrets(config: Config, store: Store, name: str, revision: str) -> Effect:
+    edit = Edit(config.file, revision)
+    edit.set("sources", name, "secret", _secrets(edit, name)[0], verbatim=True)
+    return _save(edit, store, name, "Only the newest secret is in effect.")
+
+
+def processors_of(config: Config, name: str) -> list[str]:
+    config.plan.source(name)
+    return [key for key, one in config.plan.processors.items() if one.source == name]
+
+
+def remove_source(config: Config, store: Store, name: str, revision: str) -> Effect:
+    """Its processors go with it. Its captures and their records stay in the store."""
+    edit = Edit(config.file, revision)
+    for processor in processors_of(edit.before, name):
+        edit.remove("processors", processor)
+    edit.remove("sources", name)
+    return await_effect(edit.save(), store, f"Removed {name}.", "sources", name)
+
+
+def _secrets(edit: Edit, name: str) -> list[Any]:
+    """As the file has them, newest first."""
+    if not edit.before.plan.source(name).secrets():
+        raise ConfigError(f"{name} has no secret.")
+    if not (written := edit.own("sources", name).get("secret")):
+        raise ConfigError(f"The secret of {name} is set in a base file. Change it there.")
+    return written if isinstance(written, list) else [written]
+
+
+def _save(edit: Edit, store: Store, name: str, done: str) -> Effect:
+    def check(new: Config) -> None:
+        source = new.plan.source(name)
+        # Unpublishing must work even if the secret has gone missing.
+        if not source.draft or source.secrets() != edit.before.plan.source(name).secrets():
+            source.prepare()
+
+    return await_effect(edit.save(check), store, done, "sources", name)
