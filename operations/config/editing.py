@@ -9,7 +9,7 @@ import tempfile
 import tomllib
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -172,8 +172,13 @@ class Edit:
                 )
         return config
 
-    def save(self, check: Callable[[Config], object] | None = None) -> Config:
-        """`check` may refuse the new config, which has compiled, by raising."""
+    def save(
+        self, check: Callable[[Config], object] | None = None, *, scratch: bool = False
+    ) -> Config:
+        """`check` may refuse the new config, which has compiled, by raising.
+
+        A `scratch` file is not the project's, so the action log does not hear of it.
+        """
         folder = self._file.parent
         try:
             with _locked(folder), ExitStack() as undo:
@@ -192,7 +197,7 @@ class Edit:
                     check(config)
                 self._check_unchanged()  # a person's editor takes no lock
                 changed = _differences(self.tables, tomllib.loads(self._text))
-                with recorded("edit config", ", ".join(changed)):
+                with nullcontext() if scratch else recorded("edit config", ", ".join(changed)):
                     _replace(self._file, self._encoded())
                 undo.pop_all()
         except OSError as error:

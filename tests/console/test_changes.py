@@ -102,6 +102,7 @@ def test_a_double_click_gets_the_first_answer_and_its_secret(open_console, tmp_p
     secret = (tmp_path / "secrets/new.secret").read_text().strip()
     assert secret in first.text and secret in second.text and "Saved as a draft" in second.text
     assert visitor.get(page.path).path == "/sources/new"
+    assert len(visitor.call("GET", "/actions").json["items"]) == 1
 
     def click(action):
         return visitor.post(f"/sources/new/{action}", revision=revision).text
@@ -149,6 +150,19 @@ def test_a_source_is_edited_rotated_and_removed(open_console):
     assert visitor.file.read_text() == '# Mine.\n# About the shop.\n[sources.shop]\ntype = "open"\n'
     submit(visitor, "/sources/shop/remove")
     assert not visitor.console.watcher.config.plan.sources
+
+
+def test_the_api_makes_the_same_changes(open_console):
+    visitor = open_console(SIGNED + '[destinations.out]\ntype = "file"\npath = "out"\n')
+    answer = visitor.call("POST", "/sources/hr/secret", {}).json
+    assert not answer["in_effect"] and "Nothing is running" in answer["message"]
+    for action in ("drop-old-secrets", "unpublish"):
+        visitor.call("POST", f"/sources/hr/{action}")
+    source = load(visitor.file).plan.sources["hr"]
+    assert source.draft and [one.reveal() for one in source.secret] == [answer["generated"]]
+    for path in ("/sources/hr", "/destinations/out"):
+        visitor.call("DELETE", path)
+    assert visitor.tables == {"sources": {"shop": {"type": "open"}}}
 
 
 def test_a_destination_is_removed_from_its_processors_too(open_console):

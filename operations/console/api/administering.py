@@ -1,16 +1,15 @@
-"""An admin's actions: changing the config, erasing, and tokens."""
+"""An admin's actions: erasing, renaming, and tokens."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from forebay.secrets import scrub
-from operations.config.editing import Edit
 from operations.console.api.endpoints import Call, Given, Text
 from operations.console.api.operating import Discarded, Ids
 from operations.console.api.reading import Page
 from operations.roles import Role
-from operations.services import destinations, maintenance, sources
+from operations.services import maintenance
 from operations.services.store import renames
 from operations.services.team import tokens
 
@@ -35,10 +34,6 @@ class Rename(Given):
 class NewToken(Given):
     name: Text
     role: Role
-
-
-class Saved(Struct):
-    saved: Annotated[str, Meta(description="The table of the config that was changed.")]
 
 
 class Forgotten(Struct):
@@ -69,34 +64,6 @@ class Issued(Struct):
 
 class Removed(Struct):
     removed: str
-
-
-def publish(call: Call, name: str) -> Saved:
-    """Open a draft source's endpoint."""
-    sources.publish(call.config, name, _revision(call))
-    return _saved(call, f"sources.{name}")
-
-
-def activate(call: Call, name: str) -> Saved:
-    """Let an inactive HTTP destination send."""
-    destinations.set_active(call.config, name, True, _revision(call))
-    return _saved(call, f"destinations.{name}")
-
-
-def deactivate(call: Call, name: str) -> Saved:
-    """Make an HTTP destination inactive. Its deliveries wait."""
-    destinations.set_active(call.config, name, False, _revision(call))
-    return _saved(call, f"destinations.{name}")
-
-
-def _revision(call: Call) -> str:
-    """A call has no form that could be stale, so it edits the file as it is now."""
-    return Edit(call.config.file).revision
-
-
-def _saved(call: Call, table: str) -> Saved:
-    call.watcher.reload()
-    return Saved(table)
 
 
 def forget(call: Call, given: Forget) -> Forgotten:

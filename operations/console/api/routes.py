@@ -1,6 +1,6 @@
 """The API's endpoints, each with the least role that may call it."""
 
-from operations.console.api import administering, operating, reading, reprocessing
+from operations.console.api import administering, editing, operating, reading, reprocessing
 from operations.console.api.endpoints import Endpoint
 from operations.roles import Role
 
@@ -24,9 +24,14 @@ ENDPOINTS = {
     "POST /destinations/{name}/pause": Endpoint(Role.operator, operating.pause),
     "POST /destinations/{name}/resume": Endpoint(Role.operator, operating.resume),
     "POST /destinations/{name}/verify": Endpoint(Role.operator, operating.verify),
-    "POST /sources/{name}/publish": Endpoint(Role.admin, administering.publish),
-    "POST /destinations/{name}/activate": Endpoint(Role.admin, administering.activate),
-    "POST /destinations/{name}/deactivate": Endpoint(Role.admin, administering.deactivate),
+    "POST /sources/{name}/publish": Endpoint(Role.admin, editing.publish),
+    "POST /sources/{name}/unpublish": Endpoint(Role.admin, editing.unpublish),
+    "POST /sources/{name}/secret": Endpoint(Role.admin, editing.replace_secret),
+    "POST /sources/{name}/drop-old-secrets": Endpoint(Role.admin, editing.drop_old_secrets),
+    "DELETE /sources/{name}": Endpoint(Role.admin, editing.remove_source),
+    "POST /destinations/{name}/activate": Endpoint(Role.admin, editing.activate),
+    "POST /destinations/{name}/deactivate": Endpoint(Role.admin, editing.deactivate),
+    "DELETE /destinations/{name}": Endpoint(Role.admin, editing.remove_destination),
     "POST /forget": Endpoint(Role.admin, administering.forget),
     "POST /retire": Endpoint(Role.admin, administering.retire),
     "POST /rename": Endpoint(Role.admin, administering.rename),

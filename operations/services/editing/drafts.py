@@ -140,7 +140,7 @@ class Draft:
             (file := Path(folder) / config.file.name).touch()
             self._write(edit := Edit(file), processor=processor)
             try:
-                plan = edit.save(self._prepare).plan
+                plan = edit.save(self._prepare, scratch=True).plan
             except ConfigError as error:
                 raise ConfigError(str(error).replace(f"{folder}/", "")) from None
             yield plan
