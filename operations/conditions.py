@@ -17,6 +17,7 @@ from operations.wording import counted, duration, quoted, verdict
 from processors.dead_letters import LETTERS
 from processors.destinations.sql import SqlDestination
 from processors.jobs.schedules import Schedule
+from processors.tables import pulls
 
 # A retried dead letter looks old and failed until it is sent, and most failures pass within their
 # first retries. An alert waits for that.
@@ -64,6 +65,15 @@ def conditions(
             yield _held(f"destination {name}", destination, "delivery")
         if destination["configured"]:
             yield from _destination(transaction.now, config, name, destination, reasons)
+    for pull in transaction.run(select(pulls).where(pulls.c.name.in_(config.plan.pulls))).all():
+        subject = f"pull {pull.name}"
+        yield _failing(subject, pull.error and f"Its run met {quoted(cause(pull.error))}")
+        if pull.held_deletes:
+            text = (
+                f"The {subject} holds back {counted(pull.held_deletes, 'delete')}. "
+                f"`forebay pull {pull.name} --confirm-deletes` makes them."
+            )
+            yield Condition("held", subject, text, "warning", alerts=False)
 
 
 def needing_attention(found: list[Condition]) -> list[dict[str, str]]:

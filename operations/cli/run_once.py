@@ -24,7 +24,7 @@ _SHOWN_FIELDS = 20
 
 def process_once(config: Config, store: Store, names: Collection[str]) -> int:
     """Returns the exit code. What cannot run or be opened waits, and the rest goes on."""
-    to = set(processing.destinations_of(config, names) if names else config.plan.destinations)
+    to = list(processing.destinations_of(config, names) if names else config.plan.destinations)
     code = 0
     for name in sorted(to):
         try:

@@ -80,7 +80,9 @@ def _attention(context: Context, found: dict[str, Any]) -> Iterator[tuple[str, s
     for one in found["attention"]:
         if not (broken_edit and one["text"].endswith(broken_edit)):
             kind, _, name = one["subject"].partition(" ")
-            page = _PAGES.get(one["kind"], f"/{kind}s").format(name) if name else ""
+            page = (
+                _PAGES.get(one["kind"], f"/{kind}s").format(name) if name and kind != "pull" else ""
+            )
             yield "bad" if one["severity"] == "error" else "warn", one["text"], page
     if broken_edit:
         yield "bad", "The last edit to the config is not in force.", ""
