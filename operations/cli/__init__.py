@@ -10,6 +10,7 @@ import typer
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.cli import (
     auditing,
+    files,
     inspection,
     pulling,
     repair,
@@ -36,10 +37,11 @@ for command in (
     *(inspection.status, inspection.captures, inspection.rejected, inspection.show),
     *(inspection.records, auditing.audit, verifying.verify),
     *(repair.reprocess, repair.recheck, repair.pause, repair.resume, repair.retire, repair.forget),
-    store.rename,
     team.actions,
+    *(store.rename, files.export),
 ):
     app.command()(command)
+app.command("import")(files.import_)
 app.add_typer(repair.dead, name="dead")
 app.add_typer(store.commands, name="store")
 app.add_typer(team.tokens, name="tokens")

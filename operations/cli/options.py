@@ -36,7 +36,7 @@ def argument(name: str, **settings: Any) -> Any:
     return typer.Argument(metavar=name, hidden=True, **settings)
 
 
-def _time(text: str) -> float:
+def time_option(text: str) -> float:
     from operations.time_parsing import parse_time
 
     try:
@@ -62,7 +62,7 @@ Limit = Annotated[
 Since = Annotated[
     float | None,
     typer.Option(
-        parser=_time,
+        parser=time_option,
         metavar="WHEN",
         help="Received from this date or instant (UTC), or this long ago, such as 2h.",
     ),
@@ -70,7 +70,7 @@ Since = Annotated[
 Until = Annotated[
     float | None,
     typer.Option(
-        parser=_time, metavar="WHEN", help="Received before this. A date means its start."
+        parser=time_option, metavar="WHEN", help="Received before this. A date means its start."
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]

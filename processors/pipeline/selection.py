@@ -142,6 +142,8 @@ class Selector:
             origin = Origin(replace(page, body=as_text(item).encode()))
             try:
                 body = self._decode_item(origin.capture.body, text=isinstance(item, str))
+                if page.page and page.page.textual:
+                    body.format = "form"  # whose values, as in CSV, get their types from the schema
                 found = self._split(body, origin)
             except Exception as error:
                 selected.append(Result(len(selected), "dead", error=failure(error)))

@@ -1,0 +1,88 @@
+"""Captures go to a file and into another store as they were."""
+
+import gzip
+import json
+import time
+
+import pytest
+
+from capture.tables import load_captures
+from forebay.clock import Ids
+from operations.config import load
+from operations.stores import open_store
+from tests.operations.conftest import PEOPLE, People
+
+
+@pytest.fixture
+def laptop(tmp_path_factory, store_url):
+    own_store = store_url.replace("store.db", "laptop.db")
+    with People(tmp_path_factory.mktemp("laptop"), own_store) as project:
+        project.configure(PEOPLE + '\n[retention]\ncaptures = "forever"')
+        yield project
+
+
+def stored(project, ids):
+    with open_store(load(project.file)) as store, store.read() as transaction:
+        return load_captures(transaction, ids)
+
+
+def test_captures_arrive_exactly_as_they_were_and_only_once(people, laptop):
+    ids = [
+        people.capture(b'{"id": 1,\r\n "name": "S\xc3\xb8ren\xe2\x80\xa8"}', "2026-03-01"),
+        people.capture(gzip.compress(b'{"id": 2, "name": "Bo"}'), headers={"x-name": "\xe5"}),
+        people.capture(b""),
+    ]
+    file = laptop.write("hr.jsonl", people.run("export", "hr"))
+
+    assert laptop.run("import", "hr", file, "--captures") == "Imported 3 captures.\n"
+    assert stored(laptop, ids) == stored(people, ids)
+    laptop.process()
+    assert "0 captures. The store already had 3" in laptop.run("import", "hr", file, "--captures")
+    laptop.process()
+    assert laptop.archived() == ["Søren\u2028", "Bo"]
+
+
+def test_an_old_capture_overwrites_nothing_newer(people, laptop):
+    people.capture({"id": 1, "name": "old"}, "2026-03-01")
+    laptop.process({"id": 1, "name": "new"})
+    laptop.run("import", "hr", laptop.write("f", people.run("export", "hr")), "--captures")
+    laptop.process()
+    assert (laptop.table(), laptop.archived()) == ({1: "new"}, ["new"])
+
+
+def test_another_source_of_the_same_store_gets_its_own_copy(people):
+    people.add('[sources.copy]\ntype = "open"')
+    people.capture({"id": 1}, "2026-03-01")
+    people.capture({"id": 2}, "2026-03-03")
+    file = people.write("f", people.run("export", "hr", "--since", "2026-03-02"))
+    for _ in range(2):
+        people.run("import", "copy", file, "--captures")
+    assert json.loads(people.run("export", "copy"))["body"] == '{"id":2}'
+
+
+def test_a_secret_in_a_body_is_masked(people):
+    people.configure('[sources.hr]\ntype = "microsoft-graph"\nsecret = "the-state"')
+    people.capture({"value": [{"clientState": "the-state", "resource": "users/1"}]})
+    exported = people.run("export", "hr")
+    assert "users/1" in exported
+    assert "the-state" not in exported
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"id": "7"}, "Line 2 is not a capture"),
+        ({"url": "\0"}, "Line 2 is not a capture"),
+        ({"body": None}, "Line 2 has neither body"),
+        ({"id": Ids().new(time.time() + 86400)}, "line 2 is of a time to come"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_stored(people, change, problem):
+    people.add('[sources.copy]\ntype = "open"')
+    people.capture({"id": 1})
+    good = people.run("export", "hr")
+    file = people.write("f", good + json.dumps(json.loads(good) | change))
+    done = people.call("import", "copy", file, "--captures")
+    assert done.returncode == 1
+    assert problem in done.stderr.decode()
+    assert people.run("export", "copy") == ""
