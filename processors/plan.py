@@ -11,6 +11,7 @@ from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from processors.destinations.base import Destination, Sink
 from processors.http.apis import ApiSettings
+from processors.pull_presets import PRESETS
 from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
@@ -72,6 +73,8 @@ class Plan:
                 Compiler(f"sources.{name}", source.format == "xml")("event_type", source.event_type)
         for name, pull in self.pulls.items():
             Pager(name, pull, self.apis[pull.api])
+            if pull.type and PRESETS[pull.type].partial:
+                self._require_partial(name, pull.source)
         for name, destination in self.destinations.items():
             Route(name, destination, Compiler(""))
         for name, processor in self.processors.items():
@@ -87,6 +90,14 @@ class Plan:
     def open(self, name: str) -> Sink:
         senders = {key: one for key, one in self.processors.items() if name in one.to}
         return self.destinations[name].open(name, self.pools.for_delivery(name), senders)
+
+    def _require_partial(self, pull: str, source: str) -> None:
+        for name, processor in self.processors_of(source).items():
+            if not processor.partial:
+                raise ConfigError(
+                    f"processors.{name}: the pull {pull} gives only what has changed, so the "
+                    "other fields would be cleared. Set partial = true."
+                )
 
     def _require(self, kind: str, name: str, known: Mapping[str, object]) -> None:
         if name not in known:

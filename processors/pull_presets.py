@@ -1,5 +1,105 @@
 """What `type` fills in for a pull: for each preset, some keys of `[pulls.NAME]`."""
 
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import parse_qs, urlencode
 
-PRESETS: dict[str, dict[str, Any]] = {}
+
+@dataclass(frozen=True)
+class Preset:
+    keys: dict[str, Any]
+    query: dict[str, str] = field(default_factory=dict)  # for a `url` that lacks these
+    query_by_list: dict[str, dict[str, str]] = field(default_factory=dict)  # by how its path ends
+    partial: bool = False  # whether items carry only what changed
+
+    def fill(self, table: dict[str, Any]) -> dict[str, Any]:
+        table = self.keys | table
+        if not isinstance(url := table.get("url"), str):
+            return table
+        path, _, query = url.partition("?")
+        wanted = self.query | self.query_by_list.get(path.rstrip("/").rpartition("/")[2], {})
+        given = {name.lower() for name in parse_qs(query, keep_blank_values=True)}
+        added = urlencode({name: wanted[name] for name in wanted if name not in given})
+        return table | {"url": f"{path}?{query}{'&' if query else ''}{added}" if added else url}
+
+
+_STRIPE_PAGES = {
+    "items": "data",
+    "next": {"token": "data[-1].id", "query": "starting_after", "while": "has_more"},
+}
+
+PRESETS = {
+    "stripe-list": Preset(
+        _STRIPE_PAGES
+        | {
+            "event": {
+                "type": "join('', [object == 'subscription' && 'customer.' || '', object, "
+                "'.updated'])",
+                "data": {"object": "@"},
+            }
+        },
+        query={"limit": "100"},
+        # Otherwise the canceled ones are left out, and would stay active in a table.
+        query_by_list={"subscriptions": {"status": "all"}},
+    ),
+    "stripe-events": Preset(
+        _STRIPE_PAGES
+        | {
+            "url": "events",
+            "kind": "events",
+            "since": {"query": "created[gte]", "format": "unix", "memory": "30d"},
+        },
+        query={"limit": "100"},
+    ),
+    # A delivery is listed without its body. Sent again, it is signed and verified like any other.
+    "github-deliveries": Preset(
+        {
+            "kind": "events",
+            "next": "link-header",
+            "redeliver": {
+                "key": "guid",
+                "when": "status != 'OK' && !(status_code >= `200` && status_code < `300`)",
+                "path": "join('/', [to_string(id), 'attempts'])",
+            },
+        },
+        query={"per_page": "100"},
+    ),
+    # Its events hold only a link to the person, and so does this one.
+    "person-api": Preset(
+        {
+            "url": "/people",
+            "items": "data",
+            "next": {"url": "links.next"},
+            "event": {
+                "data": {
+                    "type": "'events'",
+                    "attributes": {"eventType": "'updated'"},
+                    "relationships": {
+                        "person": {
+                            "data": {"type": "type", "id": "id"},
+                            "links": {"related": "links.self"},
+                        }
+                    },
+                },
+                "included": [],
+            },
+        },
+        query={"page[size]": "1000"},
+    ),
+    "syteline-ido": Preset(
+        {
+            "success": "Success",
+            "items": "Items || `[]`",
+            "next": {"token": "Bookmark", "query": "bookmark", "while": "MoreRowsExist"},
+        },
+        query={"loadtype": "NEXT", "recordcap": "1000"},
+    ),
+    "graph-delta": Preset(
+        {
+            "items": "value",
+            "next": {"url": '"@odata.nextLink"'},
+            "since": {"url": '"@odata.deltaLink"'},
+        },
+        partial=True,
+    ),
+}

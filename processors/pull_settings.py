@@ -59,6 +59,15 @@ class SinceSettings(Settings):
         return self
 
 
+class RedeliverSettings(Settings):
+    key: str
+    """An expression on an item that names its event, whichever attempt the item is."""
+    when: str
+    """A condition on an event's newest item, which holds if it failed."""
+    path: str
+    """An expression on that item: the path to POST to, below the list's own."""
+
+
 class PullSettings(Settings):
     type: str | None = None
     """A preset, which fills the keys that are not given."""
@@ -90,6 +99,8 @@ class PullSettings(Settings):
     """Reads only what has changed since the last complete run."""
     deletes: bool = False
     """Deletes what this pull has given before, and a complete read no longer finds."""
+    redeliver: RedeliverSettings | None = None
+    """For a list of deliveries, newest first: has the failed ones sent again, and stores none."""
 
     @model_validator(mode="before")
     @classmethod
@@ -100,7 +111,7 @@ class PullSettings(Settings):
             if preset not in PRESETS:
                 hint = suggest(preset, PRESETS).removesuffix(".")
                 raise ValueError(f"there is no type {preset!r}. {hint}")
-            table = PRESETS[preset] | table
+            table = PRESETS[preset].fill(table)
         return table
 
     @field_validator("next", mode="before", json_schema_input_type=NextSettings | LinkHeader)
@@ -116,6 +127,8 @@ class PullSettings(Settings):
             raise ValueError("deletes needs a complete read, which since is not. Remove one")
         if self.deletes and self.kind == "events":
             raise ValueError('deletes needs kind = "state": a feed lists only what has happened')
+        if self.redeliver and (self.deletes or self.event):
+            raise ValueError("redeliver stores no items, so deletes and event do not apply")
         if self.method == "GET" and (self.body is not None or (self.next and self.next.body)):
             raise ValueError('a GET has no body. Set method = "POST"')
         return self

@@ -10,6 +10,7 @@ from base64 import b64encode
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 from urllib.request import Request, urlopen
 
 PORT = 9001
@@ -39,7 +40,15 @@ def document(person):
     email = f"{person['netId']}@example.edu"
     attributes = {"firstName": first, "lastName": last, "emailAddress": email}
     data = {"type": "people", "id": person["id"], "attributes": attributes}
+    data["links"] = {"self": f"{BASE}/people/{person['id']}"}
     return {"data": data, "included": identifiers(person)}
+
+
+def page(query):
+    """Of one person, whatever size is asked for, so that there are several."""
+    ids = sorted(id for id in people if id > query.get("page[after]", ""))
+    after = f"{BASE}/people?page[after]={ids[0]}" if ids[1:] else None
+    return {"data": [document(people[id])["data"] for id in ids[:1]], "links": {"next": after}}
 
 
 def happen(change):
@@ -71,7 +80,8 @@ def send(event):
 class Api(BaseHTTPRequestHandler):
     def route(self, body):
         authorization = self.headers["Authorization"]
-        match self.command, self.path.partition("?")[0].split("/")[1:]:
+        path, _, query = self.path.partition("?")
+        match self.command, path.split("/")[1:]:
             case "POST", ["next"]:
                 return 200, happen(story.pop(0)) if story else "The story is over."
             case "POST", ["oauth", "token"] if authorization == CLIENT:
@@ -79,6 +89,8 @@ class Api(BaseHTTPRequestHandler):
                 return 200, token
             case _ if authorization != f"Bearer {ACCESS_TOKEN}":
                 return 401, {"errors": [{"status": 401, "title": "Unauthorized"}]}
+            case "GET", ["people"]:
+                return 200, page(dict(parse_qsl(query)))
             case "GET", ["people", id] if id in people:
                 return 200, document(people[id])
             case "POST", ["people", "webhooks"]:

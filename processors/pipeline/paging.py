@@ -1,6 +1,7 @@
 """Which page to ask for, and what a reply holds. It touches neither store nor network."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urljoin, urlsplit
@@ -49,10 +50,16 @@ class Cursor:
     empty_pages: int = 0
 
 
+class Delivery(NamedTuple):
+    event: str
+    retry_url: str | None  # None unless it failed
+
+
 class Reading(NamedTuple):
     items: list[Json]  # dressed as `event` says
     next: Cursor | None
     since_url: str | None  # on the last page, where the next run starts
+    deliveries: Sequence[Delivery] = ()  # in place of the items, under `redeliver`
 
 
 class Pager:
@@ -72,6 +79,11 @@ class Pager:
         self._token = optional("next.token", style.token if style else None)
         self._while = optional("next.while", style.while_ if style else None, compile_condition)
         self._since_url = optional("since.url", since.url if since else None)
+        self._redeliver = (keys := settings.redeliver) and (
+            compiler("redeliver.key", keys.key),
+            compiler("redeliver.when", keys.when, compile_condition),
+            compiler("redeliver.path", keys.path),
+        )
         self.query = digest([settings.api, settings.url, settings.method, settings.body])
 
     def first(self, since: float | str | None) -> Cursor:
@@ -100,9 +112,21 @@ class Pager:
             if not (link := self._since_url(page, scope)):
                 raise DataError("since.url: the last page does not say where the next run starts.")
             since_url = self._link(as_text(link), reply)
+        if self._redeliver:
+            return Reading([], following, since_url, [self._delivery(one, scope) for one in items])
         if self._event:
             items = [self._event.build(item, scope) for item in items]
         return Reading(items, following, since_url)
+
+    def _delivery(self, item: Json, scope: Scope) -> Delivery:
+        assert self._redeliver
+        key, failed, path = self._redeliver
+        if (event := key(item, scope)) is None:
+            raise DataError("redeliver.key: it finds nothing. Is this a list of deliveries?")
+        if not failed(item, scope):
+            return Delivery(as_text(event), None)
+        base = self._settings.url.partition("?")[0].rstrip("/")
+        return Delivery(as_text(event), f"{base}/{quote(as_text(path(item, scope)))}")
 
     def _find_items(self, page: Json, scope: Scope) -> list[Json]:
         items = self._items(page, scope) if self._items else page

@@ -25,6 +25,7 @@ from processors.jobs.schedules import Schedule
 from processors.pipeline.paging import Cursor, Pager, Reading
 from processors.plan import Plan
 from processors.pulls.deletes import count_missing, has_finished, settle_deletes
+from processors.pulls.redelivery import Redelivery
 from processors.results import TransientError
 from processors.tables import pulls
 
@@ -149,10 +150,12 @@ class Puller:
         # A token or link from an earlier attempt may have expired, and APIs say so in many ways.
         stale = cursor if cursor.number > 1 else None
         restarted, waited = False, 0.0
+        redelivery = Redelivery(lambda url: self._request("POST", url, None))
         while cursor and not self._stopping.is_set():
             read_at = self._now  # taken first, since renewing the lease moves it on
             try:
                 reading = self._read(cursor)
+                count = len(reading.items) + redelivery.ask_for(reading.deliveries)
             except TransientError as error:
                 wait = self._wait_after(error)
                 if (waited := waited + wait) > patience:
@@ -168,9 +171,10 @@ class Puller:
                 log.warning("The pull %s starts again. %s", self.name, error)
                 cursor, restarted = self._start_again(row, cursor, gone=gone), True
             else:
-                self._commit(cursor, reading, read_at, confirmed)
-                progress(len(reading.items))
+                self._commit(cursor, reading, count, read_at, confirmed)
+                progress(count)
                 cursor, self._failures, waited = reading.next, 0, 0
+        redelivery.finish()
         return cursor is None
 
     def _may_have_skipped(self, row: Any) -> bool:
@@ -234,12 +238,14 @@ class Puller:
         except DataError as error:
             raise DataError(f"pulls.{self.name}, page {cursor.number:,}: {error}") from None
 
-    def _commit(self, cursor: Cursor, reading: Reading, read_at: float, confirmed: int) -> None:
+    def _commit(
+        self, cursor: Cursor, reading: Reading, count: int, read_at: float, confirmed: int
+    ) -> None:
         items = reading.items
         changes: dict[str, Any] = {
             "cursor": reading.next and _stored(reading.next),
             "pages": pulls.c.pages + int(bool(items)),
-            "items": pulls.c["items"] + len(items),
+            "items": pulls.c["items"] + count,
             "error": None,
         }
         if not reading.next:

@@ -33,6 +33,12 @@ def test_syteline_to_tables_and_a_crm(follow_example):
     follow_example("syteline")
 
 
+def test_stripe_to_three_tables(follow_example):
+    for tool in ("curl", "sqlite3"):
+        program(tool, tool)
+    follow_example("stripe")
+
+
 def test_github_to_an_app_and_rabbitmq(follow_example):
     with RabbitMq() as broker:
         url = "amqp://guest:guest@127.0.0.1:5672/"

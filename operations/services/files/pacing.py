@@ -21,7 +21,7 @@ _PAGES_AHEAD = 10
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.05
 
-_PAGE = bindparam("page")
+_PAGE = bindparam("page", type_=jobs.c.capture_id.type)
 _UNFINISHED = select(
     exists().where(inbox.c.source == bindparam("source"), inbox.c.capture_id == _PAGE)
     | exists().where(
