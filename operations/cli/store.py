@@ -1,5 +1,6 @@
 """The commands that back up, restore and copy the store, and rename what it keeps."""
 
+import signal
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -75,6 +76,8 @@ def copy(url: Annotated[str, argument("URL")], config_file: ConfigFile = DEFAULT
     from operations.cli import output
     from operations.services.store import copies
 
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that these lift the seal, as Ctrl-C does
+        signal.signal(number, signal.default_int_handler)
     with project(config_file) as (config, store):
         done = copies.copy(config, store, url, output.progress)
     output.say(f"Copied {_amount(done)}.", "bold")

@@ -11,8 +11,8 @@ from forebay.database import Store, Transaction, metadata
 from operations.tables import actions, figures, heartbeats, tokens, turns, verifications
 
 SEALED = (
-    "This store is sealed by `forebay store copy`. Set store.url to the copy and restart, "
-    "or run `forebay store unseal` to go on with this one."
+    "This store is sealed by `forebay store copy`. If that printed Copied, set store.url to the "
+    "copy and restart. If not, the copy is empty: run it again, or `forebay store unseal`."
 )
 # So that it can be looked at, and a token can be revoked.
 _STILL_WRITTEN = (heartbeats, figures, turns, verifications, tokens, actions)

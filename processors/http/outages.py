@@ -9,6 +9,7 @@ _STREAK = 5  # so many URLs that fail in a row are an outage
 _LARGEST_ROUND = 512
 _LONGEST_PAUSE = 30
 _PAUSE_AFTER_TIMEOUT = 5
+_GIVING_WAY = 5
 _REMEMBERED = 10_000
 
 
@@ -21,21 +22,29 @@ class Outages:
         self._clock = clock
         self._answers = 0  # the good ones so far
         self._failed: dict[str, int] = {}  # for each URL, `_answers` at its last failure
-        self._streak = 0  # URLs that have failed for the first time since the last good answer
+        self._streak = 0  # URLs that have failed since the last good answer
         self._since: float | None = None
         self._reason = ""
         self._paused_until = -math.inf
         # URLs that have failed wait longer, so that a bad one cannot take every probe.
         self._failed_wait_until = -math.inf
+        self._untried: set[str] = set()  # put off without a call. They get the probes first
+        self._untried_until = -math.inf  # in case their records have gone meanwhile
 
     def admit(self, url: str) -> None:
         """Raises TransientError if this is no time to call it."""
-        until = self._paused_until
-        if url in self._failed:
-            until = max(until, self._failed_wait_until)
-        if (wait := until - self._clock()) > 0:
-            problem = f"{self._name} was not called, after this failure: {self._reason}"
+        now, until, failed = self._clock(), self._paused_until, url in self._failed
+        problem = f"{self._name} was not called, after this failure: {self._reason}"
+        if now > self._untried_until:
+            self._untried.clear()
+        if failed and self._untried and self._since is not None and until <= now:
+            raise TransientError(problem, Retry(free=_GIVING_WAY))
+        if (wait := max(until, self._failed_wait_until if failed else now) - now) > 0:
+            if not failed and len(self._untried) < _REMEMBERED:
+                self._untried.add(url)
+                self._untried_until = until + 2 * _LONGEST_PAUSE
             raise TransientError(problem, Retry(free=wait, hold=wait))
+        self._untried.discard(url)
 
     def answered(self, url: str) -> None:
         self._answers += 1
@@ -47,7 +56,7 @@ class Outages:
         now, before = self._clock(), self._remember(url)
         new = before is None
         self._reason = reason
-        self._streak += new
+        self._streak += before is None or before < self._answers
         if self._since is None and (down or self._streak >= _STREAK):
             self._since = now
         if slow and new:

@@ -99,3 +99,28 @@ def test_a_retried_fetch_keeps_its_place_and_later_ones_fetch_after_it(rig, endp
     rig.later(1)
     endpoint.requests[:] = [one for one in endpoint.requests if one.method == "POST"]
     assert sent(endpoint) == ["other", "first", "second"]
+
+
+def test_a_good_url_that_comes_late_is_probed_before_those_that_have_failed(rig, endpoint):
+    endpoint.respond = lambda request: 200 if request.path == "/p99" else 500
+    start(rig, endpoint, range(15))
+    work(rig, 200, step=10)
+    for id in (98, 99):  # the first ends a round, so the second is put off
+        rig.capture({"id": id, "page": f"p{id}"})
+    rig.process()
+    work(rig, 60, step=5)
+    assert list(rig.records()) == ["99"]
+
+
+def test_a_quota_that_answers_403_makes_no_dead_letters(rig, endpoint):
+    used = Counter()
+
+    def respond(request):
+        used[window := rig.clock() // 10] += 1
+        return 200 if used[window] <= 10 else 403
+
+    endpoint.respond = respond
+    start(rig, endpoint, range(40))
+    rig.edit("base_url", 'retry = ["1s", "1s"]\nbase_url')
+    work(rig, 150)
+    assert (len(rig.records()), rig.dead()) == (40, [])
