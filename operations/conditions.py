@@ -17,7 +17,6 @@ from operations.wording import counted, duration, quoted, verdict
 from processors.dead_letters import LETTERS
 from processors.destinations.sql import SqlDestination
 from processors.jobs.schedules import Schedule
-from processors.tables import pulls
 
 # A retried dead letter looks old and failed until it is sent, and most failures pass within their
 # first retries. An alert waits for that.
@@ -65,15 +64,8 @@ def conditions(
             yield _held(f"destination {name}", destination, "delivery")
         if destination["configured"]:
             yield from _destination(transaction.now, config, name, destination, reasons)
-    for pull in transaction.run(select(pulls).where(pulls.c.name.in_(config.plan.pulls))).all():
-        subject = f"pull {pull.name}"
-        yield _failing(subject, pull.error and f"Its run met {quoted(cause(pull.error))}")
-        if pull.held_deletes:
-            text = (
-                f"The {subject} holds back {counted(pull.held_deletes, 'delete')}. "
-                f"`forebay pull {pull.name} --confirm-deletes` makes them."
-            )
-            yield Condition("held", subject, text, "warning", alerts=False)
+    for name, pull in found["pulls"].items():
+        yield from _pull(name, pull)
 
 
 def needing_attention(found: list[Condition]) -> list[dict[str, str]]:
@@ -140,6 +132,17 @@ def _destination(
     yield _backlog(now, config, subject, oldest and parse_instant(oldest))
     if isinstance(settings := config.plan.destinations[name], SqlDestination):
         yield _verification(subject, one["verification"], not Schedule(name, settings).manual)
+
+
+def _pull(name: str, one: Detail) -> Iterator[Condition]:
+    subject, held = f"pull {name}", one["held_deletes"]
+    error = one["error"] and f"Its run met {quoted(cause(one['error']))}"
+    text = (
+        f"The {subject} holds {counted(held, 'delete')}, of records that it no longer finds. "
+        f"If they are gone, run `forebay pull {name} --confirm-deletes`."
+    )
+    yield Condition("deletes", subject, text if held else None, amount=held)
+    yield _failing(subject, error)
 
 
 def _failing(subject: str, failure: str | None) -> Condition:

@@ -56,7 +56,19 @@ def print_status(status: dict[str, Any]) -> None:
         for name, one in section.items():
             for remark in _remarks(one):
                 say(f"  {name}: {remark}", "yellow")
+    _print_pulls(status["pulls"])
     _print_processes(status["processes"])
+
+
+def _print_pulls(pulls: dict[str, dict[str, Any]]) -> None:
+    if not pulls:
+        return
+    say()
+    columns = ("state", "pages", "items", "deleted", "last_run", "next_run", "schedule")
+    table([{"pull": name} | {c: _short(one[c]) for c in columns} for name, one in pulls.items()])
+    for name, one in pulls.items():
+        if cursor := one["cursor"]:
+            say(f"  {name}: goes on at page {cursor['page']:,} {cursor['query']}".rstrip(), "dim")
 
 
 def _print_processes(processes: list[dict[str, Any]]) -> None:

@@ -22,6 +22,7 @@ _TONES = {
         "blocked",
         "breaker open",
         "retry",
+        "deletes held",
         "not rebuilt",
     ),
     "warn": (
@@ -29,6 +30,7 @@ _TONES = {
         "partly live",
         "still live",
         "waiting",
+        "unfinished",
         "paused",
         "removed",
         "held back",

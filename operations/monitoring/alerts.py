@@ -24,6 +24,7 @@ _GIVE_UP = 86400  # so that one undeliverable notice does not block the rest for
 _CLEARED = {
     "dead": "The {} has no more dead letters.",
     "failing": "The {} is no longer failing.",
+    "deletes": "The {} no longer holds any deletes.",
     "breaker": "The breaker of the {} has closed.",
     "paused": "The {} is no longer held by Forebay.",
     "backlog": "The {} no longer has an ageing backlog.",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from typing import Any
 from wsgiref.simple_server import WSGIServer
 
 from prometheus_client import (
@@ -42,6 +43,14 @@ _GAUGES = {
     "last_verify_timestamp_seconds": "When a destination's last verification ended.",
     "verify_failed": "1 if that verification could not finish.",
     "verify_wrong_rows": "The rows that it found missing, differing or not deleted.",
+    "pull_failed": "1 if a pull's last run ended with an error.",
+    "pull_pages": "The pages that its last run stored.",
+    "pull_items": "The items that its last run read.",
+    "pull_deleted": "The deletes that its last run queued.",
+    "pull_held_deletes": "The deletes that wait to be confirmed.",
+    "pull_last_run_timestamp_seconds": "When its last run started.",
+    "pull_last_complete_timestamp_seconds": "When its last complete run started.",
+    "pull_next_run_timestamp_seconds": "When its next run is due.",
 }
 
 Sample = tuple[str, dict[str, str], float]
@@ -78,15 +87,19 @@ class _ProcessMetrics(Collector):
             yield from self._queues()
 
     def _queues(self) -> Iterator[Sample]:
+        from operations.services.pulls.standing import pull_standing
         from operations.services.status import standing  # which the receiver never loads
 
         try:
             with self._heartbeat.store.read(within=5) as transaction:
                 details = standing(transaction, self._heartbeat.watcher.config)
+                pulls = pull_standing(transaction, self._heartbeat.watcher.config)
         except StoreError:
             yield "store_up", {}, False
             return
         yield "store_up", {}, True
+        for name, pull in pulls.items():
+            yield from _of_pull({"pull": name}, pull)
         for section, named in details.items():
             for name, one in named.items():
                 kind = section.removesuffix("s")
@@ -106,6 +119,15 @@ class _ProcessMetrics(Collector):
                 for key in ("last_received", "last_run", "next_run"):
                     if one.get(key):
                         yield f"{key}_timestamp_seconds", {kind: name}, parse_instant(one[key])
+
+
+def _of_pull(labels: dict[str, str], pull: dict[str, Any]) -> Iterator[Sample]:
+    yield "pull_failed", labels, bool(pull["error"])
+    for key in ("pages", "items", "deleted", "held_deletes"):
+        yield f"pull_{key}", labels, pull[key]
+    for key in ("last_run", "last_complete", "next_run"):
+        if pull[key]:
+            yield f"pull_{key}_timestamp_seconds", labels, parse_instant(pull[key])
 
 
 class MetricsPort:

@@ -18,6 +18,7 @@ from operations.config.loading import salvage
 from operations.maintenance.sealing import SEALED, is_sealed
 from operations.maintenance.verifications import last_results
 from operations.services.processes import live_processes
+from operations.services.pulls.standing import pull_standing
 from operations.services.store.names import likely_renames
 from operations.stores import open_store, spool_name, spool_of
 from operations.waiting import Reasons
@@ -66,6 +67,7 @@ def survey(
         "spooled": sum(spools.values()),
         "spool_reason": reasons.spool(spool_name(config)) if any(spools.values()) else None,
         **details,
+        "pulls": pull_standing(transaction, config),
         "processes": running,
     }
     return found, list(conditions(transaction, config, found, reasons))

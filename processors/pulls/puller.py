@@ -84,7 +84,8 @@ class Puller:
                 return False
             began = transaction.now
             lease = {"lease": self._token, "lease_until": began + LEASE_SECONDS}
-            confirmed = row.confirmed_deletes  # as by the console, for a worker to act on
+            # The console confirms in the row, for whichever host runs it next.
+            confirmed = min(row.confirmed_deletes, row.held_deletes)
             if confirm_deletes:
                 confirmed = row.held_deletes or _ANY_NUMBER
             transaction.update(pulls, [{"name": self.name, **lease}])

@@ -1,10 +1,11 @@
 """A file's rows go through the processors as of the time that they were read."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from operations.services.files import items
+from operations.services.files import items, pacing
 from tests.operations.conftest import PEOPLE, People
 
 MARCH = ("--as-of", "2026-03-02")
@@ -67,6 +68,21 @@ def test_an_interrupted_import_is_finished_by_repeating_it(people, monkeypatch):
     load(people, text)
     load(people, text)
     assert people.archived() == ["Ada", "Bo", "Cy"]
+
+
+def test_beside_running_processors_it_stays_only_a_little_ahead(people, monkeypatch):
+    def work(seconds):
+        ahead.append(json.loads(people.run("status", "--json"))["waiting"])
+        people.process()
+
+    ahead = []
+    monkeypatch.setattr(items, "_PAGE_ITEMS", 1)
+    monkeypatch.setattr(pacing, "_PAGES_AHEAD", 2)
+    monkeypatch.setattr(pacing, "live_processes", lambda transaction: [{"role": "processors"}])
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(sleep=work, monotonic=lambda: 0))
+    load(people, "id,name\n" + "".join(f"{id},x\n" for id in "abcdefg"))
+    assert ahead == [3, 3]
+    assert len(people.table()) == 7
 
 
 def test_a_corrected_file_wins_at_the_same_time_even_after_pruning(people):

@@ -1,0 +1,50 @@
+"""How each pull stands."""
+
+from typing import Any
+
+from sqlalchemy import select
+
+from forebay import exact_json
+from forebay.clock import instant
+from forebay.database import Transaction
+from forebay.secrets import scrub
+from operations.config import Config
+from processors.pull_settings import PullSettings
+from processors.tables import pulls
+
+
+def pull_standing(transaction: Transaction, config: Config) -> dict[str, dict[str, Any]]:
+    rows = {row.name: row._asdict() for row in transaction.run(select(pulls))}
+    return {
+        name: _standing(settings, rows.get(name, {}), transaction.now)
+        for name, settings in sorted(config.plan.pulls.items())
+    }
+
+
+def _standing(settings: PullSettings, row: dict[str, Any], now: float) -> dict[str, Any]:
+    def when(column: str) -> str | None:
+        return None if row.get(column) is None else instant(row[column])
+
+    cursor = exact_json.loads(row.get("cursor") or "null")
+    query = cursor and scrub(cursor["url"].partition("?")[2])  # the API's base may be a secret
+    held = row.get("held_deletes", 0) if settings.deletes else 0
+    states = {
+        "running": row.get("lease") and row["lease_until"] >= now,
+        "deletes held": held,
+        "failed": row.get("error"),
+        "unfinished": cursor,
+        "done": row.get("last_run_at"),
+        "not run": True,
+    }
+    return {
+        "source": settings.source,
+        "schedule": settings.schedule,
+        "state": next(state for state, holds in states.items() if holds),
+        "last_run": when("started_at"),
+        "last_complete": when("last_run_at"),
+        "next_run": when("hold_until") or when("next_run_at"),
+        "cursor": cursor and {"page": cursor["number"], "query": query},
+        **{count: row.get(count, 0) for count in ("pages", "items", "deleted")},
+        "held_deletes": held,
+        "error": row.get("error"),
+    }
