@@ -98,7 +98,7 @@ def _next_id(transaction: Transaction, as_of: float) -> str:
     """
     take_turn(transaction, "import")
     time = first_id_at(as_of)
-    same_time = captures.c.id.between(time, time + "f" * 10)
+    same_time = (captures.c.id >= time) & (captures.c.id <= time + "f" * 10)
     last = transaction.run(select(func.max(captures.c.id)).where(same_time)).scalar()
     by_the_clock = int(time, 16) << 40 | int(transaction.now * 200)  # 40 bits last until 2144
     return f"{max(by_the_clock, int(last or '0', 16) + 1):024x}"
