@@ -5,9 +5,9 @@ from functools import cached_property
 from hashlib import blake2b
 
 from processors.delivery.policies.events import delete_notice, event_key
-from processors.delivery.rows import DeliveryRow, NewDelivery
+from processors.delivery.rows import DeliveryRow, NewDelivery, load_deliveries
 from processors.delivery.watermarks import Watermarks
-from processors.jobs.context import RankedOutput
+from processors.jobs.context import RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
@@ -21,6 +21,11 @@ class EventRouter(Router):
     @cached_property
     def watermarks(self) -> Watermarks:
         return Watermarks(self.outbox)
+
+    @cached_property
+    def _queued(self) -> dict[str, str | None]:
+        """By id, the payloads of this commit's deliveries, which the store does not have yet."""
+        return {}
 
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
         id = ranked.output.id
@@ -64,12 +69,22 @@ class EventRouter(Router):
     def _is_redundant(self, job: Job, plan: PlannedDelivery) -> bool:
         """On a rerun, the item that a record now stands on goes wherever its id has not been."""
         ranked, options = plan.ranked, self.commit.options
-        if not (ranked.redundant and job.generation):
+        if not (job.capture.is_snapshot and job.generation):
             return bool(ranked.redundant)
         if plan.error:  # its dead letter has just been cancelled
             return False
+        if not ranked.redundant:  # an earlier page with the same item may just have sent the change
+            return not options.resend and self._repeats_newest(plan)
         unsent = options.to if ranked.output.anonymous else not self.watermarks.get(plan.key)
         return ranked.redundant == "older" or not (unsent or options.resend)
+
+    def _repeats_newest(self, plan: PlannedDelivery) -> bool:
+        if not (mark := self.watermarks.get(plan.key)):
+            return False
+        if mark.delivery_id in self._queued:
+            return same_json(self._queued[mark.delivery_id], plan.payload)
+        sent = load_deliveries(self.outbox.transaction, [mark.delivery_id])
+        return any(plan.repeats(one) and one.state != DeliveryState.SUPERSEDED for one in sent)
 
     def _rerank_watermarks(self, job: Job, plans: list[PlannedDelivery]) -> None:
         """Where this capture gave a key's newest output, its new result replaces that version."""
@@ -91,6 +106,8 @@ class EventRouter(Router):
             id = before.id
         else:
             id = self._replace(job, plan, before, held_back=held_back)
+            if not held_back:
+                self._queued[id] = plan.payload
         if not plan.ranked.output.anonymous:
             self.watermarks.raise_to(plan.key, rank, self.processor, id)
 

@@ -90,8 +90,9 @@ def test_an_unchanged_item_writes_a_row_whose_first_delivery_still_waits(mirror,
     mirror.assert_in_step()
 
 
-def test_pages_are_reprocessed(mirror, rig):
-    mirror.configure()
+@pytest.mark.parametrize("batch", [1, 500])
+def test_pages_are_reprocessed(mirror, rig, batch):
+    mirror.configure(processor=f"batch = {batch}")
     mirror.fill(7)
     mirror.pull()
     del mirror.things[7]
@@ -103,6 +104,7 @@ def test_pages_are_reprocessed(mirror, rig):
     rig.reprocess()
     rig.deliver()
     assert mirror.table() == {id: f"n{id}!" for id in range(1, 7)}
+    assert sorted(line["name"] for line in mirror.logged()[8:]) == sorted(mirror.table().values())
 
 
 def test_deletes_touch_only_what_the_pull_gave_and_nothing_has_written_since(mirror, endpoint, rig):
