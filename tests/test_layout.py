@@ -19,7 +19,8 @@ def test_no_import_runs_in_a_circle_not_even_a_lazy_one():
 
 
 def test_no_folder_holds_over_twenty_modules():
-    sizes = Counter(file.parent for file in MODULES if file.name != "__init__.py")
+    modules = [*MODULES, *(ROOT / "tests").rglob("*.py")]
+    sizes = Counter(file.parent for file in modules)
     assert {folder.name: size for folder, size in sizes.items() if size > 20} == {}
 
 

@@ -179,7 +179,7 @@ def test_local_time_is_utc_whatever_the_hosts_zone(tmp_path, monkeypatch):
 
 def test_a_busy_process_dies_with_its_parent(tmp_path):
     code = (
-        "import sys, pathlib; from tests.processors.test_transform import *;"
+        "import sys, pathlib; from tests.processors.pipeline.test_transform import *;"
         "run(make(pathlib.Path(sys.argv[1])), doing('sleep(60)'))"
     )
     command = [sys.executable, "-c", code, tmp_path]
