@@ -60,6 +60,7 @@ PRESETS = {
                 "key": "guid",
                 "when": "status != 'OK' && !(status_code >= `200` && status_code < `300`)",
                 "path": "join('/', [to_string(id), 'attempts'])",
+                "memory": "3d",
             },
         },
         query={"per_page": "100"},

@@ -66,6 +66,8 @@ class RedeliverSettings(Settings):
     """A condition on an event's newest item, which holds if it failed."""
     path: str
     """An expression on that item: the path to POST to, below the list's own."""
+    memory: Timeout | None = None
+    """How long the sender lists a delivery. A longer gap between runs is reported."""
 
 
 class PullSettings(Settings):

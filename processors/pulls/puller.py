@@ -175,7 +175,8 @@ class Puller:
                 self._commit(cursor, reading, count, read_at, confirmed)
                 progress(count)
                 cursor, self._failures, waited = reading.next, 0, 0
-        redelivery.finish()
+        if keys := self.settings.redeliver:
+            redelivery.finish(row.last_run_at, self._now - (keys.memory or self._now))
         return cursor is None
 
     def _may_have_skipped(self, row: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from forebay.clock import instant
 from forebay.errors import DataError
 from processors.http.apis import AccessError
 from processors.pipeline.paging import Delivery
@@ -31,6 +32,12 @@ class Redelivery:
             self._seen.add(event)
         return agreed
 
-    def finish(self) -> None:
+    def finish(self, last_run_at: float | None, listed_from: float) -> None:
+        """Raises DataError for what could not be recovered."""
+        if last_run_at and last_run_at < listed_from:
+            raise DataError(
+                f"Deliveries from {instant(last_run_at)} to {instant(listed_from)} are no longer "
+                "listed, so any that failed are lost. Pull the things themselves to make up."
+            )
         if self._refused:
             raise DataError(f"{self._refused:,} could not be sent again. The last: {self._refusal}")

@@ -1,5 +1,7 @@
 """Each preset reads a stand-in that pages as its service's documentation says."""
 
+import sqlite3
+from contextlib import closing
 from urllib.parse import parse_qsl
 
 import pytest
@@ -108,6 +110,15 @@ def test_github_is_asked_once_for_each_event_whose_newest_delivery_failed(serve,
     assert "1 could not be sent again" in project.run("pull", "all", code=1)
     assert posted() == [f"/{hook}/{id}/attempts" for id in (8, 7, 2)]
     assert project.run("export", "hr") == ""
+
+
+def test_github_tells_of_a_gap_longer_than_it_lists_deliveries_for(serve):
+    project = serve(lambda path, query: [], PULL_ONLY, 'type = "github-deliveries"\nurl = "d"')
+    project.run("pull", "all")
+    with closing(sqlite3.connect(project.folder / ".forebay/store.db")) as store, store:
+        store.execute("UPDATE forebay_pulls SET last_run_at = last_run_at - 4 * 86400")
+    assert "are no longer listed" in project.run("pull", "all", code=1)
+    project.run("pull", "all")
 
 
 def test_person_api_gives_events_whose_links_the_processor_follows(serve, endpoint):
