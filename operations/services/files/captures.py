@@ -11,6 +11,7 @@ import msgspec
 from capture.masking import masked_body
 from capture.messages import Capture, Page
 from capture.pages import insert_page
+from capture.sources.bodies import peek
 from capture.tables import load_captures, rechecked, store_captures, stored_among
 from forebay.clock import time_of
 from forebay.database import Store
@@ -125,6 +126,8 @@ def _read(file: BinaryIO, source: str, latest: float) -> Iterator[Capture]:
             raise DataError(f"Line {number} has neither body nor body_base64.")
         if bool(line.method) == bool(line.page):
             raise DataError(f"Line {number} must have a method or a page, and not both.")
+        if line.page and peek(body, list[msgspec.Raw]) is None:
+            raise DataError(f"Line {number} is a page, but its body is not a JSON array.")
         if time_of(line.id) > latest:  # receivers would number all later captures from there
             raise DataError(f"The id at line {number} is of a time to come. Check both clocks.")
         id = line.id if line.source == source else _id_under(source, line.id)

@@ -66,8 +66,10 @@ def as_text(file: BinaryIO, encoding: str | None) -> Iterator[TextIO]:
         if text.read(1) != "\ufeff":
             text.seek(0)
         yield text
-    except UnicodeDecodeError as error:
-        place = file.tell() - len(error.object) + error.start
+    except UnicodeError as error:
+        place = 0  # as for UTF-16 without its byte-order mark
+        if isinstance(error, UnicodeDecodeError):
+            place = file.tell() - len(error.object) + error.start
         raise DataError(
             f"Line {_line_at(file, place)} is not {encoding} text. Save the file as CSV or JSON "
             "in UTF-8, or name its character set, as in --encoding cp1252."

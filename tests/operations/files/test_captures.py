@@ -73,6 +73,7 @@ def test_a_secret_in_a_body_is_masked(people):
     [
         ({"id": "7"}, "Line 2 is not a capture"),
         ({"url": "\0"}, "Line 2 is not a capture"),
+        ({"method": "", "page": {"kind": "state"}}, "Line 2 is a page, but"),
         ({"body": None}, "Line 2 has neither body"),
         ({"id": Ids().new(time.time() + 86400)}, "line 2 is of a time to come"),
     ],

@@ -123,6 +123,7 @@ def test_imported_pages_can_be_exported_and_replayed(people):
     [
         ("a.csv", "id,name\n" + "a,Ada\n" * 600 + "b\n", MARCH, 1, "a.csv: Line 602 has 1 of"),
         ("a.csv", b"id,name\n" + b"a,Ada\n" * 9000 + b"b,S\xf8", MARCH, 1, "Line 9002 is not utf"),
+        ("a.csv", "id,name\n", (*MARCH, "--encoding", "utf-16"), 1, "Line 1 is not utf-16"),
         ("a.csv", "id,name\n", MARCH, 1, "has no rows"),
         ("a.xlsx", b"PK\3\4\x14\0\6\0", MARCH, 1, "not CSV, JSON"),
         ("a.json", '[{"id": 1},\n7]', MARCH, 1, "Line 2: 7 is not an object"),
