@@ -26,7 +26,7 @@ from benchmarks.harness import (
 from benchmarks.processing import TABLE, query, work_off
 from benchmarks.receiving import load_receiver
 from operations.config import load
-from operations.console.access import login_link
+from operations.console.team.access import login_link
 from operations.services.status import status
 from operations.stores import open_store
 from processors.verification.verifier import Verifier

@@ -16,7 +16,7 @@ def up(config_file: ConfigFile = DEFAULT_CONFIG) -> None:
     from forebay.errors import ConfigError
     from operations.config import last_good
     from operations.config.variables import VariableError
-    from operations.console.access import link_for_output
+    from operations.console.team.access import link_for_output
     from operations.runtime import logs
     from operations.runtime.supervisor import CONFIG_EXIT, supervise
     from operations.services.sending import endpoint
@@ -53,7 +53,7 @@ def console(
 ) -> None:
     """Run the web console alone, or print its login link."""
     from operations.config import load
-    from operations.console.access import login_link
+    from operations.console.team.access import login_link
 
     if link:
         print(login_link(load(config_file)))

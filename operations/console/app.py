@@ -20,11 +20,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from forebay.errors import ForebayError, StoreError
 from forebay.secrets import scrub
 from operations.action_log import acting
-from operations.console import access, signing_in
 from operations.console.api.app import failure, make_api
 from operations.console.api.endpoints import PREFIX
 from operations.console.context import Console, Context
 from operations.console.routes import PAGES, Page, role_for
+from operations.console.team import access, signing_in
 from operations.roles import Role
 from operations.services.status import spooled
 

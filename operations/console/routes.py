@@ -6,7 +6,6 @@ from starlette.responses import Response
 from starlette.routing import compile_path
 
 from operations.console import (
-    action_log,
     captures,
     dead_letters,
     destinations,
@@ -22,6 +21,7 @@ from operations.console.editing import destinations as destination_forms
 from operations.console.editing import processors as processor_forms
 from operations.console.editing import sources as source_forms
 from operations.console.editing import wizard
+from operations.console.team import action_log
 from operations.roles import Role
 
 Page = Callable[..., Response]

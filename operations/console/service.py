@@ -10,9 +10,9 @@ from capture.server import run_until
 from forebay.database import Store
 from operations.config import Config
 from operations.config.watching import Watcher
-from operations.console.access import link_for_output
 from operations.console.app import make_app
 from operations.console.context import Console
+from operations.console.team.access import link_for_output
 from operations.runtime import logs
 from operations.runtime.background import background_tasks
 from operations.runtime.signals import SUPERVISED, stop_signal

@@ -11,9 +11,9 @@ from forebay.pools import PoolSettings
 from forebay.settings import Address
 from operations.config import load
 from operations.config.watching import Watcher
-from operations.console.access import token_of
 from operations.console.app import make_app
 from operations.console.context import Console
+from operations.console.team.access import token_of
 from operations.runtime.sockets import listen
 from tests.console.visitor import Visitor
 from tests.support.rig import OPEN_SOURCE

@@ -3,8 +3,8 @@ import stat
 import pytest
 
 from operations.config import load
-from operations.console import access
 from operations.console.routes import PAGES
+from operations.console.team import access
 from operations.services.team import sessions
 from tests.console.visitor import Visitor
 from tests.support.servers import free_port, listening, wait_until

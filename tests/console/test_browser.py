@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from forebay import exact_json
 from operations.config import load
-from operations.console.access import login_link
+from operations.console.team.access import login_link
 from tests.support.project import SIGNED_SOURCE, signature
 from tests.support.servers import listening, wait_until
 

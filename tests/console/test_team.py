@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from operations.action_log import acting, recorded
 from operations.config.loading import parse
 from operations.config.settings import RetentionSettings
-from operations.console.access import link_for_output, token_of
+from operations.console.team.access import link_for_output, token_of
 from operations.maintenance.retention import prune
 from operations.roles import Role
 from operations.services.listings import Window, list_actions

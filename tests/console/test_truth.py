@@ -12,7 +12,7 @@ import pytest
 
 from capture.tables import store_captures
 from forebay.secrets import scrub
-from operations.console.access import token_of
+from operations.console.team.access import token_of
 from operations.services.causes import dead_by_cause
 from tests.console.test_pages import CAPTURE, PEOPLE
 

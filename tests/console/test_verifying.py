@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from playwright.sync_api import expect
 
-from operations.console.access import token_of
+from operations.console.team.access import token_of
 from tests.processors.destinations.warehouse import Warehouse
 from tests.support.servers import free_port
 from tests.support.verifying import to_table

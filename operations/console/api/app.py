@@ -17,11 +17,11 @@ from forebay import exact_json
 from forebay.errors import ForebayError, StoreError
 from forebay.secrets import scrub
 from operations.action_log import acting
-from operations.console import access
 from operations.console.api.endpoints import PREFIX, Call, Endpoint, Failure, Given
 from operations.console.api.openapi import document
 from operations.console.api.routes import ENDPOINTS
 from operations.console.context import Console
+from operations.console.team import access
 from operations.services.team.tokens import Holder, digest_of
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import time
 
 from starlette.responses import Response
 
-from operations.console import access
 from operations.console.context import Context
+from operations.console.team import access
 from operations.services.team import sessions
 from operations.services.team.sessions import Sessions
 from operations.services.team.tokens import digest_of

@@ -1,0 +1,1 @@
+"""Who may use the console, and what they did."""
