@@ -11,15 +11,18 @@ class Preset:
     query: dict[str, str] = field(default_factory=dict)  # for a `url` that lacks these
     query_by_list: dict[str, dict[str, str]] = field(default_factory=dict)  # by how its path ends
     partial: bool = False  # whether items carry only what changed
+    from_now: str = ""  # in a `url`, skips what exists, so that no read is complete
 
-    def fill(self, table: dict[str, Any]) -> dict[str, Any]:
-        table = self.keys | table
+    def fill(self, given: dict[str, Any]) -> dict[str, Any]:
+        table = self.keys | given
         if not isinstance(url := table.get("url"), str):
             return table
+        if self.from_now and self.from_now in url.lower():
+            table["deletes"] = given.get("deletes", False)
         path, _, query = url.partition("?")
         wanted = self.query | self.query_by_list.get(path.rstrip("/").rpartition("/")[2], {})
-        given = {name.lower() for name in parse_qs(query, keep_blank_values=True)}
-        added = urlencode({name: wanted[name] for name in wanted if name not in given})
+        asked = {name.lower() for name in parse_qs(query, keep_blank_values=True)}
+        added = urlencode({name: wanted[name] for name in wanted if name not in asked})
         return table | {"url": f"{path}?{query}{'&' if query else ''}{added}" if added else url}
 
 
@@ -100,7 +103,9 @@ PRESETS = {
             "items": "value",
             "next": {"url": '"@odata.nextLink"'},
             "since": {"url": '"@odata.deltaLink"'},
+            "deletes": True,
         },
         partial=True,
+        from_now="token=latest",
     ),
 }

@@ -125,7 +125,8 @@ class PullSettings(Settings):
     def _refuse_contradictions(self) -> Self:
         if not self.url:  # not a required key, since a preset may give it
             raise ValueError("url is required")
-        if self.deletes and self.since:
+        # A delta link tells of deletes itself, and `deletes` covers the gap when it has expired.
+        if self.deletes and self.since and not self.since.url:
             raise ValueError("deletes needs a complete read, which since is not. Remove one")
         if self.deletes and self.kind == "events":
             raise ValueError('deletes needs kind = "state": a feed lists only what has happened')

@@ -145,6 +145,8 @@ class Puller:
     ) -> bool:
         """False if it was stopped."""
         self._renew()
+        # A new run calls off the last one's deletes, so it must find them again.
+        full = full or (self.settings.deletes and bool(confirmed or row.deletes_due))
         cursor: Cursor | None = Cursor(**exact_json.loads(row.cursor)) if row.cursor else None
         if not cursor or cursor.query != self._pager.query or (full and not cursor.full):
             cursor = self._start(None if full else self._since(row, self._now))

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from processors.pull_settings import PullSettings
 from tests.operations.conftest import People
 
 TABLE = """
@@ -44,8 +45,8 @@ def serve(tmp_path, endpoint):
         yield start
 
 
-def pull(project):
-    project.run("pull", "all")
+def pull(project, *options):
+    project.run("pull", "all", *options)
     project.process()
     return project.table()
 
@@ -164,16 +165,34 @@ def test_graph_delta_merges_partial_updates_and_starts_again_after_a_410(serve, 
 
     pages = {
         None: page("nextLink", "skip", {"id": "a", "name": "Ada"}),
-        "skip": page("deltaLink", "one", {"id": "b", "name": "Bo"}),
+        "skip": page("deltaLink", "one", {"id": "b", "name": "Bo"}, {"id": "c", "name": "Cy"}),
         "one": page("deltaLink", "two", {"id": "a", "job": "x"}, {"id": "b", "@removed": {}}),
         "two": (410, {}, {"error": {"code": "resyncRequired"}}),
     }
     processor = "partial = true\ndelete_when = '\"@removed\" != `null`'"
     project = serve(lambda path, query: pages[query.get("$token")], PULL_ONLY, GRAPH, processor)
-    assert pull(project) == {"a": "Ada", "b": "Bo"}
-    assert pull(project) == {"a": "Ada"}
+    assert pull(project) == {"a": "Ada", "b": "Bo", "c": "Cy"}
+    assert pull(project) == {"a": "Ada", "c": "Cy"}
     pages[None] = page("deltaLink", "three", {"id": "a", "name": "Ada Lark"})
     assert pull(project) == {"a": "Ada Lark"}
+
+
+def test_deletes_that_were_held_after_a_410_are_confirmed_by_another_full_read(serve, endpoint):
+    link = {"@odata.deltaLink": f"{endpoint.url}/users/delta?$token=one"}
+    everyone = [{"id": str(number), "name": "Ada"} for number in range(20)]
+    pages = {None: {"value": everyone} | link, "one": (410, {}, {})}
+    project = serve(lambda _, query: pages[query.get("$token")], PULL_ONLY, GRAPH, "partial = true")
+    assert len(pull(project)) == 20
+    del everyone[1:]
+    assert project.call("pull", "all").returncode == 1
+    pages["one"] = {"value": []} | link
+    assert pull(project, "--confirm-deletes") == {"0": "Ada"}
+
+
+def test_a_delta_that_starts_from_now_deletes_nothing_for_being_missing():
+    keys = {"type": "graph-delta", "source": "users", "api": "graph"}
+    assert PullSettings(**keys, url="users/delta").deletes
+    assert not PullSettings(**keys, url="users/delta?$deltaToken=latest").deletes
 
 
 def test_graph_delta_refuses_a_processor_that_would_clear_what_an_update_leaves_out(serve):
