@@ -178,7 +178,7 @@ def discard(
 ) -> None:
     """Give dead letters up.
 
-    Give their ids, or --all. Their captures stay, and can still be reprocessed.
+    Give their ids, or --all. Their captures stay, so `reprocess --resend` can still send them.
     """
     from operations.services import dead_letters
 
@@ -230,7 +230,7 @@ def pause(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> No
 
 
 def resume(name: DestinationName, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
-    """Let a paused destination's deliveries go."""
+    """Let a destination's deliveries go, also those that wait for a retry."""
     _set_paused(config_file, name, False)
     print(f"Deliveries to {name} go on.")
 

@@ -40,7 +40,9 @@ def _shown(context: Context, view: str, key: str) -> set[str]:
     """An empty `key` means every cause."""
     if (shown := context.recall("dead letters").get(view)) is None:
         raise HTTPException(404, "This page has expired. Load the dead letters again.")
-    return {id for cause, ids in shown.items() if key in ("", cause) for id in ids}
+    # One that was retried since, and died of something else, has not been seen.
+    now = (one for one in dead_by_cause(context.store) if key in ("", one.key))
+    return {id for one in now for id in one.ids & shown.get(one.key, set())}
 
 
 def of_cause(context: Context, key: str) -> Response:

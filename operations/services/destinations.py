@@ -12,6 +12,8 @@ def set_paused(config: Config, store: Store, name: str, paused: bool) -> None:
     config.plan.destination(name)
     with recorded("pause" if paused else "resume", name):
         outbox.set_paused(store, name, paused)
+        if not paused:
+            outbox.retry_now(store, name)
 
 
 def check_opens(config: Config, name: str) -> None:

@@ -313,6 +313,15 @@ def set_paused(store: Store, name: str, paused: bool, reason: str | None = None)
         transaction.upsert(destinations, [{"name": name, **change}])
 
 
+def retry_now(store: Store, name: str) -> None:
+    """Ends the waits that failures have brought, for when their cause has been mended."""
+    with store.write() as transaction:
+        transaction.run(update(destinations).filter_by(name=name).values(hold_until=None))
+        later = update(deliveries).filter_by(destination=name)
+        later = later.where(deliveries.c.due_at > transaction.now)
+        transaction.run(later.values(due_at=transaction.now))
+
+
 def rekey_deliveries(transaction: Transaction, target: str, moves: Mapping[str, str]) -> None:
     """Those that wait or are dead, at each destination that writes this locked target."""
     writers = select(destinations.c.name).filter_by(target=target)

@@ -165,6 +165,22 @@ def test_what_is_accepted_after_saved_goes_by_the_new_settings(up, page, endpoin
     assert project.post({"id": 3}).status == 404
 
 
+def test_going_back_to_a_form_does_not_undo_a_colleagues_edit(up, page, endpoint):
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    follow(page, "Processors")
+    follow(page, "Edit: people")
+    page.get_by_label("Map").fill('name = "nick"')
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Saved people")
+    project.file.write_text(project.file.read_text().replace('"nick"', '"colleague"'))
+
+    page.go_back()
+    page.get_by_label("Filter").fill("name")
+    press(page, "Save")
+    expect(page.get_by_role("status").or_(page.get_by_role("alert")).first).to_be_visible()
+    assert "colleague" in project.file.read_text()
+
+
 def test_a_dead_letter_is_retried_and_another_discarded(up, page, endpoint):
     endpoint.respond = lambda request: (422 if b"Ada" in request.body else 410, {}, MARKUP)
     project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))

@@ -65,6 +65,28 @@ def test_discarding_takes_the_letters_shown_though_older_captures_die_later(visi
     assert visitor.post("/dead/discard", view="expired").status == 404 and rig.dead()
 
 
+def test_discarding_spares_a_letter_that_has_since_died_of_another_cause(visitor, rig, endpoint):
+    endpoint.respond = lambda request: (400, {}, "No such city")
+    rig.run({"id": 1, "name": "Ada"})
+    page = visitor.get("/dead")
+    endpoint.respond = lambda request: (422, {}, "Quite another problem")
+    colleague_of(visitor).post("/dead/retry", id=rig.dead()[0]["id"])
+    rig.later(1)
+    done = visitor.post("/dead/discard", cause=page.field("cause"), view=page.field("view"))
+    assert "Discarded 0 dead letters." in done.text and len(rig.dead()) == 1
+
+
+def test_retry_now_ends_a_retry_after_for_the_record_and_those_behind_it(visitor, rig, endpoint):
+    endpoint.respond = lambda request: (429, {"retry-after": "3600"}, "")
+    rig.run({"id": 1, "name": "Ada"})
+    endpoint.respond = lambda request: 200
+    rig.run({"id": 2, "name": "Bo"})
+    assert len(endpoint.requests) == 1 and "Retry now" in visitor.get("/destinations").text
+    visitor.post("/destinations/crm/pause", paused="")
+    rig.later(1)
+    assert sorted(request.json["name"] for request in endpoint.requests[1:]) == ["Ada", "Bo"]
+
+
 def test_causes_keep_the_status_and_the_field_and_drop_the_value(visitor, rig, endpoint):
     def refuse(request):
         name = request.json["name"]

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forebay.database import Store
-from forebay.errors import ConfigError
+from forebay.errors import ConfigError, StoreError
 from forebay.secrets import Secret
 from operations.config import Config
 from operations.config.editing import Edit
 from operations.services.destinations import check_opens
 from operations.services.editing.effect import Effect, await_effect
+from processors.delivery.outbox import retry_now
 from processors.destinations.http import HttpDestination, UrlTemplate
 
 _PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
@@ -58,7 +59,11 @@ def save_http(
         for key, value in changes.items():
             edit.set("destinations", name, key, value, verbatim=key == "auth")
     _route(edit, name, form, new_events="events" in changes)
-    return _save(edit, store, name, f"Saved {name}.")
+    effect = _save(edit, store, name, f"Saved {name}.")
+    if changes.keys() & {"url", "auth"}:
+        with suppress(StoreError):  # the edit is saved all the same
+            retry_now(store, name)
+    return effect
 
 
 def senders_to(config: Config, name: str) -> list[str]:

@@ -90,7 +90,7 @@ def replace_secret(
     value = secret or make_secret(edit.before.plan.source(name).type)
     new = edit.secret(name, value)
     edit.set("sources", name, "secret", [new, *old] if keep_old else new)
-    done = f"The new secret is in effect, and the old {'one too' if keep_old else 'one is not'}."
+    done = f"The new secret is in effect, {'beside the old' if keep_old else 'and no old one is'}."
     return NewSecret(_save(edit, store, name, done), None if secret else value)
 
 
