@@ -93,7 +93,9 @@ def import_(
             known = f" The store already had {done.known:,} more." if done.known else ""
             output.say(f"Imported {counted(done.new, 'capture')}.{known}")
         else:
-            rows = import_items(
+            rows, columns = import_items(
                 config, store, source, file, output.progress, as_of=as_of, layout=layout, like=like
             )
             output.say(f"Imported {counted(rows, 'row')}, for the processors of {source}.")
+            if columns:
+                output.say(f"Its columns: {', '.join(columns)}", "dim")

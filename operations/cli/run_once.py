@@ -41,23 +41,28 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
             if pulls
             else []
         )
-        succeeded = [*read, _process(config, store, names), _settle_deletes(config, store, pulls)]
+        succeeded = [*read, _process(config, store, names)]
+        sources = {config.plan.processor(name).source for name in names}
+        pulls += [name for name, one in config.plan.pulls.items() if one.source in sources]
+        succeeded.append(_settle_deletes(config, store, pulls, names))
     return code or int(not all(succeeded))
 
 
 def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes: bool) -> int:
     """Returns the exit code. The pages of a run that fails are processed all the same."""
-    to = processing.destinations_of(config, _scheduled_takers(config, name))
+    to = processing.destinations_of(config, _takers(config, name))
     with _then_deliver(config, store, to):
         succeeded = _pull(config, store, name, full=full, confirm_deletes=confirm_deletes)
     return int(not succeeded)
 
 
-def _pull(config: Config, store: Store, name: str, **options: bool) -> bool:
-    takers = _scheduled_takers(config, name)
+def _pull(
+    config: Config, store: Store, name: str, named: Collection[str] = (), **options: bool
+) -> bool:
+    takers = _takers(config, name, named)
     read = _report_read(running.pull(config, store, name, output.progress, **options))
     processed = not takers or _process(config, store, takers)
-    return _settle_deletes(config, store, [name]) and read and processed
+    return _settle_deletes(config, store, [name], named) and read and processed
 
 
 def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
@@ -75,8 +80,11 @@ def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
     return int(any(result.error for results in found.values() for result in results))
 
 
-def _scheduled_takers(config: Config, pull: str) -> list[str]:
+def _takers(config: Config, pull: str, named: Collection[str] = ()) -> list[str]:
+    """Of the processors of its source, those that are named, or else all but the manual ones."""
     takers = config.plan.processors_of(config.plan.pull(pull).source)
+    if named:
+        return [name for name in takers if name in named]
     return [name for name, one in takers.items() if one.schedule.strip().lower() != "manual"]
 
 
@@ -100,18 +108,18 @@ def _report_read(run: running.PullRun) -> bool:
     return not run.error
 
 
-def _settle_deletes(config: Config, store: Store, pulls: list[str]) -> bool:
+def _settle_deletes(config: Config, store: Store, pulls: list[str], named: Collection[str]) -> bool:
     """False if any are held."""
     succeeded = True
     for run in running.settle_deletes(config, store, pulls):
         if run.unfinished:
             output.say(f"pull {run.pull}: some ids seem to be missing, so it reads again")
-            succeeded &= _pull(config, store, run.pull)
+            succeeded &= _pull(config, store, run.pull, named)
             continue
         succeeded &= not run.held_deletes
         if run.deleted:
             output.say(f"pull {run.pull}: {counted(run.deleted, 'delete')}")
-            if takers := _scheduled_takers(config, run.pull):
+            if takers := _takers(config, run.pull, named):
                 _process(config, store, takers)
         if run.held_deletes:
             why = run.error or "That is over a tenth of the ids that it has given."

@@ -31,6 +31,8 @@ _TONES = {
         "still live",
         "waiting",
         "unfinished",
+        "deletes due",
+        "pruned",
         "paused",
         "removed",
         "held back",

@@ -31,6 +31,8 @@ _HINTS = {
     "not produced": "Rows that are no longer produced stay. {retract} deletes them.",
     "with columns kept": "Columns that no output sets any more keep their values, unless the "
     "run that drops them has {retract}.",
+    "pruned": "Pruned: their captures are gone, so an edit of the processor does not reach them. "
+    "Pull or import them again.",
     "rebuilt": "Rebuilt: their captures are pruned, so they come from the kept records.",
 }
 

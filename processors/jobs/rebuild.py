@@ -6,8 +6,12 @@ emptied destination gets what last changed before the retention period.
 
 from collections.abc import Callable
 
+from sqlalchemy import exists, func, select
+
+from capture.tables import captures
 from forebay import exact_json
 from forebay.database import Store
+from processors import tables
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies import open_outboxes
 from processors.delivery.policies.events import event_key
@@ -22,7 +26,7 @@ from processors.jobs.routing.base import Router
 from processors.jobs.routing.events import EventRouter
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.state import StateRouter
-from processors.jobs.stats import RunStats
+from processors.jobs.stats import RECORDS_TABLE, RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.results import Output
 from processors.state.merging import Kind
@@ -46,6 +50,8 @@ def rebuild(
     before_captures: bool,
 ) -> None:
     """Called before the stored captures are run, and again after."""
+    if not before_captures:
+        _count_pruned(store, pipeline.name, stats)
     for name, settings in pipeline.destinations.items():
         if pipeline.settings.raw or (options.to and name not in options.to):
             continue
@@ -59,6 +65,17 @@ def rebuild(
                     [outbox] = open_outboxes(transaction, {name: settings})
                     commit = Commit(transaction, pipeline, options, stats)
                     after = step(commit, outbox, settings, after)
+
+
+def _count_pruned(store: Store, processor: str, stats: RunStats) -> None:
+    """The records that an edit of their processor can no longer reach."""
+    stored = exists().where(captures.c.id == tables.records.c.capture_id)
+    kept = select(func.count()).select_from(tables.records).filter_by(processor=processor)
+    with store.read() as transaction:
+        if count := transaction.run(
+            kept.where(tables.records.c.data.is_not(None), ~stored)
+        ).scalar():
+            stats.places[RECORDS_TABLE]["pruned"] = count
 
 
 def _steps(pipeline: Pipeline, name: str, options: Options) -> tuple[list[_Step], list[_Step]]:

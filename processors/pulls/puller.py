@@ -88,6 +88,8 @@ class Puller:
             confirmed = min(row.confirmed_deletes, row.held_deletes)
             if confirm_deletes:
                 confirmed = row.held_deletes or _ANY_NUMBER
+            elif row.cursor and exact_json.loads(row.cursor)["second_pass"]:
+                confirmed = row.confirmed_deletes  # it is still the run that was confirmed
             transaction.update(pulls, [{"name": self.name, **lease}])
         ending: dict[str, Any] = {"hold_until": None, "next_run_at": self.schedule.after(began)}
         try:

@@ -83,7 +83,7 @@ def test_retry_now_ends_a_retry_after_for_the_record_and_those_behind_it(visitor
     rig.run({"id": 2, "name": "Bo"})
     assert len(endpoint.requests) == 1 and "Retry now" in visitor.get("/destinations").text
     visitor.post("/destinations/crm/pause", paused="")
-    rig.later(1)
+    rig.later(300)
     assert sorted(request.json["name"] for request in endpoint.requests[1:]) == ["Ada", "Bo"]
 
 

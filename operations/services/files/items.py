@@ -56,8 +56,8 @@ def import_items(
     as_of: float,
     layout: Layout,
     like: str | None = None,
-) -> int:
-    """Returns how many there were."""
+) -> tuple[int, list[str]]:
+    """Returns how many there were, and for CSV the names that were taken for its columns."""
     config.plan.source(source)
     with store.read() as transaction:
         if as_of > transaction.now + 1:
@@ -67,11 +67,14 @@ def import_items(
             )
     event = _event_of(config, source, like) if like else None
     largest = config.plan.max_body - len("[]")
+    columns: list[str] = []
 
     def read(file: BinaryIO) -> Iterator[tuple[Capture, int]]:
         with as_text(file, layout.encoding) as text:
             is_csv = _is_csv(path, text, layout)
-            found = _csv_items(text, layout) if is_csv else _json_items(text, layout, largest)
+            found = (
+                _csv_items(text, layout, columns) if is_csv else _json_items(text, layout, largest)
+            )
             page = Page("state", file=storable(path.name), textual=is_csv)
             scope = Scope(Origin(make_page(source, page, [], as_of, Ids())), textual=is_csv)
             encoded = (_encode(line, item, event, scope, largest) for line, item in found)
@@ -88,7 +91,7 @@ def import_items(
             total += count
         if not total:
             raise DataError(f"{path} has no rows, so nothing was imported.")
-    return total
+    return total, columns
 
 
 def _next_id(transaction: Transaction, as_of: float) -> str:
@@ -127,9 +130,13 @@ def _is_csv(path: Path, text: TextIO, layout: Layout) -> bool:
     return is_csv
 
 
-def _csv_items(text: TextIO, layout: Layout) -> Iterator[tuple[int, Json]]:
+def _csv_items(text: TextIO, layout: Layout, columns: list[str]) -> Iterator[tuple[int, Json]]:
+    """Fills in `columns`."""
     try:
-        yield from read_rows(text, layout.delimiter, layout.header_line)
+        for line, row in read_rows(text, layout.delimiter, layout.header_line):
+            if not columns:
+                columns += row
+            yield line, row
     except UnclearLayout as error:
         raise DataError(f"{error} Mend the file, or give --delimiter or --header-line.") from None
 

@@ -33,6 +33,7 @@ def _standing(settings: PullSettings, row: dict[str, Any], now: float) -> dict[s
         "deletes held": held,
         "failed": row.get("error"),
         "unfinished": cursor,
+        "deletes due": settings.deletes and row.get("deletes_due"),
         "done": row.get("last_run_at"),
         "not run": True,
     }

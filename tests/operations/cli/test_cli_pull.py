@@ -48,6 +48,19 @@ def test_held_deletes_fail_the_command_until_they_are_confirmed(people, listed):
     assert people.table() == {1: "n1", 2: "n2"}
 
 
+def test_running_a_manual_processor_by_name_also_makes_its_deletes(people, listed):
+    text = people.file.read_text()
+    people.file.write_text(
+        text.replace("[processors.people]", '[processors.people]\nschedule = "manual"')
+    )
+    for left in (14, 13):
+        del listed[left:]
+        people.run("pull", "everyone")
+        assert "deletes due" in people.run("status")
+        people.run("process", "--once", "people")
+        assert len(people.table()) == left
+
+
 def test_process_once_runs_a_pull_only_when_it_is_due(people, listed, endpoint):
     for _ in range(2):
         people.run("process", "--once")

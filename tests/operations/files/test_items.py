@@ -47,7 +47,8 @@ def test_it_overwrites_only_what_is_older_and_revives_nothing(people):
     people.capture({"id": "a", "name": "before"}, "2026-03-01")
     people.capture({"id": "b", "name": "after"}, "2026-03-03")
     people.process({"id": "c", "gone": True})
-    assert "Imported 4 rows" in load(people, "id,name\na,file\nb,file\nc,file\nd,file")
+    said = load(people, "id,name\na,file\nb,file\nc,file\nd,file")
+    assert "Imported 4 rows" in said and "Its columns: id, name" in said
     assert people.table() == {"a": "file", "b": "after", "d": "file"}
 
 

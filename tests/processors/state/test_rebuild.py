@@ -5,6 +5,7 @@ import json
 import pytest
 
 from operations.maintenance.audit import audit
+from processors.jobs.stats import RECORDS_TABLE
 from tests.processors.projects import to_table, warehouse
 
 NEW = """
@@ -38,6 +39,10 @@ def rebuild(rig, to, **options):
     stats = rig.reprocess(to=frozenset({to}), **options)
     rig.deliver()
     return stats.places[to]
+
+
+def test_reprocessing_counts_the_records_that_an_edit_cannot_reach(aged):
+    assert aged.reprocess().places[RECORDS_TABLE]["pruned"] == 89
 
 
 def test_an_emptied_table_is_restored_whole(aged):
