@@ -93,7 +93,7 @@ def deliver_due(
 ) -> DeliveryRun:
     """Makes the deliveries that are due, in this process."""
     with Worker(store, config.plan, (), destinations) as worker:
-        active = list(worker.dispatchers)
+        active = [name for name in config.plan.destinations if name in worker.dispatchers]
         before = status(config, store)["destinations"]
         with progress("delivering", sum(before[name]["waiting"] for name in active)) as advance:
             worker.deliver_due(advance)

@@ -91,6 +91,12 @@ class RabbitMq:
     def send_signal(self, number):
         os.killpg(self.process.pid, number)
 
+    def freeze(self):
+        """Returns once every thread has stopped, which is some time after the signal."""
+        self.send_signal(signal.SIGSTOP)
+        threads = ["ps", "-L", "-o", "state=", "--sid", str(self.process.pid)]
+        wait_until(lambda: set(subprocess.check_output(threads).split()) <= {b"T", b"Z"})
+
     def crash(self):
         _kill(self.process)
         wait_until(lambda: not listening(self.port))

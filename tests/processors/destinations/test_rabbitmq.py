@@ -115,7 +115,7 @@ def test_recovers_from_a_frozen_broker(broker):
     queue = Queue(broker)
     with rabbitmq(broker, routing_key=queue.name, timeout="2s") as out:
         assert out.send().outcome == "delivered"
-        broker.send_signal(signal.SIGSTOP)
+        broker.freeze()
         try:
             with pytest.raises(TimeoutError):
                 out.run(asyncio.wait_for(out.sink.send([delivery()]), 0.2))
@@ -132,7 +132,7 @@ def test_what_was_confirmed_survives_a_crash(broker):
         assert out.send(before).outcome == "delivered"
 
         async def crash_while_sending():
-            broker.send_signal(signal.SIGSTOP)
+            broker.freeze()
             sending = asyncio.create_task(out.sink.send([delivery(), delivery()]))
             await asyncio.sleep(0.05)
             broker.crash()
