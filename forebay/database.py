@@ -33,6 +33,9 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
   set_config('enable_bitmapscan', 'off', true),
   set_config('jit', 'off', true)
 """
+# Shorter than that, or a frozen host's transactions that queue for one row would hold it in turn.
+_BEGIN_ROUTINE = f"{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true)"
+_ROUTINE_SECONDS = 120  # a write that is given longer, such as a migration, may wait as long
 _SQLITE_LOCK_WAIT = 15
 _LARGE = 10 * 2**20
 # RETURNING and DROP COLUMN came in 3.35.0, and the latter could corrupt a file until 3.35.5.
@@ -98,13 +101,16 @@ class Store:
             yield Transaction(connection, self._clock() if self._clock else now)
 
     @contextmanager
-    def write(self, within: float = 120, *, commit: bool = True) -> Iterator[Transaction]:
+    def write(
+        self, within: float = _ROUTINE_SECONDS, *, commit: bool = True
+    ) -> Iterator[Transaction]:
         with self._sqlite_write_lock(), self.connect(within) as connection:
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 now = time.time()
             else:
-                now = connection.exec_driver_sql(_BEGIN_POSTGRES).scalar_one()
+                begin = _BEGIN_ROUTINE if within <= _ROUTINE_SECONDS else _BEGIN_POSTGRES
+                now = connection.exec_driver_sql(begin).scalar_one()
             yield Transaction(connection, self._clock() if self._clock else now)
             if commit:
                 connection.commit()

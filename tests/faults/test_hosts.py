@@ -92,6 +92,8 @@ def test_a_host_frozen_inside_a_transaction_loses_its_locks(on_postgres):
         with psycopg.connect(site.store_url) as connection:
             connection.execute("LOCK TABLE forebay_entries IN EXCLUSIVE MODE")
             wait_until(lambda: sql(site, waiting))  # by now it has locked its processor's row
+            # Its lease's renewal queues behind that, and must not hold the row for as long again.
+            wait_until(lambda: sql(site, "SELECT pid FROM pg_locks WHERE NOT granted")[1:])
             os.kill(worker.pid, signal.SIGSTOP)
         other.start("process")
         site.flowing(load)
