@@ -50,7 +50,7 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
 
 def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes: bool) -> int:
     """Returns the exit code. The pages of a run that fails are processed all the same."""
-    to = processing.destinations_of(config, _takers(config, name))
+    to = processing.destinations_of(config, running.takers_of(config, name))
     with _then_deliver(config, store, to):
         succeeded = _pull(config, store, name, full=full, confirm_deletes=confirm_deletes)
     return int(not succeeded)
@@ -59,7 +59,7 @@ def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes
 def _pull(
     config: Config, store: Store, name: str, named: Collection[str] = (), **options: bool
 ) -> bool:
-    takers = _takers(config, name, named)
+    takers = running.takers_of(config, name, named)
     read = _report_read(running.pull(config, store, name, output.progress, **options))
     processed = not takers or _process(config, store, takers)
     return _settle_deletes(config, store, [name], named) and read and processed
@@ -78,14 +78,6 @@ def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
                 output.say(said, "red" if result.error else "dim")
     output.say("This was a dry run: nothing has changed.")
     return int(any(result.error for results in found.values() for result in results))
-
-
-def _takers(config: Config, pull: str, named: Collection[str] = ()) -> list[str]:
-    """Of the processors of its source, those that are named, or else all but the manual ones."""
-    takers = config.plan.processors_of(config.plan.pull(pull).source)
-    if named:
-        return [name for name in takers if name in named]
-    return [name for name, one in takers.items() if one.schedule.strip().lower() != "manual"]
 
 
 def _process(config: Config, store: Store, names: Collection[str]) -> bool:
@@ -119,7 +111,7 @@ def _settle_deletes(config: Config, store: Store, pulls: list[str], named: Colle
         succeeded &= not run.held_deletes
         if run.deleted:
             output.say(f"pull {run.pull}: {counted(run.deleted, 'delete')}")
-            if takers := _takers(config, run.pull, named):
+            if takers := running.takers_of(config, run.pull, named):
                 _process(config, store, takers)
         if run.held_deletes:
             why = run.error or "That is over a tenth of the ids that it has given."

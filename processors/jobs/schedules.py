@@ -1,5 +1,6 @@
 """When a processor or a pull runs, or a table is verified."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -58,3 +59,7 @@ class Schedule:
         if self.interval is not None:
             return start + self.interval
         return next(CronSim(self._line, datetime.fromtimestamp(start, self._zone))).timestamp()
+
+
+def not_manual(processors: Mapping[str, ProcessorSettings]) -> list[str]:
+    return [name for name, one in processors.items() if not Schedule(name, one).manual]

@@ -13,7 +13,7 @@ from forebay.database import Store
 from operations.config import Config
 from operations.services.processes import live_processes
 from processors.jobs.queue import IS_NEW
-from processors.jobs.schedules import Schedule
+from processors.jobs.schedules import not_manual
 from processors.scheduler import request_run
 from processors.tables import DeliveryState, deliveries, jobs
 
@@ -41,7 +41,7 @@ class Pace:
         with store.read() as transaction:
             running = any(one["role"] == "processors" for one in live_processes(transaction))
         takers = config.plan.processors_of(source) if running else {}
-        self._takers = [name for name, one in takers.items() if not Schedule(name, one).manual]
+        self._takers = not_manual(takers)
 
     def stored(self, page: str) -> None:
         """Waits for an earlier page. It gives up pacing once one is stuck, as at a paused table."""

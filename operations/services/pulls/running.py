@@ -1,7 +1,7 @@
 """Runs pulls in this process."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -13,6 +13,7 @@ from operations.action_log import recorded
 from operations.config import Config
 from operations.services import Progress
 from operations.wording import counted
+from processors.jobs.schedules import not_manual
 from processors.pulls.puller import Puller
 from processors.results import Result
 from processors.tables import pulls
@@ -84,6 +85,14 @@ def preview(
     with Worker(store, config.plan, takers, (), pulls=[name]) as worker:
         page = worker.pullers[name].first_page(full=full)
         return {processor: worker.try_capture(processor, page) for processor in takers}
+
+
+def takers_of(config: Config, pull: str, named: Collection[str] = ()) -> list[str]:
+    """Of the processors of its source, those that are named, or else all but the manual ones."""
+    takers = config.plan.processors_of(config.plan.pull(pull).source)
+    if named:
+        return [name for name in takers if name in named]
+    return not_manual(takers)
 
 
 def latest_run(store: Store, name: str) -> PullRun:
