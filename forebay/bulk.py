@@ -5,7 +5,7 @@ Their SQL does not grow with the batch, so it is compiled once, and a batch cost
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter
+from operator import countOf, itemgetter
 from typing import Any, Literal
 
 from sqlalchemy import (
@@ -81,16 +81,15 @@ def statements(
     """
     if not rows:
         return
-    own: dict[str, list[Any]] = {}
-    shared: dict[str, Any] = {}
+    alike = _alike(rows) if len(rows) >= _LARGE_BATCH else []
+    shared = {name: rows[0][name] for name in alike}
+    own = {name: list(map(itemgetter(name), rows)) for name in rows[0] if name not in shared}
     for name in rows[0]:
-        column = list(map(itemgetter(name), rows))
         if isinstance(table.c[name].type, PackedJson):
-            column = list(map(pack, column))
-        if len(rows) >= _LARGE_BATCH and column[0] == column[-1] and _all_alike(column):
-            shared[name] = column[0]
-        else:
-            own[name] = column
+            if name in shared:
+                shared[name] = pack(shared[name])
+            else:
+                own[name] = list(map(pack, own[name]))
     statement = _statement(verb, table, tuple(own), tuple(shared), dialect)
     texts = [own[name] for name in own if isinstance(table.c[name].type, Text | PackedJson)]
     values = list(zip(*own.values(), strict=True)) if own else [()] * len(rows)
@@ -108,8 +107,16 @@ def _parts(texts: list[list[str | None]], start: int, stop: int) -> Iterator[sli
         yield slice(start, stop)
 
 
-def _all_alike(column: list[Any]) -> bool:
-    return column.count(column[0]) == len(column)
+def _alike(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The columns that have the same value in every row. Mostly a few rows show which."""
+
+    def agree(names: list[str]) -> bool:
+        values = itemgetter(*names)
+        return countOf(map(values, rows), values(rows[0])) == len(rows)
+
+    first, second, last = rows[0], rows[1], rows[-1]
+    likely = [name for name in first if first[name] == second[name] == last[name]]
+    return likely if likely and agree(likely) else [name for name in likely if agree([name])]
 
 
 @lru_cache(maxsize=256)

@@ -37,7 +37,7 @@ class Ids:
     def new(self, now: float) -> str:
         with self._lock:
             self._last = micros = max(int(now * 1e6), self._last + 1)
-        return f"{micros:014x}{self._origin}"
+        return micros.to_bytes(7).hex() + self._origin
 
 
 class CaptureIds:

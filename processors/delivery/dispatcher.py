@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 _CLAIM_AHEAD = 16  # rounds of single sends, so that one transaction serves many
+_AHEAD_SECONDS = 0.25  # of a fast destination's sends, where that is more
+_MOST_AHEAD = 1000
 _LONGEST_DETAIL = 1000
 _UNSENT = Attempt("unsent")
 
@@ -33,13 +35,15 @@ class Dispatcher:
         self.sink = sink
         self.outcomes: Counter[str] = Counter()
         self.wake = asyncio.Event()
-        self._slots = asyncio.Semaphore(sink.concurrency)
-        # Claims that waited for a slot would start in a burst, which a rate limit forbids.
-        ahead = _CLAIM_AHEAD if sink.batch == 1 and not queue.settings.rate else 1
-        self._capacity = sink.concurrency * sink.batch * ahead
+        # Claims that waited their turn would start in a burst, which a rate limit forbids.
+        self._claims_ahead = sink.batch == 1 and not queue.settings.rate
+        self._capacity = sink.concurrency * (_CLAIM_AHEAD if self._claims_ahead else sink.batch)
+        self._last_claim = -math.inf
+        self._delivered_then = 0
         self._running: set[str] = set()
         self._ended: list[Claim] = []
-        self._calls: set[asyncio.Task[None]] = set()
+        self._ready: deque[tuple[list[Claim], float]] = deque()  # each call, and when claimed
+        self._senders: set[asyncio.Task[None]] = set()
         self._stopping = False
         self._throttled_at = -math.inf
         self._folding: Folding | None = None  # the sink's, as last recorded
@@ -51,18 +55,20 @@ class Dispatcher:
         self.wake.clear()
         await self._rekey()
         full = self._stopping or (self.queue.policy.one_batch_at_a_time and self._running)
-        room = 0 if full else self._capacity - len(self._running)
+        room = 0 if full else max(self._capacity - len(self._running), 0)
         if not self._ended and not (room and await asyncio.to_thread(self.queue.has_due)):
             return
         ended, running = self._ended[:], set(self._running)
         claimed = time.monotonic()
+        self._follow_pace(claimed)
         claims = await asyncio.to_thread(self.queue.exchange, ended, running, room, self.sink.note)
         del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
         self._running.update(claim.row.id for claim in claims)
         for at in range(0, len(claims), self.sink.batch):
-            call = asyncio.create_task(self._call(claims[at : at + self.sink.batch], claimed))
-            self._calls.add(call)
-            call.add_done_callback(self._calls.discard)
+            self._ready.append((claims[at : at + self.sink.batch], claimed))
+        self._senders = {sender for sender in self._senders if not sender.done()}
+        for _ in range(min(len(self._ready), self.sink.concurrency - len(self._senders))):
+            self._senders.add(asyncio.create_task(self._send_ready()))
 
     async def serve(self) -> None:
         """Until `stop`, and then until the attempts in flight are settled."""
@@ -104,6 +110,14 @@ class Dispatcher:
         self._stopping = True
         self.wake.set()
 
+    def _follow_pace(self, now: float) -> None:
+        if self._claims_ahead:
+            delivered = self.outcomes["delivered"]
+            pace = (delivered - self._delivered_then) / max(now - self._last_claim, 0.01)
+            ahead = min(int(pace * _AHEAD_SECONDS), _MOST_AHEAD)
+            self._capacity = max(ahead, self.sink.concurrency * _CLAIM_AHEAD)
+            self._last_claim, self._delivered_then = now, delivered
+
     async def _rekey(self) -> None:
         """A page at each step, so that a large table holds no lock for long."""
         learnt = self.sink.folding if self.sink.folding != self._folding else None
@@ -118,14 +132,16 @@ class Dispatcher:
             async with asyncio.timeout(POLL_SECONDS / (5 if rate else 1)):
                 await self.wake.wait()
 
+    async def _send_ready(self) -> None:
+        while self._ready:
+            await self._call(*self._ready.popleft())
+
     async def _call(self, claims: list[Claim], claimed: float) -> None:
-        async with self._slots:
-            started = time.monotonic()
-            # Started any later, the call could outlive the lease.
-            late = started > claimed + START_WITHIN
-            skip = late or self._stopping or claimed < self._throttled_at
-            attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
-            seconds = time.monotonic() - started
+        started = time.monotonic()
+        late = started > claimed + START_WITHIN  # so late that the call could outlive the lease
+        skip = late or self._stopping or claimed < self._throttled_at
+        attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
+        seconds = time.monotonic() - started
         pairs = zip(claims, attempts, strict=True)
         for attempt, alike in groupby(pairs, itemgetter(1)):
             together = [claim for claim, _ in alike]

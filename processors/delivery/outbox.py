@@ -227,8 +227,8 @@ class Outbox:
             ],
         )
         self._set(queued=self.last_seq)
-        if self.destination != self._stored:
-            self.transaction.update(destinations, [self.destination._asdict()])
+        if changes := self.destination._asdict().items() - self._stored._asdict().items():
+            self.transaction.update(destinations, [{"name": self.name, **dict(sorted(changes))}])
             self._stored = self.destination
         for gathered in (self._new, self._changed, self._watermarks, self._disturbed):
             gathered.clear()

@@ -110,8 +110,12 @@ SIZE = BODY_SIZE.label("size")
 _ITS_CAPTURE = (captures.c.id == jobs.c.capture_id) & (captures.c.source == bindparam("source"))
 IS_OF_SOURCE = exists().where(_ITS_CAPTURE)
 _SIZE_OF_JOB = select(SIZE).where(_ITS_CAPTURE).scalar_subquery()
-_JOBS = select(jobs, _SIZE_OF_JOB.label("size")).where(jobs.c.processor == bindparam("processor"))
-_JOBS = _JOBS.where(_SIZE_OF_JOB.is_not(None)).limit(bindparam("limit"))
+JOB_COUNTS = jobs.c["generation", "entries", "deliveries", "crashes"]
+_JOBS = (
+    select(jobs.c.capture_id, _SIZE_OF_JOB, *JOB_COUNTS)
+    .where(jobs.c.processor == bindparam("processor"), _SIZE_OF_JOB.is_not(None))
+    .limit(bindparam("limit"))
+)
 IS_NEW = is_(jobs.c.state, JobState.WAITING) & jobs.c.retry_at.is_(None)
 _NEW = _JOBS.where(IS_NEW).order_by(jobs.c.capture_id)
 _DUE = _JOBS.where(jobs.c.retry_at <= bindparam("now")).order_by(jobs.c.retry_at, jobs.c.capture_id)
@@ -213,23 +217,23 @@ def next_jobs(store: Store, processor: str, source: str, limit: int, *, new: boo
 
 
 def load_jobs(transaction: Transaction, rows: Sequence[Row[*tuple[Any, ...]]]) -> list[Job]:
-    """The first of these rows that fit in a batch, with their captures, oldest first."""
+    """The first of these rows that fit in a batch, with their captures, oldest first.
+
+    A row starts with a capture's id, its size and JOB_COUNTS, which are null if it has no job yet.
+    """
     fitting = {}
     size = 0
     for row in rows:
-        fitting[row.capture_id] = row
-        if (size := size + row.size) >= BATCH_BYTES:
+        fitting[row[0]] = () if row[2] is None else row[2:6]
+        if (size := size + row[1]) >= BATCH_BYTES:
             break
     if not fitting:
         return []
     late = set(transaction.run(_RECHECKED, ids=fitting).scalars())
     batch = []
     for capture in load_captures(transaction, fitting):
-        job, row = Job(capture), fitting[capture.id]
+        job = Job(capture, *fitting[capture.id])
         if capture.id in late:
             job.pending = {WHOLE_CAPTURE: Pending(hold_back=True)}
-        if row.generation is not None:  # else it has no job yet
-            job.generation, job.crashes = row.generation, row.crashes
-            job.entries, job.deliveries = row.entries, row.deliveries
         batch.append(job)
     return batch

@@ -16,6 +16,7 @@ from processors.jobs.evaluation import Evaluator
 from processors.jobs.queue import (
     IS_NEW,
     IS_OF_SOURCE,
+    JOB_COUNTS,
     SIZE,
     Job,
     Pending,
@@ -158,8 +159,7 @@ class Reprocessing:
         )
         mine = (jobs.c.capture_id == captures.c.id) & (jobs.c.processor == self._name)
         query = (
-            select(captures.c.id.label("capture_id"), SIZE, unseen.label("unseen"))
-            .add_columns(*jobs.c["generation", "entries", "deliveries", "crashes"])
+            select(captures.c.id.label("capture_id"), SIZE, *JOB_COUNTS, unseen.label("unseen"))
             .select_from(captures.outerjoin(jobs, mine))
             .order_by(captures.c.id)
             .limit(limit)

@@ -51,7 +51,7 @@ class _TimeUpError(ForebayError):
 
 
 class Session(Sink):
-    batch = 1000
+    batch = 2000
     grace = 1
     pool: Pool
 

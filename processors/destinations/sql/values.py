@@ -17,6 +17,7 @@ from processors.rank import Instant, version_text
 Converter = Callable[[Json], Any]
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_PLAIN_INTEGER = re.compile(r"[1-9][0-9]{0,18}")
 _LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
 _TIME = re.compile(
     r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:[.,](?P<fraction>[0-9]+))?)?"
@@ -57,6 +58,8 @@ def fits_scale(amount: Decimal, scale: int) -> bool:
 
 def integer(low: int, high: int) -> Converter:
     def convert(value: Json) -> int:
+        if type(value) is str and _PLAIN_INTEGER.fullmatch(value):  # as every key arrives
+            value = int(value)
         if type(value) is not int and not fits_scale(value := number(value), 0):
             raise ValueError("would lose its fraction")
         if not low <= value <= high:

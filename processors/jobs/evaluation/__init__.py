@@ -19,7 +19,7 @@ from processors.results import WHOLE_CAPTURE, Result
 
 # A batch is committed early once it has BATCH_BYTES or this many records, or has taken this long.
 # The records are as many as a SQL sink takes at once, so that it writes while the next are made.
-COMMIT_RECORDS = 1000
+COMMIT_RECORDS = 2000
 _COMMIT_SECONDS = 1
 
 Items = list[Candidate | Result]
