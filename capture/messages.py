@@ -1,6 +1,6 @@
 """What passes through the receiver: a request comes in, a capture is kept, a reply goes out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 from urllib.parse import parse_qsl, urlencode
@@ -47,6 +47,8 @@ class Capture(Request):
     source: str
     secret: str | None = None  # which of the source's secrets verified it, as a label
     page: Page | None = None
+    # Where its body has secrets, by the config that took it, which a later one may not know.
+    secret_fields: Sequence[str] = ()
 
     @property
     def is_snapshot(self) -> bool:

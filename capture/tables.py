@@ -118,10 +118,14 @@ INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
 ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken
 """)
 _BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
+_SECRET_FIELDS = ":secret-fields"  # kept among the headers, none of which can have a colon
 _PAGES = select(pages).where(among(pages.c.capture_id, "ids"))
 
 
 def as_row(capture: Capture) -> tuple[Any, ...]:
+    headers: dict[str, Any] = capture.headers
+    if capture.secret_fields:
+        headers = headers | {_SECRET_FIELDS: capture.secret_fields}
     return (
         capture.id,
         capture.source,
@@ -129,7 +133,7 @@ def as_row(capture: Capture) -> tuple[Any, ...]:
         capture.method,
         capture.url,
         capture.client,
-        exact_json.dumps(capture.headers),
+        exact_json.dumps(headers),
         capture.secret,
         capture.body,
     )
@@ -138,7 +142,10 @@ def as_row(capture: Capture) -> tuple[Any, ...]:
 def from_row(row: tuple[Any, ...]) -> Capture:
     id, source, received_at, method, url, client, headers, secret, body = row
     headers = exact_json.loads(headers)
-    return Capture(method, url, headers, body, client, received_at, id, source, secret)
+    hidden = headers.pop(_SECRET_FIELDS, ())
+    return Capture(
+        method, url, headers, body, client, received_at, id, source, secret, None, hidden
+    )
 
 
 def stored_rows(batch: Sequence[Capture]) -> Iterator[tuple[Any, ...]]:

@@ -1,6 +1,7 @@
 """A source: the keys that a user writes, over the row that its type names."""
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -14,7 +15,7 @@ from capture.schemes.base import Scheme
 from capture.schemes.bodies import FORM
 from capture.schemes.tokens import query_tokens
 from capture.sources.handshakes import Handshake
-from capture.sources.masks import Mask
+from capture.sources.masks import mask
 from capture.sources.redaction import Redactor
 from capture.sources.responses import JSON, XML, Response
 from capture.sources.sender import Defaults, Format, Methods, Sender
@@ -197,9 +198,19 @@ class Source(Settings):
         verdict = self.admit(request)
         if isinstance(verdict, Reply):
             return verdict
+        return self.redacted(request, id, name, redactor, verdict)
+
+    def redacted(
+        self,
+        request: Request,
+        id: str,
+        name: str,
+        redactor: Redactor | None = None,
+        secret: str | None = None,
+    ) -> Capture:
         url, headers = (redactor or self.redactor).redact(request)
-        method, body, client = request.method, request.body, request.client
-        return Capture(method, url, headers, body, client, request.received_at, id, name, verdict)
+        sent = (request.method, url, headers, request.body, request.client, request.received_at)
+        return Capture(*sent, id, name, secret, None, self.row.secret_fields)
 
     def _check_address(self, client: str) -> None:
         try:
@@ -225,13 +236,10 @@ class Source(Settings):
     def reply(self, capture: Capture) -> Reply:
         return self.answer.render(capture)
 
-    @cached_property
-    def _mask(self) -> Mask | None:
-        return Mask(paths) if (paths := self.row.secret_fields) else None
-
-    def mask(self, body: bytes) -> bytes:
-        """The body without the secrets that its sender put in it."""
-        return self._mask(body) if self._mask else body
+    def mask(self, body: bytes, earlier: Collection[str] = ()) -> bytes:
+        """The body without its sender's secrets. `earlier` is its capture's `secret_fields`."""
+        paths = self.row.secret_fields
+        return mask(body, {*earlier}.difference(self.row.unmask).union(paths) if earlier else paths)
 
     def sign(self, request: Request) -> Request:
         """The request as the sender would send it. Headers that it already has are kept."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from urllib.parse import quote
 
 from capture.schemes.bodies import PART_TEXT, kind_of, peek, text_patterns, unescape
@@ -19,7 +20,7 @@ _NAME = re.compile(r"\[[0-9]*\]|([^.\[\]]+)")
 _Spans = Iterator[tuple[int, int]]
 
 
-class Mask:
+class _Mask:
     """Each path is names from the top, passing through lists, or `**.name` for any depth."""
 
     def __init__(self, paths: Collection[str]) -> None:
@@ -93,6 +94,13 @@ class Mask:
         for part in _PART.finditer(body):
             if self._names.intersection(_steps(part[1].decode(errors="replace"))[-1:]):
                 yield part.span(2)
+
+
+def mask(body: bytes, paths: Iterable[str]) -> bytes:
+    return _mask_of(paths)(body) if (paths := frozenset(paths)) else body
+
+
+_mask_of = lru_cache(maxsize=256)(_Mask)
 
 
 def _steps(name: str) -> tuple[str, ...]:

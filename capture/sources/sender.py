@@ -24,6 +24,7 @@ from forebay.settings import OneOrMore, Settings
 AnyScheme = Annotated[
     Hmac | Token | Basic | PublicKey | Jwt | Sns | PayPal, Field(discriminator="type")
 ]
+_MaskPath = Annotated[str, Field(pattern=r"^(\*\*\.[^.*]+|[^.*]+(\.[^.*]+)*)$")]
 Format = Literal["json", "jsonl", "form", "xml", "csv"]
 Methods = Annotated[OneOrMore[Literal["POST", "PUT", "PATCH", "GET"]], Field(min_length=1)]
 
@@ -117,8 +118,10 @@ class Sender(Settings):
     """The default of the source's probes."""
     format: Format | None = None
     """The only format that it sends."""
-    mask: OneOrMore[Annotated[str, Field(pattern=r"^(\*\*\.[^.*]+|[^.*]+(\.[^.*]+)*)$")]] = ()
+    mask: OneOrMore[_MaskPath] = ()
     """The secrets in a body, each as a path like "auth.token", or "**.token" for any depth."""
+    unmask: OneOrMore[_MaskPath] = ()
+    """Paths that were masked by mistake, and are to be shown in older captures too."""
     defaults: Defaults = Defaults.model_construct()
     """The expressions for a processor that does not set its own."""
     xml_defaults: Defaults | None = None
@@ -151,7 +154,7 @@ class Sender(Settings):
     def needs_secret(self) -> bool:
         return any(scheme.needs_secret for scheme in self.verify)
 
-    @property
+    @cached_property
     def secret_fields(self) -> list[str]:
         return [*self.mask, *(path for scheme in self.verify for path in scheme.secret_fields())]
 

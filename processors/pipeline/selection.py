@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from capture.messages import Capture
 from capture.sources import Source
@@ -170,11 +171,10 @@ class Selector:
 
     def _decode(self, capture: Capture) -> Body:
         source = self._source
+        mask = partial(source.mask, earlier=capture.secret_fields)
         if capture.method == "GET" and not capture.body:
-            return decode(
-                source.query_data(capture.url).encode(), _FORM_HEADERS, "form", source.mask
-            )
-        return decode(capture.body, capture.headers, source.format, source.mask, self._limit)
+            return decode(source.query_data(capture.url).encode(), _FORM_HEADERS, "form", mask)
+        return decode(capture.body, capture.headers, source.format, mask, self._limit)
 
     def _decode_late(self, scope: Scope) -> Json:
         if scope.document is None:

@@ -54,9 +54,7 @@ def try_request(plan: Plan, name: str, request: Request, fetched: Json = None) -
     try:
         capture: Capture | Reply
         if isinstance(request, Unsigned):
-            url, headers = source.redactor.redact(request)
-            method, body, client = request.method, request.body, request.client
-            capture = Capture(method, url, headers, body, client, request.received_at, id, name)
+            capture = source.redacted(request, id, name)
         else:
             capture = with_keys(lambda: source.capture(request, id, name))
     except Rejected as rejection:

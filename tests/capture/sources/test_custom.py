@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capture.schemes.bodies import BodyField
-from capture.sources.masks import Mask
+from capture.sources.masks import mask
 from forebay.errors import ConfigError
 from forebay.secrets import REDACTED
 from operations.config import load
@@ -207,7 +207,7 @@ def test_a_mask_hides_the_texts_at_its_paths_and_nothing_else(document, escaped)
             for name, item in value.items()
         }
 
-    masked = Mask(["a.b", "**.é"])(json.dumps(document, ensure_ascii=escaped).encode())
+    masked = mask(json.dumps(document, ensure_ascii=escaped).encode(), ["a.b", "**.é"])
     assert masked.decode() == json.dumps(model(document), ensure_ascii=escaped)
 
 
@@ -232,7 +232,7 @@ def test_a_mask_finds_a_forms_field_however_its_path_is_spelled(path, name, hidd
         lambda value: f"{quote(name)}={quote(value)}",
         lambda value: part.format(name, value),
     ):
-        assert Mask([path])(form("s3").encode()).decode() == form(REDACTED if hidden else "s3")
+        assert mask(form("s3").encode(), [path]).decode() == form(REDACTED if hidden else "s3")
 
 
 @pytest.mark.parametrize("field", ["auth.token", "auth[token]"])
@@ -248,7 +248,7 @@ def test_a_mask_reaches_the_json_in_a_forms_payload(path):
     def form(key):
         return f"payload={quote(json.dumps({'auth': {'key': key}}))}".encode()
 
-    assert Mask([path])(form("s3")) == form(REDACTED)
+    assert mask(form("s3"), [path]) == form(REDACTED)
 
 
 def test_a_mask_that_could_hide_nothing_is_refused():
