@@ -1,5 +1,6 @@
 """The lookups that ask a database of the user's."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,6 +15,7 @@ from processors.settings import LookupSettings
 
 # A pipeline asks one thing at a time, and connects only once it has something to ask.
 _POOL = PoolSettings(max_active=1, min_idle=0, max_idle=1, test_on_return=False)
+_MYSQL_FLOAT, _MYSQL_ANY_SCALE = 4, 31  # as its protocol describes a column
 _MYSQL_CANNOT_COMPARE = 1267  # the key has a character that the column's character set lacks
 
 
@@ -76,12 +78,22 @@ class Query:
                     warning = connection.exec_driver_sql("SHOW WARNINGS").first()
                     if warning and warning.Level == "Warning":
                         raise self._refusal(key, warning.Message)
+                if engine.dialect.name in ("mysql", "mariadb"):
+                    self._refuse_rounding(result.cursor.description or ())
                 return list(result.keys()), list(result.fetchmany(2))
         except (SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
             code = getattr(error, "orig", error).args[:1]
             if isinstance(error, sqlalchemy.exc.DataError) or code == (_MYSQL_CANNOT_COMPARE,):
                 raise self._refusal(key, describe(error)) from None
             raise QueryError(f"{self.name}: {describe(error).rstrip('.')}.") from None
+
+    def _refuse_rounding(self, description: Iterable[Any]) -> None:
+        for column, type, _, _, _, scale, _ in description:
+            if type == _MYSQL_FLOAT and scale >= _MYSQL_ANY_SCALE:
+                raise QueryError(
+                    f"{self.name}: {column} is a FLOAT, which the database rounds to six digits as "
+                    f"it sends it. Select CAST({column} AS DECIMAL(20, 2)), or AS DOUBLE."
+                )
 
     def _refusal(self, key: str | None, problem: str) -> DataError:
         return DataError(f"{self.name}: for {key and key[:80]!r}, {problem}.")

@@ -93,6 +93,21 @@ def test_a_key_that_does_not_fit_its_column_fails_alone(rig, start, warehouse):
     assert outs(rig) == {"2": "one"}
 
 
+@on_one_store
+@pytest.mark.parametrize("warehouse", ["mariadb"], indirect=True)
+def test_a_float_is_never_passed_on_rounded(rig, start, warehouse):
+    warehouse.sql(
+        "CREATE TABLE codes (code int, name float)", "INSERT INTO codes VALUES (1, 1234567)"
+    )
+    start(warehouse.url)
+    [capture] = rig.run({"id": 1, "code": 1})
+    assert rig.outcomes(capture) == ["waiting"]
+    assert "name is a FLOAT" in str(rig.status())
+    rig.edit("SELECT name", "SELECT CAST(name AS DECIMAL(20, 2))")
+    rig.later(60)
+    assert outs(rig) == {"1": 1234567}
+
+
 @in_one_database
 def test_answers_are_cached_and_kept_until_a_refetch(rig, start, warehouse):
     warehouse.sql(*CODES)
