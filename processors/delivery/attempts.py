@@ -8,7 +8,7 @@ from forebay import exact_json
 from processors.delivery.breaker import Breaker, Tried
 from processors.delivery.outbox import AttemptLog, Outbox
 from processors.delivery.rows import DeliveryRow
-from processors.destinations.base import Attempt, Delivery
+from processors.destinations.base import Attempt, Delivery, Destination
 
 _KEPT_ATTEMPTS = 50
 _LONGEST_BLOCKED_WAIT = 30
@@ -46,9 +46,10 @@ def settle(
 
 
 def settle_batch(
-    outbox: Outbox, claims: Sequence[Claim], breaker: Breaker, waits: Sequence[float]
+    outbox: Outbox, claims: Sequence[Claim], breaker: Breaker, settings: Destination
 ) -> int:
     """Like `settle`, for deliveries that shared one attempt."""
+    waits = settings.retry
     if not claims or claims[0].attempt.outcome == "unsent":
         return 0
     lead, attempt = claims[0].row, claims[0].attempt
@@ -57,7 +58,7 @@ def settle_batch(
         # once. Probes never count, so they come slowly and leave the backlog in whole batches.
         first = lead.batch != lead.id and not breaker.opened_at
         breaker.record([Tried(attempt, first, lead.attempts >= len(waits))], outbox.transaction.now)
-    if len(claims) > 1 and _may_hold_bad_record(lead, attempt, waits):
+    if len(claims) > 1 and _may_hold_bad_record(lead, attempt, settings):
         _halve(outbox, claims)
     else:
         for claim in claims:
@@ -67,11 +68,11 @@ def settle_batch(
     return len(claims) if attempt.outcome == "delivered" else 0
 
 
-def _may_hold_bad_record(lead: DeliveryRow, attempt: Attempt, waits: Sequence[float]) -> bool:
-    if attempt.outcome != "failed" or attempt.unavailable:
+def _may_hold_bad_record(lead: DeliveryRow, attempt: Attempt, settings: Destination) -> bool:
+    if attempt.outcome != "failed" or attempt.unavailable or not settings.judges_records:
         return attempt.outcome == "refused"
     failures = sum(past["outcome"] == "failed" for past in lead.past_attempts)
-    return max(failures, lead.attempts) >= min(_RETRIES_BEFORE_HALVING, len(waits))
+    return max(failures, lead.attempts) >= min(_RETRIES_BEFORE_HALVING, len(settings.retry))
 
 
 def _halve(outbox: Outbox, claims: Sequence[Claim]) -> None:

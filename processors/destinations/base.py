@@ -175,6 +175,11 @@ class Destination(Settings, ABC):
         """Where it sends batches, whether `rate` counts those and not their records."""
         return True
 
+    @property
+    def judges_records(self) -> bool:
+        """Whether one record can fail a whole batch. If none can, a failed one is never halved."""
+        return True
+
     def compile(self, name: str) -> None:
         """Raises ConfigError for a bad expression in a key of this type. It reads no secret."""
 

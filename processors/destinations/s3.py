@@ -52,6 +52,10 @@ class S3Destination(AwsDestination, FormattedDestination):
             raise ValueError("write the bucket's name alone, and any folder as `prefix`")
         return bucket
 
+    @property
+    def judges_records(self) -> bool:
+        return False
+
     def open(
         self, name: str, pool: PoolSettings, processors: Mapping[str, ProcessorSettings]
     ) -> Sink:

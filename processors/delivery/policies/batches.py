@@ -74,11 +74,11 @@ class BatchPolicy(EventPolicy):
         It stays as the destination's last error, which `forget` drops.
         """
         if len(ended) < 2 or not (attempt := ended[0].attempt).quotes:
-            return settle_batch(outbox, ended, breaker, self.settings.retry)
+            return settle_batch(outbox, ended, breaker, self.settings)
         note = f"The log has the error of its batch of {len(ended)}."
         kept = replace(attempt, detail="" if attempt.outcome == "delivered" else note)
         claims = [replace(claim, attempt=kept) for claim in ended]
-        delivered = settle_batch(outbox, claims, breaker, self.settings.retry)
+        delivered = settle_batch(outbox, claims, breaker, self.settings)
         breaker.error = breaker.error and attempt.summary
         return delivered
 

@@ -89,3 +89,25 @@ def test_check_tells_wrong_keys_from_a_missing_permission(endpoint):
 def test_load_errors(settings, problem):
     with pytest.raises(ValidationError, match=problem):
         destination(type="s3", **settings)
+
+
+def test_a_batch_whose_answers_are_lost_keeps_its_one_name(rig, endpoint):
+    keys = "\n".join(f'{key} = "{value}"' for key, value in KEYS.items())
+    rig.configure(f"""
+        [processors.people]
+        source = "hr"
+        id = "id"
+        to = "lake"
+        [destinations.lake]
+        type = "s3"
+        bucket = "people"
+        endpoint_url = "{endpoint.url}"
+        {keys}
+    """)
+    endpoint.respond = lambda _: None if len(endpoint.requests) < 5 else 200
+    rig.run([{"id": id} for id in range(4)])
+    for _ in range(5):
+        rig.later(300)
+    assert rig.status()["destinations"]["lake"]["delivered"] == 4
+    assert len(endpoint.requests) > 3
+    assert len({request.path for request in endpoint.requests}) == 1
