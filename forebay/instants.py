@@ -4,6 +4,9 @@ import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
+from zoneinfo import ZoneInfo, available_timezones
+
+from forebay.errors import suggest
 
 _FRACTION = re.compile(r"(?:(?<=:[0-9]{2})|(?<=[Tt][0-9]{6}))[.,]([0-9]{1,18})[0-9]*")
 
@@ -31,3 +34,13 @@ def read_time(text: str) -> tuple[datetime, Decimal] | None:
     if not moment.tzinfo and written.endswith((" UTC", "-0000")):
         moment = moment.replace(tzinfo=UTC)
     return moment, Decimal(f"0.{fraction[1]}" if fraction else 0)
+
+
+def zone_named(name: str) -> ZoneInfo:
+    """Raises ValueError with the rest of a sentence that starts with the name."""
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        hint = suggest(name, available_timezones())
+        hint = hint if hint.startswith("Did") else "Write one like 'America/Chicago' or 'UTC'."
+        raise ValueError(f"is no time zone. {hint}") from None

@@ -10,9 +10,11 @@ import msgspec
 from forebay import exact_json
 from forebay.errors import DataError
 from forebay.exact_json import Json
+from forebay.secrets import scrub
 from processors.decoding.limits import DEEPEST, MOST_RECORDS, too_deep, too_many
 from processors.decoding.text import MediaType
 
+_LONGEST_SHOWN = 80
 _CONSTANT = re.compile(r'"(?:\\.|[^"\\])*+"|NaN|-?Infinity')
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
@@ -43,6 +45,12 @@ def escape_surrogates(value: Json) -> Json:
     if isinstance(value, dict):
         return {escape_surrogates(key): escape_surrogates(item) for key, item in value.items()}
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def shown(value: Json) -> str:
+    """For a message. Secrets go before it is shortened, or the start of one would stay."""
+    text = scrub(exact_json.dumps(escape_surrogates(value)))
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
 
 def has_lines(content: bytes, media: MediaType) -> bool:

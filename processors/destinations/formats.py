@@ -5,7 +5,6 @@ from base64 import b64encode
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, model_validator
 
@@ -13,6 +12,7 @@ from forebay import exact_json
 from forebay.csv_rows import cell, fields_of
 from forebay.errors import DataError
 from forebay.exact_json import Json
+from forebay.instants import zone_named
 from processors.destinations.base import Delivery, Destination
 from processors.settings import ProcessorSettings
 
@@ -31,9 +31,9 @@ def only_dates(name: object) -> object:
 
 def _is_zone(name: str) -> str:
     try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f'{name!r} is no time zone. Write one like "America/Chicago"') from None
+        zone_named(name)
+    except ValueError as error:
+        raise ValueError(f"{name!r} {error}") from None
     return name
 
 
@@ -54,7 +54,7 @@ class FormattedDestination(Destination):
         return self
 
     def dated(self, name: str, seconds: float) -> str:
-        moment = datetime.fromtimestamp(seconds, ZoneInfo(self.timezone))
+        moment = datetime.fromtimestamp(seconds, zone_named(self.timezone))
         return _DATE.sub(lambda call: moment.strftime(call[1] or "%Y-%m-%d"), name)
 
     def known_columns(self, processors: Iterable[ProcessorSettings]) -> list[str]:

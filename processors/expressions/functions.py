@@ -13,17 +13,14 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from forebay.errors import ConfigError, DataError
-from forebay.exact_json import Json, dumps, encode
+from forebay.exact_json import Json, encode
+from forebay.instants import zone_named
 from processors.decoding import json_text
+from processors.decoding.json_text import shown
 from processors.decoding.shapes import read_number
 from processors.expressions import arithmetic, times
 
 Reader = Callable[[Json], Any]
-
-
-def shown(value: Json) -> str:
-    text = dumps(json_text.escape_surrogates(value))
-    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +115,7 @@ def _moment(value: Json) -> Json:
 
 
 def _zone(value: Json) -> ZoneInfo:
-    return times.zone_named(_text(value))
+    return zone_named(_text(value))
 
 
 def _split(text: str, separator: str, count: int = -1) -> list[str]:

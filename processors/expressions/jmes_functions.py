@@ -10,9 +10,9 @@ from jmespath.functions import signature
 
 from forebay.errors import DataError
 from forebay.exact_json import Json, as_text
+from processors.decoding.json_text import shown
 from processors.decoding.shapes import read_number
 from processors.expressions.arithmetic import EXACT, total
-from processors.expressions.functions import shown
 
 _KINDS = {"Decimal": "number", **functions.TYPES_MAP}
 

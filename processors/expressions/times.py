@@ -6,9 +6,8 @@ Each ValueError holds the rest of a sentence that starts with the value.
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import ROUND_FLOOR, Decimal
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
-from forebay.errors import suggest
 from forebay.exact_json import Json, as_text
 from forebay.instants import read_time
 from processors.decoding.shapes import read_number
@@ -47,15 +46,6 @@ def format_time(value: Json, format: str, zone: ZoneInfo | None = None) -> Json:
     if format == "iso":
         return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
     return moment.strftime(format)
-
-
-def zone_named(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        hint = suggest(name, available_timezones())
-        hint = hint if hint.startswith("Did") else "Write one like 'America/Chicago' or 'UTC'."
-        raise ValueError(f"is no time zone. {hint}") from None
 
 
 def writing_format(format: str) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from forebay.errors import ConfigError, suggest
+from forebay.instants import zone_named
 from forebay.settings import parse_duration
 from processors.destinations.sql.settings import SqlSettings
 from processors.pull_settings import PullSettings
@@ -28,12 +28,9 @@ class Schedule:
         self.text = self._line
         self.interval: float | None = None
         try:
-            self._zone = ZoneInfo(settings.timezone)
-        except (KeyError, ValueError, OSError):
-            hint = suggest(settings.timezone, available_timezones())
-            hint = hint if hint.startswith("Did") else 'Write one like "America/Chicago".'
-            where = f"{table}.timezone"
-            raise ConfigError(f"{where}: {settings.timezone!r} is no time zone. {hint}") from None
+            self._zone = zone_named(settings.timezone)
+        except ValueError as error:
+            raise ConfigError(f"{table}.timezone: {settings.timezone!r} {error}") from None
         try:
             if self._line.startswith("every "):
                 period = self._line.removeprefix("every ")

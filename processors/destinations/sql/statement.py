@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from forebay.errors import ConfigError, DataError, ForebayError
 from forebay.exact_json import Json
 from forebay.pools import PoolSettings, describe
+from processors.decoding.json_text import shown
 from processors.destinations.base import Action, Attempt, Delivery
 from processors.destinations.sql.changes import read_output
 from processors.destinations.sql.database import DELIVERY_ID, Database, split_arguments
@@ -25,7 +26,7 @@ from processors.destinations.sql.session import (
 )
 from processors.destinations.sql.settings import OnDelete, SqlSettings
 from processors.destinations.sql.table_set import check_deletes
-from processors.destinations.sql.tables import Column, recast_notes, shown
+from processors.destinations.sql.tables import Column, recast_notes
 from processors.destinations.sql.values import refusal
 from processors.settings import ProcessorSettings
 

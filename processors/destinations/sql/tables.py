@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from forebay.errors import ConfigError, DataError
-from forebay.exact_json import Json, dumps
-from forebay.secrets import scrub
+from forebay.exact_json import Json
+from processors.decoding.json_text import shown
 from processors.destinations.sql.names import field_for, listed, match
 from processors.destinations.sql.values import Converter, refusal
 
 _AS_TEXT = "Other values were written as JSON in these text"
 _AS_NUMBER = "True and false were written as 1 and 0 in these"
 _REMEDY = "Change the column's type, or the map"
-_LONGEST_SHOWN = 80  # characters of a value in a message
 
 
 class NoColumnError(DataError):
@@ -152,8 +151,3 @@ def recast_notes(recast: Mapping[str, str], what: str) -> list[str]:
         f"{how} {what}: {listed(sorted(name for name in recast if recast[name] == how))}."
         for how in sorted(set(recast.values()))
     ]
-
-
-def shown(value: Json) -> str:
-    text = scrub(dumps(value))  # before it is shortened, or the start of a secret would stay
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
