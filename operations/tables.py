@@ -55,7 +55,7 @@ alerts = Table(
 )
 
 # Alerts that their destination has yet to take.
-notices = Table(
+unsent_alerts = Table(
     "forebay_notices",
     metadata,
     Column("id", Key, primary_key=True),

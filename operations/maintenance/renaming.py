@@ -9,7 +9,7 @@ from capture.tables import inbox, totals
 from forebay.database import Transaction, metadata
 from forebay.errors import ForebayError
 from operations.maintenance.copying import lock_tables
-from operations.tables import alerts, notices
+from operations.tables import alerts, unsent_alerts
 from processors.delivery import outbox
 from processors.plan import Plan
 from processors.state.records import Records
@@ -45,7 +45,7 @@ def rename(transaction: Transaction, plan: Plan, kind: str, old: str, new: str) 
     for table in metadata.sorted_tables:
         if kind in table.c and table not in (deliveries, watermarks):  # those are the outbox's
             _move(transaction, table, kind, old, new)
-    for table in (alerts, notices):
+    for table in (alerts, unsent_alerts):
         _move(transaction, table, "subject", f"{kind} {old}", f"{kind} {new}")
     transaction.run(delete(renames).filter_by(kind=kind, old_name=new))
     transaction.run(update(renames).filter_by(kind=kind, new_name=old).values(new_name=new))

@@ -11,15 +11,15 @@ from forebay.secrets import scrub
 from operations.conditions import Condition
 from operations.config import Config
 from operations.locks import take_turn
-from operations.monitoring.notices import Notice, send
+from operations.monitoring.alert_sending import Alert, send
 from operations.services.status import survey
-from operations.tables import alerts, notices, turns
+from operations.tables import alerts, turns, unsent_alerts
 
 log = logging.getLogger(__name__)
 
 _LEASE_MARGIN = 10
 _MAX_RETRY_SECONDS = 300
-_GIVE_UP = 86400  # so that one undeliverable notice does not block the rest for ever
+_GIVE_UP = 86400  # so that one undeliverable alert does not block the rest for ever
 
 _CLEARED = {
     "dead": "The {} has no more dead letters.",
@@ -99,13 +99,13 @@ class Alerter:
             self._queue(transaction, f"{row.kind}.cleared", row.subject, text.format(row.subject))
 
     def _queue(self, transaction: Transaction, event: str, subject: str, text: str) -> None:
-        notice = Notice(self._ids.new(transaction.now), event, subject, text)
-        transaction.insert(notices, [notice._asdict() | {"due_at": 0}])
+        alert = Alert(self._ids.new(transaction.now), event, subject, text)
+        transaction.insert(unsent_alerts, [alert._asdict() | {"due_at": 0}])
 
     def _send_oldest(self, config: Config) -> bool:
         """One at a time, so that a clearing never overtakes its firing."""
         name = config.settings.alerts.to or ""
-        oldest = select(notices).order_by(notices.c.id).limit(1)
+        oldest = select(unsent_alerts).order_by(unsent_alerts.c.id).limit(1)
         with self._store.read() as transaction:
             if not transaction.run(oldest).first():
                 self.problem = None
@@ -116,8 +116,8 @@ class Alerter:
             if not row or row.due_at > transaction.now:
                 return False
             lease = transaction.now + config.plan.destinations[name].timeout + _LEASE_MARGIN
-            transaction.update(notices, [{"id": row.id, "due_at": lease}])
-        why = send(config, Notice(row.id, row.event, row.subject, row.text))
+            transaction.update(unsent_alerts, [{"id": row.id, "due_at": lease}])
+        why = send(config, Alert(row.id, row.event, row.subject, row.text))
         problem = why and f"An alert to {name} waits: {why}"
         if problem and not self.problem:
             log.warning("%s", problem)
@@ -126,9 +126,9 @@ class Alerter:
             age = transaction.now - time_of(row.id)
             if why and age < _GIVE_UP:
                 due_at = transaction.now + min(_MAX_RETRY_SECONDS, age / 2)
-                transaction.update(notices, [{"id": row.id, "due_at": due_at}])
+                transaction.update(unsent_alerts, [{"id": row.id, "due_at": due_at}])
                 return False
-            transaction.run(delete(notices).filter_by(id=row.id))
+            transaction.run(delete(unsent_alerts).filter_by(id=row.id))
         if why:
             log.error("An alert was given up after a day: %s", row.text)
         return True

@@ -13,8 +13,8 @@ from contextlib import suppress
 from capture.writer import Writer
 from forebay.clock import Clock, Ids
 from operations.config.watching import Watcher
-from operations.monitoring.notices import Notice
-from operations.runtime.subprocess_tasks import send_notice
+from operations.monitoring.alert_sending import Alert
+from operations.runtime.subprocess_tasks import send_alert
 from operations.wording import counted, quoted
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class SpoolAlert:
         self._marker = watcher.config.folder / "spool.alerted"
         self._marker_unwritten = False  # it has fired, but the disk had no room for the marker
         self._since: float | None = None
-        self._pending: Notice | None = None
+        self._pending: Alert | None = None
         self._next_try = 0.0
 
     def step(self) -> None:
@@ -45,13 +45,13 @@ class SpoolAlert:
             fired = self._marker_unwritten or self._marker.exists()
             if self._pending and self._pending.event.endswith("firing") == fired:
                 self._pending = self.problem = None  # another receiver has sent it
-            self._pending = self._pending or self._next_notice(fired)
+            self._pending = self._pending or self._next_alert(fired)
             if self._pending and not 0 < self._next_try - self._clock() <= _RETRY_SECONDS:
                 self._send(self._pending, fired)
         finally:
             os.close(folder)
 
-    def _next_notice(self, fired: bool) -> Notice | None:
+    def _next_alert(self, fired: bool) -> Alert | None:
         now, writer, host = self._clock(), self._writer, socket.gethostname()
         spooled = writer.spool.count()
         refusing = bool(writer.store_problem) and not writer.ready
@@ -60,7 +60,7 @@ class SpoolAlert:
             if spooled or writer.store_problem:
                 return None
             text = f"The store is taking captures from {host}, and its spool is empty."
-            return Notice(Ids().new(now), "spool.cleared", host, text)
+            return Alert(Ids().new(now), "spool.cleared", host, text)
         if not self._since or now - self._since < self._watcher.config.settings.alerts.spool_after:
             return None
         text = f"The spool on {host} holds {counted(spooled, 'capture')}."
@@ -68,11 +68,11 @@ class SpoolAlert:
             text += " Requests get 503, since it is full or off."
         if writer.store_problem:
             text += f" {quoted(writer.store_problem)}"
-        return Notice(Ids().new(now), "spool.firing", host, text)
+        return Alert(Ids().new(now), "spool.firing", host, text)
 
-    def _send(self, notice: Notice, fired: bool) -> None:
+    def _send(self, alert: Alert, fired: bool) -> None:
         config = self._watcher.config
-        if why := send_notice(config, notice):
+        if why := send_alert(config, alert):
             if not self.problem:
                 log.warning("An alert to %s waits: %s", config.settings.alerts.to, why)
             self.problem = f"An alert to {config.settings.alerts.to} waits: {why}"

@@ -12,7 +12,7 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.secrets import scrub
 from operations.config import Config, parse
 from operations.migrations import is_new, migrate
-from operations.monitoring.notices import Notice, send
+from operations.monitoring.alert_sending import Alert, send
 from operations.stores import open_store
 
 _TIMEOUT_SECONDS = 60
@@ -23,9 +23,9 @@ def compile_config(config: Config) -> str | None:
     return _in_subprocess("compile", config)
 
 
-def send_notice(config: Config, notice: Notice) -> str | None:
+def send_alert(config: Config, alert: Alert) -> str | None:
     """Returns the reason if it was not delivered."""
-    return _in_subprocess("send", config, notice)
+    return _in_subprocess("send", config, alert)
 
 
 def migration_step(config: Config, store: Store) -> Callable[[], None]:
@@ -46,11 +46,11 @@ def migration_step(config: Config, store: Store) -> Callable[[], None]:
     return step
 
 
-def _in_subprocess(task: str, config: Config, notice: Notice | None = None) -> str | None:
+def _in_subprocess(task: str, config: Config, alert: Alert | None = None) -> str | None:
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", __name__],
-            input=exact_json.encode([task, str(config.file), config.texts, config.scope, notice]),
+            input=exact_json.encode([task, str(config.file), config.texts, config.scope, alert]),
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=True,
@@ -61,11 +61,11 @@ def _in_subprocess(task: str, config: Config, notice: Notice | None = None) -> s
 
 
 def _run() -> str | None:
-    task, file, (text, pool_text, *bases), scope, notice = exact_json.loads(sys.stdin.buffer.read())
+    task, file, (text, pool_text, *bases), scope, alert = exact_json.loads(sys.stdin.buffer.read())
     try:
         config = parse(text, Path(file), pool_text, bases, scope)
         if task == "send":
-            return send(config, Notice(*notice))
+            return send(config, Alert(*alert))
         if task == "create":
             with open_store(config):
                 return None

@@ -11,24 +11,22 @@ from operations.config import Config
 from processors.destinations.base import Delivery
 
 
-class Notice(NamedTuple):
+class Alert(NamedTuple):
     id: str  # its idempotency key
     event: str  # such as "breaker.firing" or "breaker.cleared"
     subject: str
     text: str
 
 
-def send(config: Config, notice: Notice) -> str | None:
+def send(config: Config, alert: Alert) -> str | None:
     """Returns the reason if it fails. It skips the destination's queue, which may be at fault."""
     name = config.settings.alerts.to
     assert name
-    title = "Resolved" if notice.event.endswith(".cleared") else "Alert"
+    title = "Resolved" if alert.event.endswith(".cleared") else "Alert"
     # Slack reads &, < and > as markup, even in code. Some chats refuse any field but `text`.
-    text = html.escape(f"[{config.settings.alerts.label}] {title}: {notice.text}", quote=False)
+    text = html.escape(f"[{config.settings.alerts.label}] {title}: {alert.text}", quote=False)
     body = exact_json.encode({"text": text})
-    delivery = Delivery(
-        notice.id, "alerts", notice.id, notice.subject, "upsert", body, notice.event
-    )
+    delivery = Delivery(alert.id, "alerts", alert.id, alert.subject, "upsert", body, alert.event)
     timeout = config.plan.destinations[name].timeout
 
     async def attempt() -> str | None:
