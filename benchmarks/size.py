@@ -1,4 +1,4 @@
-"""The room that GitHub's events take in the store, once delivered unmapped to two destinations.
+"""The room that GitHub's events take in the store, once delivered whole to two destinations.
 
 FOREBAY_BENCH_GITHUB names the folder `payload-examples/api.github.com` of octokit/webhooks.
 """
@@ -34,9 +34,14 @@ type = "file"
 path = "app.jsonl"
 
 [destinations.archive]
-type = "file"
-path = "archive.jsonl"
 """
+SECOND = {
+    "two files": 'type = "file"\npath = "archive.jsonl"',
+    "a file and a table": (
+        'type = "sql"\nurl = "sqlite:///warehouse.db"\ntable = "events"\nkey = "id"\n'
+        'map = { id = "header(\'x-github-delivery\')", event = "@" }'
+    ),
+}
 POSTGRES_SIZE = """
 SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE relname ^@ 'forebay_'
 """
@@ -63,11 +68,11 @@ def received(event, body, ids):
     return Capture("POST", url, headers, body, "127.0.0.1", now, ids.new(now), "github")
 
 
-def store_size(postgres, samples):
+def store_size(postgres, samples, second):
     """All that its tables and indexes take, before any vacuum."""
     with (
         database(postgres) if postgres else nullcontext() as url,
-        project(url, CONFIG) as one,
+        project(url, CONFIG + second) as one,
         open_store(load(one.file)) as store,
     ):
         ids = Ids()
@@ -89,5 +94,7 @@ def run(postgres, rounds):
     samples = [(f.parent.name, exact_json.encode(exact_json.loads(f.read_bytes()))) for f in files]
     body = sum(len(body) for _, body in samples) / len(samples)
     for name, server in (("SQLite", None), ("PostgreSQL", postgres)):
-        size = store_size(server, samples) / REPEATS / len(samples)
-        report(f"Bytes stored for a GitHub event, against its body, {name}", size, body, most=1)
+        for places, second in SECOND.items():
+            size = store_size(server, samples, second) / REPEATS / len(samples)
+            measure = f"Bytes stored for a GitHub event to {places}, against its body, {name}"
+            report(measure, size, body, most=1)
