@@ -11,7 +11,7 @@ run: $(VENV)/installed secrets/hr.secret
 	  && $(BIN)/forebay records people) & exec $(BIN)/forebay up
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/faults --ignore tests/upgrade $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
 test-all: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)

@@ -21,6 +21,19 @@ settings.load_profile("seeded")
 for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[variable]
 
+SLOW_FOLDERS = {"contract", "end_to_end", "faults", "upgrade"}
+# Fixtures, and parameters, that stand for a server or for Forebay's own processes.
+SLOW_PARTS = {"postgres", "postgresql", "mariadb", "broker", "moto", "browser", "server"}
+SLOW_PARTS |= {"project", "sqlite_project"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.id.lower().split("-") if hasattr(item, "callspec") else []
+        if item.path.parent.name in SLOW_FOLDERS or SLOW_PARTS & {*item.fixturenames, *parameters}:
+            item.add_marker("slow")
+
 
 @pytest.fixture(autouse=True)
 def secrets_end_with_their_test(monkeypatch):

@@ -13,6 +13,8 @@ from tests.capture.serving import head, response_on
 from tests.support.project import SIGNED_SOURCE, signature
 from tests.support.servers import program, wait_until
 
+pytestmark = pytest.mark.slow
+
 BODY = b'{"id": 1}'
 SIGNED = signature(BODY) | {"Content-Length": len(BODY)}
 OPEN = '[sources.hr]\ntype = "open"\n'

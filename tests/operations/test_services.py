@@ -17,6 +17,8 @@ from tests.support.in_process import InProcess
 from tests.support.project import SECRET, SIGNED_SOURCE
 from tests.support.servers import Postgres, wait_until
 
+pytestmark = pytest.mark.slow
+
 PEOPLE = '[processors.people]\nsource = "hr"\nschedule = "continuous"\nid = "id"\n'
 
 

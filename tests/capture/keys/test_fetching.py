@@ -29,6 +29,8 @@ from tests.capture.keys.senders import (
 )
 from tests.support.servers import free_port, wait_until
 
+pytestmark = pytest.mark.slow
+
 SOURCES = f"""
 [sources.sns]
 type = "amazon-sns"

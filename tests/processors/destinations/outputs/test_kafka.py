@@ -9,6 +9,8 @@ from tests.support.certificates import Authority
 from tests.support.kafka import PARTITIONS
 from tests.support.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"type": "kafka", "brokers": "127.0.0.1:1", "topic": "people"}
 
 
