@@ -151,10 +151,18 @@ def _count_rowless(commit: Commit, outbox: Outbox, settings: Destination, after:
         for id, row in records.rows.items()
         if records.shown[id] and row.layers[0].rank.capture_id in pruned
     ]
-    router.state.load((), ids)
-    _report_needs_capture(
-        router, sum(not router.state.written_by(commit.processor, id) for id in ids)
-    )
+    state = router.state.load((), ids)
+    pruned = commit.pruned_in(state.rows.values())
+
+    def has_row(id: str) -> bool:
+        """Not if only a stored capture's older output has written it."""
+        newest, keys = records.rows[id].layers[0].rank, state.written_by(commit.processor, id)
+        written = filter(None, (state.rows[key].newest_of(commit.processor) for key in keys))
+        return any(
+            one.rank.capture_id in pruned or not newest.newer_than(one.rank) for one in written
+        )
+
+    _report_needs_capture(router, sum(not has_row(id) for id in ids))
     return last
 
 

@@ -15,6 +15,7 @@ url = "sqlite:///warehouse.db"
 table = "copy"
 key = "id"
 """
+FILE = '[destinations.new]\ntype = "file"\npath = "new.jsonl"\n'
 ROWS = "SELECT id, name, note FROM {} ORDER BY id"
 
 
@@ -73,15 +74,47 @@ def test_a_new_tables_filter_and_map_apply_to_pruned_records(aged):
     assert warehouse(aged, "SELECT * FROM copy ORDER BY id") == [(0, "renamed!"), (2, "old!")]
 
 
-def test_what_only_a_pruned_request_could_give_is_reported(aged):
-    add_destination(aged, NEW + 'map = { id = "id", by = "header(\'x-user\')" }')
+@pytest.mark.parametrize(("new", "count"), [(NEW, 89), (FILE, 90)], ids=["table", "file"])
+def test_what_only_a_pruned_request_could_give_is_reported(aged, new, count):
+    add_destination(aged, new + 'map = { id = "id", by = "header(\'x-user\')" }')
     stats = aged.reprocess(to=frozenset({"new"}))
-    assert stats.places["new"]["not rebuilt"] == 88
+    assert stats.places["new"]["not rebuilt"] == count
     assert "reads the request" in next(iter(stats.errors))
 
 
+def test_a_row_that_only_an_older_stored_output_gave_is_reported(rig):
+    by = 'map = { id = "id", name = "name", by = "header(\'x-user\')" }\n'
+    rig.configure(to_table('version = "v"', destination=by))
+    rig.run({"id": 1, "v": 5, "name": "newest"})
+    rig.prune()
+    rig.run({"id": 1, "v": 1, "name": "late"})
+    add_destination(rig, NEW + by)
+    places = rig.reprocess().places
+    assert [places[name]["not rebuilt"] for name in ("warehouse", "new")] == [0, 1]
+
+
+def test_a_new_file_gets_only_the_pruned_records_that_pass_its_filter(rig):
+    rig.configure(to_table("partial = true"))
+    rig.run({"id": 1, "age": 30}, {"id": 2, "age": 10}, {"id": 3, "name": "of no known age"})
+    rig.prune()
+    add_destination(rig, FILE + 'when = "age > `17`"')
+    rebuild(rig, "new")
+    assert json.loads((rig.folder / "new.jsonl").read_text()) == {"id": 1, "age": 30}
+
+
+@pytest.mark.parametrize("new", [NEW, FILE], ids=["table", "file"])
+def test_a_pruned_record_that_the_map_fails_on_is_reported(rig, new):
+    rig.configure(to_table())
+    rig.run({"id": 1, "name": "Ada"}, {"id": 2})
+    rig.prune()
+    add_destination(rig, new + 'map = { id = "id", name = "${name}!" }')
+    stats = rig.reprocess(to=frozenset({"new"}))
+    assert (stats.places["new"]["rebuilt"], stats.places["new"]["not rebuilt"]) == (1, 1)
+    assert "found nothing" in next(iter(stats.errors))
+
+
 def test_a_new_file_ends_on_the_newest_of_every_record(aged):
-    add_destination(aged, '[destinations.new]\ntype = "file"\npath = "new.jsonl"')
+    add_destination(aged, FILE)
     for _ in range(2):
         rebuild(aged, "new")
         lines = list(map(json.loads, (aged.folder / "new.jsonl").read_text().splitlines()))
@@ -96,7 +129,7 @@ def test_a_new_file_gets_the_fields_that_only_a_pruned_partial_output_set(rig):
     rig.run({"id": 1, "name": "A"})
     rig.prune()
     rig.run({"id": 1, "city": "c"})
-    add_destination(rig, '[destinations.new]\ntype = "file"\npath = "new.jsonl"')
+    add_destination(rig, FILE)
     for _ in range(2):
         rebuild(rig, "new")
     lines = map(json.loads, (rig.folder / "new.jsonl").read_text().splitlines())
