@@ -19,13 +19,15 @@ url = "sqlite:///warehouse.db"
 table = "people"
 key = "id"
 """
+UNVERSIONED = CONFIG.replace('version = "v"', "")
+
+
+def rows(project):
+    with closing(sqlite3.connect(project.folder / "warehouse.db")) as database:
+        return database.execute("SELECT id, name, city FROM people ORDER BY id").fetchall()
 
 
 def test_the_upgrade_steps_write_what_was_lost(release, project):
-    def rows():
-        with closing(sqlite3.connect(project.folder / "warehouse.db")) as database:
-            return database.execute("SELECT id, name, city FROM people ORDER BY id").fetchall()
-
     def whole(id):
         return {"id": id, "v": 1, "name": "old", "city": "old"}
 
@@ -41,8 +43,36 @@ def test_the_upgrade_steps_write_what_was_lost(release, project):
         project.run("process", "--once")
         receiver.terminate()
         receiver.wait()
-    assert rows() == [(1, "old", "new"), (2, "old", "new"), (3, "old", "old")]
+    assert rows(project) == [(1, "old", "new"), (2, "old", "new"), (3, "old", "old")]
 
     project.run("reprocess", "people", "--all")
     project.run("verify", "warehouse", "--repair")
-    assert rows() == [(1, "late", "new"), (2, "late", "new")]
+    assert rows(project) == [(1, "late", "new"), (2, "late", "new")]
+
+
+def test_an_output_without_a_version_stays_above_the_versions_before_it(release, project):
+    def names():
+        records = [row["data"]["name"] for row in project.rows("records", "people")]
+        return sorted(records), sorted(name for _, name, _ in rows(project))
+
+    def process(config, *people):
+        project.configure(config)
+        project.post([{"id": id, "v": v, "name": f"{id} {v}", "city": ""} for id, v in people])
+        project.run("process", "--once")
+
+    with release.running(project):
+        project.configure(CONFIG)
+        receiver = project.start("receive")
+        process(CONFIG, ("sent", 5), ("sent", 2), ("waiting", 5), ("passed", 5))
+        process(UNVERSIONED, ("sent", None), ("passed", None))
+        project.run("pause", "warehouse")
+        process(UNVERSIONED, ("waiting", None))
+        receiver.terminate()
+        receiver.wait()
+
+    project.start("receive")
+    project.run("resume", "warehouse")
+    process(CONFIG)
+    assert names() == (["passed None", "sent None", "waiting None"],) * 2
+    process(CONFIG, ("sent", 3), ("waiting", 5), ("passed", 6))
+    assert names() == (["passed 6", "sent None", "waiting None"],) * 2
