@@ -89,6 +89,17 @@ def test_tables_of_one_name_on_two_servers_are_apart_also_after_one_has_moved(ri
     assert rig.status()["destinations"]["first"]["delivered"] == 2
 
 
+def test_a_destination_that_moves_onto_anothers_table_brings_its_state(rig):
+    rig.configure(SHARED.replace("///", "///old/", 1))
+    rig.run(person(5, by="a"), person(1, by="b"), person(1, by="a", id=2), person(5, by="b", id=2))
+    warehouse(rig, "UPDATE people SET name = 'v5' WHERE id = 1")  # the two tables are merged
+    rig.configure(SHARED)
+    rig.run(person(3, by="b"), person(3, by="a", id=2))
+    assert warehouse(rig) == [(1, "v5"), (2, "v5")]
+    [target] = rig.sql("SELECT id FROM forebay_targets")
+    assert rig.sql("SELECT DISTINCT target FROM forebay_layers") == [target]
+
+
 def test_two_destinations_on_one_table_share_its_state(rig):
     rig.configure(SHARED)
     rig.run(person(5, by="a"))
@@ -165,6 +176,50 @@ def test_a_backlog_for_a_table_goes_in_order_to_the_file_that_replaces_it(rig):
     rig.run(person(4))
     lines = map(json.loads, (rig.folder / "people.jsonl").read_text().splitlines())
     assert [line.get("name", "deleted") for line in lines] == ["v1", "v2", "deleted", "v4"]
+
+
+def test_a_backlog_that_lacks_the_new_key_is_dead_and_a_retry_maps_it_again(rig):
+    rig.configure(to_table(VERSIONED, destination="active = false"))
+    rig.run(person(1, badge=7), person(2, badge=7), person(1, id=2, badge=8))
+    rig.configure(to_table(VERSIONED.replace('id = "id"', 'badge = "badge"'), key='"badge"'))
+    rig.run(person(3, id=2, badge=8))
+    assert ["table changed. Retry it" in letter["error"] for letter in rig.dead()] == [True] * 3
+    rig.retry()
+    rig.run()
+    assert warehouse(rig, "SELECT badge, name FROM people ORDER BY 1") == [(7, "v2"), (8, "v3")]
+    assert (rig.dead(), rig.status()["waiting"], audit(rig.store)["faults"]) == ([], 0, [])
+
+
+def test_a_files_waiting_delete_removes_its_row_from_the_table_once_it_is_retried(rig):
+    warehouse(rig, "CREATE TABLE people (id INTEGER PRIMARY KEY, name)")
+    warehouse(rig, "INSERT INTO people VALUES (1, 'leaves'), (2, 'stays')")
+    rig.configure(to_table(VERSIONED).replace(SQL, FILE + "\nactive = false"))
+    rig.run(person(2, gone=True))
+    rig.edit(FILE + "\nactive = false", SQL)
+    rig.run()
+    assert (len(warehouse(rig)), len(rig.dead())) == (2, 1)
+    rig.retry()
+    rig.run()
+    assert (warehouse(rig), rig.dead()) == ([(2, "stays")], [])
+
+
+@pytest.mark.parametrize("new", [FILE, SQL.replace("people", "staff")], ids=["file", "table"])
+def test_a_waiting_rebuild_of_a_table_does_not_go_to_what_replaces_it(rig, new):
+    rig.configure(to_table(VERSIONED))
+    rig.run(person(1))
+    rig.prune()
+    set_paused(rig.store, "warehouse", True)
+    rig.reprocess(resend=True)
+    rig.run(person(2, id=2))
+    assert rig.status()["waiting"] == 2
+    rig.edit(SQL, new)
+    set_paused(rig.store, "warehouse", False)
+    rig.run()
+    if new == FILE:
+        assert json.loads((rig.folder / "people.jsonl").read_text()) == {"id": 2, "name": "v2"}
+    else:
+        assert warehouse(rig, "SELECT * FROM staff") == [(2, "v2")]
+    assert (rig.dead(), rig.status()["waiting"], audit(rig.store)["faults"]) == ([], 0, [])
 
 
 @pytest.mark.parametrize("what", ["record", "capture"])
