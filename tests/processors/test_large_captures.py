@@ -10,7 +10,9 @@ from forebay import bulk, exact_json
 from forebay.errors import ConfigError, StoreError
 from operations.maintenance.audit import audit
 from processors.jobs import evaluation, runner
+from processors.jobs.evaluation import collecting
 from processors.jobs.queue import BATCH_BYTES
+from tests.processors.projects import sent, to_http
 
 LINES = """
 [processors.lines]
@@ -31,6 +33,28 @@ def test_a_capture_whose_output_is_too_large_is_one_dead_letter(rig):
     [letter] = rig.dead()
     assert "limit of 128 MiB at record 13," in letter["error"]
     assert (list(rig.records()), rig.status()["waiting"]) == (["next"], 0)
+
+
+@pytest.mark.parametrize("call", ["transform", "fetch"])
+def test_a_capture_that_grows_too_large_with_calls_under_way_is_dead_alone(
+    rig, endpoint, monkeypatch, call
+):
+    monkeypatch.setattr(collecting, "LARGEST_OUTPUT", 50_000)
+    (rig.folder / "same.py").write_text("def same(record, context):\n    return record")
+    endpoint.respond = lambda request: (200, {}, {})
+    key = {"transform": '"same.py:same"', "fetch": '{ api = "hr", url = "lines/${id}" }'}[call]
+    rig.configure(f'{LINES}{call} = {key}\n[apis.hr]\nbase_url = "{endpoint.url}"')
+    rig.run(order(["before"]), order(range(1000)), order([999]))
+    [letter] = rig.dead()
+    assert "pass the limit" in letter["error"] and "of 1,000" in letter["error"]
+    assert (sorted(rig.records()), rig.status()["waiting"]) == (["999", "before"], 0)
+    assert len(endpoint.requests) < 500
+
+    monkeypatch.setattr(collecting, "LARGEST_OUTPUT", 2**27)
+    rig.edit(f"{call} = {key}", "")
+    rig.retry()
+    rig.run()
+    assert (len(rig.records()), rig.dead()) == (1001, [])
 
 
 def test_a_commit_is_bounded_by_its_bytes(rig, monkeypatch):
@@ -135,6 +159,20 @@ def test_a_huge_capture_commits_in_slices_whatever_comes_between(
     with closing(sqlite3.connect(rig.folder / "lines.db")) as table:
         assert dict(table.execute("SELECT id, n FROM lines")) == {"a": 5, "b": 8, "d": 7}
     assert [letter["record"] for letter in rig.dead()] == ["x"]
+    assert (rig.status()["waiting"], audit(rig.store)["faults"]) == (0, [])
+
+
+def test_small_captures_keep_their_places_around_a_sliced_one(rig, endpoint, monkeypatch):
+    monkeypatch.setattr(runner, "UNSLICED_RECORDS", 5)
+    monkeypatch.setattr(runner, "SLICE_RECORDS", 4)
+    monkeypatch.setattr(evaluation, "COMMIT_RECORDS", 5)
+    rig.configure(to_http(endpoint))
+    for numbers in ([0], [1], range(2, 8), [8]):
+        rig.capture([{"id": "a", "n": n} for n in numbers])
+    commits = []
+    rig.worker.process_now("people", commits.append)
+    rig.deliver()
+    assert (commits, sent(endpoint)) == ([2, 0, 1, 1], [*range(9)])
     assert (rig.status()["waiting"], audit(rig.store)["faults"]) == (0, [])
 
 

@@ -155,6 +155,16 @@ def test_the_senders_defaults_read_the_event_when_records_lie_deeper():
     assert first.event_type == "updated"
 
 
+def test_a_record_that_is_built_from_a_wrapped_batch_has_its_own_events_defaults():
+    source = sender(records="batch.events", dedupe=("id",), event_type="type")
+    pipeline = build(source=source, records="batch.events[*].{name: data.name}")
+    events = [{"id": type, "type": type, "data": {"name": "Ada"}} for type in ("hired", "left")]
+    hired, left = run(pipeline, {"sent": 1, "batch": {"events": events}})
+    [again] = run(pipeline, {"sent": 2, "batch": {"events": events[1:]}})
+    assert (hired.event_type, left.event_type) == ("hired", "left")
+    assert hired.dedupe != left.dedupe == again.dedupe
+
+
 def test_destinations_choose_and_reshape():
     to = {
         "all": {},

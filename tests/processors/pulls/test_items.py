@@ -1,7 +1,11 @@
 """How pulled items rank beside webhooks, what they send, and what a read deletes."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
+from processors.pipeline import selection
 from tests.processors.pulls.conftest import AS_STRIPE, BY_KEY, DELETING, STRIPE, query
 
 
@@ -105,6 +109,55 @@ def test_pages_are_reprocessed(mirror, rig, batch):
     rig.deliver()
     assert mirror.table() == {id: f"n{id}!" for id in range(1, 7)}
     assert sorted(line["name"] for line in mirror.logged()[8:]) == sorted(mirror.table().values())
+
+
+@pytest.mark.parametrize(
+    ("format", "bad", "cause"),
+    [
+        ("json", 7, "not an object or an array"),
+        ("json", '{"id": ', "JSON"),
+        ("jsonl", '{"id": ', "line 1"),
+        ("jsonl", "7", "not an object or an array"),
+        ("xml", {"id": 2, "name": "b"}, 'The item is JSON, but the source has format = "xml"'),
+    ],
+)
+def test_a_bad_item_is_dead_alone(mirror, endpoint, rig, format, bad, cause):
+    good = [{"id": id, "name": "good"} for id in "ac"]
+    if format == "xml":
+        good = [f"<thing><id>{id}</id><name>good</name></thing>" for id in "ac"]
+    mirror.configure('url = "things"', source=f'type = "open"\nformat = "{format}"')
+    endpoint.respond = lambda request: (200, {}, [good[0], bad, good[1]])
+    mirror.pull()
+    assert mirror.table() == {"a": "good", "c": "good"}
+    assert rig.outcomes(*mirror.pages()) == ["delivered", "dead", "delivered"]
+    assert cause in rig.dead()[0]["error"]
+
+
+def test_a_page_whose_items_hold_too_many_records_is_dead_whole(mirror, endpoint, rig, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_RECORDS", 3)
+    mirror.configure('url = "things"', 'records = "lines"')
+    items = [{"lines": [{"id": id}, {"id": -id}]} for id in (1, 2)]
+    endpoint.respond = lambda request: (200, {}, items)
+    mirror.pull()
+    [letter] = rig.dead()
+    assert ("records" in letter["error"], rig.records()) == (True, {})
+
+
+def test_a_thing_that_is_listed_as_deleted_again_keeps_its_first_mark(mirror, rig):
+    def marks():
+        with closing(sqlite3.connect(rig.folder / "mirror.db")) as database:
+            return database.execute("SELECT left_at FROM things").fetchall()
+
+    mirror.configure(BY_KEY, 'delete_when = "gone"')
+    rig.edit('key = "id"', 'key = "id"\non_delete = { set = { left_at = "received_at()" } }')
+    mirror.fill(1)
+    mirror.pull()
+    mirror.things[1]["gone"] = True
+    mirror.pull()
+    first = marks()
+    mirror.things[1]["name"] = "changed since"
+    mirror.pull()
+    assert marks() == first != [(None,)]
 
 
 def test_deletes_touch_only_what_the_pull_gave_and_nothing_has_written_since(mirror, endpoint, rig):

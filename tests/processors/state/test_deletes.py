@@ -46,6 +46,14 @@ def test_an_id_is_not_taken_for_another_key(rig):
     assert warehouse(rig, "SELECT name FROM people") == [("someone else",)]
 
 
+def test_an_id_that_is_the_key_of_anothers_row_does_not_delete_it(rig):
+    rig.configure(to_table('map = { id = "badge", name = "name" }'))
+    rig.run({"id": 1, "badge": 42, "name": "someone else"})
+    rig.run({"id": 42, "badge": 42, "gone": True})
+    assert warehouse(rig) == [(42, "someone else")]
+    assert "does not say which row" in rig.dead()[0]["error"]
+
+
 def test_an_id_is_the_key_where_it_reads_the_keys_field(rig):
     warehouse(rig, "CREATE TABLE people (id INTEGER PRIMARY KEY, name)")
     warehouse(rig, "INSERT INTO people VALUES (1, 'from before'), (2, 'stays')")
