@@ -240,6 +240,20 @@ def test_a_damaged_spool_is_reported_and_keeps_nobody_from_the_store(bench, capl
         assert not writer.ready
 
 
+def test_behind_a_backlog_the_store_takes_what_the_spool_cannot(bench, commits, monkeypatch):
+    def refuse(batch):
+        raise StoreError("The disk is full.")
+
+    writer = bench.writer()
+    bodies = [b"%d" % number + b" " * 8000 for number in range(2 * BATCH_ROWS + 10)]
+    bench.keep(writer, *bodies, within=30)
+    assert writer.drain()
+    monkeypatch.setattr(writer.spool, "add", refuse)
+    assert bench.keep(writer, b"new", within=30) == ["stored"]
+    drain(writer)
+    assert sorted(body for batch in commits for body in batch) == sorted([*bodies, b"new"])
+
+
 def test_it_starts_without_its_store_and_reconnects_unaided(tmp_path, clock):
     with Postgres() as server, Rig(tmp_path, server.url(), clock) as rig, Bench(rig) as bench:
         url = server.new_database()

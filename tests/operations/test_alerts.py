@@ -164,6 +164,24 @@ def test_a_silent_source_also_if_it_never_spoke(rig, chat):
         assert told(rig, chat) == ["[Forebay] Resolved: The source hr is no longer overdue."]
 
 
+def test_an_alert_ends_when_its_subject_leaves_the_config(rig, chat):
+    rig.configure(chat.tables + '[sources.old]\ntype = "open"\nexpect_every = "2h"')
+    assert len(told(rig, chat) + told(rig, chat, 7201)) == 1
+    rig.configure(chat.tables)
+    assert told(rig, chat) == ["[Forebay] Resolved: The source old has left the config."]
+    assert told(rig, chat, 9000) == []
+
+
+def test_dead_letters_outlast_their_processor_and_so_does_their_alert(rig, chat):
+    rig.configure(chat.tables + PEOPLE)
+    rig.run({"name": "no id"})
+    assert len(told(rig, chat)) == 1
+    rig.configure(chat.tables)
+    assert told(rig, chat) == []
+    dead_letters.discard(rig.store, [letter["id"] for letter in rig.dead()])
+    assert told(rig, chat) == ["[Forebay] Resolved: The processor people has no more dead letters."]
+
+
 def test_the_spool_fires_and_clears_once_across_restarts(tmp_path, clock, chat):
     with Rig(tmp_path, f"sqlite:///{tmp_path}/store.db", clock) as rig:
         rig.configure(chat.tables)

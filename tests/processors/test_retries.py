@@ -5,6 +5,7 @@ import pytest
 from processors.delivery.outbox import set_paused
 from processors.delivery.queue import Queue
 from processors.destinations.base import Attempt
+from processors.destinations.http import HttpSink
 from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.support.endpoint import Endpoint
 from tests.support.servers import wait_until
@@ -39,6 +40,20 @@ def test_the_default_waits_and_then_a_dead_letter(rig, endpoint):
         (502, "upstream gone")
     ] * 6
     assert all(attempt["seconds"] > 0 for attempt in delivery["attempts"])
+
+
+def test_a_sink_that_raises_fails_that_attempt_and_loses_nothing(rig, endpoint, monkeypatch):
+    async def broken(sink, deliveries):
+        raise KeyError("oops")
+
+    rig.configure(to_http(endpoint))
+    with monkeypatch.context() as patch:
+        patch.setattr(HttpSink, "send", broken)
+        id, _ = rig.run({"id": 1, "n": 1}, {"id": 1, "n": 2})
+    (delivery,) = rig.trace(id)["processors"]["people"]["records"][0]["deliveries"]
+    assert [attempt["detail"] for attempt in delivery["attempts"]] == ["KeyError: 'oops'"]
+    rig.later(1)
+    assert (sent(endpoint), rig.dead()) == ([1, 2], [])
 
 
 def test_four_attempts_are_exactly_four(rig, endpoint):

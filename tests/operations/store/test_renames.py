@@ -101,6 +101,19 @@ def test_a_rename_can_be_undone_and_its_old_name_used_again(rig):
     assert (list(rig.records("people")), list(rig.records("fresh"))) == (["1", "2"], ["2"])
 
 
+@pytest.mark.parametrize("paused", ["crm", "fresh"])
+def test_a_pause_under_either_name_holds(rig, endpoint, paused):
+    rig.run(person(1, 1))
+    rig.configure(edited(rig, "crm"))
+    pause(rig, names=[paused])
+    rename(rig.config, rig.store, "destination", "crm", "fresh")
+    rig.run(person(1, 2))
+    assert (rig.status()["destinations"]["fresh"]["state"], sent(endpoint, 1)) == ("paused", [1])
+    pause(rig, False, ["fresh"])
+    rig.deliver()
+    assert sent(endpoint, 1) == [1, 2]
+
+
 def test_attempts_in_flight_are_settled_first(rig, endpoint, monkeypatch):
     rig.capture(person(1, 1))
     rig.process()

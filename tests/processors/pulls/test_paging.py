@@ -96,6 +96,30 @@ def test_a_429_waits_and_another_host_resumes_where_it_stopped(mirror, endpoint,
     assert not mirror.puller.is_due() and mirror.state("error") is None
 
 
+def test_a_patient_run_waits_out_an_outage_but_not_a_long_one(mirror, endpoint, clock, monkeypatch):
+    def respond(request):
+        failing = failures and "after=5" in request.path
+        return failures.pop(0) if failing else mirror.listing(request)
+
+    def wait(seconds):
+        waits.append(seconds)
+        clock.advance(seconds)
+
+    mirror.configure()
+    mirror.fill(12)
+    failures, waits = [500] * 3, []
+    endpoint.respond = respond
+    monkeypatch.setattr(mirror.puller._stopping, "wait", wait)
+    mirror.pull(patience=120)
+    mirror.assert_in_step()
+    assert (waits, len(mirror.pages()), mirror.state("error")) == ([1, 2, 4], 3, None)
+
+    failures += [500] * 10
+    with pytest.raises(TransientError):
+        mirror.pull(patience=120)
+    assert waits[3:] == [1, 2, 4, 8, 16, 32]
+
+
 def test_a_cursor_that_has_expired_starts_the_read_again(mirror, endpoint):
     mirror.configure()
     mirror.fill(12)
