@@ -79,6 +79,13 @@ def test_probes_are_answered_and_not_stored(served):
     assert served.captures() == []
 
 
+def test_a_probe_is_not_stored_by_a_source_that_would_admit_it(served):
+    served.serve(OPEN + 'probes = true\nmethods = ["GET"]')
+    for target in ("/hooks/hr", "/hooks/hr?door=open"):
+        assert served.request("GET", target).status == 200
+    assert [one.query.get("door") for one in served.captures()] == ["open"]
+
+
 def test_a_request_that_carries_data_is_stored_or_refused_and_never_taken_for_a_probe(served):
     keyed = '[sources.hr]\ntype = "api-key"\nquery = "key"\nsecret = "key-1234"\nprobes = true\n'
     served.serve(keyed + keyed.replace(".hr", ".doors") + 'methods = ["GET", "PUT"]')

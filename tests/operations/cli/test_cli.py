@@ -7,6 +7,7 @@ import subprocess
 import sys
 import termios
 from contextlib import suppress
+from importlib import metadata
 
 import pytest
 from typer.main import get_command
@@ -37,6 +38,10 @@ def on_terminal(project, *arguments):
 
 def plain(text):
     return re.sub(r"\x1b\[[\d;]*m", "", text).replace("\r\n", "\n")
+
+
+def test_the_version_needs_no_config(tmp_path):
+    assert InProcess(tmp_path).run("--version") == f"forebay {metadata.version('forebay')}\n"
 
 
 def test_the_config_is_found_from_another_folder_and_its_paths_follow_it(people):

@@ -3,9 +3,13 @@
 import csv
 import io
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
+from capture.tables import store_captures
+from operations.cli.reports import print_status
 from operations.services.listings import by_field
 
 
@@ -37,6 +41,18 @@ def test_status_counts_what_waits_and_what_is_dead(people):
     report = people.run("status")
     assert report.startswith("1 capture, 0 waiting, 1 dead, 0 spooled\n")
     assert ["archive", "file", "active", "1", "0", "0"] in map(str.split, report.splitlines())
+
+
+def test_status_says_which_secrets_are_still_in_use(rig, capsys):
+    rig.configure('[sources.hr]\ntype = "hmac"\nsecret = ["first-secret", "second-secret"]')
+    for label in ("#1", "#2", "#2"):
+        rig.clock.advance(60)
+        store_captures(rig.store, [replace(rig.make({}), secret=label)])
+    print_status(rig.status() | {"attention": []})
+    said = " ".join(capsys.readouterr().out.split())
+    assert "Nothing needs attention." in said
+    assert re.search(r"secret #1 verified 1 recent capture, last at \S+T08:01:00", said)
+    assert re.search(r"secret #2 verified 2 recent captures, last at \S+T08:03:00", said)
 
 
 def test_scripts_get_all_captures_oldest_first_and_a_table_the_newest(people, days):
@@ -115,6 +131,15 @@ def test_show_tells_the_story_of_a_capture_by_its_id_or_a_dead_letters(people):
     records = json.loads(people.run("show", capture, "--json"))["processors"]["people"]["records"]
     assert [record["outcome"] for record in records] == ["delivered", "dead"]
     assert "There is no capture 'abc'" in people.run("show", "abc", code=1)
+
+
+def test_show_keeps_what_was_delivered_for_a_record_that_reprocessing_dropped(people):
+    (capture,) = people.process({"id": 1, "name": "Ada", "lines": []})
+    assert "before it was reprocessed" not in people.run("show", capture)
+    people.edit('id = "id"\nto', 'records = "lines"\nid = "id"\nto')
+    people.run("reprocess", "people", "--all")
+    _, earlier = people.run("show", capture).split("From before it was reprocessed:")
+    assert "→ warehouse: delivered" in earlier and "→ archive: delivered" in earlier
 
 
 def test_show_raw_gives_any_bytes_back(people):

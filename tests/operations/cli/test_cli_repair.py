@@ -220,3 +220,26 @@ def test_work_left_by_a_removed_destination_is_kept_until_it_is_retired(people):
     assert people.status()["waiting"] == 2
     assert "Discarded 2 waiting items" in people.run("retire", "archive")
     assert people.status()["waiting"] == 0
+
+
+def test_forget_says_what_it_gives_up_and_what_stays(people):
+    people.add('[processors.audit]\nsource = "hr"\nid = "name"')
+    people.run("pause", "archive")
+    people.process([ADA, BO])
+    forget = ("forget", "1", "--processor", "people")
+    planned = people.run(*forget, "--dry-run")
+    assert "Other unfinished work in 1 capture needs --force" in planned
+    done = people.run(*forget, "--force")
+    assert "Other unfinished work in 1 capture was given up." in done
+    for said in (planned, done):
+        assert "archive: 2 deliveries not yet made, and cancelled." in said
+        assert "warehouse: 1 delivery already made." in said
+        assert "audit keeps 2 records from the same captures." in said
+    assert len(people.rows("records", "audit")) == 2
+
+
+def test_forget_says_that_it_cannot_look_for_copies_without_the_processor(people):
+    people.process(ADA)
+    people.edit("processors.people", "processors.staff")
+    said = people.run("forget", "1", "--processor", "people", "--dry-run")
+    assert "copies could not be looked for" in said

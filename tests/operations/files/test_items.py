@@ -1,6 +1,7 @@
 """A file's rows go through the processors as of the time that they were read."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -40,6 +41,16 @@ def load(people, content, *options, name="people.csv", code=0):
 def test_each_format_reaches_the_table(people, name, content, options):
     load(people, content, *MARCH, *options, name=name)
     assert people.table() == {"00731": "Søren"}
+
+
+def test_a_pipe_is_read_whole(people):
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"):
+        with os.fdopen(writer, "wb") as pipe:
+            pipe.write(b"id,name\na,Ada\nb,Bo")
+        assert "Imported 2 rows" in people.run("import", "hr", f"/dev/fd/{reader}", *MARCH)
+    people.process()
+    assert people.table() == {"a": "Ada", "b": "Bo"}
 
 
 def test_it_overwrites_only_what_is_older_and_revives_nothing(people):

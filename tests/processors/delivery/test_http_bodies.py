@@ -66,6 +66,12 @@ def test_text_stays_text_in_every_format(text):
             assert (root.attrib, [one.text for one in root.iter()]) == ({"t": text}, [None, text])
 
 
+def test_an_xml_template_writes_a_list_of_objects_one_after_another(endpoint):
+    output = {"lines": [{"N": "<"}, {"N": 2, "Note": "b"}]}
+    _, request = post(endpoint, output, format="xml", body="<a>${lines}</a>")
+    assert request.body == b"<a><N>&lt;</N><N>2</N><Note>b</Note></a>"
+
+
 def test_a_json_template_keeps_types_outside_quotes(endpoint):
     template = '{"n": ${n}, "l": ${l}, "no": ${absent}, "s": "\\"${n} ${l} ${record_id()}"}'
     _, request = post(endpoint, {"n": Decimal("0.10"), "l": ["a"]}, body=template)
@@ -102,6 +108,7 @@ def test_a_batch_in_each_format(endpoint, keys, body):
         ({"format": "xml"}, {"a b": 1}, "the field 'a b' cannot be a name in XML"),
         ({"format": "xml"}, {'@a="" b': 1}, "cannot be a name in XML"),
         ({"format": "xml"}, {"a": "x\x01"}, "XML cannot hold the character U+0001"),
+        ({"format": "xml", "body": "<a>${n}</a>"}, {"n": [1, 2]}, "a list needs a name"),
         ({"format": "form"}, [1], "a form needs an output with fields"),
         ({"body": '"${name}"'}, {"id": 1}, "${name} in the body found nothing"),
     ],

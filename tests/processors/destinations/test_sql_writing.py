@@ -183,3 +183,20 @@ def test_a_frozen_or_dead_server_is_unreachable_until_it_is_back(kind):
         server.start()
         patient.deliver({"id": 6})
         assert warehouse.sql("SELECT id FROM t ORDER BY id") == [(1,), (4,), (6,)]
+
+
+@only_on("postgres")
+def test_a_row_that_a_policy_forbids_is_refused_alone(warehouse):
+    user = warehouse.engine.url.database
+    warehouse.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY)",
+        "ALTER TABLE t ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY not_two ON t USING (true) WITH CHECK (id <> 2)",
+        f"CREATE USER {user}",
+        f"GRANT SELECT, INSERT, UPDATE, DELETE ON t TO {user}",
+    )
+    url = warehouse.engine.url.set(username=user).render_as_string(False)
+    attempts = warehouse.open(url=url).write({"id": 1}, {"id": 2}, {"id": 3})
+    assert [attempt.outcome for attempt in attempts] == ["delivered", "refused", "delivered"]
+    assert "row-level security policy" in attempts[1].detail
+    assert warehouse.sql("SELECT id FROM t ORDER BY id") == [(1,), (3,)]
