@@ -233,7 +233,8 @@ class Worker:
             if (settings := self.plan.destination(name)).active:
                 with self._opening("destinations", name):
                     sink = self.plan.open(name)
-                    queue = Queue(self.store, name, settings, self.plan.sources, sink.batching)
+                    sends = (sink.batching, sink.concurrency * sink.batch)
+                    queue = Queue(self.store, name, settings, self.plan.sources, *sends)
                     self.dispatchers[name] = Dispatcher(queue, sink)
 
     async def _watch_queues(self) -> None:

@@ -32,6 +32,11 @@ class Claim:
         return cls(row, Delivery(*about, (row.payload or "").encode(), row.event_type))
 
 
+def was_lost(row: DeliveryRow) -> bool:
+    """Whether its worker stopped during its last attempt."""
+    return bool(row.history) and row.past_attempts[-1]["detail"] == _LOST.detail
+
+
 def settle(
     outbox: Outbox, claims: Sequence[Claim], breaker: Breaker, waits: Sequence[float]
 ) -> int:
@@ -118,6 +123,8 @@ def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[
         tries = sum(past["outcome"] == "blocked" for past in row.past_attempts)
         wait = min(2**tries, _LONGEST_BLOCKED_WAIT)
         outbox.postpone(row, log._replace(attempts=row.attempts), now + wait)
+    elif attempt is _LOST and not was_lost(row):  # it may have been claimed, and never sent
+        outbox.postpone(row, log._replace(attempts=row.attempts), row.due_at)
     elif breaker.opened_at and attempt.outcome != "refused":
         # A failed probe uses no retry, and goes to the back so that the next is another delivery.
         due_at = now if attempt.outcome == "failed" else row.due_at

@@ -10,9 +10,9 @@ _LONGEST_HOLD = 30
 _LARGEST_ROUND = 512
 
 
-def throttles(attempt: Attempt) -> float:
-    """For how many seconds this answer holds the whole destination."""
-    return (attempt.retry_after or 0) if attempt.status == 429 else 0
+def is_failure(attempt: Attempt) -> bool:
+    """Whether it may be the destination's, and so counts against the breaker."""
+    return attempt.outcome in ("failed", "unreachable") and not attempt.own
 
 
 class Tried(NamedTuple):
@@ -36,8 +36,7 @@ class Breaker:
         """Only first failures count, so one poison record can neither open it nor hold it open."""
         if not tried:
             return
-        failures = [one for one in tried if one.attempt.outcome in ("failed", "unreachable")]
-        failures = [one for one in failures if not one.attempt.own]
+        failures = [one for one in tried if is_failure(one.attempt)]
         new = sum(one.first for one in failures if one.attempt.outcome == "failed")
         self.streak = self.streak + new if len(failures) == len(tried) else 0
         self.unavailable = bool(failures) and all(one.attempt.unavailable for one in failures)
@@ -52,8 +51,8 @@ class Breaker:
         elif self.opened_at:
             self.opened_at = self.hold_until = None
         for one in failures:
-            if seconds := throttles(one.attempt):
-                self._hold(now + seconds)
+            if one.attempt.status == 429 and one.attempt.retry_after:
+                self._hold(now + one.attempt.retry_after)
 
     def _is_down(self, failures: list[Tried]) -> bool:
         if self.streak >= self.threshold:

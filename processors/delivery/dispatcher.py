@@ -15,7 +15,7 @@ from forebay import meters
 from forebay.errors import StoreError
 from forebay.secrets import scrub
 from processors.delivery.attempts import Claim
-from processors.delivery.breaker import throttles
+from processors.delivery.breaker import is_failure
 from processors.delivery.queue import START_WITHIN, Queue
 from processors.destinations.base import Attempt, Folding, Sink
 
@@ -45,7 +45,8 @@ class Dispatcher:
         self._ready: deque[tuple[list[Claim], float]] = deque()  # each call, and when claimed
         self._senders: set[asyncio.Task[None]] = set()
         self._stopping = False
-        self._throttled_at = -math.inf
+        self._halted_at = -math.inf  # what was claimed before this is handed back unsent
+        self._failures = 0  # in a row
         self._folding: Folding | None = None  # the sink's, as last recorded
         self._rekeying = False
         self._has_due = True  # as far as it last heard
@@ -139,7 +140,7 @@ class Dispatcher:
     async def _call(self, claims: list[Claim], claimed: float) -> None:
         started = time.monotonic()
         late = started > claimed + START_WITHIN  # so late that the call could outlive the lease
-        skip = late or self._stopping or claimed < self._throttled_at
+        skip = late or self._stopping or claimed < self._halted_at
         attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
         seconds = time.monotonic() - started
         pairs = zip(claims, attempts, strict=True)
@@ -175,8 +176,12 @@ class Dispatcher:
             claim.attempt, claim.seconds = attempt, rounded
         if attempt.outcome == "unsent":
             return
-        if throttles(attempt):  # the hold is in the store, where it cannot stop what is claimed
-            self._throttled_at = time.monotonic()
+        self._failures = self._failures + 1 if is_failure(attempt) else 0
+        # The breaker and its holds are in the store, where they cannot stop what is claimed.
+        # Halting after fewer failures would keep good records waiting behind a run of bad ones.
+        failing = self._failures >= self.sink.concurrency * _CLAIM_AHEAD
+        if attempt.status == 429 or (failing and not self.queue.breaker_is_open):
+            self._halted_at, self._failures = time.monotonic(), 0
         if attempt.outcome != "refused" or len(claims) == 1:  # or it is not yet known which was
             self.outcomes[attempt.outcome] += len(claims)
             meters.observe("attempt", self.queue.name, attempt.outcome, seconds, len(claims))

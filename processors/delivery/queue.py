@@ -1,5 +1,6 @@
 """A destination's queue as its dispatcher sees it: claim under a lease, then settle."""
 
+import logging
 import math
 import os
 from collections.abc import Collection, Mapping, Sequence
@@ -9,7 +10,7 @@ from capture.masking import masked_body
 from capture.sources import Source
 from capture.tables import load_captures
 from forebay.database import Store, Transaction
-from processors.delivery.attempts import Claim
+from processors.delivery.attempts import Claim, was_lost
 from processors.delivery.breaker import Breaker
 from processors.delivery.due import find_due, peek
 from processors.delivery.outbox import Outbox
@@ -22,6 +23,8 @@ from processors.destinations.base import Batch, Destination, Folding
 from processors.destinations.sql import SqlDestination
 from processors.state.targets import Keying, keying_of, record_keying
 
+log = logging.getLogger(__name__)
+
 START_WITHIN = 2  # seconds from a claim, after which a delivery is handed back unsent
 _LEASE_MARGIN = 5
 _RATE_WINDOW = 0.1  # seconds' worth of the rate that may start at once
@@ -30,7 +33,7 @@ _RATE_WINDOW = 0.1  # seconds' worth of the rate that may start at once
 class Queue:
     """One host at a time holds a destination, so its limits hold across all of them.
 
-    The claimed ids are kept with the lease. Whoever finds it expired counts an attempt for each.
+    The claimed ids are kept with the lease. Whoever finds it expired notes an attempt for each.
     """
 
     def __init__(
@@ -40,7 +43,9 @@ class Queue:
         settings: Destination,
         sources: Mapping[str, Source],
         batching: Batch | None = None,
+        at_once: int = 1,
     ) -> None:
+        """`at_once` is how many deliveries its sink can have under way."""
         self._store = store
         self.name = name
         self.settings = settings
@@ -48,6 +53,8 @@ class Queue:
             size = min(batching.size, math.ceil(settings.rate * _RATE_WINDOW))
             batching = batching.model_copy(update={"size": size})
         self.policy = BatchPolicy(settings, batching) if batching else policy_of(settings)
+        self.breaker_is_open = False  # as of the last exchange
+        self._at_once = at_once
         self._sources = sources
         self._token = os.urandom(8).hex()
         self._hurry_to = 0  # the last `seq` that a person has asked to have sent
@@ -116,6 +123,11 @@ class Queue:
             spent = rate and rate_until + self.policy.rate_cost(claims) / rate
             outbox.record_progress(delivered, spent, note)
             outbox.flush()
+        self.breaker_is_open = bool(breaker.opened_at)
+        if breaker.opened_at and not row.opened_at:
+            log.warning("The breaker of %s has opened, so only probes are sent", self.name)
+        elif row.opened_at and not breaker.opened_at:
+            log.info("The breaker of %s has closed", self.name)
         return claims
 
     def rekey(self, learnt: Folding | None) -> bool:
@@ -142,6 +154,9 @@ class Queue:
             return []
         lookups = self.policy.lookups(breaker, room)
         while due := find_due(outbox.transaction, self.name, lookups, running):
+            # A second loss uses a retry, so none of these is claimed before it can be sent.
+            if any(map(was_lost, due)) and not (due := due[: max(self._at_once - len(running), 0)]):
+                break
             if (claims := self.policy.claim(outbox, due)) is not None:
                 self._load_raw_bodies(outbox.transaction, claims)
                 return claims

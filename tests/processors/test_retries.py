@@ -179,8 +179,8 @@ def test_the_rate_limit_is_shared_by_all_hosts(rig, endpoint):
     assert started == 20
 
 
-def test_a_lost_attempt_counts_and_the_stale_worker_changes_nothing(rig, endpoint):
-    rig.configure(to_http(endpoint, destination='retry = ["1s"]'))
+def test_a_second_lost_attempt_counts_and_the_stale_worker_changes_nothing(rig, endpoint):
+    rig.configure(to_http(endpoint, destination="retry = []"))
     id = rig.capture({"id": 1})
     rig.process()
     first, second, third = queue_of(rig), queue_of(rig), queue_of(rig)
@@ -190,7 +190,7 @@ def test_a_lost_attempt_counts_and_the_stale_worker_changes_nothing(rig, endpoin
 
     rig.clock.advance(10)
     (again,) = second.exchange([], [], 10, None)
-    assert (again.delivery.id, again.row.attempts) == (claim.delivery.id, 1)
+    assert (again.delivery.id, again.row.attempts) == (claim.delivery.id, 0)
     claim.attempt = Attempt("delivered")
     first.exchange([claim], [], 10, None)
     assert rig.outcomes(id) == ["waiting"]
