@@ -98,6 +98,11 @@ def print_erasure(done: "Forgotten", *, dry_run: bool) -> None:
         remarks.append(f"{name}: {counted(count, 'delivery')} not yet made, and cancelled.")
     for name, count in erasure.delivered.items():
         remarks.append(f"{name}: {counted(count, 'delivery')} already made. Erase the data there.")
+    for name, count in erasure.delivered_by_others.items():
+        remarks.append(
+            f"{name}: {counted(count, 'delivery')} made from the same captures by other "
+            "processors. Look for the data there too."
+        )
     for name, count in erasure.kept.items():
         remarks.append(
             f"{name} keeps {counted(count, 'record')} from the same captures. "

@@ -43,6 +43,8 @@ class Erasure:
     bystanders: int = 0  # other records in those captures, whose history goes with them
     unfinished: set[str] = field(default_factory=set)  # captures with others' work still to do
     delivered: Counter[str] = field(default_factory=Counter)  # by destination: beyond our reach
+    # The same for other processors' deliveries from those captures, which may hold the data too.
+    delivered_by_others: Counter[str] = field(default_factory=Counter)
     cancelled: Counter[str] = field(default_factory=Counter)
     kept: Counter[str] = field(default_factory=Counter)  # by other processor: rows that stay
 
@@ -188,6 +190,8 @@ def _erase(
     for delivery in sent:
         if delivery.state == DeliveryState.DELIVERED and _is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
+        elif delivery.state == DeliveryState.DELIVERED and delivery.processor != target.processor:
+            erasure.delivered_by_others[delivery.destination] += 1
         elif delivery.state in UNFINISHED:
             erasure.cancelled[delivery.destination] += 1
             lines[delivery.destination].add(delivery.key)

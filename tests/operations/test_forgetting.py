@@ -157,3 +157,12 @@ def test_filtered_copies_are_found_for_a_transform_with_workers(rig):
     rig.configure(f'{PEOPLE}when = "!hidden"\ntransform = "same.py:same"\nworkers = 2')
     rig.run(ANN, ANN | {"hidden": True})
     assert forget_ann(rig).captures == 2
+
+
+def test_a_relay_of_the_same_capture_is_named(rig, endpoint):
+    relay = '[processors.relay]\nsource = "hr"\nraw = true\nto = "app"\n'
+    app = f'[destinations.app]\ntype = "http"\nurl = "{endpoint.url}"\n'
+    rig.configure(to_crm(endpoint) + relay + app)
+    rig.run([ANN, BOB])
+    erasure = forget_ann(rig)
+    assert (erasure.delivered, erasure.delivered_by_others) == ({"crm": 1}, {"app": 1})

@@ -42,6 +42,7 @@ class Forgotten(Struct):
     bystanders: Annotated[int, Meta(description="Other records whose history goes too.")]
     unfinished: Annotated[list[str], Meta(description="Captures with other work still to do.")]
     delivered: Annotated[dict[str, int], Meta(description="Copies that stay, by destination.")]
+    delivered_by_others: Annotated[dict[str, int], Meta(description="From the same captures.")]
     cancelled: dict[str, int]
     kept: Annotated[dict[str, int], Meta(description="Rows that stay, by other processor.")]
     searched: Annotated[bool, Meta(description="False if unprocessed copies may remain.")]
@@ -83,6 +84,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         bystanders=erasure.bystanders,
         unfinished=sorted(erasure.unfinished),
         delivered=dict(erasure.delivered),
+        delivered_by_others=dict(erasure.delivered_by_others),
         cancelled=dict(erasure.cancelled),
         kept=dict(erasure.kept),
         searched=done.searched,
