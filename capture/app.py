@@ -141,7 +141,7 @@ class Receiver:
             request.body = await self._read_body(request, receive, deadline if timed else None)
         except _Refused as refusal:
             if refusal.reason:
-                self._log_rejection(name, request, Rejected(refusal.reason))
+                self._log_rejection(name, source, request, Rejected(refusal.reason))
             return "rejected" if refusal.reason else "refused", refusal.reply
         self._in_memory += len(request.body)
         try:
@@ -158,7 +158,7 @@ class Receiver:
         except Rejected as rejection:
             if _is_probe(source, request):
                 return "answered", Reply(200)
-            self._log_rejection(name, request, rejection)
+            self._log_rejection(name, source, request, rejection)
             if rejection.status == _UNVERIFIED.status:
                 return "refused", _UNVERIFIED
             challenge = {"www_authenticate": source.challenge} if source.challenge else {}
@@ -198,9 +198,9 @@ class Receiver:
         if failure:
             raise missing.because(failure)
 
-    def _log_rejection(self, name: str, request: Request, why: Rejected) -> None:
+    def _log_rejection(self, name: str, source: Source, request: Request, why: Rejected) -> None:
         id = self.writer.ids.new(request.received_at)
-        self.rejections.add(id, name, self._redactors[name], request, why)
+        self.rejections.add(id, name, self._redactors[name], request, why, source.row.secret_fields)
 
     def _head(self, scope: Scope) -> Request:
         headers: dict[str, str] = {}

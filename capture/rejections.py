@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,7 @@ from capture.keys.cache import with_keys
 from capture.messages import Reply, Request
 from capture.sources import Rejected, Source
 from capture.sources.redaction import Redactor
-from capture.tables import rechecked, rejections, store_captures
-from forebay import exact_json
+from capture.tables import dump_headers, load_headers, rechecked, rejections, store_captures
 from forebay.bulk import among
 from forebay.clock import first_id_at
 from forebay.database import Store
@@ -41,7 +40,15 @@ class RejectionLog:
         self._expired_at = 0.0
         self._lock = threading.Lock()
 
-    def add(self, id: str, name: str, redactor: Redactor, request: Request, why: Rejected) -> None:
+    def add(
+        self,
+        id: str,
+        name: str,
+        redactor: Redactor,
+        request: Request,
+        why: Rejected,
+        secret_fields: Sequence[str] = (),
+    ) -> None:
         body = request.body if why.recheckable else None
         size = _ROW_BYTES + len(body or b"") + len(request.url)
         size += sum(len(header) + len(value) for header, value in request.headers.items())
@@ -63,7 +70,7 @@ class RejectionLog:
             "method": request.method,
             "url": clean(url),
             "client": request.client,
-            "headers": clean(exact_json.dumps(headers)),
+            "headers": clean(dump_headers(headers, secret_fields if body else ())),
             "reason": scrub(why.reason),
             "size": size,
             "body": body,
@@ -126,7 +133,7 @@ def recheck(store: Store, name: str, source: Source) -> Iterator[bool]:
             row = transaction.run(select(rejections).where(this)).first()
         if row is None:
             continue
-        headers = exact_json.loads(row.headers)
+        headers, secret_fields = load_headers(row.headers)
         request = Request(row.method, row.url, headers, row.body, row.client, row.received_at)
         try:
             capture = with_keys(partial(source.capture, request, id, name))
@@ -137,6 +144,7 @@ def recheck(store: Store, name: str, source: Source) -> Iterator[bool]:
         if isinstance(capture, Reply) or capture.secret is None:
             yield False
             continue
+        capture.secret_fields = sorted({*capture.secret_fields, *secret_fields})
         with store.write() as transaction:  # first, or a processor could run it unmarked
             transaction.upsert(rechecked, [{"capture_id": id}])
         store_captures(store, [capture])  # under the same id, so a second run is harmless

@@ -122,10 +122,19 @@ _SECRET_FIELDS = ":secret-fields"  # kept among the headers, none of which can h
 _PAGES = select(pages).where(among(pages.c.capture_id, "ids"))
 
 
+def dump_headers(headers: dict[str, str], secret_fields: Sequence[str]) -> str:
+    return exact_json.dumps(
+        {**headers, _SECRET_FIELDS: secret_fields} if secret_fields else headers
+    )
+
+
+def load_headers(stored: str) -> tuple[dict[str, str], Sequence[str]]:
+    """The headers, and the secret fields that are kept with them."""
+    headers = exact_json.loads(stored)
+    return headers, headers.pop(_SECRET_FIELDS, ())
+
+
 def as_row(capture: Capture) -> tuple[Any, ...]:
-    headers: dict[str, Any] = capture.headers
-    if capture.secret_fields:
-        headers = headers | {_SECRET_FIELDS: capture.secret_fields}
     return (
         capture.id,
         capture.source,
@@ -133,7 +142,7 @@ def as_row(capture: Capture) -> tuple[Any, ...]:
         capture.method,
         capture.url,
         capture.client,
-        exact_json.dumps(headers),
+        dump_headers(capture.headers, capture.secret_fields),
         capture.secret,
         capture.body,
     )
@@ -141,11 +150,8 @@ def as_row(capture: Capture) -> tuple[Any, ...]:
 
 def from_row(row: tuple[Any, ...]) -> Capture:
     id, source, received_at, method, url, client, headers, secret, body = row
-    headers = exact_json.loads(headers)
-    hidden = headers.pop(_SECRET_FIELDS, ())
-    return Capture(
-        method, url, headers, body, client, received_at, id, source, secret, None, hidden
-    )
+    headers, paths = load_headers(headers)
+    return Capture(method, url, headers, body, client, received_at, id, source, secret, None, paths)
 
 
 def stored_rows(batch: Sequence[Capture]) -> Iterator[tuple[Any, ...]]:

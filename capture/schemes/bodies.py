@@ -17,6 +17,7 @@ from forebay.exact_json import encode, loads
 T = TypeVar("T")
 
 FORM = "application/x-www-form-urlencoded"
+GZIP = b"\x1f\x8b"  # how such a body starts
 PART_TEXT = rb"\r\n(?:[^\r\n]{1,200}+\r\n){,4}+\r\n([^\r\n]*+)\r\n--"  # what follows a part's name
 
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:(?P<json>[{\[])|(?P<xml><)|(?P<multipart>--))")
@@ -94,7 +95,9 @@ class BodyField:
         self.path = path
         self._json = _JsonPath(path)
         self.name = next((step for step in self._json.steps[::-1] if isinstance(step, str)), "")
-        self._in_form = [f"&{name}=".encode() for name in dict.fromkeys([quote_plus(path), path])]
+        nested = re.sub(r"\.([^.\[]+)", r"[\1]", path)  # a form may spell a.b as a[b]
+        names = dict.fromkeys([quote_plus(path), path, quote_plus(nested), nested])
+        self._in_form = [f"&{name}=".encode() for name in names]
 
     @cached_property
     def _patterns(self) -> dict[str, re.Pattern[bytes]]:
@@ -135,6 +138,8 @@ class BodyField:
     def require(self, body: bytes) -> bytes:
         if value := self.read(body):
             return value
+        if body.startswith(GZIP) or b"\0" in body[:4]:
+            raise Rejected(f"{self.path} cannot be read, since the body is compressed or not UTF-8")
         raise Rejected(f"the body has no {self.path}")
 
     def write(self, body: bytes, value: str | int) -> bytes:

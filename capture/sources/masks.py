@@ -1,14 +1,20 @@
 """Hiding the secrets that a sender puts in a body, and changing no other byte of it."""
 
+import gzip
+import io
+import json
 import re
+import zlib
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from urllib.parse import quote
 
-from capture.schemes.bodies import PART_TEXT, kind_of, peek, text_patterns, unescape
+from capture.schemes.bodies import GZIP, PART_TEXT, kind_of, peek, text_patterns, unescape
 from forebay.secrets import REDACTED
 
 _ANY_DEPTH = "**"
+_LARGEST_INFLATED = 128 * 2**20
 # The closing quote is optional so that an unclosed string is scanned once, not once a quote.
 _STRING = rb'"(?:[^"\\]++|\\.)*+"?'
 _TOKEN = re.compile(rb"([{\[])|([}\]])|(%b)(?:\s*+(:)\s*+(%b)?)?" % (_STRING, _STRING), re.DOTALL)
@@ -49,6 +55,8 @@ class _Mask:
         return steps in self._paths or (_ANY_DEPTH, *steps[-1:]) in self._paths
 
     def _hides(self, above: list[bytes], key: bytes) -> bool:
+        if key not in self._quoted and b"\\" not in key:
+            return False
         name = peek(key, str)
         if (_ANY_DEPTH, name) in self._paths:
             return True
@@ -59,17 +67,23 @@ class _Mask:
         """Where the texts lie, without their quotes. The body need not be valid."""
         if b"\\u00" not in body and not any(name in body for name in self._quoted):
             return
-        depths: list[int] = []  # how many names were above each open bracket
+        brackets: list[tuple[int, bool]] = []  # outside each open one, `len(above)` and `hidden`
+        hidden = False  # whether this is inside a list or an object that is masked whole
         opening = None  # the key whose value comes next
         for token in _TOKEN.finditer(body):
             opens, closes, key, colon, value = token.groups()
             if opens:
-                depths.append(len(above))
-                above += [opening] if opening else []
-            elif closes and depths:
-                del above[depths.pop() :]
-            elif value and (key in self._quoted or b"\\" in key) and self._hides(above, key):
+                brackets.append((len(above), hidden))
+                if opening:
+                    hidden = hidden or self._hides(above, opening)
+                    above.append(opening)
+            elif closes and brackets:
+                depth, hidden = brackets.pop()
+                del above[depth:]
+            elif value and (hidden or self._hides(above, key)):
                 yield token.start(5) + 1, token.end(5) - value[1:].endswith(b'"')
+            elif hidden and key and not colon:
+                yield token.start(3) + 1, token.end(3) - key[1:].endswith(b'"')
             opening = key if colon and not value else None
 
     def _in_form(self, body: bytes) -> _Spans:
@@ -97,7 +111,23 @@ class _Mask:
 
 
 def mask(body: bytes, paths: Iterable[str]) -> bytes:
-    return _mask_of(paths)(body) if (paths := frozenset(paths)) else body
+    """A compressed body, or one in UTF-16, is given back in that form."""
+    if not (paths := frozenset(paths)):
+        return body
+    if body.startswith(GZIP):
+        with suppress(OSError, EOFError, zlib.error):
+            plain = gzip.GzipFile(fileobj=io.BytesIO(body)).read(_LARGEST_INFLATED)
+            masked = _in_any_charset(plain, _mask_of(paths))
+            whole = len(plain) < _LARGEST_INFLATED
+            return gzip.compress(masked, 6, mtime=0) if whole and masked != plain else body
+    return _in_any_charset(body, _mask_of(paths))
+
+
+def _in_any_charset(body: bytes, mask: _Mask) -> bytes:
+    if (charset := json.detect_encoding(body)).startswith("utf-8"):
+        return mask(body)
+    plain = body.decode(charset, "replace").encode()
+    return body if (masked := mask(plain)) == plain else masked.decode().encode(charset)
 
 
 _mask_of = lru_cache(maxsize=256)(_Mask)

@@ -132,6 +132,12 @@ class Sender(Settings):
     """What `forebay send` and `forebay test` add to a payload."""
 
     @model_validator(mode="after")
+    def _unmasks_nothing_masked(self) -> Self:
+        if both := set(self.unmask).intersection(self.secret_fields):
+            raise ValueError(f"{min(both)!r} is in unmask, but is still masked. Remove one of them")
+        return self
+
+    @model_validator(mode="after")
     def _signs_for_no_stranger(self) -> Self:
         for handshake in self.handshake:
             if (proof := handshake.proof) and not proof.derive:

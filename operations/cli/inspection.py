@@ -15,6 +15,7 @@ from operations.cli.options import (
     ProcessorName,
     Since,
     Until,
+    UsageError,
     argument,
     project,
     window,
@@ -145,7 +146,9 @@ def show(
     from operations.services.trace import find_capture, find_rejection, trace
 
     with project(config_file) as (config, store):
-        if not raw and (rejection := find_rejection(config, store, id)):
+        if rejection := find_rejection(config, store, id):
+            if raw:
+                raise UsageError("That request was rejected. Show it without --raw.")
             (output.as_json if as_json else reports.print_rejection)(rejection)
             return
         capture = find_capture(config, store, id)

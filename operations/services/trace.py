@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from capture.masking import masked_body
 from capture.messages import Capture
-from capture.tables import load_captures, rejections
+from capture.tables import load_captures, load_headers, rejections
 from forebay import exact_json
 from forebay.clock import instant
 from forebay.database import Store
@@ -16,9 +16,10 @@ from forebay.secrets import scrub, storable
 from operations.config import Config
 from processors.delivery.rows import load_deliveries
 from processors.rank import readable
-from processors.tables import LETTERS, deliveries, entries, jobs
+from processors.tables import LETTERS, Scope, deliveries, entries, jobs
 
 # A record with several deliveries takes the first of these states that any of them has.
+_WHOLE_ROW = "Wrote the row as it should be by then, in place of this output alone."
 _STATE_ORDER = ("dead", "waiting", "discarded", "delivered", "superseded")
 
 
@@ -41,6 +42,7 @@ def find_rejection(config: Config, store: Store, id: str) -> dict[str, Any] | No
     if not row:
         return None
     request = Capture(row.method, row.url, {}, row.body or b"", "", 0, row.id, row.source)
+    headers, request.secret_fields = load_headers(row.headers)
     body = masked_body(request, config.plan.sources).decode(errors="replace")
     return {
         "id": row.id,
@@ -49,7 +51,7 @@ def find_rejection(config: Config, store: Store, id: str) -> dict[str, Any] | No
         "method": row.method,
         "url": scrub(row.url),
         "client": row.client,
-        "headers": {name: scrub(value) for name, value in exact_json.loads(row.headers).items()},
+        "headers": {name: scrub(value) for name, value in headers.items()},
         "reason": row.reason,
         "kept": row.body is not None,
         "body": None if row.body is None else body,
@@ -131,6 +133,8 @@ def _record(entry: Any) -> dict[str, Any]:
 
 def _delivery(row: Any, payload: str | None) -> dict[str, Any]:
     attempts = exact_json.loads(row.history or "[]")
+    if row.scope == Scope.ROW and row.state == "delivered":
+        attempts[-1]["detail"] = attempts[-1]["detail"] or _WHOLE_ROW
     return {
         "id": row.id,
         "destination": row.destination,

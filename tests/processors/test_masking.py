@@ -4,12 +4,13 @@ from contextlib import closing
 
 import pytest
 
-from capture.messages import Request
+from capture.messages import Rejected, Request
+from capture.rejections import RejectionLog, recheck
 from capture.spool import Spool
 from capture.tables import store_captures
 from forebay import exact_json
 from forebay.secrets import REDACTED
-from operations.services.trace import find_capture
+from operations.services.trace import find_capture, find_rejection
 
 SOURCE = """
 [sources.hr]
@@ -62,3 +63,15 @@ def test_a_mask_that_was_a_mistake_can_be_lifted(rig, taken):
     rig.edit("mask =", "unmask =")
     rig.reprocess()
     assert rig.records()["1"] == shown(rig, taken) == MASKED | {"pin": "4711"}
+
+
+def test_a_rejected_request_keeps_its_masks_through_a_recheck(rig):
+    rig.configure('[sources.hr]\ntype = "hmac"\nsecret = "correct-horse-battery"\n' + PROCESSOR)
+    source, sent = rig.config.plan.sources["hr"], rig.make({"id": 1, "pin": "4711"})
+    log, why = RejectionLog(rig.store), Rejected("no match", recheckable=True)
+    log.add(sent.id, "hr", source.redactor, source.sign(sent), why, ["pin"])
+    log.flush(rig.clock())
+    assert "4711" not in find_rejection(rig.config, rig.store, sent.id)["body"]
+    assert list(recheck(rig.store, "hr", source)) == [True]
+    rig.run()
+    assert rig.records() == {"1": {"id": 1, "pin": REDACTED}}

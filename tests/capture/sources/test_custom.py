@@ -1,5 +1,6 @@
 """Rows that a user writes, and so each general mechanism on its own."""
 
+import gzip
 import hmac
 import json
 import tomllib
@@ -12,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capture.messages import Rejected
 from capture.schemes.bodies import BodyField
 from capture.sources.masks import mask
 from forebay.errors import ConfigError
@@ -198,14 +200,10 @@ def test_a_mask_hides_the_texts_at_its_paths_and_nothing_else(document, escaped)
     def model(value, path=()):
         if isinstance(value, list):
             return [model(item, path) for item in value]
-        if not isinstance(value, dict):
-            return value
-        return {
-            name: REDACTED
-            if isinstance(item, str) and ((*path, name) == ("a", "b") or name == "é")
-            else model(item, (*path, name))
-            for name, item in value.items()
-        }
+        if isinstance(value, dict):
+            return {name: model(item, (*path, name)) for name, item in value.items()}
+        hidden = path[:2] == ("a", "b") or "é" in path
+        return REDACTED if hidden and isinstance(value, str) else value
 
     masked = mask(json.dumps(document, ensure_ascii=escaped).encode(), ["a.b", "**.é"])
     assert masked.decode() == json.dumps(model(document), ensure_ascii=escaped)
@@ -260,3 +258,20 @@ def test_a_trial_uses_the_sources_method_and_may_use_another_secret():
     receiver = source("hmac", methods="PUT")
     sent = build_request(receiver, URL, BODY, headers=(), query=(), signed=True, secret="other")
     assert source("hmac", methods="PUT", secret="other").admit(sent) == "#1"
+
+
+@pytest.mark.parametrize("charset", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("form", ['{"é": 1, "token": "%s"}', "<é><token>%s</token></é>"])
+def test_a_secret_is_masked_in_any_charset_and_compressed(form, charset):
+    body, masked = ((form % value).encode(charset) for value in ("s3", REDACTED))
+    assert mask(body, ["token"]) == masked
+    assert gzip.decompress(mask(gzip.compress(body), ["token"])) == masked
+    assert mask(compressed := gzip.compress(body), ["other"]) == compressed
+
+
+def test_a_token_is_found_under_a_forms_brackets_and_not_sought_in_a_compressed_body():
+    receiver = source("custom", sender={"verify": {"type": "token", "field": "auth.token"}})
+    body = receiver.sign(request(b"id=7")).body.replace(b"auth.token", b"auth%5Btoken%5D")
+    assert receiver.admit(request(body)) == "#1"
+    with pytest.raises(Rejected, match="compressed or not UTF-8"):
+        receiver.admit(request(gzip.compress(body)))
