@@ -11,7 +11,7 @@ from processors.state.merging import Kind, MergedRow
 from processors.state.table_state import TableState
 from processors.state.targets import Keying, keying_of, record_keying
 
-_PAGE = 1000
+_PAGE = 5000  # more than a batch, or a backlog would add rows faster than this passes them
 
 
 def rekey_page(outbox: Outbox, table: SqlDestination) -> bool:
