@@ -233,8 +233,8 @@ class Worker:
             if (settings := self.plan.destination(name)).active:
                 with self._opening("destinations", name):
                     sink = self.plan.open(name)
-                    sends = (sink.batching, sink.concurrency * sink.batch)
-                    queue = Queue(self.store, name, settings, self.plan.sources, *sends)
+                    sources, at_once = self.plan.sources, sink.concurrency * sink.batch
+                    queue = Queue(self.store, name, settings, sources, sink.batching, at_once)
                     self.dispatchers[name] = Dispatcher(queue, sink)
 
     async def _watch_queues(self) -> None:

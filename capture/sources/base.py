@@ -238,8 +238,7 @@ class Source(Settings):
 
     def mask(self, body: bytes, earlier: Collection[str] = ()) -> bytes:
         """The body without its sender's secrets. `earlier` is its capture's `secret_fields`."""
-        paths = self.row.secret_fields
-        return mask(body, {*earlier}.difference(self.row.unmask).union(paths) if earlier else paths)
+        return mask(body, set(earlier).difference(self.row.unmask).union(self.row.secret_fields))
 
     def sign(self, request: Request) -> Request:
         """The request as the sender would send it. Headers that it already has are kept."""

@@ -18,8 +18,8 @@ from processors.delivery.rows import load_deliveries
 from processors.rank import readable
 from processors.tables import LETTERS, Scope, deliveries, entries, jobs
 
-# A record with several deliveries takes the first of these states that any of them has.
 _WHOLE_ROW = "Wrote the row as it should be by then, in place of this output alone."
+# A record with several deliveries takes the first of these states that any of them has.
 _STATE_ORDER = ("dead", "waiting", "discarded", "delivered", "superseded")
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from capture.schemes.bodies import GZIP
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.decoding import cloudevents, csv_text, forms, json_text, xml
@@ -136,7 +137,7 @@ def _is_form(content: bytes, media: MediaType) -> bool:
 
 def _inflate(content: bytes, headers: Mapping[str, str], limit: int) -> bytes:
     coding = headers.get("content-encoding")
-    if not (coding or content.startswith(b"\x1f\x8b")):
+    if not (coding or content.startswith(GZIP)):
         return content
     coding = (coding or "gzip").strip().lower()
     if coding in ("br", "zstd", "compress"):

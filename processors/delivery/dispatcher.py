@@ -37,7 +37,8 @@ class Dispatcher:
         self.wake = asyncio.Event()
         # Claims that waited their turn would start in a burst, which a rate limit forbids.
         self._claims_ahead = sink.batch == 1 and not queue.settings.rate
-        self._capacity = sink.concurrency * (_CLAIM_AHEAD if self._claims_ahead else sink.batch)
+        self._least_ahead = sink.concurrency * _CLAIM_AHEAD
+        self._capacity = self._least_ahead if self._claims_ahead else sink.concurrency * sink.batch
         self._last_claim = -math.inf
         self._delivered_then = 0
         self._running: set[str] = set()
@@ -116,7 +117,7 @@ class Dispatcher:
             delivered = self.outcomes["delivered"]
             pace = (delivered - self._delivered_then) / max(now - self._last_claim, 0.01)
             ahead = min(int(pace * _AHEAD_SECONDS), _MOST_AHEAD)
-            self._capacity = max(ahead, self.sink.concurrency * _CLAIM_AHEAD)
+            self._capacity = max(ahead, self._least_ahead)
             self._last_claim, self._delivered_then = now, delivered
 
     async def _rekey(self) -> None:
@@ -179,7 +180,7 @@ class Dispatcher:
         self._failures = self._failures + 1 if is_failure(attempt) else 0
         # The breaker and its holds are in the store, where they cannot stop what is claimed.
         # Halting after fewer failures would keep good records waiting behind a run of bad ones.
-        failing = self._failures >= self.sink.concurrency * _CLAIM_AHEAD
+        failing = self._failures >= self._least_ahead
         if attempt.status == 429 or (failing and not self.queue.breaker_is_open):
             self._halted_at, self._failures = time.monotonic(), 0
         if attempt.outcome != "refused" or len(claims) == 1:  # or it is not yet known which was
