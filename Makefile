@@ -23,6 +23,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed-dev
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/installed-dev

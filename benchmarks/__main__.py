@@ -3,12 +3,13 @@
 import argparse
 import sys
 
-from benchmarks import everyday, harness, lightness, processing, pulling, receiving, scale, size
+from benchmarks import (everyday, harness, lightness, mirror, processing, pulling, receiving, scale, size,)
 from tests.support.servers import Postgres, program
 
 PARTS = {
     "receiving": receiving,
     "processing": processing,
+    "mirror": mirror,
     "everyday": everyday,
     "lightness": lightness,
     "scale": scale,

@@ -72,6 +72,7 @@ def project(store_url, tables):
     with scratch() as folder, redirect_stdout(io.StringIO()), Project(folder, store_url) as one:
         (folder / "person.schema.json").write_text(json.dumps(SCHEMA))
         one.configure(tables)
+        one.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed Forebay is compiled
         yield one
 
 

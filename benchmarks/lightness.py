@@ -80,7 +80,6 @@ def status(rounds):
     libraries = [sys.executable, "-c", "import pydantic.main, rich.table, sqlalchemy, typer"]
     with project(None, "") as one:
         one.file.unlink()
-        one.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed Forebay is compiled
         one.run("init")
         one.run("status")
         contestants = {

@@ -149,9 +149,9 @@ def run(postgres, rounds):
     rate = {name: figures["rate"] for name, figures in results.items()}
     for size in (1, 50):
         measure = f"Records/s into PostgreSQL, {size} a capture, against a job a record"
-        report(measure, rate[f"upserts, {size}"], rate["peer's upserts, 1"], least=13)
+        report(measure, rate[f"upserts, {size}"], rate["peer's upserts, 1"], least=18)
     measure = "Records/s into PostgreSQL, 50 a capture, against a job a capture"
-    report(measure, rate["upserts, 50"], rate["peer's upserts, 50"], least=1)
+    report(measure, rate["upserts, 50"], rate["peer's upserts, 50"], least=1.5)
     report(
         "HTTP deliveries/s, against a job a record", rate["posts"], rate["peer's posts"], least=6.2
     )

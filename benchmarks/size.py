@@ -68,8 +68,14 @@ def received(event, body, ids):
     return Capture("POST", url, headers, body, "127.0.0.1", now, ids.new(now), "github")
 
 
+def store_bytes(one):
+    """All that a project's tables and indexes take, before any vacuum."""
+    if one.store_url:
+        return int(scalar(one.store_url, POSTGRES_SIZE))
+    return int(scalar(f"sqlite:///{one.folder}/.forebay/store.db", SQLITE_SIZE))
+
+
 def store_size(postgres, samples, second):
-    """All that its tables and indexes take, before any vacuum."""
     with (
         database(postgres) if postgres else nullcontext() as url,
         project(url, CONFIG + second) as one,
@@ -79,10 +85,9 @@ def store_size(postgres, samples, second):
         for _ in range(REPEATS):
             store_captures(store, [received(event, body, ids) for event, body in samples])
         one.run("process", "--once")
-        url = url or f"sqlite:///{store.file}"
-        delivered = scalar(url, "SELECT count(*) FROM forebay_deliveries WHERE state = 'delivered'")
+        delivered = sum(each["delivered"] for each in one.status()["destinations"].values())
         assert delivered == 2 * REPEATS * len(samples), "not everything was delivered"
-        return int(scalar(url, POSTGRES_SIZE if postgres else SQLITE_SIZE))
+        return store_bytes(one)
 
 
 def run(postgres, rounds):
@@ -97,4 +102,4 @@ def run(postgres, rounds):
         for places, second in SECOND.items():
             size = store_size(server, samples, second) / REPEATS / len(samples)
             measure = f"Bytes stored for a GitHub event to {places}, against its body, {name}"
-            report(measure, size, body, most=1)
+            report(measure, size, body, most=0.9)

@@ -15,6 +15,7 @@ from tests.support.servers import program
 # A release is one row: its version, its commit and the module of its command line.
 RELEASES = [
     ("0.1.0", "77074b2", "operations.cli"),
+    ("0.2.0", "55e0a9b", "operations.cli"),
 ]
 
 
