@@ -3,7 +3,17 @@
 import argparse
 import sys
 
-from benchmarks import (everyday, harness, lightness, mirror, processing, pulling, receiving, scale, size,)
+from benchmarks import (
+    everyday,
+    harness,
+    lightness,
+    mirror,
+    processing,
+    pulling,
+    receiving,
+    scale,
+    size,
+)
 from tests.support.servers import Postgres, program
 
 PARTS = {

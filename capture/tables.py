@@ -25,7 +25,15 @@ from capture.messages import Capture, Page
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.compression import SMALL, compress_each, decompress
-from forebay.database import DURABLE_POSTGRES, Key, Store, Transaction, metadata
+from forebay.database import (
+    DURABLE_POSTGRES,
+    FORMAT,
+    STORED_FORMAT,
+    Key,
+    Store,
+    Transaction,
+    metadata,
+)
 
 
 def _request_columns() -> list[Column[Any]]:
@@ -45,7 +53,7 @@ captures = Table(
     "forebay_captures",
     metadata,
     *_request_columns(),
-    Column("secret", Text),
+    Column("verified_by", Text),  # the label of one of the source's secrets
     Column("body", LargeBinary, nullable=False),
     Column("full_size", Integer),  # set if the body is stored compressed
     Index("forebay_captures_by_source", "source", "id"),
@@ -80,7 +88,7 @@ totals = Table(
     "forebay_totals",
     metadata,
     Column("source", Key, primary_key=True),
-    Column("taken", BigInteger, nullable=False, server_default="0"),
+    Column("taken_count", BigInteger, nullable=False, server_default="0"),
 )
 
 rejections = Table(
@@ -102,20 +110,25 @@ rechecked = Table(
 )
 
 # A batch travels as a JSON list of heads and one run of bodies, and each head ends with
-# where its body lies and its `full_size`.
+# where its body lies and its `full_size`. In a store of a newer format the list is replaced by
+# one head without an id, so the insert fails and the captures go to the spool.
+_IF_CURRENT = f"CASE {STORED_FORMAT} WHEN '{FORMAT}' THEN {{}} ELSE '[[]]' END"
 _INSERT_SQLITE = f"""
 INSERT INTO {captures.name} ({", ".join(captures.c.keys())})
 SELECT {", ".join(f"json_extract(value, '$[{n}]')" for n in range(8))},
   coalesce(substr(?2, json_extract(value, '$[8]'), json_extract(value, '$[9]')), x''),
   json_extract(value, '$[10]')
-FROM json_each(?1) WHERE true ON CONFLICT DO NOTHING
+FROM json_each({_IF_CURRENT.format("?1")}) WHERE true ON CONFLICT DO NOTHING
 """
 # The same insert as a function, which the migration makes. Planning it anew would take longer than
 # running it, and a prepared statement would not outlive a transaction behind PgBouncer.
-_INSERT_POSTGRES = f"SELECT {DURABLE_POSTGRES}, forebay_store_captures($1::text::jsonb, $2::bytea)"
+_INSERT_POSTGRES = f"""
+SELECT {DURABLE_POSTGRES},
+  forebay_insert_captures(CAST({_IF_CURRENT.format("$1::text")} AS jsonb), $2::bytea)
+"""
 _ADD_TO_TOTAL = text(f"""
-INSERT INTO {totals.name} (source, taken) VALUES (:source, :count)
-ON CONFLICT (source) DO UPDATE SET taken = {totals.name}.taken + excluded.taken
+INSERT INTO {totals.name} (source, taken_count) VALUES (:source, :count)
+ON CONFLICT (source) DO UPDATE SET taken_count = {totals.name}.taken_count + excluded.taken_count
 """)
 _BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
 _SECRET_FIELDS = ":secret-fields"  # kept among the headers, none of which can have a colon

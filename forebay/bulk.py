@@ -3,7 +3,7 @@
 Their SQL does not grow with the batch, so it is compiled once, and a batch costs one round trip.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from operator import countOf, itemgetter
 from typing import Any, Literal
@@ -11,29 +11,35 @@ from typing import Any, Literal
 from sqlalchemy import (
     JSON,
     Boolean,
+    Column,
     ColumnElement,
     Dialect,
     Executable,
+    Select,
     Table,
     TableValuedAlias,
     Text,
     TypeDecorator,
+    any_,
     bindparam,
     cast,
+    delete,
     func,
+    literal_column,
+    select,
     text,
+    true,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from forebay import exact_json
-from forebay.compression import PackedJson, pack
 
-Verb = Literal["insert", "upsert", "update"]
+Verb = Literal["upsert", "update"]
+Query = Select[*tuple[Any, ...]]
 
 _LARGE_BATCH = 32
-_STATEMENT_CHARACTERS = 8 * 2**20
 _POSTGRES_TYPES = {str: "text", int: "bigint", float: "float8", bool: "boolean"}
 
 
@@ -51,7 +57,10 @@ class _Among(FunctionElement[bool]):
 
 
 def among(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
-    """`column IN (...)`, for the texts that are passed as `parameter`."""
+    """`column IN (...)`, for the texts that are passed as `parameter`.
+
+    It is for a column that leads its index. For any other, see `lookup`.
+    """
     return _Among(column, bindparam(parameter, type_=_JsonList())).as_comparison(1, 2)
 
 
@@ -63,6 +72,11 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
     return f"({column} = ANY (ARRAY(SELECT json_array_elements_text(CAST({values} AS json)))))"
 
 
+def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
+    """The same value, for a condition that must only filter, and lead no planner to an index."""
+    return column.concat(literal_column("''"))
+
+
 def each(parameter: str, dialect: str) -> TableValuedAlias:
     """A table whose column `value` holds the texts that are passed as `parameter`."""
     values = bindparam(parameter, type_=_JsonList())
@@ -71,40 +85,49 @@ def each(parameter: str, dialect: str) -> TableValuedAlias:
     return func.json_array_elements_text(cast(values, JSON)).table_valued("value")
 
 
-def statements(
+@lru_cache(maxsize=256)
+def lookup(query: Query, column: Column[str], dialect: str) -> Query:
+    """The query's rows whose column holds one of the texts that are passed as `keys`.
+
+    It probes the index once for each key. Asked for `processor = 'a' AND id IN (...)`, a PostgreSQL
+    without statistics takes the processor to have few rows, and reads them all.
+    """
+    if dialect == "sqlite":
+        return query.where(among(column, "keys"))
+    keys = each("keys", dialect)
+    # The OFFSET keeps the planner from turning the probes into a join of its own choice.
+    found = (
+        query.where(column == keys.c.value).offset(literal_column("0")).correlate(keys).lateral()
+    )
+    return select(found).select_from(keys.join(found, true()))
+
+
+@lru_cache(maxsize=256)
+def removal(column: Column[str], equal: tuple[str, ...], dialect: str) -> Executable:
+    """Deletes what `lookup` would find, where the `equal` columns match their parameters."""
+    table = column.table
+    same = [table.c[name] == bindparam(name) for name in equal]
+    if dialect == "sqlite":
+        return delete(table).where(*same, among(column, "keys"))
+    place = literal_column("ctid", Text)
+    places = lookup(select(place).select_from(table).where(*same), column, dialect)
+    return delete(table).where(place == any_(func.array(places.correlate(None).scalar_subquery())))
+
+
+def change(
     verb: Verb, table: Table, rows: Sequence[Mapping[str, Any]], dialect: str
-) -> Iterator[tuple[Executable, dict[str, Any]]]:
+) -> tuple[Executable, dict[str, Any]]:
     """What writes these rows, which all have the same columns, with its parameters.
 
     Reading a value out of JSON is much of a write's cost, so in a large batch a column that has
     the same value in every row travels only once.
     """
-    if not rows:
-        return
     alike = _alike(rows) if len(rows) >= _LARGE_BATCH else []
     shared = {name: rows[0][name] for name in alike}
     own = {name: list(map(itemgetter(name), rows)) for name in rows[0] if name not in shared}
-    for name in rows[0]:
-        if isinstance(table.c[name].type, PackedJson):
-            if name in shared:
-                shared[name] = pack(shared[name])
-            else:
-                own[name] = list(map(pack, own[name]))
-    statement = _statement(verb, table, tuple(own), tuple(shared), dialect)
-    texts = [own[name] for name in own if isinstance(table.c[name].type, Text | PackedJson)]
     values = list(zip(*own.values(), strict=True)) if own else [()] * len(rows)
-    for part in _parts(texts, 0, len(rows)):
-        yield statement, {"rows": values[part]} | ({"shared": shared.values()} if shared else {})
-
-
-def _parts(texts: list[list[str | None]], start: int, stop: int) -> Iterator[slice]:
-    """Of bounded size, since a statement is copied several times on its way."""
-    size = sum(sum(map(len, filter(None, column[start:stop]))) for column in texts)
-    if size > _STATEMENT_CHARACTERS and stop - start > 1:
-        yield from _parts(texts, start, middle := (start + stop) // 2)
-        yield from _parts(texts, middle, stop)
-    else:
-        yield slice(start, stop)
+    parameters = {"rows": values} | ({"shared": list(shared.values())} if shared else {})
+    return _statement(verb, table, tuple(own), tuple(shared), dialect), parameters
 
 
 def _alike(rows: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -145,9 +168,8 @@ def _statement(
         columns, fields = ", ".join(names), ", ".join(values.values())
         # Without a WHERE, SQLite would read the ON of an upsert as a join's.
         sql = f"INSERT INTO {table.name} ({columns}) SELECT {fields} FROM {source} WHERE true"
-        if verb == "upsert":
-            changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
-            sql += f" ON CONFLICT ({', '.join(keys)}) DO "
-            sql += f"UPDATE SET {changes}" if rest else "NOTHING"
+        changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
+        sql += f" ON CONFLICT ({', '.join(keys)}) DO "
+        sql += f"UPDATE SET {changes}" if rest else "NOTHING"
     used = ("rows", "shared") if shared else ("rows",)
     return text(sql).bindparams(*(bindparam(name, type_=_JsonList()) for name in used))

@@ -1,17 +1,23 @@
 """How the store keeps large values: compressed with Zstandard. Small ones are kept as they are."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Dialect, Text, TypeDecorator
-from zstandard import DICT_TYPE_RAWCONTENT, ZstdCompressionDict, ZstdCompressor, ZstdDecompressor
+from sqlalchemy import Dialect, LargeBinary, TypeDecorator
+from zstandard import (
+    DICT_TYPE_RAWCONTENT,
+    FRAME_HEADER,
+    ZstdCompressionDict,
+    ZstdCompressor,
+    ZstdDecompressor,
+)
 
 SMALL = 1024  # a value of up to this length would save too little to pay for the time
 
-# Packed JSON is text, so that it travels in a bulk statement. No JSON starts with either mark.
-_ALONE = "~"
-AGAINST_BASE = "^"
+# Packed JSON is its UTF-8, or a Zstandard frame, or this prefix and a frame that needs its base.
+# No JSON starts as either of the last two does.
+AGAINST_BASE = b"^"
+_FRAME = FRAME_HEADER[:1]
 
 
 def compress_each(values: list[bytes]) -> Iterator[bytes]:
@@ -24,28 +30,31 @@ def decompress(data: bytes, base: bytes = b"") -> bytes:
     return ZstdDecompressor(_dictionary(base)).decompress(data)
 
 
-def pack(json: str | None, base: bytes = b"") -> str | None:
+def pack(json: str | None, base: bytes = b"") -> bytes | None:
     """What it has in common with `base` takes next to no room."""
-    if json is None or len(json) <= SMALL:
-        return json
-    frame = b64encode(_compressor(base).compress(json.encode())).decode()
-    return min(json, (AGAINST_BASE if base else _ALONE) + frame, key=len)
+    if json is None:
+        return None
+    if len(plain := json.encode()) <= SMALL:
+        return plain
+    frame = _compressor(base).compress(plain)
+    return min(plain, AGAINST_BASE + frame if base else frame, key=len)
 
 
-def unpack(stored: str | None, base: bytes = b"") -> str | None:
-    if not stored or stored[0] not in (_ALONE, AGAINST_BASE):
-        return stored
-    return decompress(b64decode(stored[1:]), base if stored[0] == AGAINST_BASE else b"").decode()
+def unpack(stored: bytes | None, base: bytes = b"") -> str | None:
+    if stored is None:
+        return None
+    if (first := stored[:1]) == AGAINST_BASE:
+        return decompress(stored[1:], base).decode()
+    return (decompress(stored) if first == _FRAME else stored).decode()
 
 
 class PackedJson(TypeDecorator[str]):
     """A column of JSON text that is packed on its way in and unpacked on its way out."""
 
-    impl = Text
+    impl = LargeBinary
     cache_ok = True
-    python_type = str
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> bytes | None:
         return pack(value)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> str | None:

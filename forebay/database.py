@@ -3,20 +3,34 @@
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, CursorResult, Executable, MetaData, Table, Text, exc, make_url
+from sqlalchemy import (
+    Column,
+    Connection,
+    CursorResult,
+    Executable,
+    MetaData,
+    Row,
+    Table,
+    Text,
+    exc,
+    make_url,
+)
 
-from forebay import bulk
+from forebay import bulk, inserts
 from forebay.clock import Clock
+from forebay.compression import PackedJson, pack
 from forebay.errors import ConfigError, DataError, StoreError
 from forebay.pools import Guard, Pool, PoolSettings, deadline, describe
 from forebay.revisions import PostgresRevisions, SqliteRevisions
 
+FORMAT = "0009"  # the newest migration's number
+VERSION_TABLE = "forebay_version"
 metadata = MetaData()  # every name starts with forebay_, so the database can hold other things
 
 # Ids and keys sort by their bytes on both stores, whatever the server's locale.
@@ -34,8 +48,12 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
   set_config('enable_bitmapscan', 'off', true),
   set_config('jit', 'off', true)
 """
-# Shorter than that, or a frozen host's transactions that queue for one row would hold it in turn.
-_BEGIN_ROUTINE = f"{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true)"
+# The wait for a lock is shorter than that limit, or a frozen host's transactions that queue for one
+# row would hold it in turn. And a batch is joined to its table by the index, not by reading it all.
+_BEGIN_ROUTINE = f"""{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true),
+  set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)
+"""
+STORED_FORMAT = f"(SELECT version_num FROM {VERSION_TABLE})"
 _ROUTINE_SECONDS = 120  # a write that is given longer, such as a migration, may wait as long
 _SQLITE_LOCK_WAIT = 15
 _SQLITE_POLL = 0.05  # the longest between two of its tries for the lock, in its first 0.2 s
@@ -52,20 +70,46 @@ class Transaction:
     def run(self, statement: Executable, **parameters: Any) -> CursorResult[*tuple[Any, ...]]:
         return self.connection.execute(statement, parameters)
 
+    def lookup(
+        self, query: bulk.Query, column: Column[str], keys: Collection[str], **parameters: Any
+    ) -> Sequence[Row[*tuple[Any, ...]]]:
+        """The query's rows whose column holds one of these keys, of which none may repeat."""
+        if not keys:
+            return ()
+        return self.run(bulk.lookup(query, column, self._dialect), keys=keys, **parameters).all()
+
+    def remove(self, column: Column[str], keys: Collection[str], **equal: str) -> None:
+        """Deletes rows that nobody else can be changing, as `lookup` would find them."""
+        if keys:
+            self.run(bulk.removal(column, tuple(equal), self._dialect), keys=keys, **equal)
+
+    def load(self, table: Table, rows: Iterable[Sequence[Any]]) -> None:
+        """Inserts rows that have all the table's columns, in its order and their stored form."""
+        inserts.load(self.connection, table, tuple(table.c.keys()), rows)
+
     def insert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        self._write("insert", table, rows)
+        """The rows all have the same columns."""
+        names = tuple(rows[0]) if rows else ()
+        packed = {name for name in names if isinstance(table.c[name].type, PackedJson)}
+        values = ([pack(row[n]) if n in packed else row[n] for n in names] for row in rows)
+        inserts.load(self.connection, table, names, values)
 
     def upsert(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        self._write("upsert", table, rows)
+        self._change("upsert", table, rows)
 
-    def update(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Each row holds its primary key and the columns to set."""
-        self._write("update", table, rows)
+    def update(self, table: Table, rows: Sequence[Mapping[str, Any]]) -> int:
+        """Each row holds its primary key and the columns to set. Returns how many were found."""
+        return self._change("update", table, rows)
 
-    def _write(self, verb: bulk.Verb, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-        dialect = self.connection.dialect.name
-        for statement, parameters in bulk.statements(verb, table, rows, dialect):
-            self.run(statement, **parameters)
+    def _change(self, verb: bulk.Verb, table: Table, rows: Sequence[Mapping[str, Any]]) -> int:
+        if not rows:
+            return 0
+        statement, parameters = bulk.change(verb, table, rows, self._dialect)
+        return self.run(statement, **parameters).rowcount
+
+    @property
+    def _dialect(self) -> str:
+        return self.connection.dialect.name
 
 
 class Store:
@@ -74,6 +118,9 @@ class Store:
         self.file = _sqlite_file(url)
         self.pool = Pool(url, pool, name, on_connect=_configure_sqlite if self.file else None)
         self._clock = clock
+        # Set once the store has been found in this release's format. From then on each write
+        # checks that it still is, since a newer release may migrate it at any time.
+        self.is_current = False
         self._write_lock = threading.Lock()
         self._revisions = SqliteRevisions(self.file) if self.file else PostgresRevisions(self.pool)
 
@@ -116,12 +163,15 @@ class Store:
         self, within: float = _ROUTINE_SECONDS, *, commit: bool = True
     ) -> Iterator[Transaction]:
         with self._sqlite_write_lock(), self.connect(within) as connection:
+            format = STORED_FORMAT if self.is_current else f"'{FORMAT}'"
             if self.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-                now = time.time()
+                now, found = time.time(), connection.exec_driver_sql(f"SELECT {format}").scalar()
             else:
                 begin = _BEGIN_ROUTINE if within <= _ROUTINE_SECONDS else _BEGIN_POSTGRES
-                now = connection.exec_driver_sql(begin).scalar_one()
+                now, *_, found = connection.exec_driver_sql(f"{begin}, {format}").one()
+            if found != FORMAT:
+                raise too_new(found)
             yield Transaction(connection, self._clock() if self._clock else now)
             if commit:
                 connection.commit()
@@ -171,6 +221,10 @@ class Store:
             yield
         finally:
             self._write_lock.release()
+
+
+def too_new(format: object) -> StoreError:
+    return StoreError(f"A newer Forebay has put the store in format {format}. Upgrade this one.")
 
 
 def _is_about_values(error: exc.SQLAlchemyError) -> bool:

@@ -37,7 +37,7 @@ turns = Table(
     metadata,
     Column("name", Key, primary_key=True),
     Column("taken_at", Double, nullable=False, server_default="0", info=DUE),
-    Column("reached", Key, nullable=False, server_default=""),
+    Column("swept_to", Key, nullable=False, server_default=""),
 )
 
 # The conditions that hold now.

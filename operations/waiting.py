@@ -11,8 +11,9 @@ from operations.config import Config
 from operations.wording import counted, quoted
 from processors.jobs.queue import IS_NEW
 from processors.jobs.schedules import Schedule
-from processors.results import IS_SLOW, WAITS_ITS_TURN
+from processors.results import Reason
 from processors.tables import (
+    BULK,
     Outcome,
     deliveries,
     destinations,
@@ -131,7 +132,7 @@ class Reasons:
             why = f" {quoted(cause(row.error))}" if row.error else ""
             return f"It is held by Retry-After until {_time(row.hold_until)}.{why}"
         retries = select(func.count(), func.max(deliveries.c.error)).where(
-            deliveries.c.destination == name, deliveries.c.due_at > 0, deliveries.c.error != ""
+            deliveries.c.destination == name, deliveries.c.due_at > BULK, deliveries.c.error != ""
         )
         count, error = self._transaction.run(retries).one()
         if not count:
@@ -140,11 +141,11 @@ class Reasons:
 
     def _record_error(self, processor: str, *, slow: bool = False) -> str | None:
         """Why a record waits: a failure, or with `slow` a call that is still under way."""
-        is_slow = entries.c.error.contains(IS_SLOW)
         failed = select(entries.c.error).filter_by(processor=processor).limit(1)
-        failed = failed.where(is_slow if slow else ~is_slow)
         failed = failed.where(
-            is_(entries.c.outcome, Outcome.WAITING), entries.c.error != WAITS_ITS_TURN
+            is_(entries.c.outcome, Outcome.WAITING),
+            entries.c.error.is_not(None),
+            entries.c.reason == Reason.SLOW if slow else entries.c.reason.is_(None),
         )
         return self._transaction.run(failed).scalar()
 

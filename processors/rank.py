@@ -1,22 +1,14 @@
-"""Which of two outputs is the newer: by version, then a delete over an upsert, then by arrival.
-
-A rank holds its version as the text that is stored:
-
-    5        a number
-    17.5t    an instant, in seconds since the epoch
-    5 2      a list
-    5!       the version of a delete
-    5+       no version of its own: just above 5, the highest that its key had
-    None     no version, and its key had none either
-"""
+"""Which of two outputs is the newer: by version, then a delete over an upsert, then by arrival."""
 
 from collections.abc import Iterable
 from decimal import Context, Decimal
+from enum import IntEnum
 from functools import lru_cache, reduce
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-_TIERS = {"!": 1, "+": 2}
+from msgspec import Struct
+
 _EXACT = Context(prec=100)
 _ZERO = Decimal(0)
 # The seconds of the years 2001 to 2100. Any wider, and counters would pass for times.
@@ -27,25 +19,83 @@ class Instant(Decimal):
     """Seconds since the epoch, from a version that was written as a date and time."""
 
 
-Version = Decimal | tuple[Decimal, ...]
+VersionValue = Decimal | tuple[Decimal, ...]  # what a `version` expression reads
+Arrival = tuple[str, int, int]  # a capture's id, a record's position in it, and an output's part
+
+
+class Tier(IntEnum):
+    """The order of versions whose values are equal."""
+
+    UPSERT = 0
+    DELETE = 1
+    INHERITED = 2  # the output had no version, and follows the highest that its key had
+
+
+# A version is stored as its parts and its tier's suffix, such as "5 2!". An instant ends in "t".
+_SUFFIXES = ("", "!", "+")
+
+
+class Version(Struct, frozen=True, gc=False):
+    parts: tuple[Decimal, ...]
+    tier: Tier
+    stored: str
+
+    @property
+    def readable(self) -> str:
+        return ", ".join(map(str, self.parts))
+
+    @property
+    def seconds(self) -> Decimal:
+        """Its first part, read as a Unix time."""
+        return _seconds(self.parts[0])
+
+
+def version_of(value: VersionValue | None, tier: Tier = Tier.UPSERT) -> Version | None:
+    if value is None:
+        return None
+    parts = value if isinstance(value, tuple) else (value,)
+    text = " ".join([f"{part}t" if type(part) is Instant else str(part) for part in parts])
+    return Version(parts, tier, text + _SUFFIXES[tier])
+
+
+@lru_cache(maxsize=1024)
+def load_version(stored: str | None) -> Version | None:
+    if stored is None:
+        return None
+    text = stored.rstrip("!+")
+    parts = [Instant(part[:-1]) if part[-1] == "t" else Decimal(part) for part in text.split()]
+    return Version(tuple(parts), Tier(_SUFFIXES.index(stored[len(text) :])), stored)
 
 
 class Rank(NamedTuple):
-    version: str | None
+    version: Version | None  # None if neither the output nor its key has had one
     capture_id: str
     position: int
     part: int
 
     @classmethod
+    def load(cls, version: str | None, capture_id: str, position: int, part: int) -> "Rank":
+        return cls(load_version(version), capture_id, position, part)
+
+    @classmethod
     def of(cls, row: Any) -> "Rank":
-        return cls(row.version, row.capture_id, row.position, row.part)
+        return cls.load(row.version, row.capture_id, row.position, row.part)
 
     @property
-    def arrival(self) -> tuple[str, int, int]:
+    def stored(self) -> tuple[str | None, str, int, int]:
+        version, capture_id, position, part = self
+        return version.stored if version else None, capture_id, position, part
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self.stored, strict=True))
+
+    @property
+    def arrival(self) -> Arrival:
         return self[1:]
 
     def newer_than(self, other: "Rank") -> bool:
-        if self.version != other.version and (order := _compare(self.version, other.version)):
+        if self.version != other.version and (order := compare(self.version, other.version)):
             return order > 0
         return self[1:] > other[1:]
 
@@ -57,67 +107,59 @@ def newest(ranks: Iterable[Rank]) -> Rank:
     return reduce(lambda best, rank: rank if rank.newer_than(best) else best, ranks)
 
 
-def version_text(version: Version | None, *, deleted: bool = False) -> str | None:
-    if version is None:
-        return None
-    parts = version if isinstance(version, tuple) else (version,)
-    text = " ".join([f"{part}t" if type(part) is Instant else str(part) for part in parts])
-    return f"{text}!" if deleted else text
-
-
-def is_own(version: str | None) -> bool:
+def is_own(version: Version | None) -> bool:
     """Whether the output came with this version."""
-    return version is not None and version[-1] != "+"
+    return version is not None and version.tier is not Tier.INHERITED
 
 
-def readable(version: str | None) -> str | None:
-    """An output's own version, without what only the order needs."""
-    if not (version and is_own(version)):
-        return None
-    return version.rstrip("!").replace("t", "").replace(" ", ", ")
+def readable(version: Version | None) -> str | None:
+    """An output's own version, as a person would write it."""
+    return version.readable if version and is_own(version) else None
 
 
-def above(versions: Iterable[str | None]) -> str | None:
+def above(versions: Iterable[Version | None]) -> Version | None:
     """The version of an output that has none, and follows these."""
     highest = None
-    for version in versions:
-        if version and _compare(version := version.rstrip("!+") + "+", highest) > 0:
+    for version in filter(None, versions):
+        if not highest or _compare_values(version, highest) > 0:
             highest = version
-    return highest
+    return version_of(highest.parts, Tier.INHERITED) if highest else None
 
 
-def lower(one: str | None, other: str | None) -> str | None:
-    return one if _compare(one, other) <= 0 else other
+def lower(one: Version | None, other: Version | None) -> Version | None:
+    return one if compare(one, other) <= 0 else other
 
 
-def same_version(one: str | None, other: str | None) -> bool:
-    """Whether they are equal in value, however each is written or whatever it belongs to."""
-    return one == other or not _compare(above([one]), above([other]))
+def same_value(one: Version | None, other: Version | None) -> bool:
+    """Whether they are equal, however each is written and whatever its tier."""
+    return not _compare_values(one, other) if one and other else one is other
 
 
-def is_of_old_scale(version: str | None, old: str | None, new: str | None) -> bool:
-    """Whether it is ten times what another's has become, now that this reads something else."""
-    if not (version and old and new) or _parts(old)[0] == _parts(new)[0]:
+def is_of_old_scale(pruned: Version | None, wrong: Version | None, right: Version | None) -> bool:
+    """True if a pruned capture's version is at least ten times a corrected one.
+
+    That shows that it came from the old `version` expression, as `wrong` did.
+    """
+    if not (pruned and wrong and right) or wrong.parts[0] == right.parts[0]:
         return False
-    far, near = _in_one_unit(_parts(version)[0], _parts(new)[0])
+    far, near = _in_one_unit(pruned.parts[0], right.parts[0])
     return far >= 10 * abs(near)
 
 
-def _compare(one: str | None, other: str | None) -> int:
+def compare(one: Version | None, other: Version | None) -> int:
+    """Positive if the first is the higher. Any version is higher than none."""
     if one is None or other is None:
         return (one is not None) - (other is not None)
-    for mine, theirs in zip_longest(_parts(one), _parts(other), fillvalue=_ZERO):
+    return _compare_values(one, other) or one.tier - other.tier
+
+
+def _compare_values(one: Version, other: Version) -> int:
+    for mine, theirs in zip_longest(one.parts, other.parts, fillvalue=_ZERO):
         if mine.adjusted() > 10 or theirs.adjusted() > 10:
             mine, theirs = _in_one_unit(mine, theirs)
         if mine != theirs:
             return 1 if mine > theirs else -1
-    return _TIERS.get(one[-1], 0) - _TIERS.get(other[-1], 0)
-
-
-@lru_cache(maxsize=1024)
-def _parts(version: str) -> tuple[Decimal, ...]:
-    texts = version.rstrip("!+").split()
-    return tuple(Instant(text[:-1]) if text[-1] == "t" else Decimal(text) for text in texts)
+    return 0
 
 
 def _in_one_unit(one: Decimal, other: Decimal) -> tuple[Decimal, Decimal]:

@@ -1,16 +1,27 @@
 """What the pipeline makes of a record, before any of it is stored."""
 
-from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from forebay.errors import DataError, ForebayError
 from forebay.exact_json import Json, encode
-from processors.rank import Version
+from processors.rank import VersionValue
 
 WHOLE_CAPTURE = -1  # the position of a result that stands for a body with no usable records
 WAITS_ITS_TURN = "Waits for an earlier record with its id."
-IS_SLOW = "is slow: it has taken over"  # in the note on a record whose call goes on
 LONGEST_ID = 1000  # bytes, so that an id fits in an index entry
+
+
+class Reason(StrEnum):
+    """Why a record waits or was discarded, where that is no failure of its own."""
+
+    TURN = "turn"  # an earlier record with its id waits
+    SLOW = "slow"  # its call goes on
+    GAVE_WAY = "gave way"  # it is a page's, and live events went first
+    SLICES = "slices"  # it stands for the records of a large capture that are not yet committed
+    STRAY = "stray"  # its processor has another source now
 
 
 class Retry(NamedTuple):
@@ -20,7 +31,7 @@ class Retry(NamedTuple):
     reprieve: float | None = None  # the wait after the last, if an outage may be the cause
     free: float | None = None  # the wait if it is not the record's failure, and so uses no retry
     hold: float = 0  # for how long the processor's other retries would fail as well
-    unfinished: bool = False  # it has not failed: its call goes on, or waits for one that does
+    unfinished: Reason | None = None  # set if it has not failed, and only waits
 
     def after(self, attempts: int) -> tuple[float | None, int]:
         """The next wait, or None to give up, and the attempts that then count."""
@@ -46,8 +57,7 @@ class NotFound(ForebayError):
     """A fetch was answered with 404 or 410."""
 
 
-@dataclass(slots=True)
-class Output:
+class Output(Struct):
     id: str
     data: Json  # for a delete, those fields of its map that could be computed
     deleted: bool = False
@@ -58,18 +68,23 @@ class Output:
     # for. It goes there only if its id has.
     filtered_by: frozenset[str] = frozenset()
     unmatched: frozenset[str] = frozenset()  # the tables that drop its row, since it fails `when`
+    json: str | None = None  # its data as text, once that has been asked for
+
+    def as_json(self) -> str:
+        if self.json is None:
+            self.json = encode(self.data).decode()
+        return self.json
 
     def deletes_at(self, destination: str) -> bool:
         return self.deleted or destination in self.unmatched
 
 
-@dataclass(slots=True)
-class Result:
+class Result(Struct):
     position: int  # among the capture's records, from 0
     outcome: Literal["output", "filtered", "duplicate", "dead", "retry"]
     record: Json = None  # as selected from the body
     id: str | None = None  # the record's own, if it got that far
-    version: Version | None = None
+    version: VersionValue | None = None
     dedupe: str | None = None  # a digest of the value
     outputs: list[Output] = field(default_factory=list)
     error: str | None = None
@@ -80,12 +95,12 @@ class Result:
     apparent_id: str | None = None  # if it got no `id`, what that reads: only to find it by
 
     def size(self) -> int:
-        """The bytes of what it gives the store. A payload that is its output counts once."""
+        """The length of what it gives the store. A payload that is its output counts once."""
         if self.error:
             return len(self.error) + len(encode(self.record))
         size = 0
         for output in self.outputs:
-            size += len(encode(output.data))
+            size += len(output.as_json())
             for payload in output.payloads.values():
                 if payload is not output.data and not isinstance(payload, DataError):
                     size += len(encode(payload))

@@ -143,7 +143,7 @@ class Scheduler:
             return False
         countdown = self._countdowns.get(runner.name)
         # During a rollout the stored schedule may be another host's.
-        if row.schedule != runner.schedule.text:
+        if row.schedule_text != runner.schedule.text:
             return bool(row.next_run_at <= now)
         if not countdown:
             self._bring_forward(row, soonest := runner.schedule.after(now) or now)

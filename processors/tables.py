@@ -12,6 +12,7 @@ from sqlalchemy import (
     Index,
     Integer,
     LargeBinary,
+    PrimaryKeyConstraint,
     Subquery,
     Table,
     Text,
@@ -53,11 +54,25 @@ class DeliveryState(StrEnum):
     DISCARDED = "discarded"
 
 
+class PageState(StrEnum):
+    """A page's sightings outlive it."""
+
+    STORED = "stored"
+    PRUNED = "pruned"
+    TRIMMED = "trimmed"  # pruned, and down to the ids that no later page had listed
+
+
 class Scope(StrEnum):
     """What a delivery to a table writes besides its payload. Both are read from the state."""
 
     NEWER = "newer"  # all that newer outputs have set
     ROW = "row"  # the whole row
+
+
+# The `due_at` of a delivery that has not been tried and whose turn has come. These sort before any
+# real time, so one index gives the order of claims: what is live, and then what came in bulk.
+LIVE = 0.0
+BULK = 1.0  # from a pull, an import, a reprocessing or a repair
 
 
 def _partial(name: str, *columns: str, where: str) -> Index:
@@ -131,7 +146,7 @@ processors = Table(
     "forebay_processors",
     metadata,
     Column("name", Key, primary_key=True),
-    Column("schedule", Text),
+    Column("schedule_text", Text),
     Column("next_run_at", Double),
     Column("last_run_at", Double),
     *_lease(),
@@ -152,17 +167,25 @@ jobs = Table(
     _counter("crashes"),
     _counter("entries"),  # this and the next are for the audit
     _counter("deliveries"),
+    _flag("bulk"),  # a page of a read or a file, which gives way to requests
     _partial(
         "forebay_jobs_new",
         "processor",
         "capture_id",
         where="state = 'waiting' AND retry_at IS NULL",
     ),
+    _partial(
+        "forebay_jobs_new_in_bulk",
+        "processor",
+        "capture_id",
+        where="state = 'waiting' AND retry_at IS NULL AND bulk = true",
+    ),
     _partial("forebay_jobs_to_retry", "processor", "retry_at", where="retry_at IS NOT NULL"),
     sqlite_with_rowid=False,
 )
 
-# What became of each record of a job. A record with several outputs has a part for each.
+# What became of each record of a job, unless it was an unchanged item: see `sightings`.
+# A record with several outputs has a part for each.
 entries = Table(
     "forebay_entries",
     metadata,
@@ -181,6 +204,7 @@ entries = Table(
     Column("error", Text),
     Column("data", PackedJson),  # the output, or the record that failed, if no delivery carries it
     Column("original", Key),  # for a duplicate, the capture that had the event first
+    Column("reason", Text),  # a `results.Reason`
     Index("forebay_entries_by_record", "record_id"),
     _partial("forebay_entries_by_dedupe", "dedupe", where="dedupe IS NOT NULL"),
     _partial("forebay_entries_waiting", "processor", "record_id", where="outcome = 'waiting'"),
@@ -198,6 +222,7 @@ records = Table(
     _flag("deleted"),  # false for a record without data that was erased
     Column("event_type", Text),
     Column("layers", PackedJson),  # as JSON, if more than the newest output counts
+    Column("lent_to", Text),  # the targets, between spaces, where a layer may borrow its data
     Index("forebay_records_by_capture", "capture_id"),
 )
 
@@ -208,8 +233,8 @@ destinations = Table(
     Column("name", Key, primary_key=True),
     _flag("paused"),
     *_lease(),
-    Column("in_flight", Text, nullable=False, server_default="[]"),  # the ids under the lease
-    _counter("queued"),  # the last `seq` given out
+    Column("in_flight", Text, nullable=False, server_default="[]"),  # what is under the lease
+    _counter("last_seq"),
     _counter("delivered"),
     _counter("streak"),  # new deliveries that failed since the last success
     Column("opened_at", Double),  # set while the breaker is open
@@ -226,6 +251,7 @@ destinations = Table(
     Column("restored_to", Key),  # the backup's last capture, while its table may be further on
 )
 
+# Each delivery to an event destination. One to a table is here only if it is not in a bundle.
 deliveries = Table(
     "forebay_deliveries",
     metadata,
@@ -240,19 +266,21 @@ deliveries = Table(
     Column("event_type", Text),
     Column("state", Text, nullable=False),  # a DeliveryState
     Column("replaced", Boolean, nullable=False),  # reprocessing has since given another result
-    Column("due_at", Double, info=DUE),  # 0: in its turn. Null: behind one with its key, or ended
+    Column("due_at", Double, info=DUE),  # null if it is behind one with its key, or has ended
     Column("attempts", Integer, nullable=False),  # those that count against its retries
     Column("created_at", Double, nullable=False),
     Column("size", Integer, nullable=False),
     Column("error", Text),
     Column("history", Text),  # its attempts, as JSON
-    # Null for "raw", which sends the capture, or if none could be made. See `DeliveryRow.payload`.
-    Column("payload", Text),
+    # Null for "raw", which sends the capture, or if none could be made. See `rows.pack_against`.
+    Column("payload", LargeBinary),
     Column("scope", Text),  # a Scope
     _flag("rebuilt"),  # made from the state, so it has no job and its capture may be pruned
     Column("layout", Text),  # the table's, if it had no column for a field
     Column("idempotency_key", Text),  # where that is not its id
     Column("batch", Key),  # shared by those that failed together, and so go together again
+    _flag("bulk"),  # in its turn it is due at BULK, not LIVE
+    _flag("lost"),  # its worker stopped during its last attempt
     Index("forebay_deliveries_by_capture", "capture_id"),
     _partial("forebay_deliveries_batched", "batch", where="batch IS NOT NULL"),
     _partial("forebay_deliveries_rebuilt", "id", where="rebuilt = true"),
@@ -260,6 +288,29 @@ deliveries = Table(
     _partial("forebay_deliveries_waiting", "destination", "key", "seq", where="state = 'waiting'"),
     _partial("forebay_deliveries_dead", "id", where="state = 'dead'"),
     _partial("forebay_deliveries_dead_keys", "destination", "key", where="state = 'dead'"),
+)
+
+# The deliveries of one capture to one table, as long as they fare alike. See `delivery/bundles.py`.
+bundles = Table(
+    "forebay_bundles",
+    metadata,
+    Column("id", Key, nullable=False),  # this and the next are its first member's
+    Column("seq", BigInteger, nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("capture_id", Key, nullable=False),
+    Column("destination", Key, nullable=False),
+    Column("processor", Key, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("state", Text, nullable=False),  # a DeliveryState, but never dead
+    Column("replaced", Boolean, nullable=False),
+    Column("due_at", Double),  # LIVE or BULK while it waits
+    Column("attempts", Integer, nullable=False),
+    Column("history", Text),
+    Column("layout", Text),
+    Column("members", LargeBinary, nullable=False),
+    PrimaryKeyConstraint("capture_id", "id"),
+    _partial("forebay_bundles_due", "destination", "due_at", "seq", where="due_at IS NOT NULL"),
 )
 
 # The newest thing queued for each key of each event destination.
@@ -302,7 +353,9 @@ layers = Table(
     Column("owner", Key),  # the record's id where it differs from the key, or empty for none
     Column("destination", Key, nullable=False),
     Column("added_at", Double, nullable=False),
-    Column("data", PackedJson),
+    Column("data", LargeBinary),  # packed JSON
+    # Its value is that of the record whose id is its key, or `data` has its differences from that.
+    _flag("borrows"),
     _partial("forebay_layers_by_owner", "target", "owner", where="owner <> ''"),
 )
 
@@ -320,7 +373,7 @@ pulls = Table(
     "forebay_pulls",
     metadata,
     Column("name", Key, primary_key=True),
-    Column("schedule", Text),
+    Column("schedule_text", Text),
     Column("next_run_at", Double),
     *_lease(),
     Column("hold_until", Double, info=DUE),  # set while a run that failed waits to go on
@@ -340,16 +393,25 @@ pulls = Table(
     _counter("confirmed_deletes"),  # so many may go, whatever share of the ids they are
 )
 
-# The ids that each pull has given each processor, with the first and last page that had them.
-pulled = Table(
-    "forebay_pulled",
+# What a page listed, for one run of one processor. See `state/sightings.py`.
+sightings = Table(
+    "forebay_sightings",
     metadata,
-    Column("pull", Key, primary_key=True),
+    Column("capture_id", Key, primary_key=True),
     Column("processor", Key, primary_key=True),
-    Column("id", Key, primary_key=True),
-    Column("first_seen", Key, nullable=False),
-    Column("last_seen", Key, nullable=False),
-    sqlite_with_rowid=False,
+    Column("generation", Integer, primary_key=True, autoincrement=False),
+    Column("pull", Key, nullable=False),  # empty for an import
+    Column("page", Text, nullable=False),  # a PageState
+    Column("timed", Boolean, nullable=False),  # its items' version is the time of the read
+    Column("unchanged", Integer, nullable=False),  # how many `items` there are
+    Column("ids", PackedJson, nullable=False),  # those that gave an output
+    Column("other_ids", PackedJson, nullable=False),  # those that were filtered, or failed
+    Column("items", PackedJson),  # the unchanged ones, which have no entries
+    Index("forebay_sightings_by_pull", "processor", "pull", "capture_id"),
+    _partial("forebay_sightings_unchanged", "processor", "capture_id", where="unchanged > 0"),
+    _partial(
+        "forebay_sightings_pruned", "processor", "pull", "capture_id", where="page = 'pruned'"
+    ),
 )
 
 DEAD_RECORD = is_(entries.c.outcome, Outcome.DEAD)

@@ -26,6 +26,7 @@ from processors.http.apis import Api
 from processors.http.client import HttpResponse
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.follower import Follower
 from processors.jobs.queue import Job
 from processors.jobs.registry import register
 from processors.jobs.reprocess import Reprocessing, Selection
@@ -73,6 +74,7 @@ class Worker:
         self.dispatchers: dict[str, Dispatcher] = {}
         self._apis: dict[str, Api] = {}
         self._progress: Progress = _quiet
+        self._followers: dict[str, Follower] = {}
         self._serving: list[asyncio.Task[None]] = []
         self._watching: asyncio.Task[None] | None = None
         self._loop = uvloop.new_event_loop()
@@ -122,8 +124,21 @@ class Worker:
     def process_now(self, name: str, progress: Progress = _quiet, *, new: bool = True) -> None:
         """Runs its retries and its `new` captures, after another host's run if need be."""
         self._progress = progress
+        if follower := self._followers.pop(name, None):
+            follower.finish()
         while not self.runners[name].run(new=new):
             time.sleep(0.2)
+
+    def follow(self, names: Collection[str]) -> Callable[[], None]:
+        """Returns what tells these processors that captures have come, which they then run in the
+        background. `process_now` waits for that, and does the rest."""
+        self._followers = {name: Follower(self.runners[name]) for name in names}
+
+        def tell() -> None:
+            for follower in self._followers.values():
+                follower.wake()
+
+        return tell
 
     def try_capture(self, name: str, capture: Capture) -> list[Result]:
         """What a processor would make of it. Nothing is stored."""
@@ -132,6 +147,11 @@ class Worker:
 
     def deliver_due(self, progress: Progress = _quiet) -> None:
         async def deliver() -> None:
+            if self._watching:
+                self._watching.cancel()
+                for dispatcher in self.dispatchers.values():
+                    dispatcher.hand_over()
+                await asyncio.gather(*self._serving, return_exceptions=True)
             self._serving = [
                 asyncio.create_task(c.deliver_due(progress)) for c in self.dispatchers.values()
             ]
@@ -139,9 +159,10 @@ class Worker:
 
         self._on_network(deliver())
 
-    def start_dispatchers(self) -> None:
+    def start_dispatchers(self, but: Collection[str] = ()) -> None:
         async def start() -> None:
-            self._serving = [asyncio.create_task(c.serve()) for c in self.dispatchers.values()]
+            started = (one for name, one in self.dispatchers.items() if name not in but)
+            self._serving = [asyncio.create_task(one.serve()) for one in started]
             self._watching = asyncio.create_task(self._watch_queues())
             self._serving.append(self._watching)
 
@@ -162,6 +183,8 @@ class Worker:
     def close(self) -> None:
         """Waits for the attempts in flight, and settles them."""
         self.stop()
+        for follower in self._followers.values():
+            follower.finish()
         for runner in self.runners.values():
             runner.close()
         self._on_network(self._close_connections())

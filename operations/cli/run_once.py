@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, nullcontext
 
 from forebay import exact_json
 from forebay.database import Store
@@ -10,8 +10,10 @@ from forebay.errors import ConfigError
 from forebay.secrets import scrub
 from operations.cli import output
 from operations.config import Config
+from operations.runtime.tuning import tune_for_batches
 from operations.services import dead_letters, destinations, processing, reprocessing
 from operations.services.dead_letters import DeadLetter
+from operations.services.processing import Delivering, Processing
 from operations.services.pulls import running
 from operations.services.reprocessing import ReprocessRequest
 from operations.services.store.renames import follow_renames
@@ -34,14 +36,12 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
             to.remove(name)
             code = 2
     follow_renames(config, store)
-    with _then_deliver(config, store, to):
+    with _delivering(config, store, to):
         pulls = [] if names else list(config.plan.pulls)
-        read = (
-            [_report_read(run) for run in running.pull_due(config, store, output.progress)]
-            if pulls
-            else []
-        )
-        succeeded = [*read, _process(config, store, names)]
+        with closing(Processing(config, store, names)) as processors:
+            reading = processors.following(output.progress)
+            runs = running.pull_due(config, store, reading) if pulls else ()
+            succeeded = [*map(_report_read, runs), _finish(processors)]
         sources = {config.plan.processor(name).source for name in names}
         pulls += [name for name, one in config.plan.pulls.items() if one.source in sources]
         succeeded.append(_settle_deletes(config, store, pulls, names))
@@ -51,7 +51,7 @@ def process_once(config: Config, store: Store, names: Collection[str]) -> int:
 def pull(config: Config, store: Store, name: str, *, full: bool, confirm_deletes: bool) -> int:
     """Returns the exit code. The pages of a run that fails are processed all the same."""
     to = processing.destinations_of(config, running.takers_of(config, name))
-    with _then_deliver(config, store, to):
+    with _delivering(config, store, to):
         succeeded = _pull(config, store, name, full=full, confirm_deletes=confirm_deletes)
     return int(not succeeded)
 
@@ -60,8 +60,10 @@ def _pull(
     config: Config, store: Store, name: str, named: Collection[str] = (), **options: bool
 ) -> bool:
     takers = running.takers_of(config, name, named)
-    read = _report_read(running.pull(config, store, name, output.progress, **options))
-    processed = not takers or _process(config, store, takers)
+    with closing(Processing(config, store, takers)) if takers else nullcontext() as processors:
+        reading = processors.following(output.progress) if processors else output.progress
+        read = _report_read(running.pull(config, store, name, reading, **options))
+        processed = not processors or _finish(processors)
     return _settle_deletes(config, store, [name], named) and read and processed
 
 
@@ -80,9 +82,9 @@ def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
     return int(any(result.error for results in found.values() for result in results))
 
 
-def _process(config: Config, store: Store, names: Collection[str]) -> bool:
+def _finish(processors: Processing) -> bool:
     succeeded = True
-    for run in processing.process_once(config, store, names, output.progress):
+    for run in processors.finish(output.progress):
         if run.error:
             output.say(run.error, "red")
             succeeded = False
@@ -112,7 +114,8 @@ def _settle_deletes(config: Config, store: Store, pulls: list[str], named: Colle
         if run.deleted:
             output.say(f"pull {run.pull}: {counted(run.deleted, 'delete')}")
             if takers := running.takers_of(config, run.pull, named):
-                _process(config, store, takers)
+                with closing(Processing(config, store, takers)) as processors:
+                    _finish(processors)
         if run.held_deletes:
             why = run.error or "That is over a tenth of the ids that it has given."
             output.say(
@@ -146,7 +149,7 @@ def preview(config: Config, store: Store, request: ReprocessRequest) -> None:
 def reprocess(config: Config, store: Store, request: ReprocessRequest) -> bool:
     """Returns False if a destination could not be given every record."""
     reprocessing.check(config, request)
-    with _then_deliver(config, store, request.to or config.plan.processor(request.processor).to):
+    with _delivering(config, store, request.to or config.plan.processor(request.processor).to):
         stats = reprocessing.reprocess(config, store, request, output.progress)
         _report(request.processor, stats, {})
     return not any(counts["not rebuilt"] for counts in stats.places.values())
@@ -154,7 +157,7 @@ def reprocess(config: Config, store: Store, request: ReprocessRequest) -> bool:
 
 def retry(config: Config, store: Store, letters: list[DeadLetter], *, resend: bool) -> None:
     processors, to = dead_letters.needed_for(config, letters)
-    with _then_deliver(config, store, to):
+    with _delivering(config, store, to):
         counts = dead_letters.retry(config, store, letters, resend=resend)
         output.say(f"{counted(len(letters), 'dead letter')}: {outcomes(counts) or 'nothing to do'}")
         if counts["held back"]:
@@ -169,13 +172,16 @@ def retry(config: Config, store: Store, letters: list[DeadLetter], *, resend: bo
 
 
 @contextmanager
-def _then_deliver(config: Config, store: Store, to: Collection[str]) -> Iterator[None]:
-    """Delivers after the block. A bad expression or a missing secret is refused before it."""
+def _delivering(config: Config, store: Store, to: Collection[str]) -> Iterator[None]:
+    """Delivers during the block and after it. A bad expression or missing secret stops it."""
     config.compile()
     for name in to:
         destinations.check_opens(config, name)
-    yield
-    done = processing.deliver_due(config, store, to, output.progress)
+    tune_for_batches()
+    with closing(Delivering(config, store, to)) as delivering:
+        delivering.start()
+        yield
+        done = delivering.finish(output.progress)
     for run in done.destinations:
         if said := outcomes({"delivered": run.delivered, "waiting": run.waiting, "dead": run.dead}):
             state = "" if run.state == "active" else f" ({run.state})"

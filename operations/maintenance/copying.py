@@ -7,8 +7,7 @@ from typing import Any
 from sqlalchemy import LargeBinary, MetaData, Table, Text, delete, func, literal, select, text
 
 from capture.tables import captures
-from forebay.database import Store, Transaction
-from operations.migrations import VERSION_TABLE
+from forebay.database import VERSION_TABLE, Store, Transaction
 from operations.tables import heartbeats
 
 TIME_ALLOWED = 7 * 86400

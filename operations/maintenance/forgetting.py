@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import delete, select, union
+from sqlalchemy import delete, exists, select, union
 
 from capture.tables import add_to_totals, captures, inbox, load_captures, rejections
 from forebay.bulk import among
@@ -16,15 +16,28 @@ from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.config import Config
 from operations.maintenance.retention import UNFINISHED, lock_processors, remove_captures
 from operations.maintenance.space import wipe
+from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox, erase_digests
 from processors.delivery.policies.events import event_key
+from processors.delivery.rows import DeliveryRow
 from processors.jobs.queue import IS_NEW
 from processors.pipeline.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
 from processors.state.erasure import erase_captures, erase_records
-from processors.tables import DeliveryState, Outcome, deliveries, entries, jobs, records
+from processors.state.sightings import items_of, of_captures, pages_with
+from processors.tables import (
+    DeliveryState,
+    Outcome,
+    PageState,
+    bundles,
+    deliveries,
+    entries,
+    jobs,
+    records,
+)
 
 _IN_FLIGHT_WAIT = 30
+_AT_ONCE = 20  # captures
 
 
 @dataclass
@@ -74,6 +87,8 @@ def find_records(config: Config, store: Store, processor: str, ids: Collection[s
     )
     with store.read(within=3600) as transaction:
         rows = [tuple(row) for row in transaction.run(places, ids=ids)]
+        rows += pages_with(transaction, ids, processor)
+        rows += _in_bundles(transaction, processor, ids)
     target = Target(set(), processor, ids)
     try:
         for id, capture_id, position in _unnamed(config, store, processor):
@@ -89,6 +104,19 @@ def find_records(config: Config, store: Store, processor: str, ids: Collection[s
         )
     target.captures = {capture_id for _, capture_id in rows}
     return target
+
+
+def _in_bundles(
+    transaction: Transaction, processor: str, ids: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Only a capture that was run again can have a delivery whose id none of its entries has."""
+    its_bundle = (bundles.c.capture_id == jobs.c.capture_id) & (bundles.c.processor == processor)
+    reruns = select(jobs.c.capture_id).filter_by(processor=processor).where(jobs.c.generation > 1)
+    capture_ids = transaction.run(reruns.where(exists().where(its_bundle))).scalars().all()
+    for at in range(0, len(capture_ids), _AT_ONCE):
+        for delivery in deliveries_of(transaction, capture_ids[at : at + _AT_ONCE], processor):
+            if delivery.record_id in ids:
+                yield delivery.record_id, delivery.capture_id
 
 
 def _unnamed(config: Config, store: Store, name: str) -> Iterator[tuple[str | None, str, int]]:
@@ -109,9 +137,9 @@ def _unnamed(config: Config, store: Store, name: str) -> Iterator[tuple[str | No
     with closing(replace(config.plan, processors={name: settings}).pipeline(name)) as pipeline:
         with store.read(within=3600) as transaction:
             ids = transaction.run(suspects).scalars().all()
-        for at in range(0, len(ids), 20):
+        for at in range(0, len(ids), _AT_ONCE):
             with store.read() as transaction:
-                batch = load_captures(transaction, ids[at : at + 20])
+                batch = load_captures(transaction, ids[at : at + _AT_ONCE])
             for capture in batch:
                 for item in pipeline.select(capture):
                     if isinstance(item, Candidate):
@@ -125,7 +153,7 @@ def forget(store: Store, target: Target, *, force: bool = False, dry_run: bool =
         with store.write(within=3600, commit=not dry_run) as transaction:
             lock_processors(transaction)
             outboxes = Outbox.lock_all(transaction)
-            sent = _rows(transaction, target, deliveries, *_DELIVERY_COLUMNS)
+            sent = _deliveries(transaction, target.captures)
             busy = None if dry_run else _in_flight(outboxes.values(), sent)
             if not busy:
                 erasure = _erase(transaction, target, sent, outboxes)
@@ -151,7 +179,14 @@ def wipe_files(config: Config, store: Store) -> None:
                 ) from None
 
 
-_DELIVERY_COLUMNS = ("id", "destination", "key", "state", "processor", "record_id", "capture_id")
+def _deliveries(transaction: Transaction, capture_ids: Collection[str]) -> list[DeliveryRow]:
+    """Without their payloads, which may be many and large."""
+    found, ids = [], sorted(capture_ids)
+    for at in range(0, len(ids), _AT_ONCE):
+        for delivery in deliveries_of(transaction, ids[at : at + _AT_ONCE]):
+            delivery.payload = None
+            found.append(delivery)
+    return found
 
 
 def _rows(transaction: Transaction, target: Target, table: Any, *columns: str) -> list[Any]:
@@ -159,9 +194,9 @@ def _rows(transaction: Transaction, target: Target, table: Any, *columns: str) -
     return list(transaction.run(query, ids=target.captures))
 
 
-def _in_flight(outboxes: Iterable[Outbox], sent: list[Any]) -> str | None:
+def _in_flight(outboxes: Iterable[Outbox], sent: list[DeliveryRow]) -> str | None:
     """The destination that is being sent one of these. Its next must not start meanwhile."""
-    ids = {delivery.id for delivery in sent}
+    ids = {delivery.stored_as for delivery in sent}
     for outbox in outboxes:
         row = outbox.destination
         if row.is_leased(outbox.transaction.now) and ids & row.claimed:
@@ -170,7 +205,7 @@ def _in_flight(outboxes: Iterable[Outbox], sent: list[Any]) -> str | None:
 
 
 def _erase(
-    transaction: Transaction, target: Target, sent: list[Any], outboxes: dict[str, Outbox]
+    transaction: Transaction, target: Target, sent: list[DeliveryRow], outboxes: dict[str, Outbox]
 ) -> Erasure:
     ids = target.captures
     # The inbox first: a capture that is being taken from it then has its jobs where we see them.
@@ -186,7 +221,7 @@ def _erase(
         erasure.unfinished = unrun
         _weigh_others(transaction, target, sent, erasure)
     # Also where nothing waits, since a destination's last error may quote what it was sent.
-    lines: dict[str, set[str]] = {one.destination: set() for one in sent}
+    queues: dict[str, set[str]] = {one.destination: set() for one in sent}
     for delivery in sent:
         if delivery.state == DeliveryState.DELIVERED and _is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
@@ -194,7 +229,7 @@ def _erase(
             erasure.delivered_by_others[delivery.destination] += 1
         elif delivery.state in UNFINISHED:
             erasure.cancelled[delivery.destination] += 1
-            lines[delivery.destination].add(delivery.key)
+            queues[delivery.destination].add(delivery.key)
     if target.processor:
         erasure.records = erase_records(transaction, target.processor, target.ids, ids)
         erase_digests(transaction, keys=[event_key(target.processor, id) for id in target.ids])
@@ -204,7 +239,7 @@ def _erase(
     remove_captures(transaction, ids)
     rejected = delete(rejections).where(among(rejections.c.id, "ids"))
     erasure.captures += transaction.run(rejected, ids=ids).rowcount
-    for name, keys in lines.items():
+    for name, keys in queues.items():
         outboxes[name].mend_after_erasure(keys)
         outboxes[name].flush()
     return erasure
@@ -217,7 +252,7 @@ def _is_meant(target: Target, row: Any) -> bool:
 
 
 def _weigh_others(
-    transaction: Transaction, target: Target, sent: list[Any], erasure: Erasure
+    transaction: Transaction, target: Target, sent: list[DeliveryRow], erasure: Erasure
 ) -> None:
     columns = ("capture_id", "processor", "position", "record_id", "outcome")
     for entry in _rows(transaction, target, entries, *columns):
@@ -227,6 +262,10 @@ def _weigh_others(
             erasure.bystanders += mine and entry.position != WHOLE_CAPTURE
             if entry.outcome in UNFINISHED:
                 erasure.unfinished.add(entry.capture_id)
+    for page in of_captures(transaction, target.captures):
+        if page.processor == target.processor and page.page == PageState.STORED:
+            unchanged = items_of(page._mapping["items"])
+            erasure.bystanders += sum(item.id not in target.ids for item in unchanged)
     for delivery in sent:
         if delivery.state in UNFINISHED and not _is_meant(target, delivery):
             erasure.unfinished.add(delivery.capture_id)

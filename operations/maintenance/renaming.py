@@ -1,8 +1,8 @@
 """Moves all that the store keeps under a name to another, and merges it with what is there."""
 
-from dataclasses import replace
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Table, delete, exists, func, select, update
 
 from capture.tables import inbox, totals
@@ -10,7 +10,7 @@ from forebay.database import Transaction, metadata
 from forebay.errors import ForebayError
 from operations.maintenance.copying import lock_tables
 from operations.tables import alerts, unsent_alerts
-from processors.delivery import outbox
+from processors.delivery.renames import rename_destination, rename_processor
 from processors.plan import Plan
 from processors.state.records import Records
 from processors.tables import (
@@ -57,20 +57,22 @@ def _move(transaction: Transaction, table: Table, column: str, old: str, new: st
     """Where both names have a row with the same key, the new one's stays."""
     mine = table.c[column] == old
     if table.c[column].primary_key:
-        transaction.run(delete(table).where(mine, _has_twin(table, column, new)))
+        transaction.run(delete(table).where(mine, _has_same_key(table, column, new)))
     transaction.run(update(table).where(mine).values({column: new}))
 
 
-def _has_twin(table: Table, column: str, name: str, **more: Any) -> ColumnElement[bool]:
+def _has_same_key(table: Table, column: str, name: str, **more: Any) -> ColumnElement[bool]:
     """Whether a row with the same key stands under this other name."""
-    twin = table.alias("twin")
+    other = table.alias("other")
     wanted = {key.name: key for key in table.primary_key} | {column: name} | more
-    return exists().where(*(twin.c[key] == value for key, value in wanted.items()))
+    return exists().where(*(other.c[key] == value for key, value in wanted.items()))
 
 
 def _merge_source(transaction: Transaction, old: str, new: str) -> None:
-    both = select(func.sum(totals.c.taken)).where(totals.c.source.in_((old, new)))
-    transaction.upsert(totals, [{"source": new, "taken": int(transaction.run(both).scalar() or 0)}])
+    both = select(func.sum(totals.c.taken_count)).where(totals.c.source.in_((old, new)))
+    transaction.upsert(
+        totals, [{"source": new, "taken_count": int(transaction.run(both).scalar() or 0)}]
+    )
     _merge_subscriptions(transaction, "source", old, new)
 
 
@@ -78,8 +80,10 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
     # Hosts with either config give a capture to both names. The job that has not run gives way.
     for name, other in ((new, old), (old, new)):
         unrun = delete(jobs).filter_by(processor=name, generation=0)
-        transaction.run(unrun.where(_has_twin(jobs, "processor", other)))
-    twice = select(func.count()).where(jobs.c.processor == old, _has_twin(jobs, "processor", new))
+        transaction.run(unrun.where(_has_same_key(jobs, "processor", other)))
+    twice = select(func.count()).where(
+        jobs.c.processor == old, _has_same_key(jobs, "processor", new)
+    )
     if count := transaction.run(twice).scalar():
         raise ForebayError(
             f"Both {old} and {new} have run the same captures, {count:,} in all, so they "
@@ -94,12 +98,12 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
     transaction.run(update(processors).filter_by(name=old).values(lease=None))
     _move(transaction, processors, "name", old, new)
     transaction.update(processors, [{"name": new, "ties": ties}])
-    outbox.rename_processor(transaction, old, new)
+    rename_processor(transaction, old, new)
 
 
 def _merge_records(transaction: Transaction, old: str, new: str, *, partial: bool) -> None:
     shared = select(records.c.id).filter_by(processor=new).order_by("id").limit(_AT_ONCE)
-    shared, after = shared.where(_has_twin(records, "processor", old)), ""
+    shared, after = shared.where(_has_same_key(records, "processor", old)), ""
     while ids := transaction.run(shared.where(records.c.id > after)).scalars().all():
         theirs = Records(transaction, old, partial=partial).load(ids)
         merged = Records(transaction, new, partial=partial).load(ids)
@@ -107,6 +111,8 @@ def _merge_records(transaction: Transaction, old: str, new: str, *, partial: boo
             for layer in theirs.rows[id].layers:
                 merged.rows[id].add(replace(layer, processor=new))
             merged.update(id)
+            theirs.update(id)  # which ends its loans: the two records are about to be one
+        theirs.flush()
         merged.flush()
         after = ids[-1]
 
@@ -130,10 +136,10 @@ def _merge_subscriptions(transaction: Transaction, kind: str, old: str, new: str
 def _merge_destination(transaction: Transaction, old: str, new: str) -> None:
     rows = {row.name: row for row in transaction.run(select(destinations))}
     before, young = rows[old], rows.get(new)
-    if young and young.queued and (young.policy, young.target) != (before.policy, before.target):
+    if young and young.last_seq and (young.policy, young.target) != (before.policy, before.target):
         raise ForebayError(
             f"{new} has already had deliveries, and has another type or table than {old}, so the "
             f"two cannot be merged. Give {new} the type, server, table and key that {old} had, "
             "run `forebay process --once`, and rename it then."
         )
-    outbox.rename_destination(transaction, old, new)
+    rename_destination(transaction, old, new)

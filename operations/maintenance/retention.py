@@ -18,10 +18,12 @@ from operations.maintenance.space import give_back
 from operations.tables import SPANS, actions, figures, heartbeats, turns
 from processors.delivery.outbox import remove_deliveries, remove_rebuilt
 from processors.jobs.queue import BATCH_BYTES, SIZE
+from processors.state import sightings
 from processors.tables import (
     DeliveryState,
     JobState,
     Outcome,
+    bundles,
     deliveries,
     entries,
     is_,
@@ -69,6 +71,7 @@ _FINISHED = select(captures.c.id).where(
         | _has(jobs, jobs.c.state != JobState.DONE)
         | _has(entries, entries.c.outcome.in_(UNFINISHED))
         | _has(deliveries, deliveries.c.state.in_(UNFINISHED) | _BESIDE_DEAD)
+        | _has(bundles, bundles.c.due_at.is_not(None))
     ),
 )
 
@@ -76,8 +79,9 @@ _FINISHED = select(captures.c.id).where(
 # Pages that changed nothing, and whose items a later read has listed again.
 _QUIET = _FINISHED.where(
     ~_has(deliveries, true()),
+    ~_has(bundles, true()),
     ~_has(records, true()),
-    ~_has(entries, entries.c.outcome.not_in((Outcome.DUPLICATE, Outcome.FILTERED))),
+    ~_has(entries, entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT))),
 )
 _LISTINGS = (
     select(pages.c.capture_id, pulls.c.full_read_at)
@@ -94,8 +98,9 @@ def lock_processors(transaction: Transaction) -> None:
 
 
 def remove_captures(transaction: Transaction, ids: Collection[str]) -> None:
-    """With all that derives from them, but for the watermarks and the records that have an id."""
+    """With all that derives from them, but for watermarks, sightings and records with an id."""
     remove_deliveries(transaction, ids)
+    sightings.note_pruned(transaction, ids)
     for table in (jobs, entries, replies, rechecked, pages):
         transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=ids)
     anonymous = delete(records).where(among(records.c.capture_id, "ids"), records.c.anonymous)
@@ -110,6 +115,10 @@ def prune(store: Store, settings: RetentionSettings) -> bool:
         return True
     if settings.captures < FOREVER and _prune_quiet_pages(store):
         return True
+    with store.write() as transaction:
+        take_turn(transaction, _NAME)
+        if sightings.trim(transaction):
+            return True
     with suppress(StoreError):  # it does not wait for a busy store, and its turn comes again
         return bool(store.file and give_back(store.file))
     return False
@@ -119,12 +128,12 @@ def _prune_captures(store: Store, age: float) -> bool:
     """A sweep goes on from where it was, so what it has spared costs nothing until the next."""
     with store.write() as transaction:
         now, sweep = transaction.now, take_turn(transaction, _NAME)
-        rows = transaction.run(_NEXT, after=sweep.reached, before=first_id_at(now - age)).all()
+        rows = transaction.run(_NEXT, after=sweep.swept_to, before=first_id_at(now - age)).all()
         if not rows:
             # What was spared may have finished, and a late spool may have drained behind us.
-            again = bool(sweep.reached) and now - sweep.taken_at >= min(_DAY, age)
+            again = bool(sweep.swept_to) and now - sweep.taken_at >= min(_DAY, age)
             if again:
-                transaction.update(turns, [{"name": _NAME, "reached": ""}])
+                transaction.update(turns, [{"name": _NAME, "swept_to": ""}])
             return again
         ids, size, count = [], 0, 0
         for id, more_bytes, more_rows in rows:
@@ -135,24 +144,24 @@ def _prune_captures(store: Store, age: float) -> bool:
         lock_processors(transaction)
         if finished := transaction.run(_FINISHED, ids=ids).scalars().all():
             remove_captures(transaction, finished)
-        began = sweep.taken_at if sweep.reached else now
-        transaction.update(turns, [{"name": _NAME, "reached": ids[-1], "taken_at": began}])
+        began = sweep.taken_at if sweep.swept_to else now
+        transaction.update(turns, [{"name": _NAME, "swept_to": ids[-1], "taken_at": began}])
     return True
 
 
 def _prune_quiet_pages(store: Store) -> bool:
     with store.write() as transaction:
         now, sweep = transaction.now, take_turn(transaction, _QUIET_PAGES)
-        if not (rows := transaction.run(_LISTINGS, after=sweep.reached).all()):
-            if again := bool(sweep.reached) and now - sweep.taken_at >= _PAGE_SWEEP_SECONDS:
-                transaction.update(turns, [{"name": _QUIET_PAGES, "reached": ""}])
+        if not (rows := transaction.run(_LISTINGS, after=sweep.swept_to).all()):
+            if again := bool(sweep.swept_to) and now - sweep.taken_at >= _PAGE_SWEEP_SECONDS:
+                transaction.update(turns, [{"name": _QUIET_PAGES, "swept_to": ""}])
             return again
         if ids := [id for id, read_again in rows if id < first_id_at(read_again or 0)]:
             lock_processors(transaction)
             if quiet := transaction.run(_QUIET, ids=ids).scalars().all():
                 remove_captures(transaction, quiet)
-        began = sweep.taken_at if sweep.reached else now
-        reached = {"name": _QUIET_PAGES, "reached": rows[-1].capture_id, "taken_at": began}
+        began = sweep.taken_at if sweep.swept_to else now
+        reached = {"name": _QUIET_PAGES, "swept_to": rows[-1].capture_id, "taken_at": began}
         transaction.update(turns, [reached])
     return True
 

@@ -1,18 +1,23 @@
 """Creates the store, or brings it up to this release's format."""
 
 import fcntl
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Connection, inspect
+from sqlalchemy.exc import OperationalError
 
-from forebay.database import Store
+from forebay.database import FORMAT, VERSION_TABLE, Store, too_new
 from forebay.errors import ConfigError, StoreError
 
-VERSION_TABLE = "forebay_version"
+log = logging.getLogger(__name__)
+
 OLDEST_POSTGRES = 12  # the first with vacuum_index_cleanup, which the queues' tables set
 _FOLDER = Path(__file__).parent
+_DEADLOCK = "40P01"
 _LOCK = 0x466F7265626179  # "Forebay"
 
 
@@ -25,8 +30,9 @@ def migrate(store: Store, to: str | None = None) -> None:
     _refuse_old_postgres(store)
     with _sqlite_lock(store):
         with store.read(within=5) as transaction:
-            if _is_current(transaction.connection):
-                return
+            store.is_current = _is_current(transaction.connection)
+        if store.is_current:
+            return
         if store.file:
             with store.connect(within=30) as connection:
                 connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
@@ -35,7 +41,8 @@ def migrate(store: Store, to: str | None = None) -> None:
             if not store.file:
                 _lock_postgres(transaction.connection)
             if not _is_current(transaction.connection):
-                _upgrade(transaction.connection, to or "head")
+                _upgrade(transaction.connection, to or FORMAT)
+    store.is_current = to in (None, FORMAT)
 
 
 def is_new(store: Store) -> bool:
@@ -63,20 +70,43 @@ def format_of(connection: Connection) -> str | None:
         return None
     found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
     if found not in revisions():
-        raise StoreError(f"A newer Forebay has put the store in format {found}. Upgrade this one.")
+        raise too_new(found)
     return str(found)
 
 
 def _is_current(connection: Connection) -> bool:
-    return format_of(connection) == revisions()[-1]
+    return format_of(connection) == FORMAT
 
 
 def _upgrade(connection: Connection, to: str) -> None:
     from alembic import command, config  # heavy, and seldom needed
 
-    settings = config.Config(attributes={"connection": connection})
+    # A new store has no rows to wait for, and so says nothing.
+    found = format_of(connection)
+    report = partial(log.info if found else log.debug, "Upgrading the store: %s")
+    if found and connection.dialect.name == "postgresql":
+        _lock_tables(connection)
+    settings = config.Config(attributes={"connection": connection, "report": report})
     settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
-    command.upgrade(settings, to)
+    for revision in revisions():
+        if (found or "") < revision <= to:
+            report(f"format {revision} of {to}")
+            command.upgrade(settings, revision)
+
+
+def _lock_tables(connection: Connection) -> None:
+    """All at once, since running processes take theirs in every order, and the first to lose a
+    deadlock could be the migration, after minutes of work."""
+    names = [name for name in inspect(connection).get_table_names() if name.startswith("forebay_")]
+    lock = f"LOCK TABLE {', '.join(sorted(names, key=lambda name: name != VERSION_TABLE))}"
+    while True:
+        try:
+            with connection.begin_nested():
+                connection.exec_driver_sql(lock)
+                return
+        except OperationalError as error:
+            if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
+                raise
 
 
 def _lock_postgres(connection: Connection) -> None:

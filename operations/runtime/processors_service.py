@@ -1,8 +1,6 @@
 """The processors as a long-running process."""
 
-import gc
 import logging
-import sys
 from contextlib import closing
 
 from forebay.database import Store
@@ -16,6 +14,7 @@ from operations.runtime.background import background_tasks
 from operations.runtime.periodic import PeriodicTask
 from operations.runtime.processing import Processing
 from operations.runtime.signals import stop_signal
+from operations.runtime.tuning import tune_for_batches
 from operations.services.store.renames import follow_renames
 from operations.services.verification import verify_due
 
@@ -62,9 +61,7 @@ def run(config: Config) -> None:
     )
     tasks = [alerting, pruning, verifying, following]
     poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
-    _collect_garbage_less_often()
-    # A thread waits this long for the GIL after each query, whenever another processor is busy.
-    sys.setswitchinterval(0.001)
+    tune_for_batches()
     with (
         closing(store),
         closing(processing),
@@ -74,9 +71,3 @@ def run(config: Config) -> None:
         # In this thread, so that no run can start once the processors are closing.
         while not stopping.wait(poll.every):
             poll()
-
-
-def _collect_garbage_less_often() -> None:
-    # A batch is many thousands of short-lived objects, and almost none is in a cycle.
-    gc.freeze()
-    gc.set_threshold(50_000)

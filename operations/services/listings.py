@@ -7,21 +7,24 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import attrgetter
 from tempfile import TemporaryFile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, case, func, null, select
+from sqlalchemy import ColumnElement, Select, literal, select
 
 from capture.tables import BODY_SIZE, captures, rejections
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.clock import first_id_at, instant, time_of
 from forebay.csv_rows import fields_of
-from forebay.database import Store
+from forebay.database import Store, Transaction
 from operations.config import Config
 from operations.services.validation import check_names, check_period
 from operations.tables import actions
-from processors.tables import LETTERS, deliveries, entries, is_, jobs, records
+from processors.delivery.bundles import deliveries_of
+from processors.state.sightings import HAS_UNCHANGED, pages_with
+from processors.tables import LETTERS, bundles, deliveries, entries, jobs, records, sightings
 
 Row = dict[str, Any]
 
@@ -73,13 +76,15 @@ def list_captures(
 ) -> Iterator[Row]:
     check_names(config, store, source=source)
     query = select(*captures.c[CAPTURE_COLUMNS[:6]], BODY_SIZE.label("bytes"))
-    query = query.add_columns(captures.c.secret)
+    query = query.add_columns(captures.c.verified_by.label("secret"))
     if source:
         query = query.where(captures.c.source == source)
     if record:
-        query = query.where(
-            captures.c.id.in_(select(entries.c.capture_id).filter_by(record_id=record))
-        )
+        with store.read() as transaction:
+            listed = [page for _, page in pages_with(transaction, [record])]
+        entered = select(entries.c.capture_id).filter_by(record_id=record)
+        unchanged = select(captures.c.id).where(captures.c.id.in_(listed)).correlate(None)
+        query = query.where(captures.c.id.in_(entered.union(unchanged) if listed else entered))
     rows = _pages(store, query, window, captures.c.id, captures.c.id)
     return (row | {"received_at": instant(row["received_at"])} for row in rows)
 
@@ -102,25 +107,39 @@ def _outcomes_of(store: Store, ids: Sequence[str]) -> dict[str, set[str]]:
         unrouted = select(entries.c.capture_id, entries.c.outcome).where(
             entries.c.capture_id.in_(ids), entries.c.outcome != "routed"
         )
-        for query in (unrouted, _delivery_outcomes(ids)):
+        unchanged = select(sightings.c.capture_id, literal("duplicate")).where(
+            sightings.c.capture_id.in_(ids), HAS_UNCHANGED
+        )
+        for query in (unrouted, unchanged):
             for id, outcome in transaction.run(query.distinct()):
-                if outcome:
-                    found[id].add(outcome)
+                found[id].add(outcome)
+        for id, states in _delivery_states(transaction, ids).items():
+            found[id] |= states
     taken = {job.capture_id for job in runs}
     return {id: found[id] or {"processed" if id in taken else "waiting"} for id in ids}
 
 
-def _delivery_outcomes(ids: Sequence[str]) -> Select[str, str]:
+def _delivery_states(transaction: Transaction, ids: Sequence[str]) -> dict[str, set[str]]:
     """A change that was delivered stays so, though reprocessing finds its new form outdated."""
-    sent = deliveries.c
-    same_change = sent["capture_id", "processor", "destination", "position", "record_id"]
-    ever = func.max(case((is_(sent.state, "delivered"), sent.state))).over(partition_by=same_change)
-    outcome = case(
-        (sent.replaced, null()),
-        (is_(sent.state, "superseded"), func.coalesce(ever, sent.state)),
-        else_=sent.state,
-    )
-    return select(sent.capture_id, outcome).where(sent.capture_id.in_(ids))
+    standing: dict[str, set[str]] = defaultdict(set)
+    ever: dict[str, set[str]] = defaultdict(set)
+    for table in (deliveries, bundles):
+        query = select(*table.c["capture_id", "state", "replaced"]).where(
+            table.c.capture_id.in_(ids)
+        )
+        for id, state, replaced in transaction.run(query.distinct()):
+            (ever if replaced else standing)[id].add(state)
+    for id, states in standing.items():
+        if "superseded" in states and "delivered" in ever[id]:
+            made = deliveries_of(transaction, [id])
+            sent = {_change_of(one) for one in made if one.state == "delivered"}
+            outdated = [one for one in made if one.state == "superseded" and not one.replaced]
+            states.remove("superseded")
+            states.update("delivered" if _change_of(one) in sent else one.state for one in outdated)
+    return standing
+
+
+_change_of = attrgetter("processor", "destination", "position", "record_id")
 
 
 def recheckable(config: Config, store: Store) -> list[str]:

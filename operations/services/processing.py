@@ -1,7 +1,7 @@
 """Runs processors and makes deliveries now, whatever their schedules."""
 
-from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from forebay.database import Store
@@ -47,32 +47,58 @@ def run_now(config: Config, store: Store, name: str) -> bool:
     return any(process["role"] == "processors" for process in status(config, store)["processes"])
 
 
-def process_once(
-    config: Config, store: Store, names: Collection[str], progress: Progress
-) -> Iterator[ProcessorRun]:
-    """Runs the named processors, or else all of them, in this process as the caller iterates."""
-    config.compile()
-    for name in names:
-        config.plan.processor(name)
-    with (
-        recorded("run", ", ".join(names)) if names else nullcontext(),  # cron names none
-        Worker(store, config.plan, names or config.plan.processors, (), in_part=True) as worker,
-    ):
-        worker.register()
-        for (_, name), fault in worker.faults.items():
-            yield ProcessorRun(name, RunStats(), error=fault)
-        for name, runner in worker.runners.items():
-            skipped = not names and runner.schedule.manual
-            try:
-                if skipped:
-                    worker.process_now(name, new=False)
+class Processing:
+    """Runs the named processors, or else all of them, in this process."""
+
+    def __init__(self, config: Config, store: Store, names: Collection[str]) -> None:
+        config.compile()
+        for name in names:
+            config.plan.processor(name)
+        self._config, self._store, self._names = config, store, names
+        self._worker = Worker(store, config.plan, names or config.plan.processors, (), in_part=True)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def following(self, progress: Progress) -> Progress:
+        """For reading pages: the processors start on each as soon as it is stored."""
+        runners = self._worker.runners
+        tell = self._worker.follow([name for name in runners if not self._skips(name)])
+
+        @contextmanager
+        def reading(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+            def stored(count: int) -> None:
+                advance(count)
+                tell()
+
+            self._worker.register()
+            with progress(label, total) as advance:
+                yield stored
+
+        return reading
+
+    def finish(self, progress: Progress) -> Iterator[ProcessorRun]:
+        """Runs each until nothing waits, as the caller iterates."""
+        worker, names = self._worker, self._names
+        with recorded("run", ", ".join(names)) if names else nullcontext():  # cron names none
+            worker.register()
+            for (_, name), fault in worker.faults.items():
+                yield ProcessorRun(name, RunStats(), error=fault)
+            for name, runner in worker.runners.items():
+                try:
+                    if skipped := self._skips(name):
+                        worker.process_now(name, new=False)
+                    else:
+                        waiting = _waiting_captures(self._config, self._store, name)
+                        with progress(name, waiting) as advance:
+                            worker.process_now(name, advance)
+                except ConfigError as error:
+                    yield ProcessorRun(name, runner.stats, error=str(error))
                 else:
-                    with progress(name, _waiting_captures(config, store, name)) as advance:
-                        worker.process_now(name, advance)
-            except ConfigError as error:
-                yield ProcessorRun(name, runner.stats, error=str(error))
-            else:
-                yield ProcessorRun(name, runner.stats, skipped)
+                    yield ProcessorRun(name, runner.stats, skipped)
+
+    def _skips(self, name: str) -> bool:
+        return not self._names and self._worker.runners[name].schedule.manual
 
 
 def process_retries(config: Config, store: Store, names: Collection[str]) -> Iterator[ProcessorRun]:
@@ -88,24 +114,49 @@ def destinations_of(config: Config, processors: Collection[str]) -> set[str]:
     return {name for processor in processors for name in config.plan.processor(processor).to}
 
 
+class Delivering:
+    """Makes deliveries in this process, and counts those made since it was opened."""
+
+    def __init__(self, config: Config, store: Store, destinations: Collection[str]) -> None:
+        self._config, self._store = config, store
+        self._before = status(config, store)["destinations"]
+        self._worker = Worker(store, config.plan, (), destinations)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def start(self) -> None:
+        """Sends from now on what is queued.
+
+        A destination with a backlog is left until `finish`: a reprocessing may yet replace that.
+        """
+        self._worker.register()
+        self._worker.start_dispatchers(but=[n for n, one in self._before.items() if one["waiting"]])
+
+    def finish(self, progress: Progress) -> DeliveryRun:
+        """Makes the deliveries that are due."""
+        config, store = self._config, self._store
+        active = [name for name in config.plan.destinations if name in self._worker.dispatchers]
+        left = status(config, store)["destinations"]
+        with progress("delivering", sum(left[name]["waiting"] for name in active)) as advance:
+            self._worker.deliver_due(advance)
+        after = status(config, store)
+        runs = []
+        for name in active:
+            was, now = self._before[name], after["destinations"][name]
+            dead = self._worker.dispatchers[name].queue.died
+            delivered = now["delivered"] - was["delivered"]
+            runs.append(
+                DestinationRun(name, now["state"], delivered, dead, now["waiting"], now["error"])
+            )
+        return DeliveryRun(runs, after["dead"])
+
+
 def deliver_due(
     config: Config, store: Store, destinations: Collection[str], progress: Progress
 ) -> DeliveryRun:
-    """Makes the deliveries that are due, in this process."""
-    with Worker(store, config.plan, (), destinations) as worker:
-        active = [name for name in config.plan.destinations if name in worker.dispatchers]
-        before = status(config, store)["destinations"]
-        with progress("delivering", sum(before[name]["waiting"] for name in active)) as advance:
-            worker.deliver_due(advance)
-    after = status(config, store)
-    runs = []
-    for name in active:
-        was, now = before[name], after["destinations"][name]
-        delivered, dead = now["delivered"] - was["delivered"], max(0, now["dead"] - was["dead"])
-        runs.append(
-            DestinationRun(name, now["state"], delivered, dead, now["waiting"], now["error"])
-        )
-    return DeliveryRun(runs, after["dead"])
+    with closing(Delivering(config, store, destinations)) as delivering:
+        return delivering.finish(progress)
 
 
 def _waiting_captures(config: Config, store: Store, name: str) -> int:

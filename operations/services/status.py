@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, func, literal_column, select, union_all
 
 from capture.tables import captures, inbox, totals
 from forebay.bulk import each
@@ -28,6 +28,7 @@ from processors.jobs.queue import IS_NEW
 from processors.tables import (
     LETTERS,
     DeliveryState,
+    bundles,
     deliveries,
     destinations,
     is_,
@@ -39,15 +40,25 @@ Details = dict[str, dict[str, Any]]
 
 _RECENT = 1000  # captures in which to look for the secrets in use
 _LATEST = (
-    select(captures.c.secret, captures.c.received_at)
+    select(captures.c.verified_by, captures.c.received_at)
     .where(captures.c.source == bindparam("source"), captures.c.method != "")
     .order_by(captures.c.id.desc())
     .limit(_RECENT)
     .subquery()
 )
-_SECRET_USES = select(_LATEST.c.secret, func.count(), func.max(_LATEST.c.received_at)).group_by(
-    _LATEST.c.secret
-)
+_SECRET_USES = select(
+    _LATEST.c.verified_by, func.count(), func.max(_LATEST.c.received_at)
+).group_by(_LATEST.c.verified_by)
+
+_QUEUED = union_all(
+    select(
+        deliveries.c.destination, literal_column("1").label("count"), deliveries.c.created_at
+    ).where(is_(deliveries.c.state, DeliveryState.WAITING)),
+    select(*bundles.c["destination", "count", "created_at"]).where(bundles.c.due_at.is_not(None)),
+).subquery()
+_WAITING = select(
+    _QUEUED.c.destination, func.sum(_QUEUED.c["count"]), func.min(_QUEUED.c.created_at)
+).group_by(_QUEUED.c.destination)
 
 
 def spooled(config: Config) -> int:
@@ -153,7 +164,7 @@ def _when(moment: float | None) -> str | None:
 def _sources(transaction: Transaction, config: Config) -> Details:
     untaken = select(inbox.c.source, func.count(), func.min(inbox.c.capture_id))
     waiting = {name: rest for name, *rest in transaction.run(untaken.group_by(inbox.c.source))}
-    taken = dict(transaction.run(select(totals).where(totals.c.taken > 0)).all())
+    taken = dict(transaction.run(select(totals).where(totals.c.taken_count > 0)).all())
     sources = {
         name: config.plan.sources.get(name) for name in {*config.plan.sources, *waiting, *taken}
     }
@@ -217,11 +228,7 @@ def _processors(transaction: Transaction, config: Config) -> Details:
 
 
 def _destinations(transaction: Transaction, config: Config) -> Details:
-    queued = select(deliveries.c.destination, func.count(), func.min(deliveries.c.created_at))
-    queued = queued.where(is_(deliveries.c.state, DeliveryState.WAITING)).group_by(
-        deliveries.c.destination
-    )
-    waiting = {name: rest for name, *rest in transaction.run(queued)}
+    waiting = {name: rest for name, *rest in transaction.run(_WAITING)}
     rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
     verified = last_results(transaction)
     found = {}

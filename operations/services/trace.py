@@ -1,6 +1,7 @@
 """One capture's history: the request, its records, their outputs and each attempt."""
 
 from dataclasses import asdict
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from sqlalchemy import select
@@ -14,9 +15,11 @@ from forebay.database import Store
 from forebay.errors import ForebayError
 from forebay.secrets import scrub, storable
 from operations.config import Config
-from processors.delivery.rows import load_deliveries
-from processors.rank import readable
-from processors.tables import LETTERS, Scope, deliveries, entries, jobs
+from processors.delivery.bundles import deliveries_of
+from processors.delivery.rows import DeliveryRow
+from processors.rank import load_version, readable
+from processors.state.sightings import Item, items_of, of_captures
+from processors.tables import BULK, LETTERS, Scope, entries, jobs
 
 _WHOLE_ROW = "Wrote the row as it should be by then, in place of this output alone."
 # A record with several deliveries takes the first of these states that any of them has.
@@ -60,30 +63,35 @@ def find_rejection(config: Config, store: Store, id: str) -> dict[str, Any] | No
 
 def trace(store: Store, capture: Capture) -> dict[str, Any]:
     with store.read() as transaction:
-        runs, listed, sent = (
-            transaction.run(select(table).filter_by(capture_id=capture.id).order_by(*order)).all()
-            for table, order in (
-                (jobs, ["processor"]),
-                (entries, ["position", "part"]),
-                (deliveries, ["destination", "seq"]),
-            )
+        runs, entered = (
+            transaction.run(select(table).filter_by(capture_id=capture.id)).all()
+            for table in (jobs, entries)
         )
-        loaded = load_deliveries(transaction, [row.id for row in sent])
-    payloads = {row.id: row.payload for row in loaded}
+        pages = of_captures(transaction, [capture.id])
+        sent = deliveries_of(transaction, [capture.id])
+    runs, sent = (
+        sorted(runs, key=attrgetter("processor")),
+        sorted(sent, key=attrgetter("destination", "seq")),
+    )
+    listed = [(one.position, one.part, one.processor, _record(one)) for one in entered]
+    listed += [
+        (item.position, 0, page.processor, _unchanged(item))
+        for page in pages
+        for item in items_of(page._mapping["items"])
+    ]
     processors: dict[str, dict[str, Any]] = {
         job.processor: {"state": job.state, "records": [], "earlier_deliveries": []} for job in runs
     }
     by_place = {}
-    for entry in listed:
-        record = _record(entry)
-        by_place[entry.processor, entry.position, entry.part, entry.record_id] = record
-        processors[entry.processor]["records"].append(record)
+    for position, part, name, record in sorted(listed, key=itemgetter(0, 1)):
+        by_place[name, position, part, record["id"]] = record
+        processors[name]["records"].append(record)
     for row in sent:
         owner = by_place.get((row.processor, row.position, row.part, row.record_id))
         if owner and owner["outcome"] == "routed" and not row.replaced:
-            owner["deliveries"].append(_delivery(row, payloads[row.id]))
+            owner["deliveries"].append(_delivery(row))
         else:
-            processors[row.processor]["earlier_deliveries"].append(_delivery(row, payloads[row.id]))
+            processors[row.processor]["earlier_deliveries"].append(_delivery(row))
     # A change that was delivered stays so, though reprocessing finds its new form outdated.
     made = {
         (row.processor, row.position, row.record_id, row.destination)
@@ -122,7 +130,7 @@ def _record(entry: Any) -> dict[str, Any]:
         "id": entry.record_id,
         "outcome": entry.outcome,
         "event_type": entry.event_type and scrub(entry.event_type),
-        "version": readable(entry.version),
+        "version": readable(load_version(entry.version)),
         "dead_letter": entry.letter,
         "attempts": entry.attempts,
         "error": entry.error,
@@ -131,7 +139,22 @@ def _record(entry: Any) -> dict[str, Any]:
     }
 
 
-def _delivery(row: Any, payload: str | None) -> dict[str, Any]:
+def _unchanged(item: Item) -> dict[str, Any]:
+    return {
+        "position": item.position,
+        "id": item.id,
+        "outcome": "duplicate",
+        "event_type": item.event_type and scrub(item.event_type),
+        "version": readable(load_version(item.version)),
+        "dead_letter": None,
+        "attempts": 0,
+        "error": None,
+        "data": None,
+        "deliveries": [],
+    }
+
+
+def _delivery(row: DeliveryRow) -> dict[str, Any]:
     attempts = exact_json.loads(row.history or "[]")
     if row.scope == Scope.ROW and row.state == "delivered":
         attempts[-1]["detail"] = attempts[-1]["detail"] or _WHOLE_ROW
@@ -142,8 +165,8 @@ def _delivery(row: Any, payload: str | None) -> dict[str, Any]:
         "action": row.action,
         "state": row.state,
         "delivered_before": False,
-        "next_attempt": instant(row.due_at) if row.due_at else None,
+        "next_attempt": instant(row.due_at) if row.due_at and row.due_at > BULK else None,
         "error": row.error,
-        "payload": payload and exact_json.loads(payload),
+        "payload": row.payload and exact_json.loads(row.payload),
         "attempts": [attempt | {"at": instant(float(attempt["at"]))} for attempt in attempts],
     }

@@ -9,6 +9,7 @@ from processors.delivery.breaker import Breaker, Tried
 from processors.delivery.outbox import AttemptLog, Outbox
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.base import Attempt, Delivery, Destination
+from processors.tables import LIVE
 
 _KEPT_ATTEMPTS = 50
 _LONGEST_BLOCKED_WAIT = 30
@@ -27,14 +28,16 @@ class Claim:
 
     @classmethod
     def of(cls, row: DeliveryRow) -> "Claim":
-        key = row.idempotency_key or row.id
-        about = (key, row.processor, row.capture_id, row.record_id, row.action)
-        return cls(row, Delivery(*about, (row.payload or "").encode(), row.event_type))
-
-
-def was_lost(row: DeliveryRow) -> bool:
-    """Whether its worker stopped during its last attempt."""
-    return bool(row.history) and row.past_attempts[-1]["detail"] == _LOST.detail
+        delivery = Delivery(
+            id=row.idempotency_key or row.id,
+            processor=row.processor,
+            capture_id=row.capture_id,
+            record_id=row.record_id,
+            action=row.action,
+            body=(row.payload or "").encode(),
+            event_type=row.event_type,
+        )
+        return cls(row, delivery)
 
 
 def settle(
@@ -86,7 +89,7 @@ def _halve(outbox: Outbox, claims: Sequence[Claim]) -> None:
     first, second = claims[0].row.id, f"from {claims[middle].row.id}"
     for at, claim in enumerate(claims):
         log = AttemptLog(claim.row.attempts, claim.attempt.summary, _history(outbox, claim))
-        outbox.postpone(claim.row, log, outbox.transaction.now + wait if wait else 0)
+        outbox.postpone(claim.row, log, outbox.transaction.now + wait if wait else LIVE)
         outbox.assign_batch(claim.row, first if at < middle else second)
 
 
@@ -118,12 +121,12 @@ def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[
     if attempt.outcome == "delivered":
         outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history), attempt.layout)
         return False
-    log = AttemptLog(row.attempts + 1, attempt.summary, history)
+    log = AttemptLog(row.attempts + 1, attempt.summary, history, lost=attempt is _LOST)
     if attempt.outcome == "blocked":
         tries = sum(past["outcome"] == "blocked" for past in row.past_attempts)
         wait = min(2**tries, _LONGEST_BLOCKED_WAIT)
         outbox.postpone(row, log._replace(attempts=row.attempts), now + wait)
-    elif attempt is _LOST and not was_lost(row):  # it may have been claimed, and never sent
+    elif attempt is _LOST and not row.lost:  # it may have been claimed, and never sent
         outbox.postpone(row, log._replace(attempts=row.attempts), row.due_at)
     elif breaker.opened_at and attempt.outcome != "refused":
         # A failed probe uses no retry, and goes to the back so that the next is another delivery.

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
+from typing import NamedTuple
 
 from forebay import meters
 from forebay.errors import StoreError
@@ -29,6 +30,12 @@ _LONGEST_DETAIL = 1000
 _UNSENT = Attempt("unsent")
 
 
+class _Call(NamedTuple):
+    claims: list[Claim]
+    claimed_at: float
+    start_by: float  # any later, and it could outlive its lease
+
+
 class Dispatcher:
     def __init__(self, queue: Queue, sink: Sink) -> None:
         self.queue = queue
@@ -41,11 +48,12 @@ class Dispatcher:
         self._capacity = self._least_ahead if self._claims_ahead else sink.concurrency * sink.batch
         self._last_claim = -math.inf
         self._delivered_then = 0
-        self._running: set[str] = set()
+        self._running: set[str] = set()  # by `stored_as`
         self._ended: list[Claim] = []
-        self._ready: deque[tuple[list[Claim], float]] = deque()  # each call, and when claimed
+        self._ready: deque[_Call] = deque()
         self._senders: set[asyncio.Task[None]] = set()
         self._stopping = False
+        self._handed_over = False
         self._halted_at = -math.inf  # what was claimed before this is handed back unsent
         self._failures = 0  # in a row
         self._folding: Folding | None = None  # the sink's, as last recorded
@@ -62,19 +70,22 @@ class Dispatcher:
             return
         ended, running = self._ended[:], set(self._running)
         claimed = time.monotonic()
+        start_by = claimed + self.queue.start_within
         self._follow_pace(claimed)
         claims = await asyncio.to_thread(self.queue.exchange, ended, running, room, self.sink.note)
         del self._ended[: len(ended)]  # only now, so that an outage of the store loses none
-        self._running.update(claim.row.id for claim in claims)
+        if claims:
+            self._allow_for_store(time.monotonic() - claimed)
+        self._running.update(claim.row.stored_as for claim in claims)
         for at in range(0, len(claims), self.sink.batch):
-            self._ready.append((claims[at : at + self.sink.batch], claimed))
+            self._ready.append(_Call(claims[at : at + self.sink.batch], claimed, start_by))
         self._senders = {sender for sender in self._senders if not sender.done()}
         for _ in range(min(len(self._ready), self.sink.concurrency - len(self._senders))):
             self._senders.add(asyncio.create_task(self._send_ready()))
 
     async def serve(self) -> None:
         """Until `stop`, and then until the attempts in flight are settled."""
-        while not self._stopping or self._running or self._ended:
+        while not self._handed_over and (not self._stopping or self._running or self._ended):
             try:
                 await self.step()
             except Exception as error:
@@ -87,7 +98,13 @@ class Dispatcher:
                 await asyncio.sleep(1)
                 self._has_due = True
             self._has_due |= bool(self._running or self._ended)
-            await (self._sleep() if self._has_due else self.wake.wait())
+            if not self._handed_over:
+                await (self._sleep() if self._has_due else self.wake.wait())
+
+    def hand_over(self) -> None:
+        """Ends `serve` and leaves the attempts in flight, for `deliver_due` to go on with."""
+        self._handed_over = True
+        self.wake.set()
 
     def hear(self, *, due: bool) -> None:
         """Whether its queue has anything due. Without, it sleeps until it is woken."""
@@ -111,6 +128,17 @@ class Dispatcher:
     def stop(self) -> None:
         self._stopping = True
         self.wake.set()
+
+    def _allow_for_store(self, seconds: float) -> None:
+        """The next lease leaves time for a store as slow as this, or nothing could be sent."""
+        if seconds > self.queue.start_within:
+            log.warning(
+                "The store took %.1f s to hand out deliveries to %s, so they are claimed again "
+                "under a longer lease",
+                seconds,
+                self.queue.name,
+            )
+        self.queue.start_within = START_WITHIN + 2 * seconds if seconds > 0.5 else START_WITHIN
 
     def _follow_pace(self, now: float) -> None:
         if self._claims_ahead:
@@ -138,10 +166,9 @@ class Dispatcher:
         while self._ready:
             await self._call(*self._ready.popleft())
 
-    async def _call(self, claims: list[Claim], claimed: float) -> None:
+    async def _call(self, claims: list[Claim], claimed_at: float, start_by: float) -> None:
         started = time.monotonic()
-        late = started > claimed + START_WITHIN  # so late that the call could outlive the lease
-        skip = late or self._stopping or claimed < self._halted_at
+        skip = started > start_by or self._stopping or claimed_at < self._halted_at
         attempts = [_UNSENT] * len(claims) if skip else await self._send(claims)
         seconds = time.monotonic() - started
         pairs = zip(claims, attempts, strict=True)
@@ -150,7 +177,7 @@ class Dispatcher:
             apart = not self.sink.batching and _names_each(attempt)
             for some in [[claim] for claim in together] if apart else [together]:
                 self._record(some, attempt, seconds)
-        self._running.difference_update(claim.row.id for claim in claims)
+        self._running.difference_update(claim.row.stored_as for claim in claims)
         self._ended += claims
         # Settling each attempt alone would spend a transaction on it.
         if len(self._running) <= self.sink.concurrency or len(self._ended) * 2 >= self._capacity:

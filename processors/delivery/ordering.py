@@ -1,4 +1,4 @@
-"""An event destination's deliveries with one key stand in line: only the first is ever due."""
+"""An event destination's deliveries with one key form a queue: only its head is ever due."""
 
 from collections.abc import Collection
 from functools import cache
@@ -11,37 +11,38 @@ from forebay.database import Transaction
 from processors.tables import DeliveryState, deliveries, is_
 
 
-class First(NamedTuple):
+class Head(NamedTuple):
     id: str
     due_at: float | None
+    bulk: bool
 
 
-def first_in_line(
+def queue_heads(
     transaction: Transaction, name: str, keys: Collection[str], skip: int = 0
-) -> dict[str, First]:
+) -> dict[str, Head]:
     """For each of these keys that has a waiting delivery, the one that was queued first.
 
     With `skip`, it is the one behind so many others.
     """
     if not keys:
         return {}
-    query = _firsts(transaction.connection.dialect.name, skip)
+    query = _heads(transaction.connection.dialect.name, skip)
     rows = transaction.run(query, destination=name, keys=keys).all()
-    return {key: First(id, due_at) for key, id, due_at in rows}
+    return {key: Head(*head) for key, *head in rows}
 
 
 @cache
-def _firsts(dialect: str, skip: int) -> Executable:
-    # One index probe for each key, however long its line is.
-    keys, line = each("keys", dialect), deliveries.alias("line")
+def _heads(dialect: str, skip: int) -> Executable:
+    # One index probe for each key, however long its queue is.
+    keys, queue = each("keys", dialect), deliveries.alias("queue")
     first = (
-        select(line.c.id)
-        .where(line.c.destination == bindparam("destination"), line.c.key == keys.c.value)
-        .where(is_(line.c.state, DeliveryState.WAITING))
-        .order_by(line.c.seq)
+        select(queue.c.id)
+        .where(queue.c.destination == bindparam("destination"), queue.c.key == keys.c.value)
+        .where(is_(queue.c.state, DeliveryState.WAITING))
+        .order_by(queue.c.seq)
         .limit(1)
         .offset(skip)
         .correlate(keys)
     )
     firsts = select(first.scalar_subquery()).select_from(keys)
-    return select(*deliveries.c["key", "id", "due_at"]).where(deliveries.c.id.in_(firsts))
+    return select(*deliveries.c["key", "id", "due_at", "bulk"]).where(deliveries.c.id.in_(firsts))

@@ -10,10 +10,10 @@ add_dead ─► dead ── requeue ─► waiting
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, literal, literal_column, select, update
+from sqlalchemy import bindparam, delete, func, literal_column, select, update
 
 from forebay import exact_json
 from forebay.bulk import among
@@ -21,11 +21,14 @@ from forebay.clock import Ids
 from forebay.compression import pack
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
+from processors.delivery import changes
 from processors.delivery.breaker import Breaker
-from processors.delivery.ordering import first_in_line
+from processors.delivery.bundles import nth_id, unbundle_waiting
+from processors.delivery.ordering import queue_heads
 from processors.delivery.rows import (
     DESTINATION_ROWS,
-    UNSENT,
+    NO_NOTICE,
+    BundleRef,
     DeliveryRow,
     DestinationRow,
     NewDelivery,
@@ -33,12 +36,28 @@ from processors.delivery.rows import (
 )
 from processors.destinations.base import PolicyName
 from processors.rank import Rank
-from processors.tables import DeliveryState, Scope, deliveries, destinations, is_, watermarks
+from processors.tables import (
+    BULK,
+    LIVE,
+    DeliveryState,
+    Scope,
+    bundles,
+    deliveries,
+    destinations,
+    is_,
+    watermarks,
+)
 
 _LOCK_ALL = DESTINATION_ROWS.order_by(destinations.c.name).with_for_update()
 _LOCK = DESTINATION_ROWS.where(destinations.c.name == bindparam("name")).with_for_update()
 _REBUILT = deliveries.c.rebuilt == literal_column("true")  # as its partial index spells it
 _WAITS = is_(deliveries.c.state, DeliveryState.WAITING)
+_UNFINISHED_KEYS = [  # asked for apart, since each state has an index of its own
+    select(deliveries.c.id, deliveries.c.key).where(
+        deliveries.c.destination == bindparam("name"), is_(deliveries.c.state, state)
+    )
+    for state in (DeliveryState.WAITING, DeliveryState.DEAD)
+]
 _SET_ASIDE = (
     "Set aside by a restore: the table may hold something newer. Once senders have replayed what "
     "came after the backup, retry it, which writes only what nothing newer has set."
@@ -52,6 +71,7 @@ class AttemptLog(NamedTuple):
     attempts: int  # those that count against its retries
     error: str | None
     history: str
+    lost: bool = False  # its worker stopped during the last one
 
 
 class Outbox:
@@ -64,13 +84,18 @@ class Outbox:
         self.transaction = transaction
         self.destination = destination
         self.name = destination.name
-        self.last_seq = destination.queued
+        self.last_seq = destination.last_seq
+        self.died = 0  # by `mark_dead`
         self._stored = destination
         self._claimed = destination.claimed
-        self._new: list[dict[str, Any]] = []
-        self._changed: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._id_base = int(_ids.new(transaction.now), 16) - self.last_seq
+        self._new: list[DeliveryRow] = []
+        self._alone: set[str] = set()  # the ids of the new ones that go in no bundle
+        self._bodies: dict[str, bytes] = {}  # of the new ones' captures
+        self._changed: changes.Changes = defaultdict(dict)
+        self._changed_in_bundles: dict[BundleRef, changes.Changes] = defaultdict(dict)
         self._watermarks: dict[str, Watermark] = {}
-        self._disturbed: set[str] = set()  # the keys whose line may have a new first
+        self._disturbed: set[str] = set()  # the keys whose queue may have a new head
 
     @classmethod
     def lock(cls, transaction: Transaction, name: str) -> "Outbox":
@@ -88,40 +113,51 @@ class Outbox:
     # New deliveries.
 
     def enqueue(self, new: NewDelivery, *, seq: int | None = None, replaced: bool = False) -> str:
-        """At the back of its line, unless it takes over the `seq` of one that it replaces."""
+        """At the back of the queue, unless it takes over the `seq` of one that it replaces."""
         restored_to = self.destination.restored_to
         if restored_to and not self._keeps_order and new.rank.capture_id <= restored_to:
-            new = new._replace(scope=new.scope or Scope.NEWER)
+            new.scope, new.bundled = new.scope or Scope.NEWER, False
             return self._add(new, DeliveryState.DEAD, replaced=replaced, error=_SET_ASIDE)
         return self._add(new, DeliveryState.WAITING, seq=seq, replaced=replaced)
 
     def add_dead(self, new: NewDelivery, error: str) -> str:
+        new.bundled = False
         return self._add(new, DeliveryState.DEAD, error=error)
 
     def add_superseded(self, new: NewDelivery) -> str:
         """Records an output that is not sent, because a newer one has gone ahead."""
         return self._add(new, DeliveryState.SUPERSEDED)
 
+    @property
+    def added(self) -> Sequence[DeliveryRow]:
+        """Those that `flush` has yet to write."""
+        return self._new
+
     # After an attempt.
+
+    def release(self) -> None:
+        """What was under the lease is about to be settled, so its bundles may be taken apart."""
+        self._claimed = set()
 
     def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog, layout: str | None) -> None:
         self._end(delivery, DeliveryState.DELIVERED)
         self._log(delivery, log)
         if layout:
-            self._changed[delivery.id]["layout"] = layout
+            self._change(delivery)["layout"] = layout
             self._set(layout=layout)
 
     def mark_dead(self, delivery: DeliveryRow, log: AttemptLog) -> None:
+        self.died += 1
         self._end(delivery, DeliveryState.DEAD)
         self._log(delivery, log)
 
     def postpone(self, delivery: DeliveryRow, log: AttemptLog, due_at: float | None) -> None:
         # One that went in a batch behind another with its key stays behind it.
-        self._changed[delivery.id]["due_at"] = None if delivery.due_at is None else due_at
+        self._change(delivery)["due_at"] = None if delivery.due_at is None else due_at
         self._log(delivery, log)
 
     def assign_batch(self, delivery: DeliveryRow, batch: str) -> None:
-        self._changed[delivery.id]["batch"] = batch
+        self._change(delivery)["batch"] = batch
         self._disturbed.add(delivery.key)  # those ahead of it may have been erased meanwhile
 
     # Overtaken, reprocessed or retried.
@@ -132,7 +168,7 @@ class Outbox:
     def can_cancel(self, delivery: DeliveryRow) -> bool:
         """One that writes a whole row from the state is right whatever has changed since."""
         waiting = delivery.state == DeliveryState.WAITING and delivery.scope != Scope.ROW
-        return waiting and delivery.id not in self._claimed
+        return waiting and delivery.stored_as not in self._claimed
 
     def is_unsent(self, delivery: DeliveryRow) -> bool:
         return delivery.state == DeliveryState.DEAD or self.can_cancel(delivery)
@@ -142,20 +178,20 @@ class Outbox:
         if self.is_unsent(delivery):
             self.supersede(delivery)
         if replaced:
-            self._changed[delivery.id]["replaced"] = True
+            self._change(delivery)["replaced"] = True
 
     def rerank(self, delivery: DeliveryRow, rank: Rank) -> None:
-        if rank != delivery.rank:
-            self._changed[delivery.id].update(rank._asdict())
+        if rank.stored != (delivery.version, delivery.capture_id, delivery.position, delivery.part):
+            self._change(delivery).update(rank.columns)
 
     def requeue(self, delivery: DeliveryRow) -> None:
-        """Gives a dead letter a fresh set of retries, at the back of its line."""
+        """Gives a dead letter a fresh set of retries, at the back of the queue."""
         self._disturbed.add(delivery.key)
-        self._changed[delivery.id].update(
+        self._change(delivery).update(
             state=DeliveryState.WAITING,
             attempts=0,
             seq=self._next_seq(),
-            due_at=None if self._keeps_order else 0,
+            due_at=None if self._keeps_order else BULK,
         )
 
     def refile(
@@ -164,14 +200,14 @@ class Outbox:
         """Keeps it under another policy or table than the one for which it was queued."""
         due = delivery.state == DeliveryState.WAITING and not self._keeps_order
         self._disturbed.add(key)
-        self._changed[delivery.id].update(
-            key=key, payload=pack(payload), scope=scope, due_at=0 if due else None, batch=None
+        self._change(delivery).update(
+            key=key, payload=pack(payload), scope=scope, due_at=BULK if due else None, batch=None
         )
 
     def drop_payload(self, delivery: DeliveryRow, error: str) -> None:
         """Makes it a dead letter whose retry runs its record again."""
         self._end(delivery, DeliveryState.DEAD)
-        self._changed[delivery.id].update(key="", payload=None, error=error)
+        self._change(delivery).update(key="", payload=None, error=error)
 
     def put_watermark(self, key: str, watermark: Watermark) -> None:
         self._watermarks[key] = watermark
@@ -202,52 +238,67 @@ class Outbox:
         if self.destination.opened_at:
             self._set(hold_until=None)
 
-    def mend_after_erasure(self, keys: Iterable[str]) -> None:
-        """Moves these lines up, and drops the last error, which may quote what was erased."""
+    def mend_after_erasure(self, keys: Collection[str]) -> None:
+        """Moves these keys' queues up. The last error goes, since it may quote what was erased."""
         self._disturbed.update(keys)
         self._set(error=None)
+        if keys and not self._keeps_order:
+            # A live write learns from the newest one for its row that it must wait for older ones
+            # in bulk. That newest one may be gone now, so all of them go in the order queued.
+            for table in (deliveries, bundles):
+                in_bulk = update(table).filter_by(destination=self.name, due_at=BULK)
+                self.transaction.run(in_bulk.values(due_at=LIVE))
 
     def flush(self) -> None:
-        alike: dict[tuple[str, ...], list[dict[str, Any]]] = defaultdict(list)
-        for id, change in self._changed.items():
-            change["id"] = id
-            alike[tuple(change)].append(change)
-        for rows in alike.values():
-            self.transaction.update(deliveries, rows)
+        transaction = self.transaction
+        changes.change_rows(transaction, self._changed)
+        if parted := changes.change_bundles(transaction, self._changed_in_bundles, self._claimed):
+            self._claimed.update(parted)
+            self._set(in_flight=exact_json.dumps(list(self._claimed)))
         if self._keeps_order:
-            self._insert_in_line()
-        else:
-            self.transaction.insert(deliveries, self._new)
-        self.transaction.upsert(
+            self._queue_by_key()
+        changes.insert(transaction, self._new, self._alone, self._bodies)
+        if self._keeps_order:
+            self._advance_queues()
+        transaction.upsert(
             watermarks,
             [
-                {"destination": self.name, "key": key, **rank._asdict()}
+                {"destination": self.name, "key": key, **rank.columns}
                 | {"processor": processor, "delivery_id": delivery_id, "digest": digest}
                 for key, (rank, processor, delivery_id, digest) in self._watermarks.items()
             ],
         )
-        self._set(queued=self.last_seq)
-        if changes := self.destination._asdict().items() - self._stored._asdict().items():
-            self.transaction.update(destinations, [{"name": self.name, **dict(sorted(changes))}])
+        self._set(last_seq=self.last_seq)
+        if changed := self.destination._asdict().items() - self._stored._asdict().items():
+            transaction.update(destinations, [{"name": self.name, **dict(sorted(changed))}])
             self._stored = self.destination
-        for gathered in (self._new, self._changed, self._watermarks, self._disturbed):
+        for gathered in (
+            *(self._new, self._alone, self._bodies),
+            *(self._changed, self._changed_in_bundles, self._watermarks, self._disturbed),
+        ):
             gathered.clear()
 
     @property
     def _keeps_order(self) -> bool:
         return self.destination.policy != "state"
 
-    def _insert_in_line(self) -> None:
-        """Of the waiting deliveries with one key, only the first is ever due."""
-        waiting = [row for row in self._new if row["state"] == DeliveryState.WAITING]
-        keys = {row["key"] for row in waiting}
-        taken = self._disturbed | set(first_in_line(self.transaction, self.name, keys))
-        for row in waiting:
-            row["due_at"] = None if row["key"] in taken else 0
-            taken.add(row["key"])
-        self.transaction.insert(deliveries, self._new)
-        firsts = first_in_line(self.transaction, self.name, self._disturbed).values()
-        due = [{"id": first.id, "due_at": 0} for first in firsts if first.due_at is None]
+    def _queue_by_key(self) -> None:
+        """Of the waiting events with one key, only the first is ever due."""
+        waiting = [one for one in self._new if one.state == DeliveryState.WAITING]
+        keys = {one.key for one in waiting}
+        taken = self._disturbed | set(queue_heads(self.transaction, self.name, keys))
+        for delivery in waiting:
+            if delivery.key in taken:
+                delivery.due_at = None
+            taken.add(delivery.key)
+
+    def _advance_queues(self) -> None:
+        heads = queue_heads(self.transaction, self.name, self._disturbed).values()
+        due = [
+            {"id": head.id, "due_at": BULK if head.bulk else LIVE}
+            for head in heads
+            if head.due_at is None
+        ]
         self.transaction.update(deliveries, due)
 
     def _add(
@@ -259,48 +310,62 @@ class Outbox:
         replaced: bool = False,
         error: str | None = None,
     ) -> str:
-        now = self.transaction.now
-        id = _ids.new(now)
+        self.last_seq += 1
+        id = nth_id(self._id_base, self.last_seq)
         version, capture_id, position, part = new.rank
         self._new.append(
-            {
-                "id": id,
-                "destination": self.name,
-                "seq": seq or self._next_seq(),
-                "processor": new.processor,
-                "record_id": new.record_id,
-                "version": version,
-                "capture_id": capture_id,
-                "position": position,
-                "part": part,
-                "key": new.key,
-                "action": new.action,
-                "event_type": new.event_type,
-                "state": state,
-                "replaced": replaced,
-                "due_at": 0 if state is DeliveryState.WAITING else None,
-                "attempts": 0,
-                "created_at": now,
-                "size": new.size,
-                "error": error,
-                "payload": new.packed,
-                "scope": new.scope,
-                "rebuilt": new.rebuilt,
-                "idempotency_key": new.idempotency_key,
-            }
+            DeliveryRow(
+                id=id,
+                destination=self.name,
+                seq=seq or self.last_seq,
+                processor=new.processor,
+                record_id=new.record_id,
+                version=version.stored if version else None,
+                capture_id=capture_id,
+                position=position,
+                part=part,
+                key=new.key,
+                action=new.action,
+                event_type=new.event_type,
+                state=state,
+                replaced=replaced,
+                due_at=(BULK if new.bulk else LIVE) if state is DeliveryState.WAITING else None,
+                attempts=0,
+                created_at=self.transaction.now,
+                size=new.size,
+                error=error,
+                history=None,
+                payload=new.payload,
+                scope=new.scope,
+                rebuilt=new.rebuilt,
+                layout=None,
+                idempotency_key=new.idempotency_key,
+                batch=None,
+                bulk=new.bulk,
+                lost=False,
+            )
         )
+        if new.base:
+            self._bodies[capture_id] = new.base
+        if not new.bundled:
+            self._alone.add(id)
         return id
 
+    def _change(self, delivery: DeliveryRow) -> changes.Change:
+        if delivery.bundle:
+            return self._changed_in_bundles[delivery.bundle].setdefault(delivery.id, {})
+        return self._changed[delivery.id]
+
     def _end(self, delivery: DeliveryRow, state: DeliveryState) -> None:
-        change = self._changed[delivery.id]
+        change = self._change(delivery)
         change["state"], change["due_at"] = state, None
         if delivery.batch:
             change["batch"] = None
         self._disturbed.add(delivery.key)
 
     def _log(self, delivery: DeliveryRow, log: AttemptLog) -> None:
-        change = self._changed[delivery.id]
-        change["attempts"], change["error"], change["history"] = log
+        change = self._change(delivery)
+        change["attempts"], change["error"], change["history"], change["lost"] = log
 
     def _next_seq(self) -> int:
         self.last_seq += 1
@@ -334,12 +399,11 @@ def retry_now(store: Store, name: str, *, resume: bool = False) -> None:
 def rekey_deliveries(transaction: Transaction, target: str, moves: Mapping[str, str]) -> None:
     """Those that wait or are dead, at each destination that writes this locked target."""
     writers = select(destinations.c.name).filter_by(target=target)
-    moved = select(deliveries.c.id, deliveries.c.key).where(
-        deliveries.c.destination.in_(writers), among(deliveries.c.key, "keys")
-    )
-    for state in (DeliveryState.WAITING, DeliveryState.DEAD) if moves else ():
-        found = transaction.run(moved.where(is_(deliveries.c.state, state)), keys=list(moves))
-        transaction.update(deliveries, [{"id": id, "key": moves[key]} for id, key in found.all()])
+    for name in transaction.run(writers).scalars().all() if moves else ():
+        unbundle_waiting(transaction, name)
+        for query in _UNFINISHED_KEYS:
+            found = transaction.lookup(query, deliveries.c.key, moves, name=name)
+            transaction.update(deliveries, [{"id": id, "key": moves[key]} for id, key in found])
 
 
 def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:
@@ -350,17 +414,21 @@ def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:
 
 
 def discard_waiting(transaction: Transaction, name: str, limit: int) -> int:
-    waiting = select(deliveries.c.id).filter_by(destination=name)
-    waiting = waiting.where(is_(deliveries.c.state, DeliveryState.WAITING)).limit(limit)
+    """Up to `limit` rows and as many bundles. Returns how many deliveries those are."""
+    discarded = {"state": DeliveryState.DISCARDED, "due_at": None}
+    waiting = select(deliveries.c.id).filter_by(destination=name).where(_WAITS).limit(limit)
     some = update(deliveries).where(deliveries.c.id.in_(waiting))
-    return transaction.run(some.values(state=DeliveryState.DISCARDED, due_at=None)).rowcount
+    count = transaction.run(some.values(discarded)).rowcount
+    bundled = select(*bundles.c["capture_id", "id", "count"]).filter_by(destination=name)
+    found = transaction.run(bundled.where(bundles.c.due_at.is_not(None)).limit(limit)).all()
+    transaction.update(bundles, [{"capture_id": of, "id": id, **discarded} for of, id, _ in found])
+    return count + sum(members for _, _, members in found)
 
 
 def remove_deliveries(transaction: Transaction, capture_ids: Iterable[str]) -> None:
     """Along with their captures."""
-    transaction.run(
-        delete(deliveries).where(among(deliveries.c.capture_id, "ids")), ids=capture_ids
-    )
+    for table in (deliveries, bundles):
+        transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=capture_ids)
 
 
 def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
@@ -379,7 +447,7 @@ def erase_digests(
     made = select(deliveries.c.id).where(among(deliveries.c.capture_id, "ids"))
     meant = among(watermarks.c.key, "keys") | among(watermarks.c.capture_id, "ids")
     erase = update(watermarks).where(meant | watermarks.c.delivery_id.in_(made))
-    transaction.run(erase.values(digest=UNSENT), keys=keys, ids=capture_ids)
+    transaction.run(erase.values(digest=NO_NOTICE), keys=keys, ids=capture_ids)
 
 
 # After a restore.
@@ -395,6 +463,8 @@ def pause_restored(transaction: Transaction, reason: str, last_capture: str | No
 def set_aside(transaction: Transaction) -> int:
     """What waits for a table becomes a dead letter, which if retried writes from the state."""
     tables = select(destinations.c.name).filter_by(policy="state")
+    for name in transaction.run(tables).scalars().all():
+        unbundle_waiting(transaction, name)
     waiting = update(deliveries).where(_WAITS, deliveries.c.destination.in_(tables))
     dead = {"state": DeliveryState.DEAD, "due_at": None, "error": _SET_ASIDE}
     scope = func.coalesce(deliveries.c.scope, Scope.NEWER)
@@ -404,75 +474,3 @@ def set_aside(transaction: Transaction) -> int:
 def end_restore(transaction: Transaction, target: str) -> None:
     """This table no longer counts as further on than the store."""
     transaction.run(update(destinations).filter_by(target=target).values(restored_to=None))
-
-
-# Renames. The caller has locked every destination, and none that is concerned is being sent to.
-
-
-def rename_processor(transaction: Transaction, old: str, new: str) -> None:
-    """An event's key starts with its processor's name, so lines under the two names are joined."""
-    names = transaction.run(select(destinations.c.name, destinations.c.policy)).all()
-    events = [name for name, policy in names if policy != "state"]
-    rest = len(old) + 1
-    keyed = update(deliveries).filter_by(processor=old).where(deliveries.c.key != "")
-    keyed = keyed.where(deliveries.c.destination.in_(events))
-    transaction.run(keyed.values(key=literal(new) + func.substr(deliveries.c.key, rest)))
-    transaction.run(update(deliveries).filter_by(processor=old).values(processor=new))
-    key = literal(new) + func.substr(watermarks.c.key, rest)
-    _move_watermarks(transaction, "processor", old, {"processor": new, "key": key})
-    _mend_lines(transaction, events)
-
-
-def rename_destination(transaction: Transaction, old: str, new: str) -> None:
-    """What the new name has queued meanwhile goes behind the old one's."""
-    rows = {row.name: row._asdict() for row in transaction.run(select(destinations))}
-    merged = rows[old] | {"name": new}
-    theirs = update(deliveries).filter_by(destination=old)
-    if (young := rows.get(new)) and young["queued"]:
-        behind = update(deliveries).filter_by(destination=new)
-        transaction.run(behind.values(seq=deliveries.c.seq + merged["queued"]))
-        merged |= {name: merged[name] + young[name] for name in ("queued", "delivered", "ties")}
-        if merged["policy"] == "state":  # newer rows have gone ahead, so these are out of turn
-            unscoped = theirs.where(_WAITS, deliveries.c.scope.is_(None))
-            transaction.run(unscoped.values(scope=Scope.NEWER))
-    if young and young["paused"] and not merged["paused"]:
-        merged |= {"paused": True, "pause_reason": young["pause_reason"]}
-    transaction.run(theirs.values(destination=new))
-    transaction.run(delete(destinations).filter_by(name=old))
-    transaction.upsert(destinations, [merged])
-    _move_watermarks(transaction, "destination", old, {"destination": new})
-    if merged["policy"] != "state":
-        _mend_lines(transaction, [new])
-
-
-def _move_watermarks(
-    transaction: Transaction, column: str, old: str, change: dict[str, Any]
-) -> None:
-    """Of two that come to have the same key, the newer stays."""
-    moving, there = watermarks.c[column] == old, watermarks.alias("there")
-    same = (
-        there.c[name] == change.get(name, watermarks.c[name]) for name in ("destination", "key")
-    )
-    fields = ("destination", "key", *Rank._fields)
-    pairs = select(*watermarks.c[fields], *there.c[fields]).where(moving, *same).limit(1000)
-    while rows := transaction.run(pairs).all():
-        for row in rows:
-            mine, other = row[: len(fields)], row[len(fields) :]
-            older = other if Rank(*mine[2:]).newer_than(Rank(*other[2:])) else mine
-            transaction.run(delete(watermarks).filter_by(destination=older[0], key=older[1]))
-    transaction.run(update(watermarks).where(moving).values(change))
-
-
-def _mend_lines(transaction: Transaction, names: Collection[str]) -> None:
-    """Where two lines have become one, only its first stays due."""
-    ahead = deliveries.alias("ahead")
-    is_behind = select(ahead.c.id).where(
-        ahead.c.destination == deliveries.c.destination,
-        ahead.c.key == deliveries.c.key,
-        is_(ahead.c.state, DeliveryState.WAITING),
-        ahead.c.seq < deliveries.c.seq,
-    )
-    due = update(deliveries).where(
-        deliveries.c.destination.in_(names), deliveries.c.due_at.is_not(None)
-    )
-    transaction.run(due.where(is_behind.exists()).values(due_at=None))

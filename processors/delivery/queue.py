@@ -10,22 +10,23 @@ from capture.masking import masked_body
 from capture.sources import Source
 from capture.tables import load_captures
 from forebay.database import Store, Transaction
-from processors.delivery.attempts import Claim, was_lost
+from processors.delivery.attempts import Claim
 from processors.delivery.breaker import Breaker
+from processors.delivery.bundles import load_stored
 from processors.delivery.due import find_due, peek
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.policies.batches import BatchPolicy
 from processors.delivery.policies.rekeying import rekey_page
 from processors.delivery.policies.state import state_of
-from processors.delivery.rows import DestinationRow, load_deliveries
+from processors.delivery.rows import DestinationRow
 from processors.destinations.base import Batch, Destination, Folding
 from processors.destinations.sql import SqlDestination
 from processors.state.targets import Keying, keying_of, record_keying
 
 log = logging.getLogger(__name__)
 
-START_WITHIN = 2  # seconds from a claim, after which a delivery is handed back unsent
+START_WITHIN = 2  # seconds, with a store that answers at once
 _LEASE_MARGIN = 5
 _RATE_WINDOW = 0.1  # seconds' worth of the rate that may start at once
 
@@ -54,6 +55,10 @@ class Queue:
             batching = batching.model_copy(update={"size": size})
         self.policy = BatchPolicy(settings, batching) if batching else policy_of(settings)
         self.breaker_is_open = False  # as of the last exchange
+        # The seconds from the start of an exchange within which its claims must be begun, or be
+        # handed back unsent. The lease lasts that much longer than an attempt can.
+        self.start_within: float = START_WITHIN
+        self.died = 0  # the deliveries that its attempts have made dead letters
         self._at_once = at_once
         self._sources = sources
         self._token = os.urandom(8).hex()
@@ -92,10 +97,9 @@ class Queue:
             row, now, rate = outbox.destination, transaction.now, self.settings.rate
             claimed = row.claimed
             if row.lease == self._token:
-                ended = [claim for claim in ended if claim.row.id in claimed]
+                ended = [claim for claim in ended if claim.row.stored_as in claimed]
             elif self._is_free(row, now) and not running:
-                lost = load_deliveries(transaction, claimed) if claimed else []
-                ended = list(map(Claim.of, lost))
+                ended = list(map(Claim.of, load_stored(transaction, claimed)))
             else:
                 outbox.flush()
                 return []
@@ -107,6 +111,7 @@ class Queue:
                 row.unavailable,
                 row.error,
             )
+            outbox.release()
             delivered = self.policy.settle(outbox, ended, breaker)
             outbox.record_breaker(breaker)
 
@@ -118,12 +123,13 @@ class Queue:
                 room = min(room, math.ceil((now + _RATE_WINDOW - rate_until) * rate))
             claims = self._claim(outbox, room, running, breaker)
 
-            until = now + START_WITHIN + self.settings.timeout + _LEASE_MARGIN
-            outbox.record_lease(self._token, [*running, *(c.row.id for c in claims)], until)
+            until = now + self.start_within + self.settings.timeout + _LEASE_MARGIN
+            outbox.record_lease(self._token, {*running, *(c.row.stored_as for c in claims)}, until)
             spent = rate and rate_until + self.policy.rate_cost(claims) / rate
             outbox.record_progress(delivered, spent, note)
             outbox.flush()
         self.breaker_is_open = bool(breaker.opened_at)
+        self.died += outbox.died
         if breaker.opened_at and not row.opened_at:
             log.warning("The breaker of %s has opened, so only probes are sent", self.name)
         elif row.opened_at and not breaker.opened_at:
@@ -155,7 +161,9 @@ class Queue:
         lookups = self.policy.lookups(breaker, room)
         while due := find_due(outbox.transaction, self.name, lookups, running):
             # A second loss uses a retry, so none of these is claimed before it can be sent.
-            if any(map(was_lost, due)) and not (due := due[: max(self._at_once - len(running), 0)]):
+            if any(row.lost for row in due):
+                due = due[: max(self._at_once - len(running), 0)]
+            if not due:
                 break
             if (claims := self.policy.claim(outbox, due)) is not None:
                 self._load_raw_bodies(outbox.transaction, claims)

@@ -1,9 +1,11 @@
 """The outbox's rows, as the rest of the code sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import case, func, select
+from msgspec import Struct
+from msgspec.structs import astuple
+from sqlalchemy import Column, ColumnElement, case, func, select
 
 from capture.tables import body_of, captures
 from forebay import exact_json
@@ -24,7 +26,7 @@ class DestinationRow(NamedTuple):
     lease: str | None
     lease_until: float | None
     in_flight: str
-    queued: int
+    last_seq: int
     delivered: int
     streak: int
     opened_at: float | None
@@ -40,14 +42,14 @@ class DestinationRow(NamedTuple):
 
     @property
     def claimed(self) -> set[str]:
-        """The ids of the deliveries under the lease."""
+        """What is under the lease, each by its `DeliveryRow.stored_as`."""
         return set(exact_json.loads(self.in_flight))
 
     def is_leased(self, now: float) -> bool:
         return self.lease is not None and (self.lease_until or 0) >= now
 
 
-class NewDelivery(NamedTuple):
+class NewDelivery(Struct, gc=False):
     processor: str
     record_id: str
     rank: Rank
@@ -58,17 +60,20 @@ class NewDelivery(NamedTuple):
     size: int
     scope: Scope | None = None
     base: bytes = b""  # its capture's body, which is stored for as long as the delivery is
+    bulk: bool = True  # it gives way to live events
+    bundled: bool = False
     rebuilt: bool = False
     idempotency_key: str | None = None
 
-    @property
-    def packed(self) -> str | None:
-        """A payload that is much of its capture's body is stored as its differences from that."""
-        is_much = len(self.base) <= _MOST_BASE * self.size
-        return pack(self.payload, self.base if is_much else b"")
+
+class BundleRef(Struct, frozen=True, gc=False):
+    key: str  # its capture's id and its own, with a space between
+    count: int
 
 
-class DeliveryRow(NamedTuple):
+class DeliveryRow(Struct, gc=False):
+    """A delivery, whether it has a row of its own or is in a bundle. See `tables.deliveries`."""
+
     id: str
     destination: str
     seq: int
@@ -85,24 +90,27 @@ class DeliveryRow(NamedTuple):
     replaced: bool
     due_at: float | None
     attempts: int
+    created_at: float
+    size: int
+    error: str | None
     history: str | None
+    payload: str | None
     scope: Scope | None
     rebuilt: bool
     layout: str | None
     idempotency_key: str | None
     batch: str | None
-    packed: str | None  # the payload as it is stored
-    # Its capture's body as that is stored, if the payload was packed against it.
-    base: bytes | None
-    base_size: int | None
-
-    @property
-    def payload(self) -> str | None:
-        return unpack(self.packed, body_of(self.base, self.base_size) if self.base else b"")
+    bulk: bool
+    lost: bool
+    bundle: BundleRef | None = None
 
     @property
     def rank(self) -> Rank:
-        return Rank(self.version, self.capture_id, self.position, self.part)
+        return Rank.load(self.version, self.capture_id, self.position, self.part)
+
+    @property
+    def stored_as(self) -> str:
+        return self.bundle.key if self.bundle else self.id
 
     @property
     def past_attempts(self) -> list[dict[str, Any]]:
@@ -118,20 +126,52 @@ class Watermark(NamedTuple):
     digest: str | None = None  # of the last notice's payload, under `send`
 
 
-UNSENT = ""  # as a digest: the notice was cancelled or forgotten, so the next one is the first
+NO_NOTICE = ""  # as a digest: the notice was cancelled or forgotten, so the next one is the first
+
+
+def pack_against(payload: str | None, body: bytes) -> bytes | None:
+    """A payload that is much of its capture's body is stored as its differences from that."""
+    return pack(payload, body if len(body) <= _MOST_BASE * len(payload or "") else b"")
+
+
+def base_columns(packed: Column[bytes]) -> list[ColumnElement[Any]]:
+    """The stored body and `full_size` of a row's capture, if its value was packed against that."""
+    has_base = func.substr(packed, 1, 1, type_=packed.type) == AGAINST_BASE
+    its_capture = captures.c.id == packed.table.c.capture_id
+    return [
+        case((has_base, select(column).where(its_capture).scalar_subquery()))
+        for column in captures.c["body", "full_size"]
+    ]
 
 
 DESTINATION_ROWS = select(*destinations.c[DestinationRow._fields])
-_HAS_BASE = func.substr(deliveries.c.payload, 1, 1) == AGAINST_BASE
-_ITS_CAPTURE = captures.c.id == deliveries.c.capture_id
-_BASE = [
-    case((_HAS_BASE, select(column).where(_ITS_CAPTURE).scalar_subquery()))
-    for column in captures.c["body", "full_size"]
-]
-DELIVERY_ROWS = select(*deliveries.c[DeliveryRow._fields[:-3]], deliveries.c.payload, *_BASE)
+DELIVERY_ROWS = select(deliveries, *base_columns(deliveries.c.payload))
 _BY_ID = DELIVERY_ROWS.where(among(deliveries.c.id, "ids")).order_by(deliveries.c.seq)
+_PAYLOAD = deliveries.c.keys().index("payload")
+
+
+def read_rows(rows: Iterable[Sequence[Any]]) -> list[DeliveryRow]:
+    """From the result of a query on DELIVERY_ROWS."""
+    found = []
+    for *columns, body, full_size in rows:
+        columns[_PAYLOAD] = unpack(columns[_PAYLOAD], body_of(body, full_size) if body else b"")
+        found.append(DeliveryRow(*columns))
+    return found
 
 
 def load_deliveries(transaction: Transaction, ids: Iterable[str]) -> list[DeliveryRow]:
-    """In the order in which they were queued."""
-    return list(map(DeliveryRow._make, transaction.run(_BY_ID, ids=ids).all()))
+    """Those with rows of their own, in the order in which they were queued."""
+    return read_rows(transaction.run(_BY_ID, ids=ids).all())
+
+
+def insert_rows(
+    transaction: Transaction, new: Iterable[DeliveryRow], bodies: Mapping[str, bytes]
+) -> None:
+    """`bodies` has their captures' bodies, by id, as far as those are at hand."""
+
+    def stored(delivery: DeliveryRow) -> list[Any]:
+        columns = list(astuple(delivery)[:-1])
+        columns[_PAYLOAD] = pack_against(delivery.payload, bodies.get(delivery.capture_id, b""))
+        return columns
+
+    transaction.load(deliveries, map(stored, new))

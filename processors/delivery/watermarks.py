@@ -12,9 +12,7 @@ from processors.rank import OLDEST, Rank, newest
 from processors.tables import DeliveryState, deliveries, entries, watermarks
 
 _BY_KEY = select(*watermarks.c["key", *Rank._fields, *Watermark._fields[1:]])
-_BY_KEY = _BY_KEY.where(
-    watermarks.c.destination == bindparam("destination"), among(watermarks.c.key, "keys")
-)
+_BY_KEY = _BY_KEY.where(watermarks.c.destination == bindparam("name"))
 _SENT_OR_WAITING = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DELIVERED))
 _UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING)
 _CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
@@ -32,9 +30,9 @@ class Watermarks:
         self._marks: dict[str, Watermark] = {}
 
     def load(self, keys: Iterable[str]) -> "Watermarks":
-        if wanted := set(keys):
-            rows = self._transaction.run(_BY_KEY, destination=self._outbox.name, keys=wanted)
-            self._marks |= {row[0]: Watermark(Rank(*row[1:5]), *row[5:]) for row in rows.all()}
+        name = self._outbox.name
+        rows = self._transaction.lookup(_BY_KEY, watermarks.c.key, set(keys), name=name)
+        self._marks |= {row[0]: Watermark(Rank.load(*row[1:5]), *row[5:]) for row in rows}
         return self
 
     def get(self, key: str) -> Watermark | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from msgspec import Struct
 from sqlalchemy import select
 
 from capture.tables import stored_among
@@ -13,9 +14,12 @@ from forebay.database import Transaction
 from processors.jobs.queue import Job
 from processors.jobs.stats import Change, RunStats
 from processors.pipeline.pipeline import Pipeline
-from processors.rank import Rank, is_own, same_version
+from processors.rank import Arrival, Rank, is_own, same_value
 from processors.results import Output
 from processors.state.merging import Layer, MergedRow
+from processors.state.records import Records
+from processors.state.sightings import Confirmations
+from processors.state.table_state import TableState
 from processors.tables import registrations
 
 
@@ -34,8 +38,7 @@ class Options:
     layouts: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(slots=True)
-class RankedOutput:
+class RankedOutput(Struct, gc=False):
     """An output, with its place among all the others."""
 
     output: Output
@@ -43,7 +46,7 @@ class RankedOutput:
     json: str | None  # null for a delete
     event_type: str | None
     earlier: Rank | None = None  # its record's rank, if an earlier run gave it outputs
-    buried_by: Layer | None = None  # a newer delete, or erasure, of its id
+    tombstone: Layer | None = None  # a newer delete, or erasure, of its id
     # For a partial output: its record, and the layers that this had before it.
     joined: tuple[MergedRow, list[Layer]] | None = None
     # For an item of a snapshot that tells nothing new: how it compares with the record held.
@@ -51,7 +54,7 @@ class RankedOutput:
 
     @classmethod
     def kept(cls, id: str, layer: Layer, row: MergedRow) -> "RankedOutput":
-        """From a record's layer, which borrows back the fields that it lost to newer ones."""
+        """From a record's layer, which takes back the fields that it lost to newer ones."""
         merged = row.values(down_to=layer)
         data = {
             name: merged[name] for name in merged if name in layer.fields or name in layer.covered
@@ -64,7 +67,7 @@ class RankedOutput:
         if not self.earlier:
             return False
         old, new = self.earlier.version, self.rank.version
-        return is_own(old) != is_own(new) or (is_own(old) and not same_version(old, new))
+        return is_own(old) != is_own(new) or (is_own(old) and not same_value(old, new))
 
 
 @dataclass
@@ -75,16 +78,40 @@ class Commit:
     stats: RunStats
     outputs: list[tuple[Job, list[RankedOutput]]] = field(default_factory=list)
     revived: set[tuple[str, int]] = field(default_factory=set)  # records that were dead or waiting
-    routed: set[tuple[str, int, int]] = field(default_factory=set)  # redundant, yet with a delivery
+    routed: set[Arrival] = field(default_factory=set)  # redundant outputs that got a delivery
+    relisted: set[str] = field(default_factory=set)  # ids that were unchanged in an earlier run
 
-    @property
-    def processor(self) -> str:
-        return self.pipeline.name
+    def __post_init__(self) -> None:
+        self.processor = self.pipeline.name
+        partial = self.pipeline.settings.partial
+        self.records = Records(self.transaction, self.processor, partial=partial)
+        self._states: dict[str, TableState] = {}
 
     @property
     def reruns(self) -> list[str]:
         """The captures that have results from before."""
         return [job.capture.id for job, _ in self.outputs if job.generation]
+
+    def state_of(self, target: str) -> TableState:
+        """One for all the destinations that write this table."""
+        return self._states.setdefault(target, TableState(self.transaction, target))
+
+    def confirm(self, rows: Mapping[str, MergedRow]) -> list[str]:
+        """Brings these rows' ranks up to date with the pages that listed them unchanged.
+
+        Returns the keys of those that have changed.
+        """
+        if not self.outputs:
+            return []
+        first = min(job.capture.id for job, _ in self.outputs)
+
+        def ranks() -> list[Rank]:
+            return [ranked.rank for _, outputs in self.outputs for ranked in outputs]
+
+        return Confirmations(self.transaction, first, ranks).apply(rows)
+
+    def flush_state(self) -> None:
+        self.records.flush(self._states.values())
 
     def changed(
         self, place: str, capture_id: str, record_id: str, before: str | None, after: str | None
@@ -96,16 +123,6 @@ class Commit:
         """The captures that gave these rows a layer, and are no longer stored."""
         ids = {layer.rank.capture_id for row in rows for layer in row.layers}
         return ids - stored_among(self.transaction, ids)
-
-    def mend_version(self, row: MergedRow, ranked: RankedOutput) -> bool:
-        """Puts a row in order if this output's version has changed, and says whether it has."""
-        reset = self.options.reset_versions and is_own(ranked.rank.version)
-        if not (ranked.earlier and (reset or ranked.version_changed)):
-            return False
-        ahead = any(layer.rank.newer_than(ranked.rank) for layer in row.layers)
-        pruned = self.pruned_in([row]) if ahead else ()
-        row.mend_version(self.processor, ranked.rank, ranked.earlier.version, pruned, reset=reset)
-        return True
 
     @cached_property
     def registered(self) -> set[str]:

@@ -1,19 +1,28 @@
 """A job is one capture for one processor. This is where jobs come from."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Row, bindparam, delete, exists, func, select, update
+from sqlalchemy import Row, bindparam, delete, exists, func, literal_column, select, update
 
 from capture.messages import Capture
-from capture.tables import BODY_SIZE, add_to_totals, captures, inbox, load_captures, rechecked
+from capture.tables import (
+    BODY_SIZE,
+    add_to_totals,
+    captures,
+    inbox,
+    load_captures,
+    pages,
+    rechecked,
+)
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.jobs.former_names import refuse_former_names
 from processors.rank import Rank
-from processors.results import WHOLE_CAPTURE, Result
+from processors.results import WHOLE_CAPTURE, Reason, Result
 from processors.tables import (
     JobState,
     Outcome,
@@ -27,6 +36,11 @@ from processors.tables import (
 
 BATCH_BYTES = 8 * 2**20
 _TAKEN_AT_ONCE = 2000
+_SLICES_WAIT = 1  # seconds, for a record behind one in a capture that has slices still to commit
+
+Place = tuple[str, int]  # a capture's id, and a position in it
+# Which go first: requests, or the pages of pulls and imports. With "any", the oldest do.
+Lane = Literal["live", "bulk", "any"]
 
 
 class Pending(NamedTuple):
@@ -58,13 +72,20 @@ class Job:
     def whole(self) -> bool:
         return WHOLE_CAPTURE in self.pending
 
+    @property
+    def gave_way(self) -> bool:
+        """Whether some of its records were put off, so that live events could go first."""
+        return bool(self.retry_at) and any(
+            result.retry.unfinished is Reason.GAVE_WAY for result in self.results
+        )
+
     def give_up(self, error: str) -> None:
         """Makes a dead letter of all that was to be run."""
         self.results = [Result(position, "dead", error=error) for position in self.pending]
         self.replies, self.size = {}, 0
 
     def covers(self, position: int) -> bool:
-        return self.whole or position in self.pending
+        return WHOLE_CAPTURE in self.pending or position in self.pending
 
     def pending_at(self, position: int) -> Pending:
         return self.pending.get(position) or self.pending.get(WHOLE_CAPTURE) or Pending()
@@ -75,7 +96,8 @@ class Job:
 
     def settled(self, position: int) -> bool:
         """Whether this run covered the record at this position, and it did not fail."""
-        return self.covers(position) and self._failed.isdisjoint((position, WHOLE_CAPTURE))
+        failed = self._failed
+        return self.covers(position) and position not in failed and WHOLE_CAPTURE not in failed
 
     def gave(self, rank: Rank) -> bool:
         """Whether this run has given the record at this rank a result that replaces the old."""
@@ -121,6 +143,17 @@ _NEW = _JOBS.where(IS_NEW).order_by(jobs.c.capture_id)
 _DUE = _JOBS.where(jobs.c.retry_at <= bindparam("now")).order_by(jobs.c.retry_at, jobs.c.capture_id)
 IS_HELD = func.coalesce(processors.c.hold_until, 0) > bindparam("now")
 _DUE = _DUE.where(~exists().where(processors.c.name == bindparam("processor"), IS_HELD))
+_IS_BULK = jobs.c.bulk == literal_column("true")  # as its partial index spells it
+_IN_LANE = {
+    "live": (_DUE.where(~jobs.c.bulk), _NEW.where(~jobs.c.bulk)),
+    "bulk": (_DUE.where(_IS_BULK), _NEW.where(_IS_BULK)),
+    "any": (_DUE, _NEW),
+}
+_IS_SNAPSHOT = pages.c.kind != "events"
+_SNAPSHOTS = select(pages.c.capture_id).where(among(pages.c.capture_id, "ids"), _IS_SNAPSHOT)
+_KIND = select(pages.c.kind).where(pages.c.capture_id == inbox.c.capture_id).scalar_subquery()
+_UNTAKEN_REQUEST = select(inbox.c.capture_id).limit(1)
+_UNTAKEN_REQUEST = _UNTAKEN_REQUEST.where(_OF_SOURCE, func.coalesce(_KIND, "events") == "events")
 _WAS_HELD = select(processors.c.hold_until).where(processors.c.name == bindparam("processor"))
 _WAITING = select(*entries.c["capture_id", "position", "attempts", "hold_back"]).where(
     among(entries.c.capture_id, "ids"),
@@ -134,17 +167,20 @@ _WAITING_WITH_IDS = (
         (jobs.c.capture_id == entries.c.capture_id) & (jobs.c.processor == entries.c.processor),
     )
     .where(entries.c.processor == bindparam("processor"), is_(entries.c.outcome, Outcome.WAITING))
-    .where(among(entries.c.record_id, "ids"), IS_OF_SOURCE)
-    .order_by(entries.c.capture_id.desc(), entries.c.position.desc())
+    .where(IS_OF_SOURCE)
 )
 
 
 def first_waiting(
     transaction: Transaction, processor: str, source: str, ids: Collection[str]
-) -> dict[str, tuple[tuple[str, int], float]]:
+) -> dict[str, tuple[Place, float]]:
     """For each of these ids with a record that waits: the first one's place, and when it is due."""
-    rows = transaction.run(_WAITING_WITH_IDS, ids=ids, processor=processor, source=source)
-    return {id: ((capture_id, position), when) for id, capture_id, position, when in rows}
+    which = {"processor": processor, "source": source}
+    rows = transaction.lookup(_WAITING_WITH_IDS, entries.c.record_id, set(ids), **which)
+    return {
+        id: ((capture_id, position), when or transaction.now + _SLICES_WAIT)
+        for id, capture_id, position, when in sorted(rows, key=itemgetter(1, 2), reverse=True)
+    }
 
 
 def take(store: Store, processor: str, source: str) -> bool:
@@ -165,16 +201,21 @@ def note_missed(transaction: Transaction, processor: str, source: str, first: st
     transaction.run(_MISSED.filter_by(processor=processor), of=source, first=first)
 
 
-def add_jobs(transaction: Transaction, ids: Iterable[str], takers: Collection[str]) -> None:
-    rows = [{"capture_id": id, "processor": taker} for id in sorted(ids) for taker in takers]
+def add_jobs(transaction: Transaction, ids: Collection[str], takers: Collection[str]) -> None:
+    in_bulk = set(transaction.run(_SNAPSHOTS, ids=ids).scalars()) if ids else set()
+    rows = [
+        {"capture_id": id, "processor": taker, "bulk": id in in_bulk}
+        for id in sorted(ids)
+        for taker in takers
+    ]
     transaction.upsert(jobs, rows)
 
 
 def discard_jobs(
-    transaction: Transaction, processor: str, rows: Sequence[Any], reason: str | None = None
+    transaction: Transaction, processor: str, rows: Sequence[Any], why: dict[str, str] | None = None
 ) -> None:
-    """Ends these waiting jobs, whose rows the caller has locked."""
-    discarded = {"outcome": Outcome.DISCARDED} | ({"error": reason} if reason else {})
+    """Ends these waiting jobs, whose rows the caller has locked. `why` goes in their entries."""
+    discarded = {"outcome": Outcome.DISCARDED, **(why or {})}
     whole = {"processor": processor, "position": WHOLE_CAPTURE, "part": 0}
     whole |= {"attempts": 0, "hold_back": False, **discarded}
     transaction.insert(
@@ -198,14 +239,32 @@ def discard_jobs(
     )
 
 
-def next_jobs(store: Store, processor: str, source: str, limit: int, *, new: bool) -> list[Job]:
-    """The retries that are due or, if there are none and `new` is set, the oldest new jobs."""
+def has_live_work(store: Store, processor: str, source: str, *, new: bool) -> bool:
+    with store.read() as transaction:
+        which = {"processor": processor, "source": source, "limit": 1, "now": transaction.now}
+        retries, untried = _IN_LANE["live"]
+        queries = [retries, untried, _UNTAKEN_REQUEST] if new else [retries]
+        return any(transaction.run(query, **which).first() for query in queries)
+
+
+def next_jobs(
+    store: Store, processor: str, source: str, limit: int, lanes: Sequence[Lane], *, new: bool
+) -> list[Job]:
+    """From the first lane that has any: the retries that are due or, with `new`, the oldest jobs.
+
+    There are none while the live lane's turn has come and its requests are still in the inbox.
+    """
     with store.read() as transaction:
         which = {"processor": processor, "source": source, "limit": limit}
-        due = transaction.run(_DUE, **which, now=transaction.now).all()
-        if due and transaction.run(_WAS_HELD, processor=processor).scalar():
-            due = due[:1]  # a probe: the one that has waited longest, so that each has its turn
-        rows = due or (transaction.run(_NEW, **which).all() if new else [])
+        for lane in lanes:
+            retries, untried = _IN_LANE[lane]
+            due = transaction.run(retries, **which, now=transaction.now).all()
+            if due and transaction.run(_WAS_HELD, processor=processor).scalar():
+                due = due[:1]  # a probe: the one that has waited longest, so that each has its turn
+            if rows := due or (transaction.run(untried, **which).all() if new else []):
+                break
+            if lane == "live" and new and transaction.run(_UNTAKEN_REQUEST, source=source).first():
+                break
         batch = load_jobs(transaction, rows)
         if due:
             by_id = {job.capture.id: job for job in batch}

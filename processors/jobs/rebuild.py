@@ -66,6 +66,7 @@ def rebuild(
                     [outbox] = open_outboxes(transaction, {name: settings})
                     commit = Commit(transaction, pipeline, options, stats)
                     after = step(commit, outbox, settings, after)
+                    commit.flush_state()
 
 
 def _count_pruned(store: Store, processor: str, stats: RunStats) -> None:
@@ -218,13 +219,19 @@ def _send(router: EventRouter, outputs: list[RankedOutput]) -> None:
             continue
         if not (commit.options.resend or router.is_news(plan)):
             continue
-        ranked, size = plan.ranked, len(plan.payload or "")
-        about = (commit.processor, ranked.output.id, ranked.rank, plan.key, plan.action)
-        id = outbox.enqueue(
-            NewDelivery(*about, ranked.event_type, plan.payload, size, rebuilt=True)
+        new = NewDelivery(
+            processor=commit.processor,
+            record_id=plan.ranked.output.id,
+            rank=plan.ranked.rank,
+            key=plan.key,
+            action=plan.action,
+            event_type=plan.ranked.event_type,
+            payload=plan.payload,
+            size=len(plan.payload or ""),
+            rebuilt=True,
         )
-        router.remember(plan, id)
-        _count(router, ranked, plan.payload)
+        router.remember(plan, outbox.enqueue(new))
+        _count(router, plan.ranked, plan.payload)
     router.flush()
 
 
@@ -238,8 +245,7 @@ def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[
 
 def _plan(router: Router, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
     for ranked in outputs:
-        about = (ranked.output, ranked.rank.capture_id, ranked.event_type)
-        router.commit.pipeline.route_without_capture(router.name, *about)
+        router.offer_kept(ranked)
     plans = router.plans_for(outputs)
     for plan in plans:
         if plan.error and not plan.ranked.output.unmatched:

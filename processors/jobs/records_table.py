@@ -3,104 +3,98 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 
-from forebay.bulk import among
 from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
+from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import Rank, is_own, same_version
+from processors.rank import Rank, is_own, same_value
 from processors.state.merging import Kind, Layer, MergedRow
-from processors.state.records import Records
-from processors.tables import processors, records
+from processors.tables import processors
 
-# The processor is compared afterwards, or a planner might walk all its records by the primary key.
-_OF_CAPTURES = select(*records.c["processor", "capture_id", "id"]).where(
-    among(records.c.capture_id, "ids")
-)
 _MOST_LAYERS = 100  # of a record that shows only its newest, lest ever new field names pile up
 
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
-    """`earlier_ids` are the records that each capture gave when it was last run."""
-    merger = _Merger(commit, earlier_ids)
+    """The records have been loaded, with `earlier_ids`: those that each capture last gave."""
+    merger = _Merger(commit)
+    ids = {ranked.output.id for _, outputs in commit.outputs for ranked in outputs}
+    records = commit.records
+    for id in commit.confirm({id: records.rows[id] for id in ids.union(*earlier_ids.values())}):
+        records.update(id)
     for job, outputs in commit.outputs:
         if job.generation:
-            merger.merge_again(job, outputs)
+            merger.merge_again(job, outputs, earlier_ids.get(job.capture.id, set()))
         else:
             for ranked in outputs:
                 merger.merge(job, ranked)
-    merger.flush()
+    if merger.ties:
+        mine = update(processors).filter_by(name=commit.processor)
+        commit.transaction.run(mine.values(ties=processors.c.ties + merger.ties))
 
 
 class _Merger:
-    def __init__(self, commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
+    def __init__(self, commit: Commit) -> None:
+        self.ties = 0
         self._commit = commit
         self._counts = commit.stats.places[RECORDS_TABLE]
-        self._ties = 0
-        self._earlier = defaultdict(set, earlier_ids)
-        transaction, name = commit.transaction, commit.processor
-        if reruns := commit.reruns:
-            for processor, capture_id, id in transaction.run(_OF_CAPTURES, ids=reruns).all():
-                if processor == name:
-                    self._earlier[capture_id].add(id)
-        ids = {ranked.output.id for _, outputs in commit.outputs for ranked in outputs}
         self._partial = commit.pipeline.settings.partial
-        self._records = Records(transaction, name, partial=self._partial)
-        self._records.load(ids.union(*self._earlier.values()))
+        self._records = commit.records
 
     def merge(self, job: Job, ranked: RankedOutput) -> None:
-        id = ranked.output.id
-        row = self._records.rows[id]
+        id, records = ranked.output.id, self._records
+        row, before = records.rows[id], records.shown[id]
         if not row.layers:  # the first output with its id has nothing to be compared with
             self._add(row, ranked, self._layer(ranked))
-            self._records.update(id)
+            records.update(id)
             self._counts["changed"] += 1
-            self._commit.changed(RECORDS_TABLE, job.capture.id, id, None, self._records.shown[id])
+            self._commit.changed(RECORDS_TABLE, job.capture.id, id, None, records.shown[id])
             return
         if job.capture.is_snapshot:
             _meet_unversioned(ranked, row.layers[0].rank)
         rank, layer, was = ranked.rank, self._layer(ranked), self._held(job, id)
-        self._ties += row.ties_with(layer)
+        self.ties += row.ties_with(layer)
         if rank.version is None:
-            late = job.is_late(rank.position)
-            version = row.version_above(rank if late else None)
+            version = row.version_above(rank if job.is_late(rank.position) else None)
             ranked.rank = layer.rank = rank._replace(version=version)
         self._add(row, ranked, layer)
-        self._count(job, id, [layer], known=True)
+        records.update_after(id, layer)
+        self._count(job, id, [layer], before, known=True)
         self._judge(job, ranked, layer, was)
 
-    def merge_again(self, job: Job, outputs: list[RankedOutput]) -> None:
+    def merge_again(self, job: Job, outputs: list[RankedOutput], earlier_ids: set[str]) -> None:
         """The capture's new outputs take the place of its old ones."""
+
+        def was_given(layer: Layer) -> bool:
+            return job.gave(layer.rank)
+
         by_id = defaultdict(list)
         for ranked in outputs:
             by_id[ranked.output.id].append(ranked)
         for id, some in by_id.items():
-            row = self._records.rows[id]
+            row, before = self._records.rows[id], self._records.shown[id]
             known, was = bool(row.layers), self._held(job, id)
-            old = row.withdraw(lambda layer: job.gave(layer.rank))
-            new = [self._layer(ranked) for ranked in some]
-            if not all(any(one.restores(layer) for one in new) for layer in old):
-                self._commit.stats.contested.add(id)
-            for ranked, layer in zip(some, new, strict=True):
-                twins = (one.rank for one in old if one.rank.arrival == layer.rank.arrival)
-                ranked.earlier = next(twins, ranked.earlier)
-                if job.capture.is_snapshot and ranked.earlier:
-                    _stay_unversioned(ranked, ranked.earlier, row)
-                self._rank_again(row, ranked)
-                layer.rank = ranked.rank
-                self._add(row, ranked, layer)
-            self._count(job, id, new, known=known)
+            revision = Revision(self._commit, row, was_given)
+            new = [self._revise(job, revision, ranked) for ranked in some]
+            if revision.unsettled:
+                self._commit.stats.unsettled_ids.add(id)
+            self._records.update(id)
+            self._count(job, id, new, before, known=known)
             for ranked, layer in zip(some, new, strict=True):
                 self._judge(job, ranked, layer, was)
-        for id in self._earlier[job.capture.id] - by_id.keys():
+        for id in earlier_ids - by_id.keys():
             self._not_produced(job, id)
 
-    def flush(self) -> None:
-        self._records.flush()
-        if self._ties:
-            mine = update(processors).filter_by(name=self._commit.processor)
-            self._commit.transaction.run(mine.values(ties=processors.c.ties + self._ties))
+    def _revise(self, job: Job, revision: Revision, ranked: RankedOutput) -> Layer:
+        if old := revision.predecessor(ranked.rank):
+            ranked.earlier = old.rank
+        if job.capture.is_snapshot and ranked.earlier and ranked.rank.version:
+            _stay_unversioned(ranked, ranked.earlier, revision.row)
+        revision.prepare(ranked, layer := self._layer(ranked), ranked.earlier)
+        ranked.rank = layer.rank
+        self._add(revision.row, ranked, layer)
+        return layer
 
     def _held(self, job: Job, id: str) -> tuple[Kind, str | None] | None:
         """What an item of a snapshot is compared with."""
@@ -123,33 +117,29 @@ class _Merger:
 
     def _layer(self, ranked: RankedOutput) -> Layer:
         output = ranked.output
-        kind, data = (Kind.DELETE, None) if output.deleted else (Kind.UPSERT, output.data)
-        owner = (self._commit.processor, "" if output.anonymous else output.id)
-        return Layer(ranked.rank, kind, ranked.json, *owner, "", 0, ranked.event_type, data)
-
-    def _rank_again(self, row: MergedRow, ranked: RankedOutput) -> None:
-        rank, earlier = ranked.rank, ranked.earlier
-        if self._commit.mend_version(row, ranked):
-            self._commit.stats.contested.add(ranked.output.id)
-        if rank.version is None:
-            if earlier and not is_own(earlier.version):
-                ranked.rank = rank._replace(version=row.keep_version(earlier.version))
-            else:
-                ranked.rank = rank._replace(version=row.version_above(rank))
+        return Layer(
+            rank=ranked.rank,
+            kind=Kind.DELETE if output.deleted else Kind.UPSERT,
+            json=ranked.json,
+            processor=self._commit.processor,
+            record_id="" if output.anonymous else output.id,
+            event_type=ranked.event_type,
+            parsed=None if output.deleted else output.data,
+        )
 
     def _add(self, row: MergedRow, ranked: RankedOutput, layer: Layer) -> None:
         row.add(layer)
         last = row.layers[-1]
         if last is not layer and last.ends_row and last.rank.newer_than(layer.rank):
-            ranked.buried_by = last
+            ranked.tombstone = last
         elif self._partial:
             ranked.joined = row, [one for one in row.layers if one is not layer]
         if not self._partial and len(row.layers) > _MOST_LAYERS:
             del row.layers[-2]
 
-    def _count(self, job: Job, id: str, layers: list[Layer], *, known: bool) -> None:
-        before = self._records.shown[id]
-        self._records.update(id)
+    def _count(
+        self, job: Job, id: str, layers: list[Layer], before: str | None, *, known: bool
+    ) -> None:
         after = self._records.shown[id]
         outcomes = ["unchanged" if self._records.shows(id, one) else "superseded" for one in layers]
         if not (known and same_json(before, after)):
@@ -166,7 +156,7 @@ class _Merger:
         shown = any(stale(layer) and self._records.shows(id, layer) for layer in row.layers)
         if self._commit.options.retract and row.withdraw(stale):
             self._records.update(id)
-            self._commit.stats.contested.add(id)
+            self._commit.stats.unsettled_ids.add(id)
         if shown:
             self._commit.changed(RECORDS_TABLE, job.capture.id, id, before, None)
             self._counts["retracted" if self._commit.options.retract else "not produced"] += 1
@@ -179,7 +169,7 @@ def _meet_unversioned(item: RankedOutput, held: Rank) -> None:
     missed could not come back until its version rose.
     """
     if not is_own(held.version) and (
-        held.arrival > item.rank.arrival or same_version(held.version, item.rank.version)
+        held.arrival > item.rank.arrival or same_value(held.version, item.rank.version)
     ):
         item.rank = item.rank._replace(version=None)
 

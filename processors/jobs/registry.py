@@ -49,8 +49,8 @@ def register(
         rows = select(processors).where(processors.c.name.in_(settings)).order_by("name")
         for row in transaction.run(rows.with_for_update()).all():
             schedule = Schedule(row.name, settings[row.name])
-            if row.schedule != schedule.text:
-                change = {"schedule": schedule.text, "next_run_at": schedule.first(now)}
+            if row.schedule_text != schedule.text:
+                change = {"schedule_text": schedule.text, "next_run_at": schedule.first(now)}
                 transaction.update(processors, [{"name": row.name, **change}])
         gone = (registrations.c.host == host) | (registrations.c.seen_at < now - LAPSE)
         transaction.run(delete(registrations).where(gone))

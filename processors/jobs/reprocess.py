@@ -26,9 +26,10 @@ from processors.jobs.queue import (
 )
 from processors.jobs.rebuild import rebuild
 from processors.jobs.registry import add_rows
-from processors.jobs.rivals import captures_of_records, captures_of_rows
 from processors.jobs.stats import RunStats
+from processors.jobs.unsettled import captures_of_records, captures_of_rows
 from processors.results import WHOLE_CAPTURE
+from processors.state.sightings import pages_with
 from processors.tables import Outcome, deliveries, entries, is_, jobs
 
 
@@ -98,12 +99,12 @@ class Reprocessing:
         self._rebuild(before_captures=True)
         for count in self._pass(self._where, self._only, self._options, self.stats):
             progress(count)
-        # A dry run has changed nothing, so it cannot see who would take a contested id.
-        while not self._dry_run and (again := self._overtaken | self._rivals()):
+        # A dry run has changed nothing, so it cannot see who would take an unsettled id.
+        while not self._dry_run and (again := self._overtaken | self._unsettled_captures()):
             self._overtaken = set()
             options = replace(self._options, resend=False)
             follow_up = RunStats(
-                contested=self.stats.contested, contested_rows=self.stats.contested_rows
+                unsettled_ids=self.stats.unsettled_ids, unsettled_rows=self.stats.unsettled_rows
             )
             for _ in self._pass([captures.c.source == self._source], again, options, follow_up):
                 pass
@@ -114,8 +115,14 @@ class Reprocessing:
 
     def _rebuild(self, *, before_captures: bool) -> None:
         if self._rebuilds:
-            about = (self._store, self._pipeline, self._options, self.stats)
-            rebuild(*about, dry_run=self._dry_run, before_captures=before_captures)
+            rebuild(
+                self._store,
+                self._pipeline,
+                self._options,
+                self.stats,
+                dry_run=self._dry_run,
+                before_captures=before_captures,
+            )
 
     def _listed(self, selection: Selection) -> frozenset[str] | None:
         chosen = []
@@ -137,7 +144,8 @@ class Reprocessing:
                     select(captures.c.id).filter_by(id=id, source=self._source),
                     select(entries.c.capture_id).filter_by(record_id=id, processor=self._name),
                 )
-                if not (found := transaction.run(query).scalars().all()):
+                listed = [page for _, page in pages_with(transaction, [id], self._name)]
+                if not (found := [*transaction.run(query).scalars(), *listed]):
                     raise ForebayError(
                         f"{self._name} has no capture or record with the id {id!r}. "
                         f"See `forebay captures` and `forebay records {self._name}`."
@@ -210,9 +218,12 @@ class Reprocessing:
                 done = commit_results(transaction, self._pipeline, group, options, stats)
             self._overtaken |= {job.capture.id for job in group} - {job.capture.id for job in done}
 
-    def _rivals(self) -> set[str]:
-        """The captures with an output for a contested id or row. Each is looked at once."""
-        ids, rows = self.stats.contested - self._settled, self.stats.contested_rows - self._settled
+    def _unsettled_captures(self) -> set[str]:
+        """The captures with an output for an unsettled id or row. Each is looked at once."""
+        ids, rows = (
+            self.stats.unsettled_ids - self._settled,
+            self.stats.unsettled_rows - self._settled,
+        )
         self._settled |= ids | rows
         return captures_of_records(self._store, self._name, ids) | captures_of_rows(
             self._store, self._name, rows

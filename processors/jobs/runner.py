@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from sqlalchemy import update
@@ -16,22 +16,22 @@ from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing
-from processors.jobs.queue import Job, next_jobs, take
+from processors.jobs.queue import Job, Lane, has_live_work, next_jobs, take
 from processors.jobs.schedules import Schedule
 from processors.jobs.stats import RunStats
-from processors.tables import jobs, processors
+from processors.jobs.suspects import Suspects
+from processors.results import Reason
+from processors.tables import processors
 
 log = logging.getLogger(__name__)
 
+_LIVE_FIRST: Sequence[Lane] = ("live", "bulk")
 _LIVE = Options(unattended=True)
 UNSLICED_RECORDS = 5000
 SLICE_RECORDS = 500
 _LONGEST_ERROR = 1000
-_MOST_CRASHES = 3
-_CRASHED = (
-    f"The processor stopped {_MOST_CRASHES} times while it worked on this capture. "
-    "Its log may say why; it may have run out of memory."
-)
+_BULK_SECONDS = 1  # that pages with calls are worked on at the least, before they give way
+_LOOK_SECONDS = 0.1  # between two looks for a request that they should give way to
 
 
 class Runner:
@@ -45,9 +45,8 @@ class Runner:
         self._evaluator = evaluator
         self._store = evaluator.store
         self._committed = committed
-        self._suspects = 0  # how many more captures to take one at a time
-        self._counted: str | None = None
-        self._refused: dict[str, str] = {}  # captures whose results the store refused, and why
+        self._suspects = Suspects(self._store, self.name)
+        self._lanes: Sequence[Lane] = _LIVE_FIRST if self.pipeline.lets_requests_pass else ["any"]
         self._checked = False
 
     def run(self, *, new: bool | None = None) -> bool:
@@ -79,7 +78,7 @@ class Runner:
             if row.lease not in (None, self.token):
                 if row.lease_until >= started:
                     return False
-                self._suspects = self.pipeline.settings.batch
+                self._suspects.crashed()
             lease = {"name": self.name, "lease": self.token, "lease_until": started + LEASE_SECONDS}
             transaction.update(processors, [lease])
         scheduled = row.next_run_at is not None and row.next_run_at <= started
@@ -100,52 +99,60 @@ class Runner:
 
     def step(self, *, new: bool, patient: bool = True) -> bool:
         """Commits one batch. False if nothing waits."""
-        settings = self.pipeline.settings
-        limit = 1 if self._suspects else settings.batch
-        batch = next_jobs(self._store, self.name, settings.source, limit, new=new)
-        if not batch:
+        source = self.pipeline.settings.source
+        if not (batch := self._next_jobs(self.pipeline.settings.batch, new=new)):
             # Another processor of the source may have just emptied the inbox, for this one too.
             return new and (
-                take(self._store, self.name, settings.source)
-                or bool(next_jobs(self._store, self.name, settings.source, 1, new=True))
+                take(self._store, self.name, source) or bool(self._next_jobs(1, new=True))
             )
+        batch, must_give_way = self._suspects.admit(batch), self._take_turn(batch[0], new=new)
         try:
-            if refusal := self._refused.get(batch[0].capture.id):
-                batch[0].give_up(refusal)
-                self._commit(batch[:1])
-                self._refused.clear()
-            elif self._suspects and self._has_crashed_too_often(batch[0]):
+            if batch[0].results:
                 self._commit(batch)
             else:
-                for group in self._evaluator.run(batch, patient=patient):
+                for group in self._evaluator.run(
+                    batch, patient=patient, must_give_way=must_give_way
+                ):
                     self._commit_fairly(group)
-        except DataError as error:  # one at a time, to find whose results the store refuses
-            if self._refused.pop(batch[0].capture.id, None):
+        except DataError as error:
+            if not self._suspects.refused(batch, str(error)):
                 raise
-            if len(batch) == 1:
-                self._refused[batch[0].capture.id] = str(error)
-            self._suspects = max(self._suspects, len(batch))
             return True
         except (StoreError, LeaseLostError):
             raise
         except Exception:
-            self._suspects, self._counted = settings.batch, None
+            self._suspects.crashed()
             raise
-        self._suspects, self._counted = max(0, self._suspects - 1), None
+        self._suspects.passed(batch)
         return True
 
-    def _has_crashed_too_often(self, job: Job) -> bool:
-        """After a crash, each capture is charged before it is tried, to find the one at fault."""
-        if job.crashes >= _MOST_CRASHES and self._counted != job.capture.id:
-            job.give_up(_CRASHED)
-            return True
-        if self._counted != job.capture.id:  # else the store failed, not the capture
-            with self._store.write() as transaction:
-                row = {"capture_id": job.capture.id, "processor": self.name}
-                transaction.update(jobs, [row | {"crashes": job.crashes + 1}])
-            job.crashes += 1
-            self._counted = job.capture.id
-        return False
+    def _next_jobs(self, limit: int, *, new: bool) -> list[Job]:
+        source = self.pipeline.settings.source
+        return next_jobs(self._store, self.name, source, limit, self._lanes, new=new)
+
+    def _take_turn(self, first: Job, *, new: bool) -> Callable[[], bool]:
+        """Requests and pages take turns, so neither starves. Returns what says that a turn is over.
+
+        A turn of pages lasts until a request waits, and for at least one commit.
+        """
+        if not self.pipeline.lets_requests_pass:
+            return bool
+        if not first.capture.is_snapshot:
+            self._lanes = _LIVE_FIRST[::-1]
+            return bool
+        self._lanes, clock = _LIVE_FIRST, self._evaluator.clock
+        look_at, waits = clock() + _BULK_SECONDS * self.pipeline.may_wait, False
+
+        def request_waits() -> bool:
+            nonlocal look_at, waits
+            if not waits and clock() >= look_at:
+                waits = has_live_work(
+                    self._store, self.name, self.pipeline.settings.source, new=new
+                )
+                look_at = clock() + _LOOK_SECONDS
+            return waits
+
+        return request_waits
 
     def _commit_fairly(self, group: list[Job]) -> None:
         """A huge capture goes in slices, so that other processors get the store in between.
@@ -178,24 +185,31 @@ class Runner:
                 changes = {"name": self.name, "hold_until": until, "error": None}
                 transaction.update(processors, [changes])
             group = commit_results(transaction, self.pipeline, group, _LIVE, self.stats)
-        self.stats.contested.clear()
-        self.stats.contested_rows.clear()
+        self.stats.unsettled_ids.clear()
+        self.stats.unsettled_rows.clear()
         for job in group:
             age = transaction.now - job.capture.received_at
-            for outcome, count in Counter([result.outcome for result in job.results]).items():
+            for outcome, count in Counter(
+                [one.outcome for one in job.results if one.retry.unfinished is not Reason.GAVE_WAY]
+            ).items():
                 meters.observe("record", self.name, outcome, age, count)
             for result in job.results:
                 if result.error and result.retry.free is None:
-                    about = (self.name, result.outcome, cause(result.error))
-                    log.warning("Record in %s: %s. %s", *about, extra={"capture": job.capture.id})
+                    log.warning(
+                        "Record in %s: %s. %s",
+                        self.name,
+                        result.outcome,
+                        cause(result.error),
+                        extra={"capture": job.capture.id},
+                    )
         put_off = [one for job in group for one in job.results if one.retry.free is not None]
-        if slow := [one for one in put_off if one.retry.unfinished]:
+        if slow := [one for one in put_off if one.retry.unfinished is Reason.SLOW]:
             log.info("Records in %s wait for a slow call. %s", self.name, slow[0].error)
         if put_off := [one for one in put_off if not one.retry.unfinished]:
             log.warning(
                 "Records in %s wait for an API or a database. %s", self.name, put_off[0].error
             )
-        self._committed(sum(not job.more_slices for job in group))
+        self._committed(sum(not (job.more_slices or job.gave_way) for job in group))
         return bool(group)
 
     def _update_lease(self, **changes: object) -> None:

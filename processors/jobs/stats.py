@@ -26,8 +26,8 @@ class RunStats:
     places: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     errors: Counter[str] = field(default_factory=Counter)  # the first few kinds
     # Ids with an output that changed its version or lost fields, so another may now be newest.
-    contested: set[str] = field(default_factory=set)
-    contested_rows: set[tuple[str, str]] = field(default_factory=set)  # by destination and key
+    unsettled_ids: set[str] = field(default_factory=set)
+    unsettled_rows: set[tuple[str, str]] = field(default_factory=set)  # by destination and key
 
     def note_error(self, error: str, count: int = 1) -> None:
         line = cause(error)

@@ -7,10 +7,14 @@ from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.jobs.commit import lock_processor
 from processors.jobs.queue import IS_NEW, IS_OF_SOURCE, add_jobs, discard_jobs, note_missed
+from processors.results import Reason
 from processors.tables import JobState, Outcome, entries, jobs, registrations, subscriptions
 
 _AT_ONCE = 1000
-_STRAY = "The processor's `source` has changed, so it no longer takes this capture."
+_STRAY = {
+    "reason": Reason.STRAY,
+    "error": "The processor's `source` has changed, so it no longer takes this capture.",
+}
 _UNREGISTERED = ~exists().where(
     registrations.c.processor == subscriptions.c.processor,
     registrations.c.source == subscriptions.c.source,
@@ -64,8 +68,8 @@ def _revive_strays(transaction: Transaction, name: str, ids: list[str]) -> None:
     strays = (
         update(entries)
         .where(among(entries.c.capture_id, "ids"))
-        .filter_by(processor=name, outcome=Outcome.DISCARDED, error=_STRAY)
-        .values(outcome=Outcome.WAITING, error=None, hold_back=True)
+        .filter_by(processor=name, outcome=Outcome.DISCARDED, reason=Reason.STRAY)
+        .values(outcome=Outcome.WAITING, error=None, reason=None, hold_back=True)
         .returning(entries.c.capture_id)
     )
     revived = set(transaction.run(strays, ids=ids).scalars())

@@ -38,7 +38,7 @@ from processors.pipeline.lookups import Ask, Lookups
 from processors.pipeline.routes import Route
 from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
 from processors.pipeline.workers import Workers
-from processors.rank import Instant, Version
+from processors.rank import Instant, VersionValue
 from processors.results import WHOLE_CAPTURE, NotFound, Output, Result, TransientError
 from processors.settings import LookupSettings, ProcessorSettings
 
@@ -117,6 +117,21 @@ class Pipeline:
     def may_wait(self) -> bool:
         """Whether a record can fail for now, and be run again."""
         return bool(self._transform or self._url or self._lookups.queries)
+
+    @property
+    def times_reads(self) -> bool:
+        """Whether an item's version is the time at which its page was read."""
+        return bool(self._tick)
+
+    @property
+    def lets_requests_pass(self) -> bool:
+        """Whether a request may be run before an earlier page, whatever ids they share.
+
+        Ranks put the two in order afterwards. But an event destination is not sent an item that
+        is older than its record, and a partial update would leave it without the other fields.
+        """
+        has_events = any(one.policy == "events" for one in self.destinations.values())
+        return not (self.settings.partial and has_events)
 
     def check(self) -> None:
         """Loads the transform, which runs the user's code. Raises ConfigError."""
@@ -283,7 +298,7 @@ class Pipeline:
         except DataError as error:
             raise DataError(f"id: {error}") from None
 
-    def _version(self, candidate: Candidate, gone: bool) -> Version | None:
+    def _version(self, candidate: Candidate, gone: bool) -> VersionValue | None:
         node, scope = candidate.node, candidate.scope
         if time_read := self._time_read(scope.origin.capture):
             return time_read

@@ -1,14 +1,13 @@
 """What an output gives a table's `version_column`."""
 
 from datetime import UTC, datetime
-from decimal import Decimal
 
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.destinations.sql import SqlDestination
 from processors.destinations.sql.names import field_for
 from processors.pipeline.identity import make_version
-from processors.rank import is_own
+from processors.rank import Instant, Version, is_own
 from processors.settings import ProcessorSettings
 
 
@@ -16,7 +15,7 @@ def with_version(
     table: SqlDestination,
     processor: ProcessorSettings,
     fields: Json,
-    version: str | None,
+    version: Version | None,
 ) -> dict[str, Json]:
     """The fields, with the version under the column's own name."""
     column = table.version_column
@@ -31,17 +30,15 @@ def with_version(
 
 
 def row_version(
-    table: SqlDestination, processor: ProcessorSettings, fields: Json, version: str | None
+    table: SqlDestination, processor: ProcessorSettings, fields: Json, version: Version | None
 ) -> Json:
     """Its field for the column. Unless a map names that, the record's `version` stands in."""
     if (own := table.version_in(fields)) not in (None, ""):
         return own
     mapped = field_for(table.version_column, tuple(table.map or processor.map or ()))
-    if mapped or not (version and is_own(version)) or " " in version:
+    if mapped or not (version and is_own(version)) or version.parts[1:]:
         return None
-    text = version.removesuffix("!")
-    if not text.endswith("t"):
-        return Decimal(text)
-    seconds = Decimal(text.removesuffix("t"))
+    if type(seconds := version.parts[0]) is not Instant:
+        return seconds
     fraction = f"{seconds % 1:f}".strip("0").removesuffix(".")
     return f"{datetime.fromtimestamp(int(seconds), UTC):%Y-%m-%dT%H:%M:%S}{fraction}Z"

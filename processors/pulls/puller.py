@@ -14,17 +14,18 @@ from capture.messages import Capture, Page
 from capture.pages import make_page, store_page
 from capture.tables import pages
 from forebay import exact_json
-from forebay.clock import Ids, instant, time_of
+from forebay.clock import Ids, first_id_at, instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import DataError, ForebayError, StoreError
 from forebay.secrets import scrub
 from processors.http.apis import AccessError, GoneError
 from processors.http.client import HttpResponse
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing
+from processors.jobs.pages import discard_earlier_items
 from processors.jobs.schedules import Schedule
 from processors.pipeline.paging import Cursor, Pager, Reading
 from processors.plan import Plan
-from processors.pulls.deletes import count_missing, has_finished, settle_deletes
+from processors.pulls.deletes import compare, has_finished, settle_deletes
 from processors.pulls.redelivery import Redelivery
 from processors.results import TransientError
 from processors.tables import pulls
@@ -121,18 +122,15 @@ class Puller:
         with self._store.write() as transaction:
             if not (row := transaction.run(due.with_for_update()).first()):
                 return 0
-            ready = {
-                name: settings
-                for name, settings in self._processors.items()
+            found = {
+                name: compare(transaction, row, name)
+                for name in self._processors
                 if has_finished(transaction, row, name)
             }
-            if self._may_have_skipped(row) and any(
-                count_missing(transaction, row, name) for name in ready
-            ):
+            if self._may_have_skipped(row) and any(one.missing for one in found.values()):
                 self._read_again(transaction)
                 return 0
-            waiting = len(ready) < len(self._processors)
-            return settle_deletes(transaction, row, ready, waiting=waiting)
+            return settle_deletes(transaction, row, self._processors, found)
 
     def first_page(self, *, full: bool) -> Capture:
         """As a new run would store it."""
@@ -273,6 +271,9 @@ class Puller:
                 store_page(transaction, self.settings.source, self._page, items, read_at, self._ids)
             if not reading.next:
                 transaction.update(pulls, [{"name": self.name, "finished_at": transaction.now}])
+                if cursor.full:
+                    began = transaction.run(select(pulls.c.started_at).filter_by(name=self.name))
+                    discard_earlier_items(transaction, self.name, first_id_at(began.scalar_one()))
 
     def _wait_after(self, error: ForebayError) -> float:
         asked = max(error.retry.hold, error.retry.free or 0) if type(error) is TransientError else 0
@@ -281,16 +282,16 @@ class Puller:
     def _follows_schedule(self, row: Any, now: float) -> bool:
         """False for another schedule's row, or one planned before the clock was set back."""
         latest = self.schedule.after(now) or now
-        return bool(row.schedule == self.schedule.text and (row.next_run_at or 0) <= latest)
+        return bool(row.schedule_text == self.schedule.text and (row.next_run_at or 0) <= latest)
 
     def _lock(self, transaction: Transaction) -> Any:
         transaction.upsert(pulls, [{"name": self.name}])
         own = select(pulls).filter_by(name=self.name).with_for_update()
         if not self._follows_schedule(row := transaction.run(own).one(), transaction.now):
             first = self.schedule.first(transaction.now)
-            if row.schedule is None and row.next_run_at is not None:  # by `request_pull`
+            if row.schedule_text is None and row.next_run_at is not None:  # by `request_pull`
                 first = row.next_run_at
-            planned = {"name": self.name, "schedule": self.schedule.text, "next_run_at": first}
+            planned = {"name": self.name, "schedule_text": self.schedule.text, "next_run_at": first}
             transaction.update(pulls, [planned])
         return transaction.run(own).one()
 

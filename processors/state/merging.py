@@ -9,17 +9,31 @@ output undoes it, and those of its columns that no newer output sets go back to 
 """
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from functools import cmp_to_key
 from itertools import takewhile
+from operator import attrgetter
+
+from msgspec import Struct
 
 from forebay import exact_json
 from forebay.exact_json import Json
 from processors.destinations.sql.names import fold
-from processors.rank import Rank, above, is_of_old_scale, is_own, lower, same_version
+from processors.rank import (
+    Rank,
+    Version,
+    above,
+    compare,
+    is_of_old_scale,
+    is_own,
+    lower,
+    same_value,
+)
 
 Fields = dict[str, Json]
+
+_kind_of = attrgetter("kind")
+_FEW_LAYERS = 8  # a row with more finds them by an index of their fields
 
 
 class Kind(StrEnum):
@@ -29,8 +43,7 @@ class Kind(StrEnum):
     ERASED = "erased"  # its values are not known. With no JSON, nor are its fields' names
 
 
-@dataclass(slots=True, eq=False)
-class Layer:
+class Layer(Struct, eq=False, gc=False):
     """One output, less the fields that newer outputs of its processor have set."""
 
     rank: Rank
@@ -80,14 +93,48 @@ def _newest_first(one: Layer, other: Layer) -> int:
     return -1 if one.outranks(other) else 1
 
 
+class _Taken:
+    """The names of the fields that newer layers have set."""
+
+    __slots__ = ("_columns", "_names", "_spellings", "_unfolded")
+
+    def __init__(self, names: Collection[str] = (), *, columns: bool) -> None:
+        self._columns = columns
+        self._names = set(names)
+        self._spellings: dict[str, list[str]] = {}  # by their folded form
+        self._unfolded = [names]  # most rows never need those
+
+    def add(self, names: Collection[str]) -> None:
+        self._names.update(names)
+        self._unfolded.append(names)
+
+    def rest_of(self, fields: Fields) -> Fields:
+        """An output that has both spellings of a name means two columns by them."""
+        if not self._names:
+            return fields
+        left = {name: value for name, value in fields.items() if name not in self._names}
+        if not (left and self._columns):
+            return left
+        while self._unfolded:
+            for name in self._unfolded.pop():
+                self._spellings.setdefault(fold(name), []).append(name)
+        return {
+            name: value
+            for name, value in left.items()
+            if all(other in fields for other in self._spellings.get(fold(name), ()))
+        }
+
+
 class MergedRow:
-    __slots__ = ("_columns", "_withdrawn", "layers")
+    __slots__ = ("_columns", "_setters", "_withdrawn", "layers")
 
     def __init__(self, layers: list[Layer], *, columns: bool) -> None:
         """With `columns`, fields are matched as a table matches them: orderId is order_id."""
-        self.layers = sorted(layers, key=_newest_first) if layers[1:] else layers
+        self.layers = sorted(layers, key=_newest_first) if len(layers) > 1 else layers
         self._columns = columns
         self._withdrawn: Collection[Layer] = ()
+        # By processor and folded name, the layers that have the field. None until it is needed.
+        self._setters: dict[tuple[str, str], list[Layer]] | None = None
 
     @property
     def deleted(self) -> bool:
@@ -100,6 +147,8 @@ class MergedRow:
 
     def values(self, down_to: Layer | None = None) -> Fields:
         """The fields whose values are known, from all layers or from the newest down to one."""
+        if len(self.layers) == 1 and self.layers[0].kind is Kind.UPSERT:
+            return dict(self.layers[0].fields)
         merged: Fields = {}
         for layer, fields in self._walk():
             if layer.kind is Kind.UPSERT or (layer.kind is Kind.MARK and layer in self.marks):
@@ -111,7 +160,7 @@ class MergedRow:
     def undone(self) -> Fields:
         """What soft deletes had set in a row that has come back, and no output has set since."""
         undone: Fields = {}
-        if any(layer.kind is Kind.MARK for layer in self.layers):
+        if len(self.layers) > 1 and Kind.MARK in map(_kind_of, self.layers):
             for layer, fields in self._walk():
                 if layer.kind is Kind.MARK and layer not in self.marks:
                     undone |= fields
@@ -135,14 +184,16 @@ class MergedRow:
         if not any(layer is delete for layer, _ in self._walk()):
             return {}
         cleared: Fields = {}
+        taken = _Taken(columns=self._columns)
         for layer in self.layers[self.layers.index(delete) :]:
-            cleared |= self._without(dict.fromkeys(layer.fields), cleared)
+            cleared |= (more := taken.rest_of(dict.fromkeys(layer.fields)))
+            taken.add(more)
         return self.unset(cleared)
 
     def unset(self, fields: Fields) -> Fields:
         """Those of these fields that no output has set since the newest delete."""
         taken = {name for one, own in self._walk() if one.kind is not Kind.DELETE for name in own}
-        return self._without(fields, taken)
+        return _Taken(taken, columns=self._columns).rest_of(fields)
 
     def newest_of(self, processor: str) -> Layer | None:
         return next((layer for layer in self.layers if layer.processor == processor), None)
@@ -156,42 +207,59 @@ class MergedRow:
 
     def ties_with(self, layer: Layer) -> bool:
         """Whether an output with the same version has another value for one of its fields."""
-        return is_own(layer.rank.version) and any(
-            other.kind is layer.kind is Kind.UPSERT
-            and is_own(other.rank.version)
-            and same_version(other.rank.version, layer.rank.version)
-            and any(other.fields.get(name, value) != value for name, value in layer.fields.items())
-            for other in self.layers
-        )
+        version = layer.rank.version
+        for other in self.layers if layer.kind is Kind.UPSERT and is_own(version) else ():
+            if (order := compare(other.rank.version, version)) < 0:
+                break
+            if not order and other.kind is Kind.UPSERT and _disagree(layer.fields, other.fields):
+                return True
+        return False
 
-    def version_above(self, arrived_before: Rank | None = None) -> str | None:
+    def version_above(self, arrived_before: Rank | None = None) -> Version | None:
         """For an output without a version: just above the highest that the row has had."""
+        if not arrived_before:
+            return above(layer.rank.version for layer in (*self.layers[:1], *self._withdrawn))
         return above(
             layer.rank.version
             for layer in (*self.layers, *self._withdrawn)
-            if not arrived_before or layer.rank.arrival < arrived_before.arrival
+            if layer.rank.arrival < arrived_before.arrival
         )
 
-    def keep_version(self, earlier: str | None) -> str | None:
+    def keep_version(self, earlier: Version | None) -> Version | None:
         """For such an output that is run again: where it was, unless versions were mended."""
-        return lower(earlier, self.version_above())
+        return lower(earlier, self.version_above()) if earlier else None
 
     def add(self, layer: Layer) -> None:
-        at = 0
-        while at < len(self.layers) and not layer.outranks(self.layers[at]):
+        layers, at = self.layers, 0
+        while at < len(layers) and not layer.outranks(layers[at]):
             at += 1
-        self.layers.insert(at, layer)
-        if len(self.layers) > 1:
+        if not at and len(layers) > _FEW_LAYERS and not layer.ends_row:
+            self._add_on_top(layer)
+            return
+        layers.insert(at, layer)
+        if len(layers) > 1:
             self._compact(layer.processor)
+
+    def raise_rank(self, layer: Layer, rank: Rank) -> None:
+        """The same output has come again, as new as this."""
+        self.layers.remove(layer)
+        layer.rank, self._setters = rank, None
+        self.add(layer)
 
     def withdraw(self, chosen: Callable[[Layer], bool]) -> list[Layer]:
         withdrawn = [layer for layer in self.layers if chosen(layer)]
         self.layers = [layer for layer in self.layers if layer not in withdrawn]
-        self._withdrawn = withdrawn
+        self._withdrawn, self._setters = withdrawn, None
         return withdrawn
 
     def mend_version(
-        self, processor: str, rank: Rank, wrong: str | None, pruned: Collection[str], *, reset: bool
+        self,
+        processor: str,
+        rank: Rank,
+        wrong: Version | None,
+        pruned: Collection[str],
+        *,
+        reset: bool,
     ) -> None:
         """Reprocessing has given an output `rank`, in place of a version that was `wrong`.
 
@@ -216,7 +284,7 @@ class MergedRow:
             elif layer in stuck:
                 version = None
             elif not is_own(version):
-                if any(same_version(version, one) for one in wrong_ones):
+                if any(same_value(version, one) for one in wrong_ones):
                     version = None
                 if layer.rank.arrival > rank.arrival:
                     version = above([version, rank.version])
@@ -225,43 +293,73 @@ class MergedRow:
 
     def _walk(self) -> Iterator[tuple[Layer, Fields]]:
         """The layers that count, newest first, each with the fields that no newer one has set."""
-        taken: set[str] = set()
+        taken = _Taken(columns=self._columns)
         for layer in self.layers:
-            fields = self._without(layer.fields, taken)
+            fields = taken.rest_of(layer.fields)
             yield layer, fields
             if layer.ends_row:
                 return
-            taken.update(fields)
+            taken.add(fields)
 
     def _compact(self, processor: str) -> None:
+        """Takes from each of a processor's layers what its newer ones have set."""
         kept: list[Layer] = []
-        taken: set[str] | None = None
+        taken: _Taken | None = None
         end: Layer | None = None
+        cleared: Fields = {}
         for layer in self.layers:
             if layer.processor != processor:
                 kept.append(layer)
             elif end:
                 if end.kind is Kind.DELETE and self._columns:
-                    end.set_fields(dict.fromkeys(layer.fields) | end.fields)
+                    cleared |= dict.fromkeys(layer.fields)
             elif layer.ends_row:
                 kept.append(end := layer)
             elif taken is None:
                 kept.append(layer)
-                taken = set(layer.fields)
-            elif left := self._without(layer.fields, taken):
-                if len(left) < len(layer.fields):
-                    if not self._columns:
-                        layer.covered = [*layer.covered, *(layer.fields.keys() - left.keys())]
-                    layer.set_fields(left)
+                taken = _Taken(layer.fields, columns=self._columns)
+            elif self._reduce(layer, taken):
                 kept.append(layer)
-                taken.update(left)
-        self.layers = kept
+                taken.add(layer.fields)
+        if end and cleared:
+            end.set_fields(cleared | end.fields)
+        self.layers, self._setters = kept, None
 
-    def _without(self, fields: Fields, taken: Collection[str]) -> Fields:
-        if not taken:
-            return fields
-        left = {name: value for name, value in fields.items() if name not in taken}
-        if left and self._columns:
-            respelled = {fold(name) for name in taken if name not in fields}
-            return {name: value for name, value in left.items() if fold(name) not in respelled}
-        return left
+    def _add_on_top(self, layer: Layer) -> None:
+        """As `_compact` would have it, but reading only the layers that share a field with it."""
+        if self._setters is None:
+            self._setters = {}
+            for older in self.layers:
+                self._index(older, self._setters)
+        names = {(layer.processor, fold(name)) for name in layer.fields}
+        covered = dict.fromkeys(older for name in names for older in self._setters.get(name, ()))
+        taken = _Taken(layer.fields, columns=self._columns)
+        for older in covered:
+            if not self._reduce(older, taken) and older in self.layers:
+                self.layers.remove(older)
+        for name in names:
+            self._setters[name] = [
+                older
+                for older in self._setters.get(name, ())
+                if name[1] in map(fold, taken.rest_of(older.fields))
+            ]
+        self.layers.insert(0, layer)
+        self._index(layer, self._setters)
+
+    @staticmethod
+    def _index(layer: Layer, setters: dict[tuple[str, str], list[Layer]]) -> None:
+        for name in () if layer.ends_row else set(map(fold, layer.fields)):
+            setters.setdefault((layer.processor, name), []).append(layer)
+
+    def _reduce(self, layer: Layer, taken: _Taken) -> bool:
+        """Takes these fields from a layer. False if it would have none left."""
+        left = taken.rest_of(layer.fields)
+        if left and len(left) < len(layer.fields):
+            if not self._columns:
+                layer.covered = [*layer.covered, *(layer.fields.keys() - left.keys())]
+            layer.set_fields(left)
+        return bool(left)
+
+
+def _disagree(one: Fields, other: Fields) -> bool:
+    return any(other.get(name, value) != value for name, value in one.items())

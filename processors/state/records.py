@@ -1,26 +1,25 @@
 """The records table: for each processor and id, its outputs merged as a table's row is."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, select
 
 from forebay import exact_json
-from forebay.bulk import among
+from forebay.compression import pack
 from forebay.database import Transaction
-from processors.rank import Rank
+from processors.rank import Rank, load_version
 from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.table_state import TableState
 from processors.tables import records
 
-_MINE = records.c.processor == bindparam("processor")
 _RECORDS = select(
     *records.c["id", "version", "capture_id", "position", "part"],
-    *records.c["anonymous", "deleted", "event_type", "data", "layers"],
-).where(_MINE)
-_BY_ID = _RECORDS.where(among(records.c.id, "ids"))
+    *records.c["anonymous", "deleted", "event_type", "data", "layers", "lent_to"],
+).where(records.c.processor == bindparam("processor"))
 _PAGE = _RECORDS.where(records.c.id > bindparam("after")).order_by(records.c.id)
 _PAGE = _PAGE.limit(bindparam("limit"))
-_REMOVE = delete(records).where(_MINE, among(records.c.id, "ids"))
 
 
 class Records:
@@ -37,13 +36,12 @@ class Records:
         self.rows: dict[str, MergedRow] = {}
         self.shown: dict[str, str | None] = {}  # each record's data, as JSON
         self._changed: dict[str, None] = {}  # in order, which keeps an index's writes together
-        self._absent: set[str] = set()  # loaded, and not in the store
+        self._lent_to: dict[str, str | None] = {}  # for each record that the store has
 
     def load(self, ids: Iterable[str]) -> "Records":
-        wanted = set(ids)
-        self._take(self._transaction.run(_BY_ID, processor=self._processor, ids=wanted).all())
-        self._absent |= (absent := wanted - self.rows.keys())
-        for id in absent:
+        wanted = {id for id in ids if id not in self.rows}
+        found = self._transaction.lookup(_RECORDS, records.c.id, wanted, processor=self._processor)
+        for id in wanted.difference(self._take(found)):
             self.rows[id], self.shown[id] = MergedRow([], columns=False), None
         return self
 
@@ -65,54 +63,108 @@ class Records:
         self.shown[id] = shown
         self._changed[id] = None
 
-    def flush(self) -> None:
-        if gone := {id for id in self._changed if not self.rows[id].layers}:
-            self._transaction.run(_REMOVE, processor=self._processor, ids=gone)
-        kept = [self._stored(id) for id in self._changed if id not in gone]
-        # An insert spares the search for a conflict.
-        is_new = self._absent.issuperset(self._changed)
-        (self._transaction.insert if is_new else self._transaction.upsert)(records, kept)
-        self._absent.difference_update(self._changed)
+    def update_after(self, id: str, layer: Layer) -> None:
+        """Like `update`, after one layer was added. It does not read the others if it need not."""
+        row, before = self.rows[id], self.shown[id]
+        if (
+            self._partial
+            and before
+            and before[0] == "{"
+            and row.layers[0] is layer
+            and layer.fields
+        ):
+            merged = dict.fromkeys(layer.fields) | exact_json.loads(before) | layer.fields
+            self.shown[id], self._changed[id] = exact_json.dumps(merged), None
+        else:
+            self.update(id)
+
+    @property
+    def borrowers(self) -> set[str]:
+        """The targets that `flush` may write, and which the caller must lock before it."""
+        return {target for ids in set(self._lent_to.values()) if ids for target in ids.split()}
+
+    def flush(self, states: Iterable[TableState] = ()) -> None:
+        """Along with these states, whose changed rows may borrow from the changed records."""
+        by_target = {state.target: state for state in states}
+        self._recall_loans(by_target)
+        data = {id: shown for id in self._changed if (shown := self.shown[id])}
+        lent_to: dict[str, str] = {}
+        for target, state in by_target.items():
+            for id in dict.fromkeys(state.flush(self._processor, data)):
+                lent_to[id] = f"{lent_to[id]} {target}" if id in lent_to else target
+        stored = [id for id in self._changed if id in self._lent_to]
+        self._transaction.remove(records.c.id, stored, processor=self._processor)
+        kept = [id for id in self._changed if self.rows[id].layers]
+        self._transaction.load(records, (self._stored(id, lent_to.get(id)) for id in kept))
+        self._lent_to.update({id: lent_to.get(id) for id in kept})
         self._changed.clear()
 
+    def _recall_loans(self, states: dict[str, TableState]) -> None:
+        """Has the rows that borrow from a changed record read, and written again."""
+        loans = defaultdict(list)
+        for id in self._changed:
+            for target in (self._lent_to.get(id) or "").split():
+                loans[target].append(id)
+        for target, keys in loans.items():
+            state = states.setdefault(target, TableState(self._transaction, target)).load(keys)
+            for key in keys:
+                state.change(key)
+
     def _take(self, rows: Sequence[Any]) -> list[str]:
-        for id, *rank, anonymous, deleted, event_type, data, more in rows:
-            owner = (self._processor, "" if anonymous else id)
+        for row in rows:
+            id, version, capture_id, position, part, anonymous, *rest = row
+            deleted, event_type, data, more, self._lent_to[id] = rest
+            record_id = "" if anonymous else id
             if more:
-                layers = [_layer(stored, data, owner) for stored in exact_json.loads(more)]
+                layers = [self._layer(one, data, record_id) for one in exact_json.loads(more)]
             else:
-                kind = Kind.DELETE if deleted else Kind.ERASED if data is None else Kind.UPSERT
-                layers = [Layer(Rank(*rank), kind, data, *owner, event_type=event_type)]
+                layer = Layer(
+                    rank=Rank(load_version(version), capture_id, position, part),
+                    kind=Kind.DELETE if deleted else Kind.ERASED if data is None else Kind.UPSERT,
+                    json=data,
+                    processor=self._processor,
+                    record_id=record_id,
+                    event_type=event_type,
+                )
+                layers = [layer]
             self.rows[id], self.shown[id] = MergedRow(layers, columns=False), data
         return [row[0] for row in rows]
 
-    def _stored(self, id: str) -> dict[str, Any]:
+    def _layer(self, stored: list[Any], data: str | None, record_id: str) -> Layer:
+        rank, kind, json, event_type, covered = stored
+        return Layer(
+            rank=Rank.load(*rank),
+            kind=Kind(kind),
+            json=data if json is True else json,
+            processor=self._processor,
+            record_id=record_id,
+            event_type=event_type,
+            covered=covered,
+        )
+
+    def _stored(self, id: str, lent_to: str | None) -> tuple[Any, ...]:
         layers, data, more = self.rows[id].layers, self.shown[id], None
-        if layers[1:]:
-            more = exact_json.dumps([_stored_layer(layer, data) for layer in layers])
-        version, capture_id, position, part = layers[0].rank
-        return {
-            "processor": self._processor,
-            "id": id,
-            "version": version,
-            "capture_id": capture_id,
-            "position": position,
-            "part": part,
-            "anonymous": not layers[0].record_id,
-            "deleted": layers[0].kind is Kind.DELETE,
-            "event_type": layers[0].event_type,
-            "data": data,
-            "layers": more,
-        }
+        if len(layers) > 1:
+            more = pack(exact_json.dumps([_stored_layer(layer, data) for layer in layers]))
+        newest = layers[0]
+        version, capture_id, position, part = newest.rank
+        return (
+            self._processor,
+            id,
+            version and version.stored,
+            capture_id,
+            position,
+            part,
+            not newest.record_id,
+            pack(data),
+            newest.kind is Kind.DELETE,
+            newest.event_type,
+            more,
+            lent_to,
+        )
 
 
 def _stored_layer(layer: Layer, data: str | None) -> tuple[object, ...]:
     """`true` stands for JSON that is the record's data, so that it is not stored twice."""
     json = True if data and layer.json == data else layer.json
-    return layer.rank, layer.kind, json, layer.event_type, layer.covered
-
-
-def _layer(stored: list[Any], data: str | None, owner: tuple[str, str]) -> Layer:
-    rank, kind, json, event_type, covered = stored
-    json = data if json is True else json
-    return Layer(Rank(*rank), Kind(kind), json, *owner, event_type=event_type, covered=covered)
+    return layer.rank.stored, layer.kind, json, layer.event_type, layer.covered

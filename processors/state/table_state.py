@@ -1,28 +1,33 @@
-"""The merged rows of a destination's table, as the store keeps them: a stored row a layer."""
+"""The merged rows of a destination's table, as the store keeps them: a stored row a layer.
+
+A layer mostly holds what its record does. It then borrows the record's data in place of a copy,
+and `Records.flush` has it written anew before that data changes.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import bindparam, delete, literal_column, select
+from sqlalchemy import bindparam, case, literal_column, select
 
-from forebay.bulk import among
+from forebay.compression import AGAINST_BASE, pack, unpack
 from forebay.database import Transaction
-from processors.rank import Rank
+from processors.rank import Rank, load_version
 from processors.state.merging import Kind, Layer, MergedRow
-from processors.tables import layers
+from processors.tables import layers, records
 
 _OF_TARGET = layers.c.target == bindparam("target")
-_LAYERS = select(
-    *layers.c["key", "version", "capture_id", "position", "part", "kind", "data"],
-    *layers.c["processor", "owner", "destination", "added_at"],
-).where(_OF_TARGET, among(layers.c.key, "keys"))
-_OWNED = select(layers.c.key).where(
-    _OF_TARGET, among(layers.c.owner, "ids"), layers.c.owner != literal_column("''")
+_LENT = select(records.c.data).where(
+    records.c.processor == layers.c.processor, records.c.id == layers.c.key
 )
+_LAYERS = select(
+    *layers.c["key", "version", "capture_id", "position", "part", "kind"],
+    *layers.c["processor", "owner", "destination", "added_at", "data"],
+    case((layers.c.borrows, _LENT.scalar_subquery())).label("lent"),
+).where(_OF_TARGET)
+_OWNED = select(layers.c.key).where(_OF_TARGET, layers.c.owner != literal_column("''"))
 _PAGE = select(layers.c.key).where(_OF_TARGET, layers.c.key > bindparam("after"))
 _PAGE = _PAGE.order_by(layers.c.key).limit(bindparam("limit"))
-_REMOVE = delete(layers).where(_OF_TARGET, among(layers.c.key, "keys"))
 _KINDS = {kind.value: kind for kind in Kind}
 
 
@@ -33,28 +38,29 @@ class TableState:
         self._transaction = transaction
         self.target = target
         self.rows: dict[str, MergedRow] = {}
-        self._stored: dict[str, int] = {}  # how many layers each row had
+        self._stored: set[str] = set()  # the keys that have layers in the store
         self._owned: dict[str, set[str]] = defaultdict(set)  # keys, by the id of a record
         self._changed: dict[str, None] = {}  # in order, which keeps an index's writes together
 
     def load(self, keys: Iterable[str], record_ids: Collection[str] = ()) -> "TableState":
         """These rows, and those that these records have written."""
         wanted = {*keys, *record_ids}
-        if record_ids:
-            wanted.update(self._run(_OWNED, ids=record_ids).scalars())
+        wanted.update(key for (key,) in self._lookup(_OWNED, layers.c.owner, record_ids))
         found: dict[str, list[Layer]] = {key: [] for key in wanted if key not in self.rows}
-        for key, *stored in self._run(_LAYERS, keys=found).all() if found else ():
-            found[key].append(layer := _layer(key, stored))
+        for stored in self._lookup(_LAYERS, layers.c.key, found):
+            key, layer = stored[0], _layer(stored)
+            found[key].append(layer)
+            self._stored.add(key)
             if layer.record_id != key:
                 self._owned[layer.record_id].add(key)
         for key, some in found.items():
             self.rows[key] = MergedRow(some, columns=True)
-            self._stored[key] = len(some)
         return self
 
     def load_page(self, after: str, limit: int) -> list[str]:
         """Loads the next rows in the order of their keys, and returns those. Start after ""."""
-        keys = list(dict.fromkeys(self._run(_PAGE, after=after, limit=limit).scalars()))
+        page = self._transaction.run(_PAGE, target=self.target, after=after, limit=limit)
+        keys = list(dict.fromkeys(page.scalars()))
         self.load(keys)
         return keys
 
@@ -76,42 +82,66 @@ class TableState:
         self._changed[key] = None
         return self.rows[key]
 
-    def flush(self) -> None:
-        shrunk = [key for key in self._changed if len(self.rows[key].layers) < self._stored[key]]
-        if shrunk:
-            self._run(_REMOVE, keys=shrunk)
-        # An insert spares the search for a conflict.
-        is_new = not any(map(self._stored.get, self._changed))
-        stored = []
+    def flush(self, lender: str = "", data: Mapping[str, str] | None = None) -> list[str]:
+        """`data` is what the processor `lender` is about to store in its records, by id.
+
+        Returns the ids of those whose data a layer now borrows.
+        """
+        changed = self._changed
+        borrowed: list[str] = []
+        self._transaction.remove(
+            layers.c.key, self._stored.intersection(changed), target=self.target
+        )
+        self._transaction.load(layers, self._stored_layers(lender, data or {}, borrowed))
+        self._stored.update(changed)
+        changed.clear()
+        return borrowed
+
+    def _stored_layers(
+        self, lender: str, data: Mapping[str, str], borrowed: list[str]
+    ) -> Iterator[tuple[Any, ...]]:
         for key in self._changed:
-            self._stored[key] = len(self.rows[key].layers)
             for slot, layer in enumerate(self.rows[key].layers):
+                owner = None if layer.record_id == key else layer.record_id
+                lent = data.get(key) if owner is None and layer.processor == lender else None
+                if lent and layer.json == lent:
+                    packed, borrows = None, True
+                else:
+                    packed = pack(layer.json, (lent or "").encode())
+                    borrows = bool(packed and packed.startswith(AGAINST_BASE))
+                if borrows:
+                    borrowed.append(key)
                 version, capture_id, position, part = layer.rank
-                stored.append(
-                    {
-                        "target": self.target,
-                        "key": key,
-                        "slot": slot,
-                        "version": version,
-                        "capture_id": capture_id,
-                        "position": position,
-                        "part": part,
-                        "kind": layer.kind,
-                        "processor": layer.processor,
-                        "owner": None if layer.record_id == key else layer.record_id,
-                        "destination": layer.destination,
-                        "added_at": layer.added_at,
-                        "data": layer.json,
-                    }
+                yield (
+                    self.target,
+                    key,
+                    slot,
+                    version and version.stored,
+                    capture_id,
+                    position,
+                    part,
+                    layer.kind.value,
+                    layer.processor,
+                    owner,
+                    layer.destination,
+                    layer.added_at,
+                    packed,
+                    borrows,
                 )
-        (self._transaction.insert if is_new else self._transaction.upsert)(layers, stored)
-        self._changed.clear()
 
-    def _run(self, statement: Any, **parameters: Any) -> Any:
-        return self._transaction.run(statement, target=self.target, **parameters)
+    def _lookup(self, query: Any, column: Any, keys: Collection[str]) -> Sequence[Any]:
+        return self._transaction.lookup(query, column, keys, target=self.target)
 
 
-def _layer(key: str, stored: Sequence[Any]) -> Layer:
-    kind, json, processor, owner, destination, added_at = stored[4:]
-    record_id = key if owner is None else owner
-    return Layer(Rank(*stored[:4]), _KINDS[kind], json, processor, record_id, destination, added_at)
+def _layer(stored: Sequence[Any]) -> Layer:
+    key, version, capture_id, position, part, kind, *rest = stored
+    processor, owner, destination, added_at, data, lent = rest
+    return Layer(
+        rank=Rank(load_version(version), capture_id, position, part),
+        kind=_KINDS[kind],
+        json=lent if data is None else unpack(data, (lent or "").encode()),
+        processor=processor,
+        record_id=key if owner is None else owner,
+        destination=destination,
+        added_at=added_at,
+    )

@@ -11,8 +11,10 @@ from forebay.bulk import among
 from forebay.database import Transaction
 from processors.destinations.base import Folding
 from processors.destinations.sql.address import Address
+from processors.state.table_state import TableState
 from processors.tables import destinations, layers, targets
 
+_PAGE = 1000
 _ADDRESSES = select(targets.c.id, *targets.c[Address._fields])
 _LOCK = _ADDRESSES.where(among(targets.c.id, "ids")).order_by(targets.c.id).with_for_update()
 _LOCK_ALL = select(targets.c.id).order_by(targets.c.id).with_for_update()
@@ -78,6 +80,7 @@ def _find(transaction: Transaction, address: Address) -> str | None:
 
 def _copy_layers(transaction: Transaction, old: str, new: str) -> None:
     """Beside those that a row already has there. Loading the row puts them in order."""
+    _end_loans(transaction, old)
     there = layers.alias("there")
     same_row = (there.c.target == new) & (there.c.key == layers.c.key)
     first_free = select(func.coalesce(func.max(there.c.slot) + 1, 0)).where(same_row)
@@ -87,3 +90,13 @@ def _copy_layers(transaction: Transaction, old: str, new: str) -> None:
         ~exists().where(same_row, *(there.c[name] == layers.c[name] for name in _SAME_LAYER)),
     )
     transaction.run(layers.insert().from_select(layers.c.keys(), copies))
+
+
+def _end_loans(transaction: Transaction, target: str) -> None:
+    """Gives each layer its own value, since no record knows of the target that it is copied to."""
+    after = ""
+    while keys := (state := TableState(transaction, target)).load_page(after, _PAGE):
+        for key in keys:
+            state.change(key)
+        state.flush()
+        after = keys[-1]

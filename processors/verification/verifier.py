@@ -10,14 +10,13 @@ from itertools import takewhile
 
 from sqlalchemy import bindparam, func, select
 
-from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
-from processors.delivery.ordering import first_in_line
 from processors.delivery.outbox import add_destinations
 from processors.delivery.policies import open_outbox
 from processors.delivery.policies.state import queue_row
-from processors.delivery.rows import DELIVERY_ROWS, DeliveryRow
+from processors.delivery.rows import load_deliveries
+from processors.delivery.unwritten import Unwritten
 from processors.destinations.sql import SqlDestination, as_table
 from processors.destinations.sql.names import fold
 from processors.plan import Plan
@@ -30,9 +29,7 @@ from processors.verification.report import Mismatch, Report
 
 _PAGE = 500
 _OWN = deliveries.c.destination == bindparam("name")
-_DEAD = DELIVERY_ROWS.where(
-    _OWN, is_(deliveries.c.state, DeliveryState.DEAD), among(deliveries.c.key, "keys")
-)
+_DEAD = select(deliveries.c.id).where(_OWN, is_(deliveries.c.state, DeliveryState.DEAD))
 _REPAIRS_WAITING = select(func.count(deliveries.c.key.distinct())).where(
     _OWN,
     is_(deliveries.c.state, DeliveryState.WAITING),
@@ -87,7 +84,7 @@ class Verifier:
                     state = TableState(transaction, self.target)
                     if not (keys := state.load_page(after, _PAGE)):
                         break
-                    busy, dead = self._waiting(transaction, keys), self._dead(transaction, keys)
+                    busy, dead = self._unwritten(transaction, state.rows)
                 other_rows -= self._check_page(
                     reader, state.rows, busy, dead, report, repair=repair
                 )
@@ -135,8 +132,9 @@ class Verifier:
                 outbox = open_outbox(transaction, self._name, self._settings) if repair else None
                 wrong = self._confirm(transaction, suspects, rows, findings, report)
                 if outbox and wrong:
-                    for letter in transaction.run(_DEAD, name=self._name, keys=wrong).all():
-                        outbox.supersede(DeliveryRow(*letter))
+                    letters = transaction.lookup(_DEAD, deliveries.c.key, wrong, name=self._name)
+                    for letter in load_deliveries(transaction, [id for (id,) in letters]):
+                        outbox.supersede(letter)
                     for key in wrong:
                         queue_row(outbox, self._settings, key, rows[key])
                     outbox.flush()
@@ -168,7 +166,7 @@ class Verifier:
         """Counts each suspect, and returns the keys of those that are wrong."""
         spelled = {key: findings.present.get(key, key) for key in suspects}
         now = TableState(transaction, self.target).load({*suspects, *spelled.values()}).rows
-        busy, wrong = self._waiting(transaction, list(suspects)), []
+        (busy, _), wrong = self._unwritten(transaction, now), []
         for key, mismatch in suspects.items():
             if key in busy or _history(now[key]) != _history(before[key]):
                 report.skipped += 1
@@ -179,17 +177,13 @@ class Verifier:
                 wrong.append(key)
         return wrong
 
-    def _dead(self, transaction: Transaction, keys: Collection[str]) -> set[str]:
-        """Those with a dead letter, for whose missing values no other writer is to blame."""
-        if not self._settings.version_column:
-            return set()
-        letters = transaction.run(_DEAD, name=self._name, keys=list(keys))
-        return {DeliveryRow(*letter).key for letter in letters}
-
-    def _waiting(self, transaction: Transaction, keys: Collection[str]) -> set[str]:
-        """Those that have a delivery waiting, at any destination that writes this table."""
+    def _unwritten(
+        self, transaction: Transaction, rows: dict[str, MergedRow]
+    ) -> tuple[set[str], set[str]]:
+        """The keys that wait at any destination that writes this table, and those dead at this."""
         names = transaction.run(select(destinations.c.name).filter_by(target=self.target)).scalars()
-        return {key for name in names.all() for key in first_in_line(transaction, name, keys)}
+        found = {name: Unwritten(transaction, name, rows) for name in {self._name, *names}}
+        return {key for one in found.values() for key in one.waiting}, found[self._name].dead
 
 
 def _older_fields(row: MergedRow) -> Collection[str]:

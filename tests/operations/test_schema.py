@@ -4,9 +4,9 @@ from contextlib import closing
 from sqlalchemy import inspect
 
 import operations.maintenance.retention  # noqa: F401 (it imports every package's tables)
-from forebay.database import Store, metadata
+from forebay.database import VERSION_TABLE, Store, metadata
 from forebay.pools import PoolSettings
-from operations.migrations import VERSION_TABLE, migrate
+from operations.migrations import migrate
 
 POSTGRES = """
 SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'

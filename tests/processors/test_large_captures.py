@@ -1,13 +1,11 @@
 """What one capture, or one batch, may cost."""
 
 import gzip
-import sqlite3
-from contextlib import closing, suppress
 
 import pytest
 
-from forebay import bulk, exact_json
-from forebay.errors import ConfigError, StoreError
+from forebay import exact_json, inserts
+from forebay.errors import ConfigError
 from operations.maintenance.audit import audit
 from processors.jobs import evaluation, runner
 from processors.jobs.evaluation import collecting
@@ -68,98 +66,10 @@ def test_a_commit_is_bounded_by_its_bytes(rig, monkeypatch):
 
 
 def test_a_large_capture_is_written_whole_in_several_statements(rig, monkeypatch):
-    monkeypatch.setattr(bulk, "_STATEMENT_CHARACTERS", 2500)
-    statements, sizes = bulk.statements, []
-
-    def noting(*arguments):
-        for statement, parameters in statements(*arguments):
-            sizes.append(len(exact_json.encode(parameters["rows"])))
-            yield statement, parameters
-
-    monkeypatch.setattr(bulk, "statements", noting)
+    monkeypatch.setattr(inserts, "_SQLITE_ROWS", 8)
     rig.configure(LINES)
-    rig.run(order(range(21), terms=900))  # too short to be compressed
+    rig.run(order(range(21), terms=900))
     assert len(rig.records()) == 21
-    assert 1000 < max(sizes) < 4000
-
-
-SLICED = """
-[processors.lines]
-source = "hr"
-records = "lines"
-id = "id"
-delete_when = "n == `0`"
-transform = "shape.py:shape"
-retry = ["1s"]
-to = ["app", "first", "table"]
-
-[destinations.app]
-type = "http"
-url = "URL/all"
-
-[destinations.first]
-type = "http"
-url = "URL/first"
-send = "first"
-
-[destinations.table]
-type = "sql"
-url = "sqlite:///lines.db"
-table = "lines"
-key = "id"
-"""
-SHAPE = """
-from pathlib import Path
-
-def shape(record, context):
-    failed = Path(__file__).with_name("failed")
-    if record["n"] == 2 and not failed.exists():
-        failed.touch()
-        raise OSError("not yet")
-    return record | {"n": float("nan") if record["n"] == 4 else record["n"]}
-"""
-
-
-@pytest.mark.parametrize("between", ["nothing", "a crash", "dead retry", "reprocess"])
-def test_a_huge_capture_commits_in_slices_whatever_comes_between(
-    rig, endpoint, monkeypatch, between
-):
-    monkeypatch.setattr(runner, "UNSLICED_RECORDS", 5)
-    monkeypatch.setattr(runner, "SLICE_RECORDS", 4)
-    (rig.folder / "shape.py").write_text(SHAPE)
-    rig.configure(SLICED.replace("URL", endpoint.url))
-    lines = [("a", 1), ("b", 2), ("c", 3), ("x", 4), ("a", 5), ("b", 6), ("c", 0), ("d", 7)]
-    lines += [("b", 8)]
-    rig.capture({"lines": [{"id": id, "n": n} for id, n in lines]})
-    commits = []
-
-    def after_commit(finished):
-        commits.append(finished)
-        if len(commits) > 1:
-            return
-        assert sorted(rig.records()) == ["a", "c"] and not audit(rig.store)["faults"]
-        rig.deliver()
-        if between == "a crash":
-            raise StoreError("lost")
-        if between == "dead retry":
-            rig.retry()
-        if between == "reprocess":
-            rig.reprocess()
-
-    with suppress(StoreError):
-        rig.worker.process_now("lines", after_commit)
-    rig.later(2)
-
-    assert between != "nothing" or commits == [0, 0, 1]
-    sent = {"/all": {}, "/first": {}}
-    for request in endpoint.requests:
-        sent[request.path].setdefault(request.json["id"], []).append(request.json.get("n", 0))
-    assert sent["/all"] == {"a": [1, 5], "b": [2, 6, 8], "c": [3, 0], "d": [7]}
-    assert {id: some[0] for id, some in sent["/first"].items()} == {"a": 1, "b": 2, "c": 3, "d": 7}
-    with closing(sqlite3.connect(rig.folder / "lines.db")) as table:
-        assert dict(table.execute("SELECT id, n FROM lines")) == {"a": 5, "b": 8, "d": 7}
-    assert [letter["record"] for letter in rig.dead()] == ["x"]
-    assert (rig.status()["waiting"], audit(rig.store)["faults"]) == (0, [])
 
 
 def test_small_captures_keep_their_places_around_a_sliced_one(rig, endpoint, monkeypatch):

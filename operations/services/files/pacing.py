@@ -15,7 +15,7 @@ from operations.services.processes import live_processes
 from processors.jobs.queue import IS_NEW
 from processors.jobs.schedules import not_manual
 from processors.scheduler import request_run
-from processors.tables import DeliveryState, deliveries, jobs
+from processors.tables import DeliveryState, bundles, deliveries, jobs
 
 _PAGES_AHEAD = 10
 _PATIENCE_SECONDS = 30
@@ -30,6 +30,7 @@ _UNFINISHED = select(
         IS_NEW,
     )
     | exists().where(deliveries.c.capture_id == _PAGE, deliveries.c.state == DeliveryState.WAITING)
+    | exists().where(bundles.c.capture_id == _PAGE, bundles.c.state == DeliveryState.WAITING)
 )
 
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Iterator
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, union_all
 
 from capture.tables import captures, inbox, totals
 from forebay.database import Transaction
 from operations.config import Config
-from processors.tables import deliveries, destinations, jobs, processors, records
+from processors.tables import bundles, deliveries, destinations, jobs, processors, records
 
 _RECENT = 10_000  # rows in which to look for where one name's work ends and another's begins
 _WORK = {
-    "source": (captures.c.source, captures.c.id),
-    "processor": (jobs.c.processor, jobs.c.capture_id),
-    "destination": (deliveries.c.destination, deliveries.c.capture_id),
+    "source": [captures.c["source", "id"]],
+    "processor": [jobs.c["processor", "capture_id"]],
+    "destination": [table.c["destination", "capture_id"] for table in (deliveries, bundles)],
 }
 
 
@@ -48,13 +48,13 @@ def _with_state(transaction: Transaction, kind: str) -> set[str]:
         has_records = select(records).where(records.c.processor == processors.c.name).exists()
         ran = select(processors.c.name).where(has_records | processors.c.last_run_at.is_not(None))
         return set(transaction.run(ran).scalars())
-    used = select(destinations.c.name).where(destinations.c.queued > 0)
+    used = select(destinations.c.name).where(destinations.c.last_seq > 0)
     return set(transaction.run(used).scalars())
 
 
 def _recent_work(transaction: Transaction, kind: str) -> dict[str, tuple[str, str]]:
     """By name, its first and last capture."""
-    work = _WORK[kind]
-    name, capture = select(*work).order_by(work[1].desc()).limit(_RECENT).subquery().c
+    recent = (select(*work).order_by(work[1].desc()).limit(_RECENT) for work in _WORK[kind])
+    name, capture = union_all(*(select(one.subquery()) for one in recent)).subquery().c
     spans = select(name, func.min(capture), func.max(capture)).group_by(name)
     return {name: (first, last) for name, first, last in transaction.run(spans)}

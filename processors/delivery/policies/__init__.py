@@ -3,7 +3,7 @@
 How outputs are queued under each is in `processors.jobs.routing`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from forebay.database import Transaction
 from processors.delivery.outbox import Outbox
@@ -20,10 +20,13 @@ def policy_of(settings: Destination) -> Policy:
     return _POLICIES[settings.policy](settings)
 
 
-def open_outboxes(transaction: Transaction, to: Mapping[str, Destination]) -> list[Outbox]:
+def open_outboxes(
+    transaction: Transaction, to: Mapping[str, Destination], more_targets: Iterable[str] = ()
+) -> list[Outbox]:
     """Locks these destinations and then their targets, and has each follow its settings."""
     outboxes = [Outbox.lock(transaction, name) for name in sorted(to)]
     ids = {outbox.destination.target for outbox in outboxes if outbox.destination.target}
+    ids.update(more_targets)
     addresses = lock_targets(transaction, ids) if ids else {}
     for outbox in outboxes:
         policy_of(to[outbox.name]).adopt(outbox, addresses.get(outbox.destination.target or ""))

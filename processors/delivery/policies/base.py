@@ -10,6 +10,7 @@ from sqlalchemy import select, union_all
 from forebay.database import Transaction
 from processors.delivery.attempts import Claim, settle
 from processors.delivery.breaker import Breaker
+from processors.delivery.bundles import unbundle_waiting
 from processors.delivery.due import OLDEST_FIRST, RETRIES, Lookup
 from processors.delivery.outbox import Outbox
 from processors.delivery.rows import DeliveryRow, load_deliveries
@@ -36,7 +37,7 @@ class Policy(ABC):
 
     @abstractmethod
     def claim(self, outbox: Outbox, due: list[DeliveryRow]) -> list[Claim] | None:
-        """Those to send now. None if all were superseded, so that the caller may look again."""
+        """Those to send now. None if it has superseded some, and the caller must look again."""
 
     @abstractmethod
     def retry(self, outbox: Outbox, dead: list[DeliveryRow], *, resend: bool) -> Counter[str]:
@@ -61,6 +62,7 @@ class Policy(ABC):
 
 def backlog(outbox: Outbox) -> Iterator[list[DeliveryRow]]:
     """The waiting and dead deliveries that have a payload, in pages, in the order queued."""
+    unbundle_waiting(outbox.transaction, outbox.name)
     mine = select(deliveries.c.seq, deliveries.c.id).filter_by(destination=outbox.name)
     mine = mine.where(deliveries.c.key != "")
     states = (DeliveryState.WAITING, DeliveryState.DEAD)

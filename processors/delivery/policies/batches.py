@@ -1,6 +1,6 @@
 """Events for a sink that takes a batch whole, so that several with one id can go together.
 
-A batch holds the front of each line that it draws on. Once it has failed or been halved, its
+A batch holds the head of each key's queue that it draws on. Once it has failed or been halved, its
 deliveries carry its name, and go with no others.
 """
 
@@ -14,7 +14,7 @@ from forebay.database import Transaction
 from processors.delivery.attempts import Claim, settle_batch
 from processors.delivery.breaker import Breaker
 from processors.delivery.due import CLAIM_BYTES, OLDEST_FIRST, RETRIES, Lookup
-from processors.delivery.ordering import first_in_line
+from processors.delivery.ordering import queue_heads
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.events import EventPolicy
 from processors.delivery.rows import DeliveryRow, load_deliveries
@@ -86,12 +86,12 @@ class BatchPolicy(EventPolicy):
         return min(len(claims), 1) if self.settings.rate_counts_batches else len(claims)
 
     def _gather(self, transaction: Transaction, name: str, batch: str | None) -> list[str]:
-        """The first of as many lines as fit, and then those behind them."""
+        """The heads of as many queues as fit, and then those behind them."""
         query = _FIRSTS_OF_NAMED if batch else _FIRSTS_OF_NEW
         about = {"name": name, "batch": batch, "now": transaction.now}
         members = list(transaction.run(query, **about, limit=self._size))
         keys = [member.key for member in members] if len(members) < self._size else []
-        for key in sorted(first_in_line(transaction, name, keys, skip=1)):
+        for key in sorted(queue_heads(transaction, name, keys, skip=1)):
             if room := self._size - len(members):
                 behind = transaction.run(_BEHIND_FIRST, name=name, key=key, limit=room).all()
                 members += takewhile(lambda member: member.batch == batch, behind)

@@ -5,9 +5,9 @@ a late output does, writes from the table's state, so that it undoes nothing new
 """
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple, cast
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam
 
 from forebay import exact_json
@@ -15,6 +15,7 @@ from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.delivery.attempts import Claim
 from processors.delivery.breaker import Breaker
+from processors.delivery.bundles import load_stored
 from processors.delivery.due import OLDEST_FIRST, RETRIES, Lookup
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.base import Policy, backlog
@@ -23,7 +24,6 @@ from processors.delivery.rows import (
     DeliveryRow,
     DestinationRow,
     NewDelivery,
-    load_deliveries,
 )
 from processors.destinations.base import Action
 from processors.destinations.sql import SqlDestination, row_keys
@@ -69,9 +69,19 @@ def queue_row(outbox: Outbox, table: SqlDestination, key: str, row: MergedRow) -
 
 def queue_layer(outbox: Outbox, table: SqlDestination, key: str, layer: Layer, size: int) -> None:
     action: Action = "delete" if layer.kind in (Kind.DELETE, Kind.MARK) else "upsert"
-    about = (layer.processor, layer.record_id or key, layer.rank, key, action, layer.event_type)
-    payload = exact_json.dumps(row_keys.fields_of(table, key))
-    outbox.enqueue(NewDelivery(*about, payload, size, Scope.ROW, rebuilt=True))
+    new = NewDelivery(
+        processor=layer.processor,
+        record_id=layer.record_id or key,
+        rank=layer.rank,
+        key=key,
+        action=action,
+        event_type=layer.event_type,
+        payload=exact_json.dumps(row_keys.fields_of(table, key)),
+        size=size,
+        scope=Scope.ROW,
+        rebuilt=True,
+    )
+    outbox.enqueue(new)
 
 
 class StatePolicy(Policy):
@@ -99,27 +109,29 @@ class StatePolicy(Policy):
         if breaker.opened_at:
             return super().lookups(breaker, room)
         # Blocked rows are retried without end, so they must leave room for the others.
-        return [Lookup(RETRIES, (room + 1) // 2), Lookup(OLDEST_FIRST, room)]
+        return [Lookup(RETRIES, (room + 1) // 2), Lookup(OLDEST_FIRST, room, with_bundles=True)]
 
     def probes(self, breaker: Breaker, room: int) -> Lookup:
-        return Lookup(OLDEST_FIRST, room if breaker.streak else min(room, 1))
+        return Lookup(OLDEST_FIRST, room if breaker.streak else min(room, 1), with_bundles=True)
 
     def claim(self, outbox: Outbox, due: list[DeliveryRow]) -> list[Claim] | None:
         shared, busy = self._others(outbox)
         free = [row for row in due if row.key not in busy]
         out_of_turn = {row.id: row.key for row in free if shared or row.history or row.scope}
         state = state_of(outbox).load(out_of_turn.values())
-        claims = []
+        claims, regrouped = [], False
         for row in sorted(free, key=_was_blocked):  # last, so that they get only the time left over
             claim = Claim.of(row)
             if row.id in out_of_turn:
                 if not (write := self._write(row, state.rows[row.key])):
                     outbox.supersede(row)
+                    regrouped |= bool(row.bundle)
                     continue
                 claim.delivery.action, claim.delivery.reset = write.action, write.reset
                 claim.delivery.body = exact_json.encode(write.fields)
             claims.append(claim)
-        return claims if claims or not free else None
+        # A bundle that has lost a member is stored under a new key, so it must be found again.
+        return None if regrouped or (free and not claims) else claims
 
     def retry(self, outbox: Outbox, dead: list[DeliveryRow], *, resend: bool) -> Counter[str]:
         state = state_of(outbox).load(letter.key for letter in dead)
@@ -139,9 +151,7 @@ class StatePolicy(Policy):
         rows = transaction.run(_SHARING, target=outbox.destination.target, name=outbox.name).all()
         others = [DestinationRow(*row) for row in rows]
         ids = {id for other in others if other.is_leased(transaction.now) for id in other.claimed}
-        return bool(others), {
-            row.key for row in load_deliveries(transaction, ids)
-        } if ids else set()
+        return bool(others), {row.key for row in load_stored(transaction, ids)}
 
     def _write(self, delivery: DeliveryRow, row: MergedRow) -> _Write | None:
         """What it has left to write: its own output and all newer ones, or the whole row."""
@@ -210,5 +220,12 @@ def _was_blocked(row: DeliveryRow) -> bool:
 
 
 def _layer_of(row: DeliveryRow, outbox: Outbox) -> Layer:
-    owner = (row.processor, row.record_id, outbox.name)
-    return Layer(row.rank, Kind.UPSERT, row.payload, *owner, outbox.transaction.now)
+    return Layer(
+        rank=row.rank,
+        kind=Kind.UPSERT,
+        json=row.payload,
+        processor=row.processor,
+        record_id=row.record_id,
+        destination=outbox.name,
+        added_at=outbox.transaction.now,
+    )

@@ -19,7 +19,7 @@ from processors.destinations.sql.database import (
     covers,
 )
 from processors.destinations.sql.tables import Column, Table
-from processors.rank import lower
+from processors.rank import compare
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _JSON_CHECK = re.compile(r"""json_valid\s*\(\s*["`\[]?([^"`\],)]+)""", re.IGNORECASE)
@@ -139,7 +139,7 @@ class Sqlite(Database):
 def _is_newer(stored: Any, given: Any) -> bool:
     """A time is kept as a text, which others may spell in their own way."""
     one, other = values.version(str(stored)), values.version(str(given))
-    return one != other and lower(one, other) != one
+    return compare(one, other) > 0
 
 
 def _default(written: str | None) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from forebay.exact_json import Json, as_text
 from forebay.instants import read_time
-from processors.rank import Instant, version_text
+from processors.rank import Instant, Version, version_of
 
 Converter = Callable[[Json], Any]
 
@@ -190,14 +190,14 @@ def time_of_day(places: int, *, zoned: bool) -> Converter:
     return blank_is_null(convert)
 
 
-def version(text: str) -> str | None:
+def version(text: str) -> Version | None:
     """A number or a time, in the form that ranks are compared in."""
     if NUMBER.fullmatch(text):
-        return version_text(Decimal(text))
+        return version_of(Decimal(text))
     if not (read := read_time(text)):
         return None
     moment, fraction = read
-    return version_text(
+    return version_of(
         Instant(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) + fraction)
     )
 

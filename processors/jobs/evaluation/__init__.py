@@ -40,32 +40,42 @@ class Evaluator:
         self._replies = Replies(self.store, self.pipeline.name, self.answers, self.refetch)
         self._slow = SlowCalls(self.store, self.pipeline, self.clock)
 
-    def run(self, batch: list[Job], *, patient: bool = True) -> Iterator[list[Job]]:
+    def run(
+        self, batch: list[Job], *, patient: bool = True, must_give_way: Callable[[], bool] = bool
+    ) -> Iterator[list[Job]]:
         """Fills in each job's results, and yields the jobs in groups to commit.
 
         A group's results are let go when the next is asked for. Unless `patient`, a record whose
-        call is slow gets a result that has it wait, and its call goes on.
+        call is slow gets a result that has it wait, and its call goes on. Once it `must_give_way`,
+        it ends as soon as it can, and leaves the other jobs as they are.
         """
         slow = None if patient else self._slow
-        part: list[Job] = []
-        size = 0
         self._slow.review()
-        for job in batch:
-            if self.stopping():  # the batch may hold captures that came after a change of config
-                return
-            part.append(job)
-            # The batch was cut by stored size, which says little of a compressed body.
-            size += self.pipeline.size_of(job.capture)
-            if size >= BATCH_BYTES or job is batch[-1]:
-                yield from self._in_groups(self._finish(part, slow))
-                if any(map(is_failed_probe, part)):
-                    break  # the other retries stay as they are
-                part, size = [], 0
+        for part, selected in self._in_parts(batch):
+            yield from self._in_groups(self._finish(part, selected, slow, must_give_way))
+            if any(map(is_failed_probe, part)) or (part[-1] is not batch[-1] and must_give_way()):
+                break
         self._slow.review()
 
     def close(self) -> None:
         self._slow.close()
         self.pipeline.close()
+
+    def _in_parts(self, batch: list[Job]) -> Iterator[tuple[list[Job], list[Items]]]:
+        """The jobs with their records, about as many at a time as one commit takes."""
+        part: list[Job] = []
+        selected: list[Items] = []
+        size = count = 0
+        for job in batch:
+            if self.stopping():  # the batch may hold captures that came after a change of config
+                return
+            part.append(job)
+            selected.append(self._select(job))
+            # The batch was cut by stored size, which says little of a compressed body.
+            size, count = size + self.pipeline.size_of(job.capture), count + len(selected[-1])
+            if size >= BATCH_BYTES or count >= COMMIT_RECORDS or job is batch[-1]:
+                yield part, selected
+                part, selected, size, count = [], [], 0, 0
 
     def _in_groups(self, finished: Iterator[Job | None]) -> Iterator[list[Job]]:
         group: list[Job] = []
@@ -94,16 +104,30 @@ class Evaluator:
         gone = f"This record is no longer found in its capture: {why}. Use `forebay reprocess`."
         return [found.get(at) or Result(at, "dead", error=gone) for at in sorted(job.pending)]
 
-    def _finish(self, batch: list[Job], slow: SlowCalls | None) -> Iterator[Job | None]:
+    def _finish(
+        self,
+        batch: list[Job],
+        selected: list[Items],
+        slow: SlowCalls | None,
+        must_give_way: Callable[[], bool],
+    ) -> Iterator[Job | None]:
         """Each job once it has its results, and None now and then while a call is waited for."""
-        selected = [self._select(job) for job in batch]
         values = {item.dedupe for items in selected for item in items if item.dedupe}
         duplicates = Duplicates(self.store, self.pipeline, batch, values)
         settings = self.pipeline.settings
         width = self.concurrency + (settings.workers if settings.transform else 0)
         if width:
-            about = (self.pipeline, self._replies, duplicates, self.start_fetch)
-            yield from Window(*about, width, self.stopping, slow).run(batch, selected)
+            window = Window(
+                pipeline=self.pipeline,
+                replies=self._replies,
+                duplicates=duplicates,
+                start_fetch=self.start_fetch,
+                width=width,
+                stopping=self.stopping,
+                slow=slow,
+                must_give_way=must_give_way,
+            )
+            yield from window.run(batch, selected)
             return
         for job, items in zip(batch, selected, strict=True):
             for item in items:

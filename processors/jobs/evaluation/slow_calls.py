@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 
 from forebay.clock import Clock
 from forebay.database import Store
-from processors.jobs.queue import first_waiting
+from processors.jobs.queue import Place, first_waiting
 from processors.pipeline.calls import Call
 from processors.pipeline.pipeline import Pipeline
-from processors.results import IS_SLOW, WAITS_ITS_TURN, Retry, TransientError
-
-Place = tuple[str, int]  # a capture's id, and a position in it
+from processors.results import WAITS_ITS_TURN, Reason, Retry, TransientError
 
 MOST_SLOW_CALLS = 8
 
@@ -44,15 +42,16 @@ class SlowCalls:
         self._by_id[id] = _Slow(place, request, call)
         call.make_way(call)
         what = "The transform" if request == "transform" else "The fetch"
-        problem = f"{what} {IS_SLOW} {call.patience:g} s, and may take {call.timeout:g} s."
-        return TransientError(problem, self._look_again(call))
+        taken = f"it has taken over {call.patience:g} s, and may take {call.timeout:g} s"
+        problem = f"{what} is slow: {taken}."
+        return TransientError(problem, self._look_again(call, Reason.SLOW))
 
     def resume(self, id: str, place: Place, request: str) -> Call[Any] | None:
         """The call that this record began earlier. Raises TransientError if it is behind one."""
         if not (slow := self._by_id.get(id)):
             return None
         if slow.place < place:
-            raise TransientError(WAITS_ITS_TURN, self._look_again(slow.call))
+            raise TransientError(WAITS_ITS_TURN, self._look_again(slow.call, Reason.TURN))
         if slow.place > place:  # its reply would be older than this record's
             self._drop(id)
         return slow.call if (slow.place, slow.request) == (place, request) else None
@@ -86,8 +85,8 @@ class SlowCalls:
         if not self.holds(call := self._by_id.pop(id).call):  # records may share a fetch
             call.future.cancel()
 
-    def _look_again(self, call: Call[Any]) -> Retry:
+    def _look_again(self, call: Call[Any], reason: Reason) -> Retry:
         """Less and less often, since each look runs all the records that wait behind it."""
         assert call.since is not None
         taken = self._clock() - call.since
-        return Retry(free=max(1, min(taken / 3, call.timeout - taken)), unfinished=True)
+        return Retry(free=max(1, min(taken / 3, call.timeout - taken)), unfinished=reason)

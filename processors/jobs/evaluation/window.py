@@ -18,16 +18,17 @@ from processors.expressions import Scope
 from processors.jobs.duplicates import Duplicates
 from processors.jobs.evaluation.collecting import collect, is_failed_probe
 from processors.jobs.evaluation.replies import Replies, Reply, digest_of, read_body
-from processors.jobs.evaluation.slow_calls import Place, SlowCalls
-from processors.jobs.queue import BATCH_BYTES, Job
+from processors.jobs.evaluation.slow_calls import SlowCalls
+from processors.jobs.queue import BATCH_BYTES, Job, Place
 from processors.pipeline.calls import Blocked, Call
 from processors.pipeline.pipeline import Candidate, Pipeline
-from processors.results import NotFound, Output, Result
+from processors.results import NotFound, Output, Reason, Result, Retry, TransientError
 
 StartFetch = Callable[[str], Call[Reply]]
 
 _LOOK_SECONDS = 0.1  # how soon a stop or a slow call is noticed
 _GRACE_SECONDS = 1
+_GAVE_WAY = "Waits while live events go first."
 _steps = itertools.count(1)
 
 
@@ -35,7 +36,7 @@ _steps = itertools.count(1)
 class _Capture:
     job: Job
     records: int
-    rivals: set["_Capture"]  # earlier ones with one of its dedupe values
+    originals: set["_Capture"]  # earlier ones with one of its dedupe values
     fetches: dict[str, Call[Reply]] = field(default_factory=dict)  # its records share them
     given_up: bool = False
     complete: bool = False
@@ -80,13 +81,15 @@ class Window:
     width: int  # how many calls can be under way
     stopping: Callable[[], bool]
     slow: SlowCalls | None  # without it, every call is waited for
+    must_give_way: Callable[[], bool]
 
     def __post_init__(self) -> None:
-        self._line: deque[tuple[_Capture, _Item]] = deque()
+        self._pending: deque[tuple[_Capture, _Item]] = deque()
         self._open: list[_Task] = []
-        self._size = 0  # of the results and replies in the line
+        self._size = 0  # of the results and replies that are pending
         self._wake = threading.Event()
         self._stopped = False
+        self._giving_way = False  # records that need a call are put off
         self._held = False  # no further capture is begun, but no reply is wasted either
         # The ids and URLs of the open tasks before the one that is being run.
         self._ids: set[str | None] = set()
@@ -105,13 +108,15 @@ class Window:
                     self._stopped = True
                     self._end(self._open)
                     self._wake.set()
+                if not self._giving_way and self.must_give_way():
+                    self._give_way()
                 calls = self._advance()
                 while self._has_room(calls) and (entry := next(upcoming, None)):
-                    self._line.append(entry)
+                    self._pending.append(entry)
                     if isinstance(item := entry[1], _Task) and not self._visit(item):
                         self._open.append(item)
                         calls += bool(item.transform or item.fetch)
-                if not self._line:
+                if not self._pending:
                     return
                 if self._head_waits():
                     yield None
@@ -119,6 +124,14 @@ class Window:
                 yield from self._take()
         finally:
             self._end(self._open)
+
+    def _give_way(self) -> None:
+        """Calls that have begun are waited for. The records of the others are run again later."""
+        self._giving_way = self._held = True
+        for task in self._open:
+            if (call := task.call) and not call.begun:
+                call.future.cancel()
+                task.transform = None
 
     def _upcoming(
         self, batch: list[Job], selected: list[list[Candidate | Result]]
@@ -145,14 +158,14 @@ class Window:
         return not (self.stopping() or full or calls >= 2 * (self.width + 4))
 
     def _head_waits(self) -> bool:
-        return isinstance(head := self._line[0][1], _Task) and not head.result
+        return isinstance(head := self._pending[0][1], _Task) and not head.result
 
     def _take(self) -> Iterator[Job]:
-        while self._line and not self._head_waits():
-            capture, item = self._line.popleft()
+        while self._pending and not self._head_waits():
+            capture, item = self._pending.popleft()
             if item is None:
                 self.duplicates.remember(capture.job)
-                capture.complete, capture.fetches, capture.rivals = True, {}, set()
+                capture.complete, capture.fetches, capture.originals = True, {}, set()
                 self._held |= is_failed_probe(capture.job)
                 yield capture.job
                 continue
@@ -201,7 +214,7 @@ class Window:
         if call := task.call:
             return self._is_slow(task, call)
         # Whether it is a duplicate depends on whether the earlier copy ends dead.
-        if task.candidate.dedupe and not all(rival.complete for rival in task.capture.rivals):
+        if task.candidate.dedupe and not all(one.complete for one in task.capture.originals):
             return False
         if task.id is None:  # equal URLs are likely to give one id
             return bool(task.fetch) or task.url not in self._urls
@@ -289,6 +302,8 @@ class Window:
     def _start(self, start: Callable[[], Call[Any]]) -> Call[Any]:
         if self._stopped:
             raise Blocked
+        if self._giving_way:
+            raise TransientError(_GAVE_WAY, Retry(free=0, unfinished=Reason.GAVE_WAY))
         call, wake = start(), self._wake
         call.asked = next(_steps)
         call.future.add_done_callback(lambda _: wake.set())

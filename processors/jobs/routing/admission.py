@@ -1,6 +1,6 @@
 """Where a delete goes in a table, and a partial update that `when` cannot judge."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from forebay import exact_json
 from forebay.errors import DataError
@@ -11,7 +11,6 @@ from processors.jobs.queue import Job
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.jobs.routing.table import TableRouter
 from processors.state.merging import Kind, Layer, MergedRow
-from processors.state.records import Records
 
 
 def admits(
@@ -56,34 +55,33 @@ def rows_to_delete(
         holder = router.state.rows[plan.key].newest_of(router.processor)
         is_anothers = holder and not router.spells(holder.record_id, plan.key)
         if is_anothers and router.spells(id, plan.key):  # its id is the key of another's row
-            return [plan._replace(key="", error=row_keys.unknown_row(router.table, id))]
+            return [replace(plan, key="", error=row_keys.unknown_row(router.table, id))]
         keys = {plan.key}
     if keys == {""}:
         return [plan]
     try:
         router.table.check_deletes()
     except DataError as error:
-        return [plan._replace(key="", error=str(error))] if keys else []
+        return [replace(plan, key="", error=str(error))] if keys else []
     sets = router.layer_for(plan).fields
     payloads = {key: exact_json.dumps(row_keys.fields_of(router.table, key) | sets) for key in keys}
     return [PlannedDelivery(plan.ranked, "delete", key, payloads[key]) for key in sorted(keys)]
 
 
-def bury_unmatched(router: TableRouter, plans: list[PlannedDelivery]) -> None:
+def note_unmatched(router: TableRouter, plans: list[PlannedDelivery]) -> None:
     """Finds the late outputs whose record has since failed `when`, with another key or none.
 
-    No row of theirs has a delete to show for it.
+    That newer output deleted no row under the late one's key, so the state would let the late one
+    in. It is therefore noted as the late one's tombstone.
     """
-    pipeline, upserts = router.commit.pipeline, [plan for plan in plans if plan.action == "upsert"]
-    records = Records(router.commit.transaction, router.processor, partial=False)
-    records.load({plan.ranked.output.id for plan in upserts})
+    upserts = [plan for plan in plans if plan.action == "upsert"]
+    records = router.commit.records.load(plan.ranked.output.id for plan in upserts)
     for plan in upserts:
         id = plan.ranked.output.id
         newest = next(iter(records.rows[id].layers), None)
         if newest and newest.kind is Kind.UPSERT and newest.rank.newer_than(plan.ranked.rank):
             kept = RankedOutput.kept(id, newest, records.rows[id])
-            about = (kept.output, newest.rank.capture_id, newest.event_type)
-            pipeline.route_without_capture(router.name, *about)
+            router.offer_kept(kept)
             if kept.output.unmatched and router.plan(kept).key != plan.key:
                 router.unmatched[plan.ranked.rank.arrival] = replace(newest, kind=Kind.DELETE)
 
@@ -92,16 +90,15 @@ def catch_up(
     router: TableRouter, plan: PlannedDelivery, record: MergedRow, others: list[Layer]
 ) -> None:
     """Writes the updates that `when` could not judge, and that came before there was a row."""
-    pipeline, row = router.commit.pipeline, router.state.rows[plan.key]
+    row = router.state.rows[plan.key]
     for other in others:
         if other.kind is not Kind.UPSERT or row.find(router.processor, other.rank):
             continue
         kept = RankedOutput.kept(plan.ranked.output.id, other, record)
-        output = replace(kept.output, payloads={})
-        pipeline.route_without_capture(router.name, output, kept.rank.capture_id, kept.event_type)
-        if router.name not in output.filtered_by:
+        router.offer_kept(kept)
+        if router.name not in kept.output.filtered_by:
             continue
-        [update] = router.plans_for([replace(kept, output=output)])
+        [update] = router.plans_for([kept])
         if update.key == plan.key:
             router.state.add(plan.key, layer := router.layer_for(update))
             if row.shows(layer):

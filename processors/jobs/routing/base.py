@@ -2,31 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
+from sqlalchemy import bindparam, exists, select
+
+from capture.tables import pages
 from forebay import exact_json
 from forebay.errors import DataError
 from forebay.secrets import scrub
 from processors.delivery.outbox import Outbox
-from processors.delivery.rows import DeliveryRow, NewDelivery
+from processors.delivery.rows import DeliveryRow, NewDelivery, load_deliveries
 from processors.destinations.base import Action, Destination
 from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.results import WHOLE_CAPTURE
-from processors.tables import Scope
+from processors.tables import DEAD_DELIVERY, deliveries
 
 _LEFT_OUT = "`reprocess --to` mended this record but left this destination out. Retry to send it."
+_ITS_PULL = select(pages.c.pull).where(
+    pages.c.capture_id == deliveries.c.capture_id, pages.c.kind == "state"
+)
+_DEAD_ITEMS = select(*deliveries.c["id", "processor", "record_id"]).where(
+    DEAD_DELIVERY,
+    deliveries.c.destination == bindparam("name"),
+    _ITS_PULL.scalar_subquery().is_not(None),
+)
+_ANY_DEAD_ITEM = select(exists(_DEAD_ITEMS))
 
 
 class Router(ABC):
-    def __init__(
-        self,
-        commit: Commit,
-        outbox: Outbox,
-        settings: Destination,
-        earlier: Sequence[DeliveryRow] = (),
-    ) -> None:
+    def __init__(self, commit: Commit, outbox: Outbox, settings: Destination) -> None:
         self.commit = commit
         self.outbox = outbox
         self.settings = settings
@@ -34,8 +40,7 @@ class Router(ABC):
         self.processor = commit.processor
         self.counts = commit.stats.places[outbox.name]
         self.earlier: dict[str, list[DeliveryRow]] = defaultdict(list)  # by capture
-        for delivery in earlier:
-            self.earlier[delivery.capture_id].append(delivery)
+        self.in_bulk = True  # whether the deliveries now being made give way to live events
 
     @abstractmethod
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
@@ -49,20 +54,38 @@ class Router(ABC):
     def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
         """Decides on one capture's deliveries, given those of its earlier runs."""
 
-    def run(self) -> None:
+    def without_effect(self, items: list[RankedOutput]) -> list[RankedOutput]:
+        """Of some items that equal their records, those that ask nothing of this destination."""
+        return items
+
+    def is_replaced(self, letter: DeliveryRow) -> bool:
+        """Whether a dead letter has nothing to add to a newer delivery of its record."""
+        return True
+
+    def run(self, earlier: Sequence[DeliveryRow]) -> None:
+        """`earlier` are the deliveries that the commit's captures gave when they were last run."""
+        for delivery in earlier:
+            self.earlier[delivery.capture_id].append(delivery)
         work = [(job, self.plans_for(outputs)) for job, outputs in self.commit.outputs]
         left_out = self.commit.options.to and self.name not in self.commit.options.to
         self.load([plan for _, plans in work for plan in plans])
         for job, plans in work:
+            self.in_bulk = bool(job.capture.page) or not self.commit.options.unattended
             if left_out:
                 self._leave_out(job, plans)
                 continue
             rows = [row for row in self.earlier.get(job.capture.id, ()) if job.covers(row.position)]
             self.route(job, plans, EarlierDeliveries(rows, plans))
+        self._supersede_relisted()
         self.flush()
 
     def flush(self) -> None:
         self.outbox.flush()
+
+    def offer_kept(self, kept: RankedOutput) -> None:
+        """Gives an output from the records table the payload that this destination wants of it."""
+        pipeline, capture_id = self.commit.pipeline, kept.rank.capture_id
+        pipeline.route_without_capture(self.name, kept.output, capture_id, kept.event_type)
 
     def plans_for(self, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
         plans = []
@@ -81,23 +104,29 @@ class Router(ABC):
             raise payload
         return ranked.json if payload is ranked.output.data else exact_json.dumps(payload)
 
-    def new(self, job: Job, plan: PlannedDelivery, scope: Scope | None = None) -> NewDelivery:
+    def new(self, job: Job, plan: PlannedDelivery) -> NewDelivery:
         job.deliveries += 1
-        ranked = plan.ranked
+        ranked, body = plan.ranked, job.capture.body
         if ranked.redundant:
             self.commit.routed.add(ranked.rank.arrival)
-        body = job.capture.body
-        size = len(body if plan.action == "raw" else plan.payload or "")
-        about = (self.processor, ranked.output.id, ranked.rank, plan.key, plan.action)
-        return NewDelivery(*about, ranked.event_type, plan.payload, size, scope, body)
+        return NewDelivery(
+            processor=self.processor,
+            record_id=ranked.output.id,
+            rank=ranked.rank,
+            key=plan.key,
+            action=plan.action,
+            event_type=ranked.event_type,
+            payload=plan.payload,
+            size=len(body if plan.action == "raw" else plan.payload or ""),
+            base=body,
+            bulk=self.in_bulk,
+        )
 
     def count_change(self, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
         self.counts["changed"] += 1
         if self.commit.options.on_change:
-            ranked, old = (
-                plan.ranked,
-                before.payload if before and before.action != "delete" else None,
-            )
+            ranked = plan.ranked
+            old = before.payload if before and before.action != "delete" else None
             self.commit.changed(
                 self.name, ranked.rank.capture_id, ranked.output.id, old, plan.payload
             )
@@ -113,7 +142,7 @@ class Router(ABC):
         self.commit.stats.note_error(scrub(error))
 
     def cancel_unpaired(
-        self, earlier: EarlierDeliveries, produced: set[str]
+        self, earlier: EarlierDeliveries, produced: Container[str]
     ) -> dict[str, list[DeliveryRow]]:
         """Returns, by key, the earlier deliveries under keys that the capture no longer gives."""
         gone = defaultdict(list)
@@ -123,6 +152,21 @@ class Router(ABC):
             if not replaced:
                 gone[delivery.key].append(delivery)
         return gone
+
+    def _supersede_relisted(self) -> None:
+        """A pulled item has one dead letter however often it is read, and none once mended."""
+        jobs = [job for job, _ in self.commit.outputs if not job.generation]
+        read = {job.capture.id for job in jobs if job.capture.is_snapshot}
+        transaction = self.outbox.transaction
+        if not (read and transaction.run(_ANY_DEAD_ITEM, name=self.name).scalar()):
+            return
+        newer = {one.record_id: one for one in self.outbox.added if one.capture_id in read}
+        keys = {"", *(one.key for one in newer.values())}
+        found = transaction.lookup(_DEAD_ITEMS, deliveries.c.key, keys, name=self.name)
+        ids = [id for id, by, record_id in found if by == self.processor and record_id in newer]
+        for letter in load_deliveries(transaction, ids):
+            if letter.capture_id < newer[letter.record_id].capture_id and self.is_replaced(letter):
+                self.outbox.supersede(letter)
 
     def _leave_out(self, job: Job, plans: list[PlannedDelivery]) -> None:
         """A mended record that this destination never got must not vanish with its dead letter."""

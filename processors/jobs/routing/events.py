@@ -144,7 +144,7 @@ class EventRouter(Router):
         seq = None
         if before:
             self.outbox.cancel(before, replaced=True)
-            # An event that has not left yet hands its place in line to the one that replaces it,
+            # An event that has not left hands its place in the queue to the one that replaces it,
             # except in a resend, where it would go ahead of the older ones being sent again.
             if self.outbox.can_cancel(before) and not self.commit.options.resend:
                 seq = before.seq
@@ -152,7 +152,7 @@ class EventRouter(Router):
             self.count_change(plan, before)
             new = self.new(job, plan)
             if not (before or self.commit.options.resend):
-                new = new._replace(idempotency_key=_idempotency_key(self.name, new))
+                new.idempotency_key = _idempotency_key(self.name, new)
             return self.outbox.enqueue(new, seq=seq)
         self.counts["held back"] += 1
         if self.commit.options.unattended:

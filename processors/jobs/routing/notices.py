@@ -3,10 +3,11 @@
 An id's watermark remembers its last notice, and outlives the captures.
 """
 
+from collections.abc import Container
 from hashlib import sha256
 
 from forebay import exact_json
-from processors.delivery.rows import UNSENT, DeliveryRow, Watermark
+from processors.delivery.rows import NO_NOTICE, DeliveryRow, Watermark
 from processors.jobs.queue import Job
 from processors.jobs.routing.events import EventRouter
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
@@ -16,7 +17,7 @@ from processors.tables import DeliveryState
 class NoticeRouter(EventRouter):
     def is_news(self, plan: PlannedDelivery, job: Job | None = None) -> bool:
         mark, rank = self.watermarks.get(plan.key), plan.ranked.rank
-        if not mark or mark.digest == UNSENT:
+        if not mark or mark.digest == NO_NOTICE:
             return True
         later = rank.newer_than(mark.rank) and rank.arrival != mark.rank.arrival
         return self.settings.send == "changed" and later and _digest(plan, job) != mark.digest
@@ -32,7 +33,7 @@ class NoticeRouter(EventRouter):
         new = Watermark(plan.ranked.rank, self.processor, id, _digest(plan, job))
         if not (mark and mark.rank.newer_than(new.rank)):
             self.watermarks.put(plan.key, new)
-        elif mark.digest == UNSENT or (before and before.id == mark.delivery_id):
+        elif mark.digest == NO_NOTICE or (before and before.id == mark.delivery_id):
             self.watermarks.put(plan.key, new._replace(rank=mark.rank))
 
     def offer(self, job: Job, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
@@ -47,14 +48,14 @@ class NoticeRouter(EventRouter):
             self.keep(before, plan, "unchanged" if plan.repeats(before) else "held back")
 
     def cancel_unpaired(
-        self, earlier: EarlierDeliveries, produced: set[str]
+        self, earlier: EarlierDeliveries, produced: Container[str]
     ) -> dict[str, list[DeliveryRow]]:
         """A notice that is cancelled before it has left has told nobody."""
         cancelled = [row for row in earlier.unpaired() if self.outbox.is_unsent(row)]
         self.watermarks.load(row.key for row in cancelled if not self.watermarks.get(row.key))
         for row in cancelled:
             if (mark := self.watermarks.get(row.key)) and mark.delivery_id == row.id:
-                self.watermarks.put(row.key, mark._replace(digest=UNSENT))
+                self.watermarks.put(row.key, mark._replace(digest=NO_NOTICE))
         return super().cancel_unpaired(earlier, produced)
 
     def _pass_over(self, plan: PlannedDelivery) -> None:

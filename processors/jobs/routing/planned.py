@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.base import Action
@@ -10,7 +11,7 @@ from processors.jobs.context import RankedOutput, same_json
 from processors.tables import DeliveryState
 
 
-class PlannedDelivery(NamedTuple):
+class PlannedDelivery(Struct, gc=False):
     ranked: RankedOutput
     action: Action
     key: str = ""  # empty if there is an error

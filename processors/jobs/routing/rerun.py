@@ -1,6 +1,7 @@
-"""Runs a capture again for a table: its new outputs take the place of its old ones."""
+"""Runs a capture again for a table, and queues what it takes to bring the table to the state."""
 
-from dataclasses import dataclass, field, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from forebay import exact_json
 from processors.delivery.policies.state import as_delete
@@ -9,21 +10,24 @@ from processors.destinations.base import Action
 from processors.destinations.sql import row_keys
 from processors.destinations.sql.names import fold
 from processors.jobs.queue import Job
+from processors.jobs.revision import Revision
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
-from processors.jobs.routing.table import TableRouter, place_above
-from processors.rank import OLDEST, Rank, is_own
+from processors.jobs.routing.table import Contents, TableRouter, contents_of, ranked_as
+from processors.rank import OLDEST, Rank
 from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.tables import DeliveryState, Scope
 
 
-@dataclass(slots=True)
-class _Revision:
-    """What running a capture again does to one row."""
+class _Offer(Struct, gc=False):
+    plan: PlannedDelivery
+    before: DeliveryRow | None  # what the same record asked of the table in an earlier run
+    layer: Layer
 
-    was: tuple[bool, Fields, Fields]
-    old: list[Layer]  # the capture's earlier layers, now withdrawn
-    lost: list[Layer]  # those of them that no new one has restored
-    new: list[tuple[PlannedDelivery, DeliveryRow | None, Layer]] = field(default_factory=list)
+
+class _RevisedRow(Struct, gc=False):
+    was: Contents
+    revision: Revision
+    offers: list[_Offer]
 
 
 class Rerun:
@@ -31,98 +35,95 @@ class Rerun:
         self._router = router
         self._job = job
         self._commit, self._state, self._outbox = router.commit, router.state, router.outbox
-        self._revisions: dict[str, _Revision] = {}  # by key
+        self._other_destinations = self._commit.pipeline.destinations.keys() - {router.name}
+        self._revised: dict[str, _RevisedRow] = {}  # by key
 
     def offer(self, plan: PlannedDelivery, before: DeliveryRow | None) -> None:
         """Puts an output in the state, in place of what the capture had given its row."""
-        revisions = self._revisions
-        row, layer, ranked = self._state.change(plan.key), self._router.layer_for(plan), plan.ranked
-        if plan.key not in revisions:
-            was = _contents(row)
-            old = row.withdraw(lambda one: self._gave(one))
-            revisions[plan.key] = _Revision(was, old, old)
-        revision = revisions[plan.key]
-        revision.lost = [one for one in revision.lost if not layer.restores(one)]
-        twin = next((one for one in revision.old if one.rank.arrival == layer.rank.arrival), None)
-        if twin or before:
-            layer.added_at = twin.added_at if twin else 0
-        if twin and twin.kind is layer.kind is Kind.DELETE and twin.json:
-            layer.set_fields(dict.fromkeys(twin.fields) | layer.fields)
-        if self._commit.mend_version(row, ranked):
-            self._contest(plan.key, layer)
-        if not is_own(layer.rank.version):
-            known = twin.rank if twin else before.rank if before else None
-            if known and not is_own(known.version) and not ranked.version_changed:
-                plan = place_above(plan, layer, row.keep_version(known.version))
-            else:  # among its own processor's outputs, the records table has kept its place
-                others = [one for one in row.layers if one.processor != self._router.processor]
-                rivals = MergedRow(others, columns=True) if ranked.earlier else row
-                plan = place_above(plan, layer, rivals.version_above(layer.rank))
-        self._router.add(plan, layer, had_one=bool(twin))
-        revision.new.append((plan, before, layer))
+        row, layer = self._state.change(plan.key), self._router.layer_for(plan)
+        if not (revised := self._revised.get(plan.key)):
+            was, revision = contents_of(row), Revision(self._commit, row, self._was_given)
+            revised = self._revised[plan.key] = _RevisedRow(was, revision, [])
+        old = revised.revision.predecessor(layer.rank)
+        if old or before:
+            layer.added_at = old.added_at if old else 0
+        if old and old.kind is layer.kind is Kind.DELETE and old.json:
+            layer.set_fields(dict.fromkeys(old.fields) | layer.fields)
+        old_rank = old.rank if old else before.rank if before else None
+        revised.revision.prepare(
+            plan.ranked, layer, old_rank, among_others=bool(plan.ranked.earlier)
+        )
+        plan = ranked_as(plan, layer)
+        self._router.add(plan, layer, had_one=bool(old))
+        revised.offers.append(_Offer(plan, before, layer))
 
     def finish(self, earlier: EarlierDeliveries) -> None:
-        """Queues what it takes to bring the table to the state."""
-        for key, revision in self._revisions.items():
-            self._write_again(key, revision)
-        for key, deliveries in self._router.cancel_unpaired(earlier, set(self._revisions)).items():
+        for key, revised in self._revised.items():
+            if revised.revision.unsettled:
+                self._note_losses(key, revised)
+            self._write_again(key, revised)
+            if revised.revision.lost:
+                self._clear_lost_fields(key, revised)
+        for key, deliveries in self._router.cancel_unpaired(earlier, self._revised).items():
             self._not_produced(key, deliveries)
 
-    def _gave(self, layer: Layer) -> bool:
+    def _was_given(self, layer: Layer) -> bool:
         """Also under an earlier name of this destination, but not through another on its table."""
-        others = self._commit.pipeline.destinations.keys() - {self._router.name}
-        mine = layer.processor == self._router.processor and layer.destination not in others
-        return mine and self._job.gave(layer.rank)
+        return (
+            layer.processor == self._router.processor
+            and layer.destination not in self._other_destinations
+            and self._job.gave(layer.rank)
+        )
 
-    def _write_again(self, key: str, revision: _Revision) -> None:
-        row = self._state.rows[key]
-        for layer in revision.lost:
-            self._contest(key, layer)
+    def _note_losses(self, key: str, revised: _RevisedRow) -> None:
+        for layer in revised.revision.lost or [revised.offers[-1].layer]:
+            self._unsettle(key, layer)
+        for layer in revised.revision.lost:
             if layer.kind is Kind.MARK:  # the table still has what it set, until that is undone
-                row.add(replace(layer, rank=OLDEST))
+                revised.revision.row.add(replace(layer, rank=OLDEST))
+
+    def _write_again(self, key: str, revised: _RevisedRow) -> None:
+        router, row = self._router, revised.revision.row
+        shown = [offer for offer in revised.offers if row.shows(offer.layer)]
         # If the row has changed, one delivery must write it, even if none of these outputs shows.
-        shown = [layer for _, _, layer in revision.new if row.shows(layer)]
-        carrier = (shown or [revision.new[-1][2]])[-1] if _contents(row) != revision.was else None
-        for plan, before, layer in revision.new:
-            if layer is not carrier and not before and self._is_redundant(key, layer in shown):
-                self._router.counts["unchanged"] += 1
-            elif layer is carrier or (layer in shown and self._is_owed(plan, before, row)):
-                alone = (
-                    not (before or revision.old or self._commit.options.resend) and layer in shown
-                )
+        writer = (shown or revised.offers)[-1] if contents_of(row) != revised.was else None
+        for offer in revised.offers:
+            plan, before, shows = offer.plan, offer.before, any(offer is one for one in shown)
+            if offer is not writer and not before and self._is_redundant(key, shows=shows):
+                router.counts["unchanged"] += 1
+            elif offer is writer or (shows and self._is_owed(plan, before, row)):
+                is_first = not (before or revised.revision.old or self._commit.options.resend)
                 self._cancel(before)
-                self._router.count_change(plan, before)
-                self._outbox.enqueue(
-                    self._router.new(self._job, plan, Scope.NEWER if alone else Scope.ROW)
-                )
+                router.count_change(plan, before)
+                scope = Scope.NEWER if is_first and shows else Scope.ROW
+                self._outbox.enqueue(router.new(self._job, plan, scope, bundled=shows))
             elif before and plan.repeats(before):
-                self._router.keep(before, plan)
+                router.keep(before, plan)
             else:
                 self._cancel(before)
-                self._router.counts["superseded"] += 1
-                self._outbox.add_superseded(self._router.new(self._job, plan))
-        self._clear_lost_fields(key, revision)
+                router.counts["superseded"] += 1
+                self._outbox.add_superseded(router.new(self._job, plan, bundled=True))
 
-    def _clear_lost_fields(self, key: str, revision: _Revision) -> None:
+    def _clear_lost_fields(self, key: str, revised: _RevisedRow) -> None:
         """A field that has left the map may be someone else's now, so it goes only on request."""
-        row, was = self._state.rows[key], revision.was[1]
-        lost = {name: None for layer in revision.lost for name in layer.fields if name in was}
-        if row.deleted or not (lost := row.unset(lost)):
+        row, was = revised.revision.row, revised.was.values
+        names = (name for layer in revised.revision.lost for name in layer.fields if name in was)
+        if row.deleted or not (lost := row.unset(dict.fromkeys(names))):
             return
         mapped = self._router.settings.map or self._commit.pipeline.settings.map or ()
         cleared = {name: None for name in lost if self._commit.options.retract or name in mapped}
         if len(cleared) < len(lost):
             self._router.counts["with columns kept"] += 1
         if cleared:
-            ranked = revision.new[-1][0].ranked
+            ranked = revised.offers[-1].plan.ranked
             self._retract(key, ranked.output.id, ranked.rank, cleared)
 
-    def _is_redundant(self, key: str, shown: bool) -> bool:
+    def _is_redundant(self, key: str, *, shows: bool) -> bool:
         """For an item of a snapshot that has had no delivery, and leaves its row as it was."""
         options = self._commit.options
         wanted = options.resend or self._router.name in options.layouts
         written = self._router.is_written(key) and not wanted
-        return self._job.capture.is_snapshot and (written or not shown)
+        return self._job.capture.is_snapshot and (written or not shows)
 
     def _is_owed(self, plan: PlannedDelivery, before: DeliveryRow | None, row: MergedRow) -> bool:
         """Whether an output that shows in its row has yet to be written as it now is."""
@@ -140,7 +141,7 @@ class Rerun:
 
     def _not_produced(self, key: str, deliveries: list[DeliveryRow]) -> None:
         def stale(layer: Layer) -> bool:
-            return layer.kind is Kind.UPSERT and self._gave(layer)
+            return layer.kind is Kind.UPSERT and self._was_given(layer)
 
         row, last, retract = self._state.rows[key], deliveries[-1], self._commit.options.retract
         if not (layers := list(filter(stale, row.layers))):
@@ -157,34 +158,39 @@ class Rerun:
         )
         if retract or unwritten:
             for layer in self._state.change(key).withdraw(stale):
-                self._contest(key, layer)
+                self._unsettle(key, layer)
         if retract and shown:
             self._retract(key, last.record_id, last.rank, row.unset(dict.fromkeys(was)))
 
     def _retract(self, key: str, record_id: str, rank: Rank, cleared: Fields) -> None:
         """Deletes the row or, if other outputs still write it, clears these columns."""
-        fields = row_keys.fields_of(self._router.table, key)
+        router = self._router
+        fields = row_keys.fields_of(router.table, key)
         action: Action = "upsert" if self._state.rows[key].layers else "delete"
         if action == "upsert":
             folded = set(map(fold, fields))
             fields |= {name: None for name in cleared if fold(name) not in folded}
-        elif self._router.table.is_soft:
-            owner = (self._router.processor, record_id, self._router.name)
-            self._state.add(
-                key, as_delete(self._router.table, Layer(rank, Kind.MARK, None, *owner))
-            )
+        elif router.table.is_soft:
+            mark = Layer(rank, Kind.MARK, None, router.processor, record_id, router.name)
+            self._state.add(key, as_delete(router.table, mark))
         payload = exact_json.dumps(fields)
-        about = (self._router.processor, record_id, rank, key, action, None)
+        retraction = NewDelivery(
+            processor=router.processor,
+            record_id=record_id,
+            rank=rank,
+            key=key,
+            action=action,
+            event_type=None,
+            payload=payload,
+            size=len(payload),
+            scope=Scope.ROW,
+        )
         self._job.deliveries += 1
         # No output stands behind it, so it counts as replaced: no later run may cancel it.
-        self._outbox.enqueue(NewDelivery(*about, payload, len(payload), Scope.ROW), replaced=True)
+        self._outbox.enqueue(retraction, replaced=True)
 
-    def _contest(self, key: str, layer: Layer) -> None:
+    def _unsettle(self, key: str, layer: Layer) -> None:
         if layer.record_id == key:
-            self._commit.stats.contested.add(key)
+            self._commit.stats.unsettled_ids.add(key)
         else:
-            self._commit.stats.contested_rows.add((self._router.name, key))
-
-
-def _contents(row: MergedRow) -> tuple[bool, Fields, Fields]:
-    return row.deleted, row.values(), row.undone()
+            self._commit.stats.unsettled_rows.add((self._router.name, key))

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from processors.jobs.queue import Job
-from processors.jobs.routing.admission import admits, bury_unmatched, catch_up, rows_to_delete
+from processors.jobs.routing.admission import admits, catch_up, note_unmatched, rows_to_delete
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.jobs.routing.rerun import Rerun
 from processors.jobs.routing.table import TableRouter
@@ -13,9 +13,10 @@ class StateRouter(TableRouter):
     def load(self, plans: list[PlannedDelivery]) -> None:
         super().load(plans)
         if self.table.unmatched == "delete" and self._catches_up:
-            bury_unmatched(self, plans)
+            note_unmatched(self, plans)
 
     def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
+        self.choose_lane(plans)
         rerun = Rerun(self, job) if job.generation else None
         for plan in plans:
             for one in self._admitted(job, plan, earlier):

@@ -1,19 +1,17 @@
 """A commit's view of one table: its keys, its state, and how an output joins a row."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
-from sqlalchemy import bindparam, select
+from msgspec.structs import replace
 
 from forebay import exact_json
-from forebay.bulk import among
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.rekeying import rekey
-from processors.delivery.policies.state import as_delete, queue_layer, state_of
+from processors.delivery.policies.state import as_delete, queue_layer
 from processors.delivery.rows import DeliveryRow, NewDelivery
+from processors.delivery.unwritten import Unwritten
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.spellings import folder
@@ -23,38 +21,44 @@ from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.identity import make_version
 from processors.pipeline.row_versions import row_version, with_version
-from processors.rank import above, is_own
-from processors.state.merging import Kind, Layer, MergedRow
+from processors.rank import Arrival, above, is_own
+from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.state.targets import keying_of
-from processors.tables import DeliveryState, Scope, deliveries, is_
+from processors.tables import Scope
 
-# Asked for apart, since each state has an index of its own.
-_UNFINISHED = [
-    select(deliveries.c.key)
-    .where(deliveries.c.destination == bindparam("to"), among(deliveries.c.key, "keys"))
-    .where(is_(deliveries.c.state, state))
-    for state in (DeliveryState.WAITING, DeliveryState.DEAD)
-]
+# Each layer has a field of its own, and no database has more columns than this.
+MOST_LAYERS = 2000
+_TOO_MANY_FIELDS = (
+    f"The row has taken fields from {MOST_LAYERS:,} outputs, and this one has new names again. "
+    "If the sender uses values as names, map them into one field."
+)
+
+
+class Contents(NamedTuple):
+    """What a row of the table should be."""
+
+    deleted: bool
+    values: Fields
+    undone: Fields
+
+
+def contents_of(row: MergedRow) -> Contents:
+    return Contents(row.deleted, row.values(), row.undone())
 
 
 class TableRouter(Router):
-    def __init__(
-        self,
-        commit: Commit,
-        outbox: Outbox,
-        settings: Destination,
-        earlier: Sequence[DeliveryRow] = (),
-    ) -> None:
-        super().__init__(commit, outbox, settings, earlier)
+    def __init__(self, commit: Commit, outbox: Outbox, settings: Destination) -> None:
+        super().__init__(commit, outbox, settings)
         self.table = cast(SqlDestination, settings)
-        self.state = state_of(outbox)
+        self.state = commit.state_of(outbox.destination.target or "")
         self._keying = keying_of(outbox.transaction, self.state.target)
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
         # By a late output's arrival, the newer one of its id that fails `when`, as a delete.
-        self.unmatched: dict[tuple[str, int, int], Layer] = {}
+        self.unmatched: dict[Arrival, Layer] = {}
         self._ties = 0
         self._unwritten: set[str] = set()  # keys with a waiting or dead delivery
+        self._in_bulk: set[str] = set()  # keys with a waiting one that gives way to live events
 
     def plan(self, ranked: RankedOutput) -> PlannedDelivery:
         output = ranked.output
@@ -72,45 +76,90 @@ class TableRouter(Router):
         except DataError as error:  # which counts only if its id has written no row
             return PlannedDelivery(ranked, "delete", error=str(error))
 
+    def without_effect(self, items: list[RankedOutput]) -> list[RankedOutput]:
+        if self._keying.rekeyed_to is not None:  # their rows may be under other keys still
+            return []
+        plans = self.plans_for(items)
+        rows = self.state.load([plan.key for plan in plans]).rows
+        unwritten = Unwritten(self.outbox.transaction, self.name, rows)
+        behind, differing = unwritten.waiting | unwritten.dead, set()
+        for plan in plans:
+            layers = rows[plan.key].layers
+            held = layers[0] if layers and plan.action == "upsert" else None
+            same = held and held.json == plan.payload and held.rank == plan.ranked.earlier
+            if not (same and held and held.processor == self.processor) or plan.key in behind:
+                differing.add(plan.ranked.output.id)
+        return [item for item in items if item.output.id not in differing]
+
     def load(self, plans: list[PlannedDelivery]) -> None:
-        if self._keying.folding:
-            for rows in self.earlier.values():
-                rows[:] = [row._replace(key=self._key(row.key)) for row in rows]
+        earlier = [delivery for rows in self.earlier.values() for delivery in rows]
+        for delivery in earlier if self._keying.folding else ():
+            delivery.key = self._key(delivery.key)
         if self._keying.rekeyed_to is not None:  # these rows cannot wait for their page
             rekey(self.outbox, self.table, self.state, self._respelled)
-        keys = {plan.key for plan in plans}
-        keys.update(delivery.key for rows in self.earlier.values() for delivery in rows)
-        outputs = (plan.ranked.output for plan in plans)
-        self.state.load(keys, {o.id for o in outputs if o.deleted or o.filtered_by or o.unmatched})
-        if any(job.capture.is_snapshot for job, _ in self.commit.outputs):
-            for unfinished in _UNFINISHED:
-                found = self.outbox.transaction.run(unfinished, to=self.name, keys=self.state.rows)
-                self._unwritten.update(found.scalars())
+        keys = {plan.key for plan in plans}.union(delivery.key for delivery in earlier)
+        outputs = [plan.ranked.output for plan in plans]
+        ids = {one.id for one in outputs if one.deleted or one.filtered_by or one.unmatched}
+        self.state.load(keys, ids | self.commit.relisted)
+        held = {key: row for key, row in self.state.rows.items() if row.layers} if keys else {}
+        unwritten = Unwritten(self.outbox.transaction, self.name, held)
+        self._unwritten, self._in_bulk = unwritten.waiting | unwritten.dead, unwritten.in_bulk
+        for key in self.commit.confirm(self.state.rows if self.commit.relisted else held):
+            self.state.change(key)
 
-    def new(self, job: Job, plan: PlannedDelivery, scope: Scope | None = None) -> NewDelivery:
+    def choose_lane(self, plans: list[PlannedDelivery]) -> None:
+        """A row's writes keep their order, so a live one does not pass one that waits in bulk."""
+        if self._in_bulk and not self.in_bulk:
+            keys = {plan.key for plan in plans}
+            for plan in plans:
+                if plan.action == "delete":  # it goes to the rows that its id wrote
+                    keys.update(self.state.written_by(self.processor, plan.ranked.output.id))
+            self.in_bulk = not keys.isdisjoint(self._in_bulk)
+
+    def new(
+        self, job: Job, plan: PlannedDelivery, scope: Scope | None = None, *, bundled: bool = False
+    ) -> NewDelivery:
+        """It may be `bundled` if its layer is in the row, by which `Unwritten` finds it."""
         self._unwritten.add(plan.key)
-        return super().new(job, plan, scope)
+        if self.in_bulk:
+            self._in_bulk.add(plan.key)
+        new = super().new(job, plan)
+        new.scope, new.bundled = scope, bundled
+        return new
 
     def is_written(self, key: str) -> bool:
-        """Whether the table has the row already. If not, whatever outranks its delivery must go."""
+        """Whether the table has what the row's state says, with no delivery waiting or dead."""
         return key not in self._unwritten
 
+    def is_replaced(self, letter: DeliveryRow) -> bool:
+        row = self.state.rows.get(letter.key)
+        return not (row and any(map(row.shows, row.find(letter.processor, letter.rank))))
+
     def flush(self) -> None:
-        self.state.flush()
         self.outbox.count_ties(self._ties)
         super().flush()
 
     def layer_for(self, plan: PlannedDelivery) -> Layer:
         ranked, output = plan.ranked, plan.ranked.output
-        owner = (self.processor, "" if output.anonymous else output.id, self.name)
-        now = self.outbox.transaction.now
         fields, versioned = output.payloads[self.name], self.table.version_column
-        layer = Layer(ranked.rank, Kind.UPSERT, plan.payload, *owner, now, ranked.event_type)
-        if plan.action == "delete":
-            about = (self.table, self.commit.pipeline.settings, fields, ranked.rank.version)
-            return as_delete(self.table, layer, row_version(*about) if versioned else None)
-        layer.parsed = None if versioned else fields
-        return layer
+        layer = Layer(
+            rank=ranked.rank,
+            kind=Kind.UPSERT,
+            json=plan.payload,
+            processor=self.processor,
+            record_id="" if output.anonymous else output.id,
+            destination=self.name,
+            added_at=self.outbox.transaction.now,
+            event_type=ranked.event_type,
+            parsed=None if versioned else fields,
+        )
+        if plan.action != "delete":
+            return layer
+        processor = self.commit.pipeline.settings
+        version = (
+            row_version(self.table, processor, fields, ranked.rank.version) if versioned else None
+        )
+        return as_delete(self.table, layer, version)
 
     def spells(self, id: str, key: str) -> bool:
         """Whether this id is this key, as the table compares them."""
@@ -119,53 +168,75 @@ class TableRouter(Router):
     def write(self, job: Job, plan: PlannedDelivery) -> None:
         """For an output of a capture that is run for the first time."""
         row, layer = self.state.rows[plan.key], self.layer_for(plan)
-        if not (row.layers or plan.ranked.buried_by or self.unmatched or job.capture.page):
+        if not (row.layers or plan.ranked.tombstone or self.unmatched):
             self.state.add(plan.key, layer)  # a new row, with nothing to merge or compare
             self.count_change(plan, None)
-            self.outbox.enqueue(self.new(job, plan))
+            self.outbox.enqueue(self.new(job, plan, bundled=True))
             return
-        if row.layers:
-            self._ties += row.ties_with(layer)
-            if not is_own(layer.rank.version):
-                late = job.is_late(layer.rank.position)
-                plan = place_above(plan, layer, row.version_above(layer.rank if late else None))
-        was = _contents(row) if job.capture.is_snapshot else None
+        if len(row.layers) >= MOST_LAYERS and row.unset(layer.fields):
+            self.add_dead(job, PlannedDelivery(plan.ranked, plan.action), _TOO_MANY_FIELDS)
+            return
+        self._ties += row.ties_with(layer)
+        if row.layers and not is_own(layer.rank.version):
+            # It follows the highest version of its row, as well as that of its id.
+            highest = row.version_above(layer.rank if job.is_late(layer.rank.position) else None)
+            layer.rank = layer.rank._replace(version=above([highest, layer.rank.version]))
+            plan = ranked_as(plan, layer)
+        was = _as_json(row) if job.capture.is_snapshot else None
         if was and layer.kind is Kind.MARK and row.marks:  # a second look is no second delete
             layer.set_fields(layer.fields | row.marks[0].fields)
         self.add(plan, layer)
-        if was and was == _contents(row) and (self.is_written(plan.key) or not row.shows(layer)):
+        if was and was == _as_json(row) and (self.is_written(plan.key) or not row.shows(layer)):
             self.counts["unchanged"] += 1
         elif row.shows(layer):
             self.count_change(plan, None)
-            as_it_is = row.layers[0] is layer and not row.undone()
-            self.outbox.enqueue(self.new(job, plan, None if as_it_is else Scope.NEWER))
+            scope = None if row.layers[0] is layer and not row.undone() else Scope.NEWER
+            self.outbox.enqueue(self.new(job, plan, scope, bundled=True))
         else:
             self.counts["superseded"] += 1
-            self.outbox.add_superseded(self.new(job, plan))
+            self.outbox.add_superseded(self.new(job, plan, bundled=True))
 
     def add(self, plan: PlannedDelivery, layer: Layer, *, had_one: bool = False) -> None:
+        """Adds a layer to its row, unless a newer delete of its id has removed what it wrote."""
         row = self.state.rows[plan.key]
-        delete = self.unmatched.get(layer.rank.arrival) or plan.ranked.buried_by
-        if had_one and delete and delete.kind is Kind.ERASED:
-            delete = None  # erasing a newer capture leaves what this one had written
-        # Without a version, it may rank higher in this row than among its own id's outputs.
-        if delete and not delete.rank.newer_than(layer.rank):
-            delete = None
-        holder = row.newest_of(self.processor)
-        taken_over = holder and holder.record_id != layer.record_id and holder.outranks(layer)
-        version = self._version_of(delete, layer, row) if delete else None
-        if not delete or (delete.kind is Kind.DELETE and not self.table.removes_rows):
-            self._replace_renamed(row, layer)
-            self.state.add(plan.key, layer)
-        if not (delete and delete.kind is Kind.DELETE) or taken_over:
-            return
-        # In order, this output would have written the row and the delete would have followed it.
-        follows = self.table.removes_rows or self.table.is_soft
-        if follows and not row.find(self.processor, delete.rank):
-            delete = as_delete(self.table, replace(layer, rank=delete.rank), version)
-            self.state.add(plan.key, delete)
+        tombstone = self._tombstone_over(plan, layer, had_one=had_one)
+        if not tombstone:
+            self._add_layer(plan.key, layer)
+        elif tombstone.kind is Kind.DELETE:
+            holder = row.newest_of(self.processor)
+            taken_over = holder and holder.record_id != layer.record_id and holder.outranks(layer)
+            version = self._version_of(tombstone, layer, row)
+            if not self.table.removes_rows:
+                self._add_layer(plan.key, layer)
+            if not taken_over:
+                self._follow_with_delete(plan.key, replace(layer, rank=tombstone.rank), version)
+
+    def _tombstone_over(
+        self, plan: PlannedDelivery, layer: Layer, *, had_one: bool
+    ) -> Layer | None:
+        tombstone = self.unmatched.get(layer.rank[1:]) or plan.ranked.tombstone
+        if not tombstone or (had_one and tombstone.kind is Kind.ERASED):
+            return None  # erasing a newer capture leaves what this one had written
+        # Without a version, the layer may rank higher in this row than among its own id's outputs.
+        return tombstone if tombstone.rank.newer_than(layer.rank) else None
+
+    def _follow_with_delete(self, key: str, like: Layer, version: Json) -> None:
+        """Had the late output come in order, it would have written the row before the delete."""
+        row, table = self.state.rows[key], self.table
+        if (table.removes_rows or table.is_soft) and not row.find(self.processor, like.rank):
+            self.state.add(key, delete := as_delete(table, like, version))
             if row.shows(delete):
-                queue_layer(self.outbox, self.table, plan.key, delete, 0)
+                queue_layer(self.outbox, table, key, delete, 0)
+
+    def _add_layer(self, key: str, layer: Layer) -> None:
+        """It replaces what the same record gave under a name that has left the config."""
+        row = self.state.rows[key]
+        for other in [one for one in row.layers if one.processor != layer.processor]:
+            same_record = other.rank.arrival == layer.rank.arrival
+            renamed = same_record and other.processor not in self.commit.registered
+            if renamed and layer.restores(other):
+                row.layers.remove(other)
+        self.state.add(key, layer)
 
     def _version_of(self, delete: Layer, late: Layer, row: MergedRow) -> Json:
         """For a delete whose fields are not kept: at least the highest that Forebay has given."""
@@ -180,23 +251,14 @@ class TableRouter(Router):
             self._respelled.add(spelled)
         return key
 
-    def _replace_renamed(self, row: MergedRow, layer: Layer) -> None:
-        """Drops what the same record gave under a name that has left the config."""
-        for other in row.layers[:]:
-            same_record = other.rank.arrival == layer.rank.arrival
-            renamed = same_record and other.processor not in self.commit.registered
-            if renamed and layer.restores(other):
-                row.layers.remove(other)
 
-
-def place_above(plan: PlannedDelivery, layer: Layer, version: str | None) -> PlannedDelivery:
-    """An output without a version follows the highest of its row, as well as of its id."""
-    layer.rank = layer.rank._replace(version=above([version, layer.rank.version]))
+def ranked_as(plan: PlannedDelivery, layer: Layer) -> PlannedDelivery:
+    """The plan with the rank that its layer has been given in this table."""
     if layer.rank == plan.ranked.rank:
         return plan
-    return plan._replace(ranked=replace(plan.ranked, rank=layer.rank))
+    return replace(plan, ranked=replace(plan.ranked, rank=layer.rank))
 
 
-def _contents(row: MergedRow) -> bytes:
-    """As JSON, in which true is not 1."""
-    return exact_json.canonical([row.deleted, row.values(), row.undone()])
+def _as_json(row: MergedRow) -> bytes:
+    """Its contents in a form in which true is not 1."""
+    return exact_json.canonical(tuple(contents_of(row)))

@@ -19,7 +19,7 @@ from operations.services.store import copies
 from tests.operations.store.conftest import pause, person, quiet
 from tests.support.verifying import verify
 
-LARGE_COLUMNS = {"captures": "body", "deliveries": "payload", "records": "data", "layers": "data"}
+LARGE_COLUMNS = {"captures": "body", "deliveries": "payload", "bundles": "members", "records": "data"}
 
 
 def large(id, rev=1):
@@ -40,7 +40,7 @@ def test_any_json_comes_back_as_it_was():
         # The last starts as a dictionary of Zstandard's own format does.
         base = chance.choice([b"", b"1", text.encode(), b"\x37\xa4\x30\xec" + text.encode()])
         stored = pack(text, base)
-        assert unpack(stored, base) == text and len(stored) <= len(text)
+        assert unpack(stored, base) == text and len(stored) <= len(text.encode())
 
 
 def test_any_body_comes_back_as_it_was_with_its_own_size(rig):
@@ -60,7 +60,9 @@ def test_any_body_comes_back_as_it_was_with_its_own_size(rig):
 def test_an_event_that_is_sent_unmapped_adds_next_to_nothing_for_each_delivery(rig, endpoint):
     [id] = rig.run(event := large(1))
     assert max(lengths(rig, "deliveries")) < 100
-    for table in ("captures", "records", "layers"):
+    assert max(lengths(rig, "bundles")) < 200
+    assert rig.sql("SELECT data FROM forebay_layers") == [(None,)]
+    for table in ("captures", "records"):
         assert max(lengths(rig, table)) < len(exact_json.encode(event)) / 2
     assert [request.json for request in endpoint.requests] == [event]
     [record] = rig.trace(id)["processors"]["people"]["records"]
@@ -120,7 +122,7 @@ def test_what_is_forgotten_is_in_no_file_in_its_stored_form(site, tmp_path):
     rig = site(f"sqlite:///{tmp_path}/.forebay/store.db")
     rig.run(large(1))
     stored = [
-        value[:60] if isinstance(value, bytes) else value[:60].encode()
+        value[:60]
         for table, column in LARGE_COLUMNS.items()
         for (value,) in rig.sql(f"SELECT {column} FROM forebay_{table}")
     ]

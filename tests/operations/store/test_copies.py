@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing, contextmanager
 
 import pytest
+from sqlalchemy import MetaData, Table
 
 from capture.tables import as_row, captures
 from forebay.database import Store, metadata
@@ -167,8 +168,9 @@ def test_a_file_of_an_older_format_is_restored_and_left_as_it_is(rig, table, tmp
     with closing(Store(f"sqlite:///{file}", PoolSettings(), "old")) as old:
         migrate(old, format)
         with old.write() as transaction:
-            row = zip(captures.c.keys(), as_row(rig.make(person(1, 1))), strict=False)
-            transaction.run(captures.insert(), **dict(row))
+            table_then = Table(captures.name, MetaData(), autoload_with=transaction.connection)
+            row = zip(table_then.c.keys(), as_row(rig.make(person(1, 1))), strict=False)
+            transaction.run(table_then.insert(), **dict(row))
     assert copies.restore(rig.config, file, quiet).captures == 1
     assert len(contents(rig.store)[captures.name]) == 1 and audit(rig.store)["balanced"]
     with closing(sqlite3.connect(file)) as database:

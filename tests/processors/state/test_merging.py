@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from forebay.exact_json import dumps
 from processors.pipeline.identity import make_version
-from processors.rank import Rank, above, version_text
+from processors.rank import Rank, Tier, above, version_of
 from processors.state.merging import Kind, Layer, MergedRow
 
 
 def rank(*parts, deleted=False, arrival=0):
     version = tuple(map(make_version, parts)) if parts else None
-    return Rank(version_text(version, deleted=deleted), "capture", arrival, 0)
+    return Rank(version_of(version, Tier.DELETE if deleted else Tier.UPSERT), "capture", arrival, 0)
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_versions_are_in_order_however_they_are_written(rising):
 
 
 def test_at_one_version_a_delete_beats_upserts_and_an_output_without_one_beats_both():
-    unversioned = Rank(above(["5"]), "capture", 0, 0)
+    unversioned = Rank(above([rank(5).version]), "capture", 0, 0)
     rising = [rank(), rank(5, arrival=8), rank(5, arrival=9), rank(5, deleted=True), unversioned]
     for (low, older), (high, newer) in permutations(enumerate([*rising, rank(6)]), 2):
         assert newer.newer_than(older) == (high > low)

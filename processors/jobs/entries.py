@@ -1,0 +1,246 @@
+"""Notes what became of each record of a commit, and which records must wait their turn."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Container
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+from msgspec.structs import astuple
+from sqlalchemy import bindparam, delete, select
+
+from forebay import exact_json
+from forebay.bulk import among
+from forebay.clock import Ids
+from forebay.compression import pack
+from forebay.secrets import scrub
+from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.queue import Job, Place, first_waiting
+from processors.rank import Rank, Tier, Version, is_own, version_of
+from processors.results import WAITS_ITS_TURN, WHOLE_CAPTURE, Reason, Result
+from processors.tables import Outcome, entries, records
+
+_REST_WAITS = "This capture is large, and its later records have yet to be committed."
+_LONGEST_ERROR = 8000
+_PASSING = (
+    Reason.SLICES,
+    Reason.GAVE_WAY,
+)  # the same run comes back to these, and counts them then
+_letters = Ids()
+
+_CLEAR = (
+    delete(entries)
+    .where(among(entries.c.capture_id, "ids"), entries.c.processor == bindparam("processor"))
+    .returning(*entries.c["capture_id", "position", "part", "outcome", "record_id", "version"])
+)
+_CLEAR_WAITING = _CLEAR.where(entries.c.outcome == Outcome.WAITING)
+# The processor is compared afterwards, or a planner might walk all its records by the primary key.
+_RECORDS = select(*records.c["processor", "capture_id", "id"]).where(
+    among(records.c.capture_id, "ids")
+)
+
+
+class _Entry(Struct, gc=False):
+    """A row of `tables.entries`."""
+
+    capture_id: str
+    processor: str
+    position: int
+    part: int
+    outcome: str
+    record_id: str | None
+    version: str | None = None
+    dedupe: str | None = None
+    event_type: str | None = None
+    attempts: int = 0
+    hold_back: bool = False
+    letter: str | None = None
+    error: str | None = None
+    data: bytes | None = None
+    original: str | None = None
+    reason: str | None = None
+
+
+@dataclass
+class EarlierRun:
+    """What the captures that are run again gave when they were last run."""
+
+    ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by capture
+    id_at: dict[Place, str] = field(default_factory=dict)
+    ranks: dict[tuple[str, int, str], Rank] = field(default_factory=dict)  # by place and id
+
+    def add(self, id: str, rank: Rank) -> None:
+        capture_id, position = place = rank[1:3]
+        self.ids[capture_id].add(id)
+        self.id_at[place] = id
+        self.ranks[capture_id, position, id] = rank
+
+
+def clear_entries(commit: Commit, batch: list[Job]) -> EarlierRun:
+    """Removes those of the records that are being run again."""
+    earlier, transaction = EarlierRun(), commit.transaction
+    if not (reruns := {job.capture.id: job for job in batch if job.generation}):
+        return earlier
+    for statement, whole in ((_CLEAR, True), (_CLEAR_WAITING, False)):
+        ids = [id for id, job in reruns.items() if job.whole == whole]
+        rows = transaction.run(statement, ids=ids, processor=commit.processor).all() if ids else ()
+        for capture_id, position, part, outcome, id, version in rows:
+            job = reruns[capture_id]
+            job.entries -= 1
+            if outcome in (Outcome.DEAD, Outcome.WAITING):
+                commit.revived.add((capture_id, position))
+            if outcome in (Outcome.ROUTED, Outcome.KEPT) or (
+                id and outcome == Outcome.DUPLICATE and job.capture.is_snapshot
+            ):
+                earlier.add(id, Rank.load(version, capture_id, position, part))
+            elif id:
+                earlier.ids[capture_id].add(id)
+                earlier.id_at[capture_id, position] = id
+    for processor, capture_id, id in transaction.run(_RECORDS, ids=reruns).all():
+        if processor == commit.processor:
+            earlier.ids[capture_id].add(id)
+    return earlier
+
+
+class Entries:
+    def __init__(self, commit: Commit, batch: list[Job], earlier: EarlierRun) -> None:
+        self._commit = commit
+        self._earlier = earlier
+        self._rows: list[_Entry] = []
+        self._unsettled: list[tuple[_Entry, RankedOutput]] = []  # routing has a say in these
+        # For each id with a record to try again: its first such record, and when.
+        self._retrying: dict[str, tuple[Place, float]] = {}
+        if commit.pipeline.may_wait:
+            ids = {result.id for job in batch for result in job.results if result.id}
+            source = commit.pipeline.settings.source
+            self._retrying = first_waiting(commit.transaction, commit.processor, source, ids)
+
+    @property
+    def waiting_ids(self) -> Collection[str]:
+        return self._retrying.keys()
+
+    def enter(self, job: Job, unchanged: Container[int]) -> None:
+        """Adds the job's entries and outputs, and notes when it is to be run again.
+
+        The records at the `unchanged` positions get neither.
+        """
+        ranked: list[RankedOutput] = []
+        before = len(self._rows)
+        times = [
+            self._enter_result(job, result, ranked)
+            for result in job.results
+            if result.position not in unchanged
+        ]
+        job.entries += len(self._rows) - before
+        if job.more_slices != bool(job.slices_done):
+            self._mark_rest(job)
+        self._commit.outputs.append((job, ranked))
+        job.retry_at = min(filter(None, [job.retry_at, *times]), default=None)
+
+    def flush(self) -> None:
+        """Once each output has its rank and, if it is a snapshot's, its deliveries."""
+        commit = self._commit
+        for entry, ranked in self._unsettled:
+            if not is_own(version := ranked.rank.version):
+                entry.version = version.stored if version else None
+            if ranked.redundant and ranked.rank.arrival not in commit.routed:
+                entry.outcome, entry.data = Outcome.DUPLICATE, None
+        counted = [one.outcome for one in self._rows if one.reason not in _PASSING]
+        commit.stats.records.update(Counter(counted))
+        commit.transaction.load(entries, map(astuple, self._rows))
+        self._rows, self._unsettled = [], []
+
+    def _mark_rest(self, job: Job) -> None:
+        """From the first slice to the last, so that a run that is cut short is made again whole."""
+        capture_id, processor = job.capture.id, self._commit.processor
+        if job.more_slices:
+            entry = _Entry(capture_id, processor, WHOLE_CAPTURE, 0, Outcome.WAITING, None)
+            entry.error, entry.reason = _REST_WAITS, Reason.SLICES
+            entry.hold_back = job.pending_at(WHOLE_CAPTURE).hold_back
+            self._rows.append(entry)
+        else:
+            key = {"capture_id": capture_id, "processor": processor, "position": WHOLE_CAPTURE}
+            self._commit.transaction.run(delete(entries).filter_by(**key))
+        job.entries += 1 if job.more_slices else -1
+
+    def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> float | None:
+        """Returns when it is to be run again, if it is."""
+        place = (job.capture.id, result.position)
+        first = self._retrying.get(result.id or "")
+        # A failure counts even out of turn, or a long queue of them would die one at a time.
+        if first and first[0] < place and (result.outcome == "output" or result.retry.unfinished):
+            entry = self._add(job, result, Outcome.WAITING)
+            entry.error, entry.reason = WAITS_ITS_TURN, Reason.TURN
+            # It fetches again in its turn, or it would follow a newer reply with an older one.
+            job.replies.pop(result.reply or "", None)
+            return first[1]
+        if result.outputs:
+            self._enter_outputs(job, result, ranked)
+        elif result.outcome in ("dead", "retry"):
+            return self._enter_failure(job, result)
+        else:
+            duplicate = result.outcome == "duplicate"
+            self._add(job, result, Outcome.DUPLICATE if duplicate else Outcome.FILTERED)
+        return None
+
+    def _enter_outputs(self, job: Job, result: Result, ranked: list[RankedOutput]) -> None:
+        capture_id, position, version = job.capture.id, result.position, version_of(result.version)
+        for part, output in enumerate(result.outputs):
+            entry = self._add(
+                job, result, Outcome.ROUTED if output.payloads else Outcome.KEPT, version
+            )
+            entry.part, entry.record_id = part, output.id
+            if output.deleted:
+                json, own = None, version_of(result.version, Tier.DELETE)
+            else:
+                json, own = output.as_json(), version
+            one = RankedOutput(
+                output, Rank(own, capture_id, position, part), json, result.event_type
+            )
+            ranked.append(one)
+            if job.generation:
+                one.earlier = self._earlier.ranks.get((capture_id, position, output.id))
+            if not output.payloads:
+                entry.data = pack(json)
+            if job.capture.page or version is None:
+                self._unsettled.append((entry, one))
+
+    def _enter_failure(self, job: Job, result: Result) -> float | None:
+        now, reason = self._commit.transaction.now, result.retry.unfinished
+        entry = self._add(job, result, Outcome.WAITING)
+        entry.error, entry.reason = scrub(result.error or "")[-_LONGEST_ERROR:], reason
+        if reason is not Reason.GAVE_WAY:
+            self._commit.stats.note_error(entry.error)
+            entry.data = None if result.record is None else pack(exact_json.dumps(result.record))
+        wait, entry.attempts = result.retry.after(entry.attempts)
+        if wait is None:
+            entry.outcome, entry.letter = Outcome.DEAD, _letters.new(now)
+            return None
+        if result.id:
+            mine = ((job.capture.id, result.position), now + wait)
+            self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))
+        return now + wait
+
+    def _add(
+        self, job: Job, result: Result, outcome: Outcome, version: Version | None = None
+    ) -> _Entry:
+        version = version or version_of(result.version)
+        capture_id, position = job.capture.id, result.position
+        attempts, hold_back = job.pending_at(position)
+        entry = _Entry(
+            capture_id=capture_id,
+            processor=self._commit.processor,
+            position=position,
+            part=0,
+            outcome=outcome,
+            # An earlier id finds what the record wrote when it had one.
+            record_id=result.id
+            or self._earlier.id_at.get((capture_id, position), result.apparent_id),
+            version=version.stored if version else None,
+            dedupe=result.dedupe,
+            event_type=result.event_type,
+            attempts=attempts,
+            hold_back=hold_back,
+            original=result.original,
+        )
+        self._rows.append(entry)
+        return entry
