@@ -56,6 +56,10 @@ class _Among(FunctionElement[bool]):
     inherit_cache = True
 
 
+class _Listed(_Among):
+    inherit_cache = True
+
+
 def among(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
     """`column IN (...)`, for the texts that are passed as `parameter`.
 
@@ -70,6 +74,20 @@ def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> st
     if compiler.dialect.name == "sqlite":
         return f"({column} IN (SELECT value FROM json_each({values})))"
     return f"({column} = ANY (ARRAY(SELECT json_array_elements_text(CAST({values} AS json)))))"
+
+
+def listed(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
+    """Like `among`, for a condition that only filters the rows that another one has found."""
+    return _Listed(column, bindparam(parameter, type_=_JsonList())).as_comparison(1, 2)
+
+
+@compiles(_Listed)
+def _compile_listed(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    each = f"SELECT json_array_elements_text(CAST({values} AS json))"
+    if compiler.dialect.name == "sqlite":
+        each = f"SELECT value FROM json_each({values})"
+    return f"(({column} IN ({each})) IS TRUE)"  # which a planner can only answer from a hash table
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
@@ -163,6 +181,10 @@ def _statement(
     if verb == "update":
         changes = ", ".join(f"{name} = {values[name]}" for name in rest)
         match = " AND ".join(f"{table.name}.{key} = {values[key]}" for key in keys)
+        if dialect != "sqlite":
+            # This always holds. But the planner then expects one row of the batch, and so probes
+            # the table's key for each, whatever it believes of the table.
+            match += " AND jsonb_typeof(batch.value) = 'array'"
         sql = f"UPDATE {table.name} SET {changes} FROM {source} WHERE {match}"
     else:
         columns, fields = ", ".join(names), ", ".join(values.values())

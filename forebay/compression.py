@@ -13,6 +13,7 @@ from zstandard import (
 )
 
 SMALL = 1024  # a value of up to this length would save too little to pay for the time
+_LEVEL = 1  # on JSON, about as small as the default level and a third faster
 
 # Packed JSON is its UTF-8, or a Zstandard frame, or this prefix and a frame that needs its base.
 # No JSON starts as either of the last two does.
@@ -62,7 +63,7 @@ class PackedJson(TypeDecorator[str]):
 
 
 def _compressor(base: bytes = b"") -> ZstdCompressor:
-    return ZstdCompressor(dict_data=_dictionary(base), write_checksum=True)
+    return ZstdCompressor(_LEVEL, dict_data=_dictionary(base), write_checksum=True)
 
 
 def _dictionary(base: bytes) -> ZstdCompressionDict | None:

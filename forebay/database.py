@@ -48,11 +48,8 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
   set_config('enable_bitmapscan', 'off', true),
   set_config('jit', 'off', true)
 """
-# The wait for a lock is shorter than that limit, or a frozen host's transactions that queue for one
-# row would hold it in turn. And a batch is joined to its table by the index, not by reading it all.
-_BEGIN_ROUTINE = f"""{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true),
-  set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true)
-"""
+# Shorter than that, or a frozen host's transactions that queue for one row would hold it in turn.
+_BEGIN_ROUTINE = f"{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true)"
 STORED_FORMAT = f"(SELECT version_num FROM {VERSION_TABLE})"
 _ROUTINE_SECONDS = 120  # a write that is given longer, such as a migration, may wait as long
 _SQLITE_LOCK_WAIT = 15

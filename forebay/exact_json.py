@@ -28,6 +28,10 @@ def as_text(value: Json) -> str:
 
 def as_key(value: Json) -> str:
     """The text by which a value names something, so that 7, 7.0 and "7" name the same thing."""
+    if type(value) is str:
+        return value
+    if type(value) is int:
+        return str(value)
     if isinstance(value, Decimal) and abs(value.adjusted()) < 100:
         digits = format(value, "f")
         return digits.rstrip("0").removesuffix(".") if "." in digits else digits

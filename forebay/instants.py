@@ -9,6 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 from forebay.errors import suggest
 
 _FRACTION = re.compile(r"(?:(?<=:[0-9]{2})|(?<=[Tt][0-9]{6}))[.,]([0-9]{1,18})[0-9]*")
+_BEFORE_OFFSET = re.compile(r" (?=[+-][0-9:]+$)")
+_ZERO = Decimal(0)
 
 
 def read_time(text: str) -> tuple[datetime, Decimal] | None:
@@ -16,11 +18,13 @@ def read_time(text: str) -> tuple[datetime, Decimal] | None:
 
     The fraction of a second comes apart, because a datetime would drop its nanoseconds.
     """
-    fraction = _FRACTION.search(text)
-    written = _FRACTION.sub("", text).strip().upper()
+    fraction = _FRACTION.search(text) if "." in text or "," in text else None
+    written = (_FRACTION.sub("", text) if fraction else text).strip().upper()
     try:
         if written[:4].isdigit():
-            whole = re.sub(r" (?=[+-][0-9:]+$)", "", written.removesuffix(" UTC"))
+            whole = (
+                _BEFORE_OFFSET.sub("", written.removesuffix(" UTC")) if " " in written else written
+            )
             moment = datetime.fromisoformat(whole)
         else:
             # Python would take +02 for two minutes.
@@ -33,7 +37,7 @@ def read_time(text: str) -> tuple[datetime, Decimal] | None:
         return None  # the fraction of an hour, which Python takes for that of a second
     if not moment.tzinfo and written.endswith((" UTC", "-0000")):
         moment = moment.replace(tzinfo=UTC)
-    return moment, Decimal(f"0.{fraction[1]}" if fraction else 0)
+    return moment, Decimal(f"0.{fraction[1]}") if fraction else _ZERO
 
 
 def zone_named(name: str) -> ZoneInfo:

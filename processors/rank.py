@@ -18,6 +18,8 @@ _EARLIEST, _LATEST = 10**9, 42 * 10**8
 class Instant(Decimal):
     """Seconds since the epoch, from a version that was written as a date and time."""
 
+    __slots__ = ()
+
 
 VersionValue = Decimal | tuple[Decimal, ...]  # what a `version` expression reads
 Arrival = tuple[str, int, int]  # a capture's id, a record's position in it, and an output's part
@@ -53,9 +55,13 @@ class Version(Struct, frozen=True, gc=False):
 def version_of(value: VersionValue | None, tier: Tier = Tier.UPSERT) -> Version | None:
     if value is None:
         return None
-    parts = value if isinstance(value, tuple) else (value,)
-    text = " ".join([f"{part}t" if type(part) is Instant else str(part) for part in parts])
-    return Version(parts, tier, text + _SUFFIXES[tier])
+    if isinstance(value, tuple):
+        return Version(value, tier, " ".join(map(_stored_part, value)) + _SUFFIXES[tier])
+    return Version((value,), tier, _stored_part(value) + _SUFFIXES[tier])
+
+
+def _stored_part(part: Decimal) -> str:
+    return str(part) + "t" if type(part) is Instant else str(part)
 
 
 @lru_cache(maxsize=1024)

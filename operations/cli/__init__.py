@@ -72,8 +72,9 @@ def forebay(
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python would search every module for cycles on its way out
-    if sys.argv[1:2] == ["status"]:  # it is brief, and nearly all its objects live to the end
-        gc.disable()
+    # Nearly all that these load lives to the end, and `tune_for_batches` sees to the rest.
+    if sys.argv[1:2] in (["status"], ["pull"], ["reprocess"]):
+        gc.set_threshold(250_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:

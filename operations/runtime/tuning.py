@@ -5,8 +5,7 @@ import sys
 
 
 def tune_for_batches() -> None:
-    # A batch is many thousands of short-lived objects, and almost none is in a cycle.
-    gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(250_000)  # a batch is many short-lived objects, and almost none is in a cycle
+    gc.freeze()  # what has been loaded by now stays, so no collection need look at it
     # A thread waits this long for the GIL after each query, whenever another one is busy.
     sys.setswitchinterval(0.001)

@@ -29,9 +29,22 @@ def parse(content: bytes, line: int = 1) -> Json:
         raise too_deep() from None
     except (ArithmeticError, ValueError):
         raise DataError("The JSON has a number that is too long or too large to read.") from None
-    if len(content) > 2 * DEEPEST and content.count(b"{") + content.count(b"[") > DEEPEST:
+    if may_be_too_deep(content):
         _check_depth(value)
     return value
+
+
+def may_be_too_deep(content: bytes, siblings: int = 0) -> bool:
+    """Each bracket could open a level, but for those of an object that follows another.
+
+    The caller may know that it has so many `siblings`, which spares counting them.
+    """
+    if (
+        len(content) <= 2 * DEEPEST
+        or (opened := content.count(b"{") + content.count(b"[")) <= DEEPEST
+    ):
+        return False
+    return opened - (siblings or content.count(b"},{") or content.count(b"}, {")) > DEEPEST
 
 
 def has_surrogates(content: bytes) -> bool:

@@ -1,8 +1,11 @@
 """What the end of an attempt makes of its delivery: done, dead, or due again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
 
 from forebay import exact_json
 from processors.delivery.breaker import Breaker, Tried
@@ -14,11 +17,11 @@ from processors.tables import LIVE
 _KEPT_ATTEMPTS = 50
 _LONGEST_BLOCKED_WAIT = 30
 _RETRIES_BEFORE_HALVING = 2
+_what_is_logged = attrgetter("attempt", "seconds", "row.attempts", "row.history")
 _LOST = Attempt("failed", "The worker stopped before it knew the outcome.")
 
 
-@dataclass(slots=True)
-class Claim:
+class Claim(Struct, gc=False):
     """A delivery under a lease. Until its attempt is filled in, that counts as lost."""
 
     row: DeliveryRow
@@ -45,12 +48,15 @@ def settle(
 ) -> int:
     """Returns how many were delivered."""
     claims = [claim for claim in claims if claim.attempt.outcome != "unsent"]
-    known = [claim for claim in claims if claim.attempt is not _LOST]
+    delivered = [claim for claim in claims if claim.attempt.outcome == "delivered"]
+    others = [claim for claim in claims if claim.attempt.outcome != "delivered"]
+    known = [claim for claim in (*delivered[:1], *others) if claim.attempt is not _LOST]
     breaker.record([_tried(claim, waits) for claim in known], outbox.transaction.now)
-    for claim in claims:
+    _settle_delivered(outbox, delivered)
+    for claim in others:
         _settle_one(outbox, claim, breaker, waits)
     outbox.flush()
-    return sum(claim.attempt.outcome == "delivered" for claim in claims)
+    return len(delivered)
 
 
 def settle_batch(
@@ -68,6 +74,8 @@ def settle_batch(
         breaker.record([Tried(attempt, first, lead.attempts >= len(waits))], outbox.transaction.now)
     if len(claims) > 1 and _may_hold_bad_record(lead, attempt, settings):
         _halve(outbox, claims)
+    elif attempt.outcome == "delivered":
+        _settle_delivered(outbox, claims)
     else:
         for claim in claims:
             if _settle_one(outbox, claim, breaker, waits) and attempt.outcome == "failed":
@@ -114,13 +122,18 @@ def _first_history(now: float, *about: object) -> str:
     return exact_json.dumps([dict(zip(names, (round(now, 3), *about), strict=True))])
 
 
+def _settle_delivered(outbox: Outbox, claims: Sequence[Claim]) -> None:
+    """Mostly a whole batch has had one attempt, its first, and so gets one log."""
+    for (attempt, _, attempts, _), alike in groupby(claims, _what_is_logged):
+        together = list(alike)
+        log = AttemptLog(attempts + 1, None, _history(outbox, together[0]))
+        outbox.mark_delivered([claim.row for claim in together], log, attempt.layout)
+
+
 def _settle_one(outbox: Outbox, claim: Claim, breaker: Breaker, waits: Sequence[float]) -> bool:
-    """Returns whether it still waits."""
+    """For one that was not delivered. Returns whether it still waits."""
     row, attempt, now = claim.row, claim.attempt, outbox.transaction.now
     history = _history(outbox, claim)
-    if attempt.outcome == "delivered":
-        outbox.mark_delivered(row, AttemptLog(row.attempts + 1, None, history), attempt.layout)
-        return False
     log = AttemptLog(row.attempts + 1, attempt.summary, history, lost=attempt is _LOST)
     if attempt.outcome == "blocked":
         tries = sum(past["outcome"] == "blocked" for past in row.past_attempts)

@@ -6,16 +6,16 @@ record 7, that delivery leaves for a row of its own, and the other 999 stay bund
 Its `members` are lines of text: a JSON list that describes them, and then each one's payload.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from sqlalchemy import bindparam, select
 
 from capture.tables import body_of
-from forebay.bulk import among, unindexed
+from forebay.bulk import among, listed
 from forebay.compression import unpack
 from forebay.database import Transaction
 from processors.delivery.rows import (
@@ -28,23 +28,60 @@ from processors.delivery.rows import (
     pack_against,
     read_rows,
 )
-from processors.tables import BULK, DeliveryState, bundles, deliveries
+from processors.destinations.base import Action
+from processors.rank import Rank
+from processors.tables import BULK, DeliveryState, Scope, bundles, deliveries
 
 MOST_MEMBERS = 1000
 _MOST_BYTES = 8 * 2**20
 # What the members of a bundle have in common, and so can be changed without reading them.
 SHARED = ("state", "replaced", "due_at", "attempts", "history", "layout")
+Shared = tuple[Any, ...]  # its capture, destination, processor and time, and then those
 _what_is_shared = attrgetter("capture_id", "destination", "processor", "created_at", *SHARED)
 
 _BUNDLES = select(bundles, *base_columns(bundles.c.members))
 _OF_CAPTURES = _BUNDLES.where(among(bundles.c.capture_id, "ids"))
-_HAS_KEY = among(bundles.c.capture_id, "ids") & among(unindexed(bundles.c.id), "own_ids")
+_HAS_KEY = among(bundles.c.capture_id, "ids") & listed(bundles.c.id, "own_ids")
 _BY_KEYS = _BUNDLES.where(_HAS_KEY)
 _ROWS_OF_CAPTURES = DELIVERY_ROWS.where(among(deliveries.c.capture_id, "ids"))
 _WAITING = select(bundles.c.capture_id, bundles.c.id).where(
     bundles.c.destination == bindparam("name"), bundles.c.due_at.is_not(None)
 )
 _WAITING = _WAITING.order_by(bundles.c.due_at, bundles.c.seq).limit(20)
+
+
+class Member(Struct, array_like=True, gc=False):
+    """What a bundle keeps of each delivery, besides its payload."""
+
+    record_id: str
+    key: str
+    version: str | None
+    position: int
+    part: int
+    action: Action
+    event_type: str | None
+    scope: Scope | None
+    whole: bool
+    offset: int = 0  # from the bundle's `seq` and id to its own
+
+    @classmethod
+    def first(cls, record_id: str, key: str, rank: Rank, event_type: str | None) -> "Member":
+        """For the output that makes a row."""
+        version, _, position, part = rank
+        stored = version.stored if version else None
+        return cls(record_id, key, stored, position, part, "upsert", event_type, None, False)
+
+
+class _Bundle(Struct, gc=False):
+    shared: Shared
+    id: str
+    seq: int
+    members: list[Member]
+    payloads: list[str]
+    size: int = 0
+
+
+_read_members = msgspec.json.Decoder(list[Member]).decode
 
 
 def key_of(capture_id: str, id: str) -> str:
@@ -58,7 +95,7 @@ def primary_key(key: str) -> dict[str, str]:
 
 def nth_id(first: int, offset: int) -> str:
     """The deliveries of one transaction have ids that rise as their `seq` does."""
-    return f"{first + offset:024x}"
+    return (first + offset).to_bytes(12).hex()
 
 
 def load_bundles(
@@ -100,15 +137,60 @@ def deliveries_of(
     return found
 
 
-def insert_bundles(
-    transaction: Transaction, members: Iterable[DeliveryRow], bodies: Mapping[str, bytes]
-) -> None:
-    """In as few bundles as they allow. `members` are in the order of their `seq`."""
-    alike: dict[tuple[Any, ...], list[DeliveryRow]] = defaultdict(list)
-    for member in members:
-        alike[_what_is_shared(member)].append(member)
-    rows = (_row(some, bodies) for group in alike.values() for some in _cut(group))
-    transaction.load(bundles, rows)
+class Bundler:
+    """Gathers deliveries, in the order of their `seq`, into as few bundles as they allow."""
+
+    def __init__(self) -> None:
+        self._open: dict[Shared, _Bundle] = {}
+        self._bundles: list[_Bundle] = []
+
+    def add(self, shared: Shared, id: str, seq: int, member: Member, payload: str) -> None:
+        bundle = self._open.get(shared)
+        if not bundle or len(bundle.members) == MOST_MEMBERS or bundle.size >= _MOST_BYTES:
+            self._bundles.append(bundle := _Bundle(shared, id, seq, [], []))
+            self._open[shared] = bundle
+        member.offset = seq - bundle.seq
+        bundle.members.append(member)
+        bundle.payloads.append(payload)
+        bundle.size += len(payload)
+
+    def add_whole(
+        self, shared: Shared, id: str, seq: int, members: list[Member], payloads: list[str]
+    ) -> None:
+        """Deliveries whose `seq` and ids follow one another from these."""
+        size = sum(map(len, payloads))
+        if len(members) > MOST_MEMBERS or (size > _MOST_BYTES and members[1:]):
+            half = min(MOST_MEMBERS, (len(members) + 1) // 2)
+            self.add_whole(shared, id, seq, members[:half], payloads[:half])
+            self.add_whole(
+                shared, nth_id(int(id, 16), half), seq + half, members[half:], payloads[half:]
+            )
+            return
+        for offset, member in enumerate(members):
+            member.offset = offset
+        self._bundles.append(_Bundle(shared, id, seq, members, payloads, size))
+
+    def add_loaded(self, one: DeliveryRow) -> None:
+        member = Member(
+            record_id=one.record_id,
+            key=one.key,
+            version=one.version,
+            position=one.position,
+            part=one.part,
+            action=one.action,
+            event_type=one.event_type,
+            scope=one.scope,
+            whole=one.whole,
+        )
+        self.add(_what_is_shared(one), one.id, one.seq, member, one.payload or "")
+
+    def members(self) -> Iterator[tuple[str, Member]]:
+        """Each with its capture's id."""
+        return ((bundle.shared[0], one) for bundle in self._bundles for one in bundle.members)
+
+    def flush(self, transaction: Transaction, bodies: Mapping[str, bytes]) -> None:
+        transaction.load(bundles, (_row(bundle, bodies) for bundle in self._bundles))
+        self._open, self._bundles = {}, []
 
 
 def remove_bundles(transaction: Transaction, keys: Iterable[str]) -> None:
@@ -125,36 +207,10 @@ def unbundle_waiting(transaction: Transaction, destination: str) -> None:
         remove_bundles(transaction, keys)
 
 
-def _cut(members: list[DeliveryRow]) -> Iterator[list[DeliveryRow]]:
-    start = size = 0
-    for at, member in enumerate(members):
-        if at - start == MOST_MEMBERS or size >= _MOST_BYTES:
-            yield members[start:at]
-            start, size = at, 0
-        size += member.size
-    yield members[start:]
-
-
-def _row(members: list[DeliveryRow], bodies: Mapping[str, bytes]) -> tuple[Any, ...]:
-    first = members[0]
-    described = [
-        (
-            one.seq - first.seq,
-            one.record_id,
-            None if one.key == one.record_id else one.key,
-            one.version,
-            one.position,
-            one.part,
-            one.action,
-            one.event_type,
-            one.scope,
-        )
-        for one in members
-    ]
-    payloads = "\n".join([one.payload or "" for one in members])
-    text = f"{msgspec.json.encode(described).decode()}\n{payloads}"
-    packed = pack_against(text, bodies.get(first.capture_id, b""))
-    return first.id, first.seq, len(members), len(payloads), *_what_is_shared(first), packed
+def _row(bundle: _Bundle, bodies: Mapping[str, bytes]) -> tuple[Any, ...]:
+    text = "\n".join([msgspec.json.encode(bundle.members).decode(), *bundle.payloads])
+    packed = pack_against(text, bodies.get(bundle.shared[0], b""))
+    return bundle.id, bundle.seq, len(bundle.members), bundle.size, *bundle.shared, packed
 
 
 def _members(row: Sequence[Any], bodies: dict[str, bytes] | None) -> list[DeliveryRow]:
@@ -166,46 +222,37 @@ def _members(row: Sequence[Any], bodies: dict[str, bytes] | None) -> list[Delive
     described, *payloads = str(unpack(packed, base)).split("\n")
     first, ref, state = int(id, 16), BundleRef(key_of(capture_id, id), count), DeliveryState(state)
     return [
-        DeliveryRow(
-            id=nth_id(first, offset),
-            destination=destination,
-            seq=seq + offset,
-            processor=processor,
-            record_id=record_id,
-            version=version,
-            capture_id=capture_id,
-            position=position,
-            part=part,
-            key=key or record_id,
-            action=action,
-            event_type=event_type,
-            state=state,
-            replaced=replaced,
-            due_at=due_at,
-            attempts=attempts,
-            created_at=created_at,
-            size=len(payload),
-            error=None,
-            history=history,
-            payload=payload,
-            scope=scope,
-            rebuilt=False,
-            layout=layout,
-            idempotency_key=None,
-            batch=None,
-            bulk=due_at == BULK,
-            lost=False,
-            bundle=ref,
+        DeliveryRow(  # by position, since keywords for so many fields take four times as long
+            nth_id(first, one.offset),
+            destination,
+            seq + one.offset,
+            processor,
+            one.record_id,
+            one.version,
+            capture_id,
+            one.position,
+            one.part,
+            one.key,
+            one.action,
+            one.event_type,
+            state,
+            replaced,
+            due_at,
+            attempts,
+            created_at,
+            len(payload),
+            None,
+            history,
+            payload,
+            one.scope,
+            False,
+            layout,
+            None,
+            None,
+            due_at == BULK,
+            False,
+            ref,
+            one.whole,
         )
-        for (
-            offset,
-            record_id,
-            key,
-            version,
-            position,
-            part,
-            action,
-            event_type,
-            scope,
-        ), payload in zip(msgspec.json.decode(described), payloads, strict=True)
+        for one, payload in zip(_read_members(described), payloads, strict=True)
     ]

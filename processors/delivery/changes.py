@@ -1,7 +1,7 @@
 """Writes what an outbox has gathered: new deliveries, and changes to rows and to bundles."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import update
@@ -75,24 +75,19 @@ def _regroup(
     bundles.remove_bundles(transaction, changes)
     # A dispatcher knows a claimed bundle by its key, so that must not come to mean a part of it.
     sending = [member.id for member in members if member.stored_as in claimed]
-    alone = {*sending, *(member.id for member in members if not can_be_bundled(member))}
-    insert(transaction, members, alone, bodies)
+    alone, bundler = [], bundles.Bundler()
+    for member in members:
+        if member.stored_as in claimed or not _can_be_bundled(member):
+            alone.append(member)
+        else:
+            bundler.add_loaded(member)
+    insert_rows(transaction, alone, bodies)
+    bundler.flush(transaction, bodies)
     change_rows(transaction, left)
     return sending
 
 
-def can_be_bundled(delivery: DeliveryRow) -> bool:
+def _can_be_bundled(delivery: DeliveryRow) -> bool:
     """One that has failed or is dead needs a row, for its own retries and its own error."""
     untried = delivery.state == DeliveryState.WAITING and not delivery.history
     return not delivery.error and (untried or delivery.state in _ENDED)
-
-
-def insert(
-    transaction: Transaction,
-    new: Sequence[DeliveryRow],
-    alone: Collection[str],
-    bodies: Mapping[str, bytes],
-) -> None:
-    """Those whose ids are in `alone` get rows, and the others bundles."""
-    insert_rows(transaction, (one for one in new if one.id in alone), bodies)
-    bundles.insert_bundles(transaction, (one for one in new if one.id not in alone), bodies)

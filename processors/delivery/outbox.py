@@ -10,11 +10,14 @@ add_dead ─► dead ── requeue ─► waiting
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, func, literal_column, select, update
 
+from capture.messages import Capture
 from forebay import exact_json
 from forebay.bulk import among
 from forebay.clock import Ids
@@ -23,7 +26,7 @@ from forebay.database import Store, Transaction
 from forebay.errors import StoreError
 from processors.delivery import changes
 from processors.delivery.breaker import Breaker
-from processors.delivery.bundles import nth_id, unbundle_waiting
+from processors.delivery.bundles import Bundler, Member, Shared, nth_id, unbundle_waiting
 from processors.delivery.ordering import queue_heads
 from processors.delivery.rows import (
     DESTINATION_ROWS,
@@ -33,6 +36,7 @@ from processors.delivery.rows import (
     DestinationRow,
     NewDelivery,
     Watermark,
+    insert_rows,
 )
 from processors.destinations.base import PolicyName
 from processors.rank import Rank
@@ -74,6 +78,12 @@ class AttemptLog(NamedTuple):
     lost: bool = False  # its worker stopped during the last one
 
 
+class Added(NamedTuple):
+    capture_id: str
+    record_id: str
+    key: str
+
+
 class Outbox:
     """One destination's deliveries, locked until the transaction ends.
 
@@ -90,7 +100,7 @@ class Outbox:
         self._claimed = destination.claimed
         self._id_base = int(_ids.new(transaction.now), 16) - self.last_seq
         self._new: list[DeliveryRow] = []
-        self._alone: set[str] = set()  # the ids of the new ones that go in no bundle
+        self._bundler = Bundler()
         self._bodies: dict[str, bytes] = {}  # of the new ones' captures
         self._changed: changes.Changes = defaultdict(dict)
         self._changed_in_bundles: dict[BundleRef, changes.Changes] = defaultdict(dict)
@@ -120,6 +130,20 @@ class Outbox:
             return self._add(new, DeliveryState.DEAD, replaced=replaced, error=_SET_ASIDE)
         return self._add(new, DeliveryState.WAITING, seq=seq, replaced=replaced)
 
+    def enqueue_bundle(
+        self,
+        capture: Capture,
+        processor: str,
+        members: list[Member],
+        payloads: list[str],
+        *,
+        bulk: bool,
+    ) -> None:
+        seq, self.last_seq = self.last_seq + 1, self.last_seq + len(members)
+        self._bodies[capture.id] = capture.body
+        shared = self._shared(capture.id, processor, DeliveryState.WAITING, BULK if bulk else LIVE)
+        self._bundler.add_whole(shared, nth_id(self._id_base, seq), seq, members, payloads)
+
     def add_dead(self, new: NewDelivery, error: str) -> str:
         new.bundled = False
         return self._add(new, DeliveryState.DEAD, error=error)
@@ -128,10 +152,10 @@ class Outbox:
         """Records an output that is not sent, because a newer one has gone ahead."""
         return self._add(new, DeliveryState.SUPERSEDED)
 
-    @property
-    def added(self) -> Sequence[DeliveryRow]:
+    def added(self) -> Iterator[Added]:
         """Those that `flush` has yet to write."""
-        return self._new
+        yield from (Added(one.capture_id, one.record_id, one.key) for one in self._new)
+        yield from (Added(of, one.record_id, one.key) for of, one in self._bundler.members())
 
     # After an attempt.
 
@@ -139,12 +163,18 @@ class Outbox:
         """What was under the lease is about to be settled, so its bundles may be taken apart."""
         self._claimed = set()
 
-    def mark_delivered(self, delivery: DeliveryRow, log: AttemptLog, layout: str | None) -> None:
-        self._end(delivery, DeliveryState.DELIVERED)
-        self._log(delivery, log)
+    def mark_delivered(self, some: list[DeliveryRow], log: AttemptLog, layout: str | None) -> None:
+        change = {"state": DeliveryState.DELIVERED, "due_at": None, **log._asdict()}
         if layout:
-            self._change(delivery)["layout"] = layout
+            change["layout"] = layout
             self._set(layout=layout)
+        for bundle, alike in groupby(some, attrgetter("bundle")):
+            if bundle:  # nothing else changes a delivery that is settled, so they share the dict
+                self._changed_in_bundles[bundle] |= {one.id: change for one in alike}
+                continue
+            for delivery in alike:
+                self._changed[delivery.id] |= change | {"batch": None}
+                self._disturbed.add(delivery.key)
 
     def mark_dead(self, delivery: DeliveryRow, log: AttemptLog) -> None:
         self.died += 1
@@ -257,7 +287,8 @@ class Outbox:
             self._set(in_flight=exact_json.dumps(list(self._claimed)))
         if self._keeps_order:
             self._queue_by_key()
-        changes.insert(transaction, self._new, self._alone, self._bodies)
+        insert_rows(transaction, self._new, self._bodies)
+        self._bundler.flush(transaction, self._bodies)
         if self._keeps_order:
             self._advance_queues()
         transaction.upsert(
@@ -273,7 +304,7 @@ class Outbox:
             transaction.update(destinations, [{"name": self.name, **dict(sorted(changed))}])
             self._stored = self.destination
         for gathered in (
-            *(self._new, self._alone, self._bodies),
+            *(self._new, self._bodies),
             *(self._changed, self._changed_in_bundles, self._watermarks, self._disturbed),
         ):
             gathered.clear()
@@ -313,43 +344,61 @@ class Outbox:
         self.last_seq += 1
         id = nth_id(self._id_base, self.last_seq)
         version, capture_id, position, part = new.rank
-        self._new.append(
-            DeliveryRow(
-                id=id,
-                destination=self.name,
-                seq=seq or self.last_seq,
-                processor=new.processor,
-                record_id=new.record_id,
-                version=version.stored if version else None,
-                capture_id=capture_id,
-                position=position,
-                part=part,
-                key=new.key,
-                action=new.action,
-                event_type=new.event_type,
-                state=state,
-                replaced=replaced,
-                due_at=(BULK if new.bulk else LIVE) if state is DeliveryState.WAITING else None,
-                attempts=0,
-                created_at=self.transaction.now,
-                size=new.size,
-                error=error,
-                history=None,
-                payload=new.payload,
-                scope=new.scope,
-                rebuilt=new.rebuilt,
-                layout=None,
-                idempotency_key=new.idempotency_key,
-                batch=None,
-                bulk=new.bulk,
-                lost=False,
+        stored_version, now = version.stored if version else None, self.transaction.now
+        due_at = (BULK if new.bulk else LIVE) if state is DeliveryState.WAITING else None
+        self._bodies[capture_id] = new.base or self._bodies.get(capture_id, b"")
+        if new.bundled:
+            shared = self._shared(capture_id, new.processor, state, due_at)
+            member = Member(
+                new.record_id,
+                new.key,
+                stored_version,
+                position,
+                part,
+                new.action,
+                new.event_type,
+                new.scope,
+                new.whole,
             )
+            self._bundler.add(shared, id, self.last_seq, member, new.payload or "")
+            return id
+        delivery = DeliveryRow(
+            id=id,
+            destination=self.name,
+            seq=seq or self.last_seq,
+            processor=new.processor,
+            record_id=new.record_id,
+            version=stored_version,
+            capture_id=capture_id,
+            position=position,
+            part=part,
+            key=new.key,
+            action=new.action,
+            event_type=new.event_type,
+            state=state,
+            replaced=replaced,
+            due_at=due_at,
+            created_at=now,
+            size=new.size,
+            error=error,
+            payload=new.payload,
+            scope=new.scope,
+            rebuilt=new.rebuilt,
+            idempotency_key=new.idempotency_key,
+            bulk=new.bulk,
+            attempts=0,
+            history=None,
+            layout=None,
+            batch=None,
         )
-        if new.base:
-            self._bodies[capture_id] = new.base
-        if not new.bundled:
-            self._alone.add(id)
+        self._new.append(delivery)
         return id
+
+    def _shared(
+        self, capture_id: str, processor: str, state: DeliveryState, due_at: float | None
+    ) -> Shared:
+        now = self.transaction.now
+        return capture_id, self.name, processor, now, state, False, due_at, 0, None, None
 
     def _change(self, delivery: DeliveryRow) -> changes.Change:
         if delivery.bundle:

@@ -62,6 +62,7 @@ class NewDelivery(Struct, gc=False):
     base: bytes = b""  # its capture's body, which is stored for as long as the delivery is
     bulk: bool = True  # it gives way to live events
     bundled: bool = False
+    whole: bool = False  # see `DeliveryRow`
     rebuilt: bool = False
     idempotency_key: str | None = None
 
@@ -101,8 +102,10 @@ class DeliveryRow(Struct, gc=False):
     idempotency_key: str | None
     batch: str | None
     bulk: bool
-    lost: bool
+    lost: bool = False
+    # The rest are only a bundle's members'.
     bundle: BundleRef | None = None
+    whole: bool = False  # its payload was the whole row, so in its turn it need not read the state
 
     @property
     def rank(self) -> Rank:
@@ -170,7 +173,7 @@ def insert_rows(
     """`bodies` has their captures' bodies, by id, as far as those are at hand."""
 
     def stored(delivery: DeliveryRow) -> list[Any]:
-        columns = list(astuple(delivery)[:-1])
+        columns = list(astuple(delivery)[: len(deliveries.c)])
         columns[_PAYLOAD] = pack_against(delivery.payload, bodies.get(delivery.capture_id, b""))
         return columns
 

@@ -1,6 +1,7 @@
 """Finds the rows of a table that are behind their state, since a delivery has yet to write them."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from sqlalchemy import bindparam, exists, select
 
@@ -32,32 +33,40 @@ class Unwritten:
     waiting if a bundle of one of those does. That may take in a row which the bundle leaves alone.
     """
 
-    def __init__(self, transaction: Transaction, name: str, rows: Mapping[str, MergedRow]) -> None:
+    def __init__(
+        self,
+        transaction: Transaction,
+        name: str,
+        keys: Collection[str],
+        captures: Callable[[str], Iterable[str]],
+    ) -> None:
+        """`captures` gives those of the layers of a key's row."""
         self.waiting: set[str] = set()
         self.in_bulk: set[str] = set()  # those of them that give way to live events
         self.dead: set[str] = set()
-        if not rows:
+        if not keys:
             return
         rows_wait, some_dead, bundles_wait = transaction.run(_ANY, name=name).one()
         if rows_wait:
-            for key, due_at in transaction.lookup(_WAITING, deliveries.c.key, rows, name=name):
+            for key, due_at in transaction.lookup(_WAITING, deliveries.c.key, keys, name=name):
                 self._add([key], due_at)
         if some_dead:
-            found = transaction.lookup(_DEAD, deliveries.c.key, rows, name=name)
+            found = transaction.lookup(_DEAD, deliveries.c.key, keys, name=name)
             self.dead.update(key for key, _ in found)
         if bundles_wait:
-            self._add_bundled(transaction, name, rows)
+            by_capture: dict[str, list[str]] = defaultdict(list)
+            for key in keys:
+                for capture_id in captures(key):
+                    by_capture[capture_id].append(key)
+            for capture_id, destination, due_at in transaction.run(_BUNDLED, ids=by_capture):
+                if destination == name and due_at is not None:
+                    self._add(by_capture[capture_id], due_at)
 
-    def _add_bundled(
-        self, transaction: Transaction, name: str, rows: Mapping[str, MergedRow]
-    ) -> None:
-        keys: dict[str, list[str]] = {}
-        for key, row in rows.items():
-            for layer in row.layers:
-                keys.setdefault(layer.rank.capture_id, []).append(key)
-        for capture_id, destination, due_at in transaction.run(_BUNDLED, ids=keys) if keys else ():
-            if destination == name and due_at is not None:
-                self._add(keys[capture_id], due_at)
+    @classmethod
+    def among(
+        cls, transaction: Transaction, name: str, rows: Mapping[str, MergedRow]
+    ) -> "Unwritten":
+        return cls(transaction, name, rows, lambda key: [one.rank[1] for one in rows[key].layers])
 
     def _add(self, keys: Collection[str], due_at: float | None) -> None:
         self.waiting.update(keys)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Literal, Self
 
+from msgspec import Struct, field
 from pydantic import Field, model_validator
 
 from forebay.errors import DataError
@@ -20,8 +21,7 @@ PolicyName = Literal["events", "state"]
 Folding = tuple[tuple[str, ...], ...]
 
 
-@dataclass(slots=True)
-class Delivery:
+class Delivery(Struct, gc=False):
     id: str  # its idempotency key
     processor: str
     capture_id: str

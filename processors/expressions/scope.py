@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
+
+from msgspec import Struct
 
 from capture.messages import Capture
 from forebay.clock import instant
 from forebay.errors import DataError
-from forebay.exact_json import Json, as_key, dumps
+from forebay.exact_json import Json, as_key, as_text, dumps
 from processors.decoding.shapes import Typed
 from processors.decoding.xml import Element
 
@@ -39,14 +40,20 @@ class Origin:
         return sha256(self.capture.body).hexdigest()
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(Struct):
     origin: Origin
     document: Json = None  # the decoded body, or the record's line of it
     typed: Typed | None = None  # None unless the body is XML
     event_type: str | None = None
     fetched: Json = None
     textual: bool = False  # the body is XML or a form, whose values have no types of their own
+    item: Json = None  # of a page, each of which is read as a body of its own
+
+    @property
+    def body_hash(self) -> str:
+        if self.item is None:
+            return self.origin.body_hash
+        return sha256(as_text(self.item).encode()).hexdigest()
 
 
 # Called with the record, which is JSON or an XML element. Raises DataError.
@@ -78,7 +85,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Json]]] = {
     "header": (1, _header),
     "query": (1, lambda scope, name: scope.origin.query.get(str(name))),
     "body": (0, lambda scope: scope.document),
-    "body_hash": (0, lambda scope: scope.origin.body_hash),
+    "body_hash": (0, lambda scope: scope.body_hash),
     "event_type": (0, lambda scope: scope.event_type),
     "capture_id": (0, lambda scope: scope.origin.capture.id),
     "received_at": (0, lambda scope: instant(scope.origin.capture.received_at)),

@@ -1,6 +1,7 @@
 """Commits a processor's results: entries, records, deliveries and the "done" mark together."""
 
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import bindparam, delete, select
@@ -10,6 +11,7 @@ from forebay.database import Transaction
 from forebay.errors import StoreError
 from processors.jobs.context import Commit, Options
 from processors.jobs.entries import Entries, clear_entries
+from processors.jobs.first_load import commit_first_load
 from processors.jobs.pages import Pages
 from processors.jobs.queue import Job
 from processors.jobs.records_table import keep_records
@@ -46,20 +48,21 @@ def commit_results(
     earlier = clear_entries(commit, batch)
     pages = Pages(commit, batch, earlier)
     entries = Entries(commit, batch, earlier)
-    given = {one.id for job in batch for result in job.results for one in result.outputs}
+    given = [one.id for job in batch for result in job.results for one in result.outputs]
     # Opening the routers locks the destinations, and their dispatchers wait from then on.
     routers = cache(partial(open_routers, commit))
-    commit.records.load(given.union(*earlier.ids.values()))
-    unchanged = find_unchanged(commit, batch, entries.waiting_ids, routers)
-    for job in batch:
-        entries.enter(job, unchanged.get(job.capture.id, {}))
-    keep_records(commit, earlier.ids)
-    # So entries go first, unless routing decides them or reads those of an earlier run.
-    if not any(job.generation or job.capture.is_snapshot for job in batch):
+    held = commit.records.fetch(chain(given, *earlier.ids.values()))
+    unchanged = find_unchanged(commit, batch, held, entries.waiting_ids, routers)
+    if not (given and commit_first_load(commit, batch, held, entries, routers)):
+        for job in batch:
+            entries.enter(job, unchanged.get(job.capture.id, {}))
+        keep_records(commit, earlier.ids)
+        # Entries go before that lock, unless routing decides them or reads those of an earlier run.
+        if not any(job.generation or job.capture.is_snapshot for job in batch):
+            entries.flush()
+        route(commit, routers())
+        commit.flush_state()
         entries.flush()
-    route(commit, routers())
-    commit.flush_state()
-    entries.flush()
     pages.note(unchanged)
     transaction.update(jobs, [_job_row(pipeline.name, job) for job in batch])
     finished = [job for job in batch if not job.more_slices]

@@ -18,7 +18,7 @@ from processors.rank import Arrival, Rank, is_own, same_value
 from processors.results import Output
 from processors.state.merging import Layer, MergedRow
 from processors.state.records import Records
-from processors.state.sightings import Confirmations
+from processors.state.sightings import Confirmations, Item
 from processors.state.table_state import TableState
 from processors.tables import registrations
 
@@ -68,6 +68,15 @@ class RankedOutput(Struct, gc=False):
             return False
         old, new = self.earlier.version, self.rank.version
         return is_own(old) != is_own(new) or (is_own(old) and not same_value(old, new))
+
+
+class EqualItem(Struct, gc=False):
+    """An item of a page that equals its record."""
+
+    output: Output
+    capture_id: str
+    noted: Item
+    held: tuple[str | None, str, int]  # its record's stored version, capture and position
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """Notes what became of each record of a commit, and which records must wait their turn."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Container
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -78,6 +79,11 @@ class EarlierRun:
 def clear_entries(commit: Commit, batch: list[Job]) -> EarlierRun:
     """Removes those of the records that are being run again."""
     earlier, transaction = EarlierRun(), commit.transaction
+    for job in batch:
+        if job.slices_done and not job.more_slices:  # the entry that stood for its later slices
+            place = {"capture_id": job.capture.id, "position": WHOLE_CAPTURE}
+            transaction.run(delete(entries).filter_by(**place, processor=commit.processor))
+            job.entries -= 1
     if not (reruns := {job.capture.id: job for job in batch if job.generation}):
         return earlier
     for statement, whole in ((_CLEAR, True), (_CLEAR_WAITING, False)):
@@ -123,72 +129,82 @@ class Entries:
 
         The records at the `unchanged` positions get neither.
         """
-        ranked: list[RankedOutput] = []
-        before = len(self._rows)
-        times = [
-            self._enter_result(job, result, ranked)
-            for result in job.results
-            if result.position not in unchanged
-        ]
-        job.entries += len(self._rows) - before
-        if job.more_slices != bool(job.slices_done):
-            self._mark_rest(job)
-        self._commit.outputs.append((job, ranked))
-        job.retry_at = min(filter(None, [job.retry_at, *times]), default=None)
+        self._rows += self._enter(job, unchanged)
 
     def flush(self) -> None:
         """Once each output has its rank and, if it is a snapshot's, its deliveries."""
-        commit = self._commit
+        routed = self._commit.routed
         for entry, ranked in self._unsettled:
             if not is_own(version := ranked.rank.version):
                 entry.version = version.stored if version else None
-            if ranked.redundant and ranked.rank.arrival not in commit.routed:
+            if ranked.redundant and ranked.rank.arrival not in routed:
                 entry.outcome, entry.data = Outcome.DUPLICATE, None
-        counted = [one.outcome for one in self._rows if one.reason not in _PASSING]
-        commit.stats.records.update(Counter(counted))
-        commit.transaction.load(entries, map(astuple, self._rows))
+        self._write(self._rows)
         self._rows, self._unsettled = [], []
 
-    def _mark_rest(self, job: Job) -> None:
-        """From the first slice to the last, so that a run that is cut short is made again whole."""
-        capture_id, processor = job.capture.id, self._commit.processor
-        if job.more_slices:
-            entry = _Entry(capture_id, processor, WHOLE_CAPTURE, 0, Outcome.WAITING, None)
-            entry.error, entry.reason = _REST_WAITS, Reason.SLICES
-            entry.hold_back = job.pending_at(WHOLE_CAPTURE).hold_back
-            self._rows.append(entry)
-        else:
-            key = {"capture_id": capture_id, "processor": processor, "position": WHOLE_CAPTURE}
-            self._commit.transaction.run(delete(entries).filter_by(**key))
-        job.entries += 1 if job.more_slices else -1
+    def enter_and_flush(self, batch: list[Job]) -> None:
+        """For outputs whose ranks and outcomes are settled as they are."""
+        self._write(entry for job in batch for entry in self._enter(job, ()))
 
-    def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> float | None:
-        """Returns when it is to be run again, if it is."""
-        place = (job.capture.id, result.position)
+    def _write(self, some: Iterable[_Entry]) -> None:
+        def rows() -> Iterator[tuple[Any, ...]]:
+            for entry in some:
+                if entry.reason not in _PASSING:
+                    outcomes.append(entry.outcome)
+                yield astuple(entry)
+
+        outcomes: list[str] = []
+        self._commit.transaction.load(entries, rows())
+        self._commit.stats.records.update(outcomes)
+
+    def _enter(self, job: Job, unchanged: Container[int]) -> Iterator[_Entry]:
+        ranked: list[RankedOutput] = []
+        self._commit.outputs.append((job, ranked))
+        for result in job.results:
+            if result.position not in unchanged:
+                made = self._enter_result(job, result, ranked)
+                job.entries += len(made)
+                yield from made
+        if job.more_slices and not job.slices_done:
+            job.entries += 1
+            yield self._rest_of(job)
+
+    def _rest_of(self, job: Job) -> _Entry:
+        """From the first slice to the last, so that a run that is cut short is made again whole."""
+        entry = _Entry(
+            job.capture.id, self._commit.processor, WHOLE_CAPTURE, 0, Outcome.WAITING, None
+        )
+        entry.error, entry.reason = _REST_WAITS, Reason.SLICES
+        entry.hold_back = job.pending_at(WHOLE_CAPTURE).hold_back
+        return entry
+
+    def _enter_result(self, job: Job, result: Result, ranked: list[RankedOutput]) -> list[_Entry]:
         first = self._retrying.get(result.id or "")
         # A failure counts even out of turn, or a long queue of them would die one at a time.
-        if first and first[0] < place and (result.outcome == "output" or result.retry.unfinished):
-            entry = self._add(job, result, Outcome.WAITING)
+        behind = first and first[0] < (job.capture.id, result.position)
+        if first and behind and (result.outcome == "output" or result.retry.unfinished):
+            entry = self._entry(job, result, Outcome.WAITING)
             entry.error, entry.reason = WAITS_ITS_TURN, Reason.TURN
             # It fetches again in its turn, or it would follow a newer reply with an older one.
             job.replies.pop(result.reply or "", None)
-            return first[1]
+            job.run_again(first[1])
+            return [entry]
         if result.outputs:
-            self._enter_outputs(job, result, ranked)
-        elif result.outcome in ("dead", "retry"):
-            return self._enter_failure(job, result)
-        else:
-            duplicate = result.outcome == "duplicate"
-            self._add(job, result, Outcome.DUPLICATE if duplicate else Outcome.FILTERED)
-        return None
+            return self._enter_outputs(job, result, ranked)
+        if result.outcome in ("dead", "retry"):
+            return [self._enter_failure(job, result)]
+        duplicate = result.outcome == "duplicate"
+        return [self._entry(job, result, Outcome.DUPLICATE if duplicate else Outcome.FILTERED)]
 
-    def _enter_outputs(self, job: Job, result: Result, ranked: list[RankedOutput]) -> None:
+    def _enter_outputs(self, job: Job, result: Result, ranked: list[RankedOutput]) -> list[_Entry]:
         capture_id, position, version = job.capture.id, result.position, version_of(result.version)
+        made = []
         for part, output in enumerate(result.outputs):
-            entry = self._add(
+            entry = self._entry(
                 job, result, Outcome.ROUTED if output.payloads else Outcome.KEPT, version
             )
             entry.part, entry.record_id = part, output.id
+            made.append(entry)
             if output.deleted:
                 json, own = None, version_of(result.version, Tier.DELETE)
             else:
@@ -203,10 +219,11 @@ class Entries:
                 entry.data = pack(json)
             if job.capture.page or version is None:
                 self._unsettled.append((entry, one))
+        return made
 
-    def _enter_failure(self, job: Job, result: Result) -> float | None:
+    def _enter_failure(self, job: Job, result: Result) -> _Entry:
         now, reason = self._commit.transaction.now, result.retry.unfinished
-        entry = self._add(job, result, Outcome.WAITING)
+        entry = self._entry(job, result, Outcome.WAITING)
         entry.error, entry.reason = scrub(result.error or "")[-_LONGEST_ERROR:], reason
         if reason is not Reason.GAVE_WAY:
             self._commit.stats.note_error(entry.error)
@@ -214,33 +231,26 @@ class Entries:
         wait, entry.attempts = result.retry.after(entry.attempts)
         if wait is None:
             entry.outcome, entry.letter = Outcome.DEAD, _letters.new(now)
-            return None
+            return entry
+        job.run_again(now + wait)
         if result.id:
             mine = ((job.capture.id, result.position), now + wait)
             self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))
-        return now + wait
+        return entry
 
-    def _add(
+    def _entry(
         self, job: Job, result: Result, outcome: Outcome, version: Version | None = None
     ) -> _Entry:
-        version = version or version_of(result.version)
         capture_id, position = job.capture.id, result.position
-        attempts, hold_back = job.pending_at(position)
-        entry = _Entry(
-            capture_id=capture_id,
-            processor=self._commit.processor,
-            position=position,
-            part=0,
-            outcome=outcome,
-            # An earlier id finds what the record wrote when it had one.
-            record_id=result.id
-            or self._earlier.id_at.get((capture_id, position), result.apparent_id),
-            version=version.stored if version else None,
-            dedupe=result.dedupe,
-            event_type=result.event_type,
-            attempts=attempts,
-            hold_back=hold_back,
-            original=result.original,
+        # An earlier id finds what the record wrote when it had one.
+        id = result.id or self._earlier.id_at.get((capture_id, position), result.apparent_id)
+        entry = _Entry(capture_id, self._commit.processor, position, 0, outcome, id)
+        if version := version or version_of(result.version):
+            entry.version = version.stored
+        entry.dedupe, entry.event_type, entry.original = (
+            result.dedupe,
+            result.event_type,
+            result.original,
         )
-        self._rows.append(entry)
+        entry.attempts, entry.hold_back = job.pending_at(position)
         return entry

@@ -1,7 +1,8 @@
 """What a commit notes about pages: the ids that they listed, and the dead letters that they end."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain, filterfalse
 from typing import Any
 
 from sqlalchemy import bindparam, exists, select, update
@@ -74,15 +75,15 @@ class Pages:
         capture = job.capture
         pull = capture.page.pull if capture.page else None
         if pull:
-            outputs = (one for result in job.results for one in result.outputs if not one.anonymous)
-            given = dict.fromkeys(
-                one.id for one in outputs if one.id not in self._noted[capture.id]
-            )
-            seen = {result.id or result.apparent_id for result in job.results}
-            others = seen.difference(given, self._noted[capture.id], self._also_noted[capture.id])
-            others.discard(None)
+            noted = self._noted[capture.id]
+            named = [
+                one.id for result in job.results for one in result.outputs if not one.anonymous
+            ]
+            given = dict.fromkeys(filterfalse(noted.__contains__, named))
+            seen = {result.id or result.apparent_id or "" for result in job.results}
+            others = seen.difference(given, noted, self._also_noted[capture.id], [""])
             if not job.generation:
-                self._discard_relisted(pull, capture.id, {*given, *filter(None, others)})
+                self._discard_relisted(pull, capture.id, chain(given, others))
         else:  # no delete goes by an import, so only what has no entry is kept
             given, others = dict.fromkeys(item.id for item in unchanged.values()), set()
         if not (given or others):
@@ -101,10 +102,10 @@ class Pages:
             "items": exact_json.dumps(list(unchanged.values())) if unchanged else None,
         }
 
-    def _discard_relisted(self, pull: str, page: str, ids: set[str]) -> None:
+    def _discard_relisted(self, pull: str, page: str, ids: Iterable[str]) -> None:
         """An item has one dead letter however often it is read, and none once it is mended."""
         transaction, earlier = self._commit.transaction, {"pull": pull, "before": page}
         if transaction.run(_ANY_DEAD, **earlier).scalar():
             by = self._commit.processor
-            found = transaction.lookup(_WITH_ID, entries.c.record_id, ids, by=by, **earlier)
+            found = transaction.lookup(_WITH_ID, entries.c.record_id, set(ids), by=by, **earlier)
             transaction.run(_DISCARD_LETTERS, ids=[letter for (letter,) in found])

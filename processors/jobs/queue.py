@@ -79,6 +79,9 @@ class Job:
             result.retry.unfinished is Reason.GAVE_WAY for result in self.results
         )
 
+    def run_again(self, when: float) -> None:
+        self.retry_at = min(when, self.retry_at or when)
+
     def give_up(self, error: str) -> None:
         """Makes a dead letter of all that was to be run."""
         self.results = [Result(position, "dead", error=error) for position in self.pending]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import chain
 
 from sqlalchemy import update
 
@@ -17,11 +18,11 @@ _MOST_LAYERS = 100  # of a record that shows only its newest, lest ever new fiel
 
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
-    """The records have been loaded, with `earlier_ids`: those that each capture last gave."""
+    """`earlier_ids` are the records that each capture gave when it was last run."""
     merger = _Merger(commit)
-    ids = {ranked.output.id for _, outputs in commit.outputs for ranked in outputs}
-    records = commit.records
-    for id in commit.confirm({id: records.rows[id] for id in ids.union(*earlier_ids.values())}):
+    ids = [ranked.output.id for _, outputs in commit.outputs for ranked in outputs]
+    records = commit.records.load(chain(ids, *earlier_ids.values()))
+    for id in commit.confirm(records.rows):
         records.update(id)
     for job, outputs in commit.outputs:
         if job.generation:
@@ -46,7 +47,7 @@ class _Merger:
         id, records = ranked.output.id, self._records
         row, before = records.rows[id], records.shown[id]
         if not row.layers:  # the first output with its id has nothing to be compared with
-            self._add(row, ranked, self._layer(ranked))
+            row.layers.append(self._layer(ranked))
             records.update(id)
             self._counts["changed"] += 1
             self._commit.changed(RECORDS_TABLE, job.capture.id, id, None, records.shown[id])

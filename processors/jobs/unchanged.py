@@ -1,13 +1,14 @@
 """Finds the items of a page that equal their records and rows, and so need write nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
-from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.context import Commit, EqualItem
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import Rank, is_own, version_of
+from processors.rank import Version, compare, is_own, load_version, version_of
 from processors.state.sightings import Item
 from processors.tables import Outcome
 
@@ -15,57 +16,60 @@ from processors.tables import Outcome
 def find_unchanged(
     commit: Commit,
     batch: list[Job],
+    stored: Mapping[str, Any],
     waiting_ids: Collection[str],
     routers: Callable[[], Sequence[Router]],
 ) -> dict[str, dict[int, Item]]:
-    """By capture and position. Any item in doubt is left to be merged like other outputs."""
+    """By capture and position. `stored` has their records' rows, as `Records.fetch` gives them.
+
+    Any item in doubt is left to be merged like other outputs.
+    """
     pages = [job for job in batch if job.capture.is_snapshot and not job.generation]
-    items = [item for job in pages for item in _equal_to_records(commit, job)]
+    if not (pages and any(stored.values())):
+        return {}
+    items = [item for job in pages for item in _equal_to_records(commit, job, stored)]
     if not items:
         return {}
     # Another record with the id may change it first, or have the item wait its turn.
     results = [result for job in batch for result in job.results]
     uses = Counter([one.id for result in results for one in result.outputs])
-    uses.update(waiting_ids)
-    uses.update([result.id for result in results if result.error and result.id])
-    items = [item for item in items if uses[item.output.id] == 1]
+    uses.update([*waiting_ids, *[result.id for result in results if result.error and result.id]])
+    if uses.total() > len(uses):
+        items = [item for item in items if uses[item.output.id] == 1]
     for router in routers():
         items = router.without_effect(items)
     for router in routers():
-        if count := sum(router.name in item.output.payloads for item in items):
+        if count := sum([router.name in item.output.payloads for item in items]):
             router.counts["unchanged"] += count
     if items:
         commit.stats.records[Outcome.DUPLICATE] += len(items)
         commit.stats.places[RECORDS_TABLE]["unchanged"] += len(items)
     found: dict[str, dict[int, Item]] = {job.capture.id: {} for job in pages}
     for item in items:
-        assert item.earlier
-        version, capture_id, position, _ = item.rank
-        found[capture_id][position] = Item(
-            position=position,
-            id=item.output.id,
-            version=version.stored if version else None,
-            event_type=item.event_type,
-            held=item.earlier.capture_id,
-        )
+        found[item.capture_id][item.noted.position] = item.noted
     return found
 
 
-def _equal_to_records(commit: Commit, job: Job) -> list[RankedOutput]:
-    """Each with its record's rank as `earlier`. Only the time of the read may be newer."""
-    rows, timed, capture_id = commit.records.rows, commit.pipeline.times_reads, job.capture.id
-    equal = []
+def _equal_to_records(commit: Commit, job: Job, stored: Mapping[str, Any]) -> list[EqualItem]:
+    """Those that are newer by their arrival, and perhaps by the time of the read, and no more."""
+    timed, page = commit.pipeline.times_reads, job.capture.id
+    partial, equal = commit.pipeline.settings.partial, []
     for result in job.results:
-        if len(result.outputs) != 1:
+        if len(result.outputs) != 1 or not (record := stored[result.outputs[0].id]):
             continue
         [output] = result.outputs
-        if output.deleted or output.anonymous or not (layers := rows[output.id].layers):
+        id, held, capture_id, position, _, anonymous, _, event_type, data, layers, _ = record
+        if output.deleted or anonymous or (partial and layers) or capture_id >= page:
             continue
-        held = layers[0]
-        if held.json != output.as_json() or held.event_type != result.event_type:
+        if data != output.as_json() or event_type != result.event_type:
             continue
-        rank = Rank(version_of(result.version), capture_id, result.position, 0)
-        same_version = rank.version == held.rank.version or (timed and is_own(held.rank.version))
-        if same_version and rank.newer_than(held.rank):
-            equal.append(RankedOutput(output, rank, held.json, held.event_type, held.rank))
+        version = version_of(result.version)
+        text = version.stored if version else None
+        if text == held or (timed and _is_read_later(version, load_version(held))):
+            item = Item(result.position, id, text, event_type, capture_id)
+            equal.append(EqualItem(output, page, item, (held, capture_id, position)))
     return equal
+
+
+def _is_read_later(read: Version | None, held: Version | None) -> bool:
+    return is_own(held) and compare(read, held) >= 0

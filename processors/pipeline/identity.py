@@ -18,9 +18,13 @@ def dedupe_digest(parts: list[Json]) -> str | None:
 
 
 def make_id(parts: list[Json]) -> str:
+    if len(parts) == 1 and type(parts[0]) in (int, str):
+        id = str(parts[0])
+        if 0 < len(id) <= LONGEST_ID and id.isascii() and "\0" not in id:
+            return id  # the usual id, which has none of the faults below
     texts = []
     for part in parts:
-        if part is None or isinstance(part, dict | list):
+        if part is None or isinstance(part, (dict, list)):
             raise DataError(f"an id must be a text or a number, not {dumps(part)[:80]}.")
         text = as_key(part)
         if "\0" in text:
@@ -35,24 +39,27 @@ def make_id(parts: list[Json]) -> str:
 
 
 def make_version(value: Json) -> Decimal:
-    number, timeless = value, True
+    number = value
     if isinstance(value, str):
-        number = read_number(value)
-        if number is None:
-            number, timeless = _seconds(value), False
+        if ":" in value or (number := read_number(value)) is None:
+            number = _instant(value)
+        if type(number) is Instant:
+            return number
     if type(number) not in (int, Decimal):
         raise DataError(
             f"{dumps(value)[:80]} is not a number or an instant like 2026-03-02T15:15:00Z."
         )
-    version = Decimal(number) if timeless else Instant(number)
-    if version.adjusted() >= 40 or int(version.as_tuple().exponent) < -40:
+    version = Decimal(number)
+    too_fine = type(number) is Decimal and int(version.as_tuple().exponent) < -40
+    if too_fine or version.adjusted() >= 40:
         raise DataError(f"{dumps(value)[:80]} has over 40 digits before or after the point.")
     return version
 
 
-def _seconds(text: str) -> Decimal | None:
-    """Since the epoch. Versions are only compared, so one without an offset may be read as UTC."""
+def _instant(text: str) -> Instant | None:
+    """Versions are only compared, so a time without an offset may be read as UTC."""
     if not (found := read_time(text)):
         return None
     moment, fraction = found
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()) + fraction
+    seconds = int((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp())
+    return Instant(seconds + fraction if fraction.adjusted() else seconds)

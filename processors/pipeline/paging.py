@@ -30,6 +30,7 @@ from processors.http.client import HttpResponse
 from processors.pull_settings import NextSettings, PullSettings
 
 _MOST_EMPTY_PAGES = 1000
+_TELLING_ITEMS = 50
 _LINK = re.compile(r"<([^>]*)>([^<]*)")
 _RELATION = re.compile(r""";\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))""", re.IGNORECASE)
 _SET_WHILE = "If its pages say which is the last, set next.while."
@@ -152,7 +153,9 @@ class Pager:
             return None
         if repeats or digest(request) == cursor.landmark:
             raise DataError(f"next: it leads back to a page that has been read. {_SET_WHILE}")
-        if items and digest(items) == cursor.last_items:
+        # The ends of a page tell it from others as well as all of it would.
+        these_items = digest([len(items), items[:_TELLING_ITEMS], items[-_TELLING_ITEMS:]])
+        if items and these_items == cursor.last_items:
             raise DataError(
                 "next: it has the same items as the page before. Check the name of the "
                 f"parameter. {_SET_WHILE}"
@@ -165,7 +168,7 @@ class Pager:
             body=request[1],
             number=cursor.number + 1,
             landmark=digest(request) if cursor.number.bit_count() == 1 else cursor.landmark,
-            last_items=digest(items),
+            last_items=these_items,
             empty_pages=0 if items else cursor.empty_pages + 1,
         )
 

@@ -168,8 +168,8 @@ class Pipeline:
 
         Blocked and StoreError, which say nothing about the record, are passed on.
         """
-        result = Result(candidate.position, "filtered", candidate.record, dedupe=candidate.dedupe)
-        result.event_type = candidate.scope.event_type
+        result = Result(candidate.position, "filtered", candidate.record)
+        result.dedupe, result.event_type = candidate.dedupe, candidate.scope.event_type
         try:
             if outputs := self._outputs(candidate, fetch, transform, result):
                 result.outcome, result.outputs = "output", outputs
@@ -294,15 +294,19 @@ class Pipeline:
             # Without the schema, which leaves out some attributes.
             return digest(candidate.record if scope.typed is None else xml_as_json(node))
         try:
+            if len(self._id) == 1:
+                return make_id([self._id[0](node, scope)])
             return make_id([part(node, scope) for part in self._id])
         except DataError as error:
             raise DataError(f"id: {error}") from None
 
     def _version(self, candidate: Candidate, gone: bool) -> VersionValue | None:
         node, scope = candidate.node, candidate.scope
-        if time_read := self._time_read(scope.origin.capture):
+        if self._tick and (time_read := self._time_read(scope.origin.capture)):
             return time_read
         try:
+            if len(self._own_version) == 1 and not gone:
+                return make_version(self._own_version[0](node, scope))
             if self._own_version and not gone:
                 parts = [make_version(part(node, scope)) for part in self._own_version]
             else:

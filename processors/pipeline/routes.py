@@ -63,7 +63,9 @@ class Route:
                 self._offer_delete(output, node, scope)
             return
         try:
-            if self._when_probe and self._cannot_judge(node, scope):
+            if not (self._when or self._events):
+                pass
+            elif self._when_probe and self._cannot_judge(node, scope):
                 output.filtered_by |= {self._name}
             elif not self._wants(node, scope):
                 if self._drops_unmatched and self._takes_event(scope):

@@ -1,8 +1,11 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from operator import countOf
+
+from msgspec import Struct
 
 from capture.messages import Capture
 from capture.sources import Source
@@ -10,7 +13,7 @@ from forebay.errors import DataError, StoreError
 from forebay.exact_json import Json, as_text, encode, loads
 from forebay.secrets import scrub, storable
 from processors.decoding import Body, decode
-from processors.decoding.json_text import escape_surrogates
+from processors.decoding.json_text import escape_surrogates, may_be_too_deep
 from processors.decoding.limits import MOST_RECORDS, too_many
 from processors.decoding.shapes import UNDECLARED, Typed, form_as_json, xml_as_json
 from processors.decoding.xml import Element
@@ -35,8 +38,7 @@ from processors.settings import ProcessorSettings
 _FORM_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
 
 
-@dataclass(slots=True)
-class Candidate:
+class Candidate(Struct):
     """A record that passed `when` and `schema`, and goes on unless it is a duplicate."""
 
     position: int
@@ -143,13 +145,29 @@ class Selector:
     def select_items(self, page: Capture, find: Find) -> list[Candidate | Result]:
         """Each item is read as one body."""
         selected: list[Candidate | Result] = []
-        for item in loads(page.body):
-            origin = Origin(replace(page, body=as_text(item).encode()), find)
+        origin, items = Origin(page, find), loads(page.body)
+        # An item from CSV gets the types of its values from the schema.
+        parsed = Body("csv" if page.page and page.page.textual else "json", [])
+        # Mostly an object needs no more decoding, once its page has been parsed.
+        is_decoded = not (self._source.row.secret_fields or self._source.format == "xml")
+        is_decoded = is_decoded and not may_be_too_deep(
+            page.body, siblings=countOf(map(type, items), dict)
+        )
+        textual = parsed.textual
+        for item in items:
+            if is_decoded and self._text is None and type(item) is dict:
+                scope = Scope(origin, item, None, None, None, textual, item)
+                selected.append(self._filter_and_validate(len(selected), item, item, scope, parsed))
+                continue
             try:
-                body = self._decode_item(origin.capture.body, text=isinstance(item, str))
-                if page.page and page.page.textual:
-                    body.format = "csv"  # whose values get their types from the schema
-                found = self._split(body, origin)
+                body = (
+                    Body("json", [item])
+                    if is_decoded and type(item) is dict
+                    else self._decode_item(item)
+                )
+                body.format = "csv" if textual else body.format
+                # It has an origin of its own, since that remembers documents which may not last.
+                found = self._split(body, own := Origin(page, find), item)
             except Exception as error:
                 selected.append(Result(len(selected), "dead", error=failure(error)))
                 continue
@@ -157,14 +175,16 @@ class Selector:
                 if type(node) is DataError:
                     selected.append(Result(len(selected), "dead", error=failure(node)))
                     continue
-                scope = Scope(origin, document, textual=body.textual)
+                scope = Scope(own, document, textual=body.textual, item=item)
                 selected.append(self._filter_and_validate(len(selected), node, event, scope, body))
             if len(selected) > MOST_RECORDS:
-                return [Result(WHOLE_CAPTURE, "dead", error=failure(too_many()))]
+                break
+        if len(selected) > MOST_RECORDS:
+            return [Result(WHOLE_CAPTURE, "dead", error=failure(too_many()))]
         return selected
 
-    def _decode_item(self, content: bytes, *, text: bool) -> Body:
-        source = self._source
+    def _decode_item(self, item: Json) -> Body:
+        source, content, text = self._source, as_text(item).encode(), isinstance(item, str)
         if source.format == "xml" and not text:
             raise DataError('The item is JSON, but the source has format = "xml".')
         return decode(content, {}, source.format if text else "json", source.mask, self._limit)
@@ -190,7 +210,9 @@ class Selector:
             raise scope.document
         return scope.document
 
-    def _split(self, body: Body, origin: Origin) -> list[tuple[Json, Json, Json]]:
+    def _split(
+        self, body: Body, origin: Origin, item: Json = None
+    ) -> list[tuple[Json, Json, Json]]:
         """Each record, or the DataError of a bad line, with its event and its document."""
         found: list[tuple[Json, Json, Json]] = []
         for document in body.documents:
@@ -199,7 +221,7 @@ class Selector:
                 continue
             try:
                 typed: Typed | None = {} if body.format == "xml" else None
-                scope = Scope(origin, document, typed, textual=body.textual)
+                scope = Scope(origin, document, typed, textual=body.textual, item=item)
                 nodes = self._records(document, scope)
             except DataError as error:
                 if not body.by_line:
@@ -271,7 +293,7 @@ class Selector:
             if body and body.format == "xml":
                 scope.typed = {}
                 record = xml_as_json(node, self._shape, scope.typed)
-            elif body and body.textual:
+            elif scope.textual and (self._schema or type(node) is not dict):
                 record = node = form_as_json(node, self._shape)
             elif node is None:
                 raise DataError("The record is null.")
@@ -285,11 +307,11 @@ class Selector:
             if self._schema:
                 self._schema.validate(record)
             dedupe = None
-            if scope.origin.capture.is_snapshot:
-                pass  # it is no event, and the same thing is listed again at every read
+            if not (self._own_dedupe or self._default_dedupe) or scope.origin.capture.is_snapshot:
+                pass  # an item is no event, and the same thing is listed again at every read
             elif self._own_dedupe:
                 dedupe = dedupe_digest([part(node, scope) for part in self._own_dedupe])
-            elif self._default_dedupe:
+            else:
                 dedupe = dedupe_digest(
                     [by_default(part, event, scope) for part in self._default_dedupe]
                 )

@@ -11,7 +11,7 @@ output undoes it, and those of its columns that no newer output sets go back to 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import StrEnum
 from functools import cmp_to_key
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 from operator import attrgetter
 
 from msgspec import Struct
@@ -125,16 +125,15 @@ class _Taken:
         }
 
 
-class MergedRow:
-    __slots__ = ("_columns", "_setters", "_withdrawn", "layers")
+class MergedRow(Struct, eq=False):
+    layers: list[Layer]  # the newest first
+    columns: bool  # whether fields are matched as a table matches them: orderId is order_id
+    _withdrawn: Collection[Layer] = ()
+    # By processor and folded name, the layers that have the field. None until it is needed.
+    _setters: dict[tuple[str, str], list[Layer]] | None = None
 
-    def __init__(self, layers: list[Layer], *, columns: bool) -> None:
-        """With `columns`, fields are matched as a table matches them: orderId is order_id."""
-        self.layers = sorted(layers, key=_newest_first) if len(layers) > 1 else layers
-        self._columns = columns
-        self._withdrawn: Collection[Layer] = ()
-        # By processor and folded name, the layers that have the field. None until it is needed.
-        self._setters: dict[tuple[str, str], list[Layer]] | None = None
+    def sort(self) -> None:
+        self.layers.sort(key=_newest_first)
 
     @property
     def deleted(self) -> bool:
@@ -184,7 +183,7 @@ class MergedRow:
         if not any(layer is delete for layer, _ in self._walk()):
             return {}
         cleared: Fields = {}
-        taken = _Taken(columns=self._columns)
+        taken = _Taken(columns=self.columns)
         for layer in self.layers[self.layers.index(delete) :]:
             cleared |= (more := taken.rest_of(dict.fromkeys(layer.fields)))
             taken.add(more)
@@ -193,7 +192,7 @@ class MergedRow:
     def unset(self, fields: Fields) -> Fields:
         """Those of these fields that no output has set since the newest delete."""
         taken = {name for one, own in self._walk() if one.kind is not Kind.DELETE for name in own}
-        return _Taken(taken, columns=self._columns).rest_of(fields)
+        return _Taken(taken, columns=self.columns).rest_of(fields)
 
     def newest_of(self, processor: str) -> Layer | None:
         return next((layer for layer in self.layers if layer.processor == processor), None)
@@ -247,8 +246,8 @@ class MergedRow:
         self.add(layer)
 
     def withdraw(self, chosen: Callable[[Layer], bool]) -> list[Layer]:
-        withdrawn = [layer for layer in self.layers if chosen(layer)]
-        self.layers = [layer for layer in self.layers if layer not in withdrawn]
+        withdrawn = list(filter(chosen, self.layers))
+        self.layers = list(filterfalse(withdrawn.__contains__, self.layers))
         self._withdrawn, self._setters = withdrawn, None
         return withdrawn
 
@@ -289,11 +288,11 @@ class MergedRow:
                 if layer.rank.arrival > rank.arrival:
                     version = above([version, rank.version])
             layer.rank = layer.rank._replace(version=version)
-        self.layers.sort(key=_newest_first)
+        self.sort()
 
     def _walk(self) -> Iterator[tuple[Layer, Fields]]:
         """The layers that count, newest first, each with the fields that no newer one has set."""
-        taken = _Taken(columns=self._columns)
+        taken = _Taken(columns=self.columns)
         for layer in self.layers:
             fields = taken.rest_of(layer.fields)
             yield layer, fields
@@ -311,13 +310,13 @@ class MergedRow:
             if layer.processor != processor:
                 kept.append(layer)
             elif end:
-                if end.kind is Kind.DELETE and self._columns:
+                if end.kind is Kind.DELETE and self.columns:
                     cleared |= dict.fromkeys(layer.fields)
             elif layer.ends_row:
                 kept.append(end := layer)
             elif taken is None:
                 kept.append(layer)
-                taken = _Taken(layer.fields, columns=self._columns)
+                taken = _Taken(layer.fields, columns=self.columns)
             elif self._reduce(layer, taken):
                 kept.append(layer)
                 taken.add(layer.fields)
@@ -333,7 +332,7 @@ class MergedRow:
                 self._index(older, self._setters)
         names = {(layer.processor, fold(name)) for name in layer.fields}
         covered = dict.fromkeys(older for name in names for older in self._setters.get(name, ()))
-        taken = _Taken(layer.fields, columns=self._columns)
+        taken = _Taken(layer.fields, columns=self.columns)
         for older in covered:
             if not self._reduce(older, taken) and older in self.layers:
                 self.layers.remove(older)
@@ -355,7 +354,7 @@ class MergedRow:
         """Takes these fields from a layer. False if it would have none left."""
         left = taken.rest_of(layer.fields)
         if left and len(left) < len(layer.fields):
-            if not self._columns:
+            if not self.columns:
                 layer.covered = [*layer.covered, *(layer.fields.keys() - left.keys())]
             layer.set_fields(left)
         return bool(left)

@@ -9,8 +9,10 @@ is compared with it.
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
+from msgspec import Struct
 from sqlalchemy import ColumnElement, bindparam, delete, literal_column, select, tuple_, update
 
 from forebay import exact_json
@@ -42,7 +44,7 @@ _PRUNED = select(sightings).where(is_(sightings.c.page, PageState.PRUNED))
 _PRUNED = _PRUNED.order_by(*sightings.c["processor", "pull", "capture_id"])
 
 
-class Item(NamedTuple):
+class Item(Struct, array_like=True, gc=False):
     """An unchanged item of a page."""
 
     position: int
@@ -53,7 +55,7 @@ class Item(NamedTuple):
 
 
 def items_of(stored: str | None) -> list[Item]:
-    return list(map(Item._make, exact_json.loads(stored or "[]")))
+    return msgspec.json.decode(stored or "[]", type=list[Item])
 
 
 class Confirmations:
@@ -188,7 +190,7 @@ def _keep_only(transaction: Transaction, page: Any, ids: list[str]) -> None:
     kept = set(ids)
     items = [item for item in items_of(page._mapping["items"]) if item.id in kept]
     trimmed = {"page": PageState.TRIMMED, "ids": exact_json.dumps(ids), "other_ids": "[]"}
-    trimmed |= {"items": exact_json.dumps(list(map(tuple, items)))}
+    trimmed |= {"items": exact_json.dumps(items)}
     transaction.run(update(sightings).filter_by(**key).values(**trimmed, unchanged=len(items)))
 
 

@@ -25,6 +25,9 @@ _LAYERS = select(
     *layers.c["processor", "owner", "destination", "added_at", "data"],
     case((layers.c.borrows, _LENT.scalar_subquery())).label("lent"),
 ).where(_OF_TARGET)
+_NEWEST = select(
+    *layers.c["key", "version", "capture_id", "position", "processor", "kind", "data", "borrows"]
+).where(_OF_TARGET, layers.c.slot == 0)
 _OWNED = select(layers.c.key).where(_OF_TARGET, layers.c.owner != literal_column("''"))
 _PAGE = select(layers.c.key).where(_OF_TARGET, layers.c.key > bindparam("after"))
 _PAGE = _PAGE.order_by(layers.c.key).limit(bindparam("limit"))
@@ -54,7 +57,9 @@ class TableState:
             if layer.record_id != key:
                 self._owned[layer.record_id].add(key)
         for key, some in found.items():
-            self.rows[key] = MergedRow(some, columns=True)
+            self.rows[key] = row = MergedRow(some, True)
+            if len(some) > 1:
+                row.sort()
         return self
 
     def load_page(self, after: str, limit: int) -> list[str]:
@@ -63,6 +68,10 @@ class TableState:
         keys = list(dict.fromkeys(page.scalars()))
         self.load(keys)
         return keys
+
+    def newest_layers(self, keys: Collection[str]) -> dict[str, Any]:
+        """As stored, by key, for a comparison that needs no merged row."""
+        return {row[0]: row for row in self._lookup(_NEWEST, layers.c.key, keys)}
 
     def written_by(self, processor: str, record_id: str) -> list[str]:
         """The keys of the rows that this record was the last of its processor's to write."""
@@ -73,7 +82,8 @@ class TableState:
         ]
 
     def add(self, key: str, layer: Layer) -> None:
-        self.change(key).add(layer)
+        self._changed[key] = None
+        self.rows[key].add(layer)
         if layer.record_id != key:
             self._owned[layer.record_id].add(key)
 
@@ -82,26 +92,26 @@ class TableState:
         self._changed[key] = None
         return self.rows[key]
 
-    def flush(self, lender: str = "", data: Mapping[str, str] | None = None) -> list[str]:
+    def flush(self, lender: str = "", data: Mapping[str, str | None] | None = None) -> list[str]:
         """`data` is what the processor `lender` is about to store in its records, by id.
 
         Returns the ids of those whose data a layer now borrows.
         """
         changed = self._changed
-        borrowed: list[str] = []
-        self._transaction.remove(
-            layers.c.key, self._stored.intersection(changed), target=self.target
-        )
-        self._transaction.load(layers, self._stored_layers(lender, data or {}, borrowed))
+        self._transaction.remove(layers.c.key, self._stored & changed.keys(), target=self.target)
+        stored = ((key, *slot) for key in changed for slot in enumerate(self.rows[key].layers))
+        borrowed = self.insert(stored, lender, data or {})
         self._stored.update(changed)
         changed.clear()
         return borrowed
 
-    def _stored_layers(
-        self, lender: str, data: Mapping[str, str], borrowed: list[str]
-    ) -> Iterator[tuple[Any, ...]]:
-        for key in self._changed:
-            for slot, layer in enumerate(self.rows[key].layers):
+    def insert(
+        self, new: Iterable[tuple[str, int, Layer]], lender: str, data: Mapping[str, str | None]
+    ) -> list[str]:
+        """Stores layers, each with its key and slot, for rows that have none. See `flush`."""
+
+        def rows() -> Iterator[tuple[Any, ...]]:
+            for key, slot, layer in new:
                 owner = None if layer.record_id == key else layer.record_id
                 lent = data.get(key) if owner is None and layer.processor == lender else None
                 if lent and layer.json == lent:
@@ -120,7 +130,7 @@ class TableState:
                     capture_id,
                     position,
                     part,
-                    layer.kind.value,
+                    layer.kind,
                     layer.processor,
                     owner,
                     layer.destination,
@@ -129,13 +139,29 @@ class TableState:
                     borrows,
                 )
 
+        borrowed: list[str] = []
+        self._transaction.load(layers, rows())
+        return borrowed
+
     def _lookup(self, query: Any, column: Any, keys: Collection[str]) -> Sequence[Any]:
         return self._transaction.lookup(query, column, keys, target=self.target)
 
 
 def _layer(stored: Sequence[Any]) -> Layer:
-    key, version, capture_id, position, part, kind, *rest = stored
-    processor, owner, destination, added_at, data, lent = rest
+    (
+        key,
+        version,
+        capture_id,
+        position,
+        part,
+        kind,
+        processor,
+        owner,
+        destination,
+        added_at,
+        data,
+        lent,
+    ) = stored
     return Layer(
         rank=Rank(load_version(version), capture_id, position, part),
         kind=_KINDS[kind],

@@ -182,7 +182,7 @@ class Verifier:
     ) -> tuple[set[str], set[str]]:
         """The keys that wait at any destination that writes this table, and those dead at this."""
         names = transaction.run(select(destinations.c.name).filter_by(target=self.target)).scalars()
-        found = {name: Unwritten(transaction, name, rows) for name in {self._name, *names}}
+        found = {name: Unwritten.among(transaction, name, rows) for name in {self._name, *names}}
         return {key for one in found.values() for key in one.waiting}, found[self._name].dead
 
 

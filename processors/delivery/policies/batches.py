@@ -77,7 +77,7 @@ class BatchPolicy(EventPolicy):
             return settle_batch(outbox, ended, breaker, self.settings)
         note = f"The log has the error of its batch of {len(ended)}."
         kept = replace(attempt, detail="" if attempt.outcome == "delivered" else note)
-        claims = [replace(claim, attempt=kept) for claim in ended]
+        claims = [Claim(claim.row, claim.delivery, kept, claim.seconds) for claim in ended]
         delivered = settle_batch(outbox, claims, breaker, self.settings)
         breaker.error = breaker.error and attempt.summary
         return delivered

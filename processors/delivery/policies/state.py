@@ -117,7 +117,13 @@ class StatePolicy(Policy):
     def claim(self, outbox: Outbox, due: list[DeliveryRow]) -> list[Claim] | None:
         shared, busy = self._others(outbox)
         free = [row for row in due if row.key not in busy]
-        out_of_turn = {row.id: row.key for row in free if shared or row.history or row.scope}
+        out_of_turn = {
+            row.id: row.key
+            for row in free
+            if shared or row.history or (row.scope and (row.replaced or not row.whole))
+        }
+        if not out_of_turn:
+            return list(map(Claim.of, free))
         state = state_of(outbox).load(out_of_turn.values())
         claims, regrouped = [], False
         for row in sorted(free, key=_was_blocked):  # last, so that they get only the time left over

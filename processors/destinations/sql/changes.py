@@ -1,8 +1,9 @@
 """Turning a delivery into the change that it makes to a row and its lines."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from forebay.errors import DataError
 from forebay.exact_json import Json, as_key, loads
@@ -15,8 +16,7 @@ Lines = list[dict[str, Json]]
 RowAction = Mode | Literal["delete", "mark"]  # a mark is a soft delete, which never inserts
 
 
-@dataclass(slots=True)
-class Parsed:
+class Parsed(Struct, gc=False):
     """A delivery, read but not yet fitted to any table."""
 
     place: int  # in its batch
@@ -27,10 +27,10 @@ class Parsed:
     action: RowAction = "upsert"
     version: Json = None  # for `version_column`
     reset: Sequence[str] = ()
+    has_nul: bool = True  # False if no text in it can have a NUL character
 
 
-@dataclass(slots=True)
-class RowChange:
+class RowChange(Struct, gc=False):
     place: int
     action: RowAction
     key: list[Any]
@@ -50,10 +50,11 @@ def read_output(delivery: Delivery) -> Json:
 
 
 def parse(settings: SqlSettings, place: int, delivery: Delivery) -> Parsed:
-    data = read_output(delivery)
+    data, body = read_output(delivery), delivery.body
     key = settings.key_of(data) or [delivery.id]
     version, action = settings.version_in(data), settings.mode
     parsed = Parsed(place, delivery.processor, key, data, {}, action, version, delivery.reset)
+    parsed.has_nul = delivery.action == "delete" or (b"\\" in body and b"\\u0000" in body)
     if delivery.action == "delete":
         parsed.action = "mark"
         if len(data) == len(key) + (version is not None):  # it does not say what to set
@@ -93,7 +94,8 @@ def fit(
     parsed: Parsed, parent: Table, children: Mapping[str, Table], mapped: frozenset[str]
 ) -> RowChange:
     key = parent.key_values(parsed.key)
-    row = None if parsed.data is None else parent.row(key, parsed.data, mapped)
+    data, has_nul = parsed.data, parsed.has_nul
+    row = None if data is None else parent.row(key, data, mapped, has_nul=has_nul)
     change = RowChange(parsed.place, parsed.action, key, row, {}, row.left_out if row else ())
     if parent.version:
         change.version = parent.convert(parent.version, parsed.version)
@@ -104,7 +106,7 @@ def fit(
             link = child.key_values(parsed.key)
             for line in lines:
                 _check_link(child, parsed.key, line)
-            rows = [child.row(link, line) for line in lines]
+            rows = [child.row(link, line, has_nul=has_nul) for line in lines]
             change.lines[name] = link, rows
             if child.left_out:
                 fields = {field for row in rows for field in row.left_out}

@@ -27,6 +27,7 @@ from processors.destinations.sql.tables import Column, Row, Table
 
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _MADE_FOR: dict[str, tuple[type, ...]] = {"text": TEXTS, "numeric": NUMBERS, "boolean": BOOLEANS}
+_KEEPS: dict[str, type] = {"text": str, "character varying": str, "boolean": bool}
 _FAULTS: dict[str, Fault] = {  # by SQLSTATE, or else its class
     **dict.fromkeys(["21", "22", "23", "44", "54", "P0", "428C9"], "refused"),
     **dict.fromkeys(["23503", "23001", "40"], "failed"),
@@ -245,7 +246,8 @@ def _given(columns: Sequence[Column]) -> str:
 
 def _column(name: str, declared: str) -> Column:
     convert = _converter(declared)
-    return Column(name, declared, convert, takes_json=convert is dumps or declared.endswith("[]"))
+    takes_json = convert is dumps or declared.endswith("[]")
+    return Column(name, declared, convert, takes_json=takes_json, keeps=_KEEPS.get(declared))
 
 
 def _converter(declared: str) -> values.Converter:

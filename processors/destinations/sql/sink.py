@@ -102,10 +102,10 @@ class SqlSink(Session):
         self, batch: list[Parsed], parent: Table, children: dict[str, Table]
     ) -> tuple[list[RowChange], dict[int, DataError]]:
         changes, errors = [], {}
+        mapped, nothing = self._table_set.mapped, frozenset[str]()
         for parsed in batch:
-            mapped = self._table_set.mapped.get(parsed.processor, frozenset())
             try:
-                changes.append(fit(parsed, parent, children, mapped))
+                changes.append(fit(parsed, parent, children, mapped.get(parsed.processor, nothing)))
             except DataError as error:
                 errors[parsed.place] = error
         return changes, errors
@@ -136,7 +136,8 @@ class SqlSink(Session):
         """Looked up for every batch: a column narrowed since the last would round without error."""
         with self._transaction(due, writing=False) as database:
             parent, children = self._table_set.reflect(database)
-        needed = {name for parsed in batch for name, lines in parsed.lines.items() if lines}
+        with_lines = (parsed for parsed in batch if parsed.lines)
+        needed = {name for parsed in with_lines for name, lines in parsed.lines.items() if lines}
         if any(parsed.action in ("upsert", "append") for parsed in batch):
             needed.add(self._settings.table)
         existing = [*children, parent.name] if parent else [*children]

@@ -158,7 +158,13 @@ def _column(name: str, declared: str, made: bool, checked_json: bool) -> Column:
     convert_key = _FOR_KEYS.get(convert)
     made_for = _MADE_FOR.get(declared, ()) if made else ()
     return Column(
-        name, declared, convert, convert_key=convert_key, made_for=made_for, takes_json=is_json
+        name,
+        declared,
+        convert,
+        convert_key=convert_key,
+        made_for=made_for,
+        takes_json=is_json,
+        keeps={as_text: str, values.boolean: bool}.get(convert),
     )
 
 

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import NoneType
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
@@ -12,6 +15,7 @@ from processors.destinations.sql.values import Converter, refusal
 
 _AS_TEXT = "Other values were written as JSON in these text"
 _AS_NUMBER = "True and false were written as 1 and 0 in these"
+_UNKNOWN: list[int] = []
 _REMEDY = "Change the column's type, or the map"
 
 
@@ -31,6 +35,12 @@ class Column:
     made_for: tuple[type, ...] | None = ()
     default: str = "NULL"  # as SQL
     takes_json: bool = False  # any kind of value, or a list, is at home in it
+    keeps: type | None = None  # `convert` leaves a value of this type as it is, but for a NUL
+
+    def changes(self, kind: type) -> bool:
+        """Whether a value of this type could be converted or refused."""
+        is_at_home = self.made_for is not None and (not self.made_for or kind in self.made_for)
+        return not (kind is NoneType or (kind is self.keeps and is_at_home))
 
     def recasts(self, value: Json, stored: Any) -> str | None:
         """What to tell the user, if it holds the value as another kind."""
@@ -39,7 +49,7 @@ class Column:
         return _AS_NUMBER if type(value) is bool and type(stored) is not bool else None
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     columns: tuple[Column, ...]  # the key's come first
     values: list[Any]
     left_out: Sequence[str] = ()  # the fields that have no column
@@ -49,6 +59,8 @@ class _Placing(NamedTuple):
     columns: tuple[Column, ...]
     fields: list[str]  # for the columns after the key's
     left_out: list[str]
+    # By the types of a row's values, where those are that need converting.
+    to_convert: dict[tuple[type, ...], list[int]]
 
 
 @dataclass
@@ -97,14 +109,26 @@ class Table:
         return values
 
     def row(
-        self, key: list[Any], data: Mapping[str, Json], mapped: frozenset[str] = frozenset()
+        self,
+        key: list[Any],
+        data: Mapping[str, Json],
+        mapped: frozenset[str] = frozenset(),
+        *,
+        has_nul: bool = True,
     ) -> Row:
         shape = (tuple(data), mapped)
         if not (placing := self._placings.get(shape)):
             placing = self._placings[shape] = self._place(*shape)
-        columns, fields, left_out = placing
-        values = map(self.convert, columns[len(key) :], map(data.__getitem__, fields))
-        return Row(columns, [*key, *values], left_out)
+        columns, fields, left_out, to_convert = placing
+        values = [*key, *map(data.__getitem__, fields)]
+        if has_nul:
+            places: Sequence[int] = range(len(key), len(values))
+        elif (places := to_convert.get(types := tuple(map(type, values)), _UNKNOWN)) is _UNKNOWN:
+            after_key = range(len(key), len(values))
+            places = to_convert[types] = [at for at in after_key if columns[at].changes(types[at])]
+        for at in places:
+            values[at] = self.convert(columns[at], values[at])
+        return Row(columns, values, left_out)
 
     def _place(self, fields: tuple[str, ...], mapped: frozenset[str]) -> _Placing:
         keyed = {field_for(column.name, fields) for column in self.key}
@@ -118,7 +142,7 @@ class Table:
         self.left_out.update(unmatched)
         names = sorted(found, key=found.__getitem__)  # so that the fields' order makes no new shape
         columns = (*self.key, *(self.columns[found[name]] for name in names))
-        return _Placing(columns, names, unmatched)
+        return _Placing(columns, names, unmatched, {})
 
     def lacks(self, fields: Collection[str]) -> str:
         return (

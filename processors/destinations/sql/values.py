@@ -74,7 +74,14 @@ def signed(bits: int) -> Converter:
 
 
 def decimal(precision: int, scale: int) -> Converter:
-    def convert(value: Json) -> Decimal:
+    whole_digits = min(precision - scale, 18) if scale >= 0 else 0
+    limit = 10**whole_digits if whole_digits > 0 else 0
+
+    def convert(value: Json) -> int | Decimal:
+        if type(value) is str and _PLAIN_INTEGER.fullmatch(value):  # as every key arrives
+            value = int(value)
+        if type(value) is int and -limit < value < limit:
+            return value
         amount = number(value)
         if not fits_scale(amount, scale):
             raise ValueError(f"would be rounded to {scale} decimal places")

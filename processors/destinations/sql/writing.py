@@ -23,10 +23,12 @@ def apply(
         _insert(database, parent, [change.row for change in changes if change.row])
         return unwritten
     for wave in _waves(changes):
-        for change in filter(_is_conditional, wave):
-            if why := _write_one(database, parent, children, change):
+        plain = []
+        for change in wave:
+            if not _is_conditional(change):
+                plain.append(change)
+            elif why := _write_one(database, parent, children, change):
                 unwritten[change.place] = why
-        plain = [change for change in wave if not _is_conditional(change)]
         _write_together(database, parent, children, plain)
     return unwritten
 

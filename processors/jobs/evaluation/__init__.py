@@ -129,15 +129,18 @@ class Evaluator:
             )
             yield from window.run(batch, selected)
             return
+        stopping, finish = self.stopping, self.pipeline.finish
         for job, items in zip(batch, selected, strict=True):
             for item in items:
-                if self.stopping():
+                if stopping():
                     return
                 if isinstance(item, Candidate):
-                    item = duplicates.check(job, item) or self.pipeline.finish(item, str)
+                    duplicate = duplicates.check(job, item) if values else None
+                    item = duplicate or finish(item, str)
                 if not collect(job, item, item.size(), len(items)):
                     break
-            duplicates.remember(job)
+            if values:
+                duplicates.remember(job)
             yield job
             if is_failed_probe(job):
                 return

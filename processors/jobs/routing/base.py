@@ -13,7 +13,7 @@ from forebay.secrets import scrub
 from processors.delivery.outbox import Outbox
 from processors.delivery.rows import DeliveryRow, NewDelivery, load_deliveries
 from processors.destinations.base import Action, Destination
-from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.context import Commit, EqualItem, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.results import WHOLE_CAPTURE
@@ -54,7 +54,7 @@ class Router(ABC):
     def route(self, job: Job, plans: list[PlannedDelivery], earlier: EarlierDeliveries) -> None:
         """Decides on one capture's deliveries, given those of its earlier runs."""
 
-    def without_effect(self, items: list[RankedOutput]) -> list[RankedOutput]:
+    def without_effect(self, items: list[EqualItem]) -> list[EqualItem]:
         """Of some items that equal their records, those that ask nothing of this destination."""
         return items
 
@@ -70,7 +70,7 @@ class Router(ABC):
         left_out = self.commit.options.to and self.name not in self.commit.options.to
         self.load([plan for _, plans in work for plan in plans])
         for job, plans in work:
-            self.in_bulk = bool(job.capture.page) or not self.commit.options.unattended
+            self.in_bulk = self.is_bulk(job)
             if left_out:
                 self._leave_out(job, plans)
                 continue
@@ -81,6 +81,9 @@ class Router(ABC):
 
     def flush(self) -> None:
         self.outbox.flush()
+
+    def is_bulk(self, job: Job) -> bool:
+        return bool(job.capture.page) or not self.commit.options.unattended
 
     def offer_kept(self, kept: RankedOutput) -> None:
         """Gives an output from the records table the payload that this destination wants of it."""
@@ -160,12 +163,13 @@ class Router(ABC):
         transaction = self.outbox.transaction
         if not (read and transaction.run(_ANY_DEAD_ITEM, name=self.name).scalar()):
             return
-        newer = {one.record_id: one for one in self.outbox.added if one.capture_id in read}
-        keys = {"", *(one.key for one in newer.values())}
+        added = [one for one in self.outbox.added() if one.capture_id in read]
+        newer = {one.record_id: one.capture_id for one in added}
+        keys = {"", *(one.key for one in added)}
         found = transaction.lookup(_DEAD_ITEMS, deliveries.c.key, keys, name=self.name)
         ids = [id for id, by, record_id in found if by == self.processor and record_id in newer]
         for letter in load_deliveries(transaction, ids):
-            if letter.capture_id < newer[letter.record_id].capture_id and self.is_replaced(letter):
+            if letter.capture_id < newer[letter.record_id] and self.is_replaced(letter):
                 self.outbox.supersede(letter)
 
     def _leave_out(self, job: Job, plans: list[PlannedDelivery]) -> None:

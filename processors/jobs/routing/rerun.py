@@ -96,7 +96,9 @@ class Rerun:
                 self._cancel(before)
                 router.count_change(plan, before)
                 scope = Scope.NEWER if is_first and shows else Scope.ROW
-                self._outbox.enqueue(router.new(self._job, plan, scope, bundled=shows))
+                new = router.new(self._job, plan, scope, bundled=shows)
+                new.whole = row.layers == [offer.layer] and offer.layer.kind is Kind.UPSERT
+                self._outbox.enqueue(new)
             elif before and plan.repeats(before):
                 router.keep(before, plan)
             else:

@@ -1,12 +1,15 @@
 """A commit's view of one table: its keys, its state, and how an output joins a row."""
 
-from typing import NamedTuple, cast
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
 
 from msgspec.structs import replace
 
 from forebay import exact_json
+from forebay.compression import unpack
 from forebay.errors import DataError
 from forebay.exact_json import Json
+from processors.delivery.bundles import Member
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies.rekeying import rekey
 from processors.delivery.policies.state import as_delete, queue_layer
@@ -15,13 +18,14 @@ from processors.delivery.unwritten import Unwritten
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.spellings import folder
-from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.context import Commit, EqualItem, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.identity import make_version
 from processors.pipeline.row_versions import row_version, with_version
-from processors.rank import Arrival, above, is_own
+from processors.rank import Arrival, above, is_own, load_version
+from processors.results import Output
 from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.state.targets import keying_of
 from processors.tables import Scope
@@ -32,6 +36,7 @@ _TOO_MANY_FIELDS = (
     f"The row has taken fields from {MOST_LAYERS:,} outputs, and this one has new names again. "
     "If the sender uses values as names, map them into one field."
 )
+_ABSENT = object()
 
 
 class Contents(NamedTuple):
@@ -76,20 +81,91 @@ class TableRouter(Router):
         except DataError as error:  # which counts only if its id has written no row
             return PlannedDelivery(ranked, "delete", error=str(error))
 
-    def without_effect(self, items: list[RankedOutput]) -> list[RankedOutput]:
-        if self._keying.rekeyed_to is not None:  # their rows may be under other keys still
+    def without_effect(self, items: list[EqualItem]) -> list[EqualItem]:
+        # Their rows may be under other keys still. And a row's version may be that of the read.
+        timed = self.table.version_column and self.commit.pipeline.times_reads
+        if self._keying.rekeyed_to is not None or timed:
             return []
-        plans = self.plans_for(items)
-        rows = self.state.load([plan.key for plan in plans]).rows
-        unwritten = Unwritten(self.outbox.transaction, self.name, rows)
-        behind, differing = unwritten.waiting | unwritten.dead, set()
-        for plan in plans:
-            layers = rows[plan.key].layers
-            held = layers[0] if layers and plan.action == "upsert" else None
-            same = held and held.json == plan.payload and held.rank == plan.ranked.earlier
-            if not (same and held and held.processor == self.processor) or plan.key in behind:
-                differing.add(plan.ranked.output.id)
-        return [item for item in items if item.output.id not in differing]
+        keys = [self._key_of_item(item.output) for item in items]
+        held = self.state.newest_layers({key for key in keys if key})
+        unwritten = Unwritten(self.outbox.transaction, self.name, held, lambda key: [held[key][2]])
+        for key in unwritten.waiting | unwritten.dead:
+            del held[key]
+        return [
+            item
+            for item, key in zip(items, keys, strict=True)
+            if key is None or (key in held and self._is_held(item, held[key]))
+        ]
+
+    def new_keys(self, outputs: list[Output]) -> list[str | None] | None:
+        """Each output's key here, if it has one. None unless each is the first for its row."""
+        held_up = self.outbox.destination.restored_to or self._keying.rekeyed_to is not None
+        if held_up or self.table.version_column:
+            return None
+        keys = list(map(self._key_of_item, outputs))
+        distinct = set(filter(None, keys))
+        alone = len(distinct) + keys.count(None) == len(keys)
+        return keys if alone and not self.state.newest_layers(distinct) else None
+
+    def write_new_rows(self, keys: list[str | None]) -> list[str]:
+        """For the commit's outputs and their `new_keys`. Returns those that borrow from records."""
+
+        def layers() -> Iterator[tuple[str, int, Layer]]:
+            remaining, name, now = iter(keys), self.name, self.outbox.transaction.now
+            for job, outputs in self.commit.outputs:
+                members, payloads = [], []
+                for ranked, key in zip(outputs, remaining, strict=False):
+                    if key:
+                        id, payload = ranked.output.id, self.payload_of(ranked) or ""
+                        members.append(Member.first(id, key, ranked.rank, ranked.event_type))
+                        payloads.append(payload)
+                        data[id], owner = ranked.json, "" if ranked.output.anonymous else id
+                        yield (
+                            key,
+                            0,
+                            Layer(
+                                ranked.rank, Kind.UPSERT, payload, self.processor, owner, name, now
+                            ),
+                        )
+                if not members:
+                    continue
+                job.deliveries += len(members)
+                self.counts["changed"] += len(members)
+                self.outbox.enqueue_bundle(
+                    job.capture, self.processor, members, payloads, bulk=self.is_bulk(job)
+                )
+
+        data: dict[str, str | None] = {}
+        borrowed = self.state.insert(layers(), self.processor, data)
+        self.flush()
+        return borrowed
+
+    def _key_of_item(self, output: Output) -> str | None:
+        """None if it does not come here. Empty if it does anything but write its row."""
+        if (fields := output.payloads.get(self.name, _ABSENT)) is _ABSENT:
+            return None
+        try:
+            return "" if output.unmatched else self._folded(row_keys.of(self.table, fields))
+        except DataError:
+            return ""
+
+    def _is_held(self, item: EqualItem, layer: Any) -> bool:
+        """Whether a row's newest layer, as stored, is its record's and equals the item."""
+        output = item.output
+        _, version, capture_id, position, processor, kind, data, borrows = layer
+        if (version, capture_id, position) != item.held or processor != self.processor:
+            return False
+        fields = output.payloads[self.name]
+        if self.table.version_column:
+            settings = self.commit.pipeline.settings
+            try:
+                fields = with_version(self.table, settings, fields, load_version(version))
+            except DataError:
+                return False
+        own = output.as_json()
+        stored = own if data is None and borrows else unpack(data, own.encode())
+        wanted = own if fields is output.data else exact_json.dumps(fields)
+        return bool(kind == Kind.UPSERT and stored == wanted)
 
     def load(self, plans: list[PlannedDelivery]) -> None:
         earlier = [delivery for rows in self.earlier.values() for delivery in rows]
@@ -102,7 +178,7 @@ class TableRouter(Router):
         ids = {one.id for one in outputs if one.deleted or one.filtered_by or one.unmatched}
         self.state.load(keys, ids | self.commit.relisted)
         held = {key: row for key, row in self.state.rows.items() if row.layers} if keys else {}
-        unwritten = Unwritten(self.outbox.transaction, self.name, held)
+        unwritten = Unwritten.among(self.outbox.transaction, self.name, held)
         self._unwritten, self._in_bulk = unwritten.waiting | unwritten.dead, unwritten.in_bulk
         for key in self.commit.confirm(self.state.rows if self.commit.relisted else held):
             self.state.change(key)
@@ -123,7 +199,7 @@ class TableRouter(Router):
         self._unwritten.add(plan.key)
         if self.in_bulk:
             self._in_bulk.add(plan.key)
-        new = super().new(job, plan)
+        new = Router.new(self, job, plan)
         new.scope, new.bundled = scope, bundled
         return new
 

@@ -19,7 +19,12 @@ from operations.services.store import copies
 from tests.operations.store.conftest import pause, person, quiet
 from tests.support.verifying import verify
 
-LARGE_COLUMNS = {"captures": "body", "deliveries": "payload", "bundles": "members", "records": "data"}
+LARGE_COLUMNS = {
+    "captures": "body",
+    "deliveries": "payload",
+    "bundles": "members",
+    "records": "data",
+}
 
 
 def large(id, rev=1):
