@@ -29,7 +29,7 @@ from processors.jobs.evaluation import Evaluator
 from processors.jobs.follower import Follower
 from processors.jobs.queue import Job
 from processors.jobs.registry import register
-from processors.jobs.reprocess import Reprocessing, Selection
+from processors.jobs.reprocessing import Reprocessing, Selection
 from processors.jobs.runner import Runner
 from processors.pipeline.calls import Call
 from processors.pipeline.pipeline import Pipeline

@@ -29,4 +29,4 @@ def test_only_the_outbox_writes_deliveries_watermarks_and_destinations():
     write = re.compile(
         rf"(?<!\w)(insert|upsert|update|delete)\(\s*{table}|{table}\.(insert|delete)\("
     )
-    assert [file.name for file in MODULES if write.search(file.read_text())] == ["outbox.py"]
+    assert {file.parent.name for file in MODULES if write.search(file.read_text())} == {"outbox"}

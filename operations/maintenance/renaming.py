@@ -10,7 +10,7 @@ from forebay.database import Transaction, metadata
 from forebay.errors import ForebayError
 from operations.maintenance.copying import lock_tables
 from operations.tables import alerts, unsent_alerts
-from processors.delivery.renames import rename_destination, rename_processor
+from processors.delivery.outbox.renames import rename_destination, rename_processor
 from processors.plan import Plan
 from processors.state.records import Records
 from processors.tables import (

@@ -21,7 +21,7 @@ from operations.wording import counted
 from processors.destinations.sql import SqlDestination
 from processors.destinations.sql.statement import Statement
 from processors.jobs.context import Options
-from processors.jobs.reprocess import Extent, Selection
+from processors.jobs.reprocessing import Extent, Selection
 from processors.jobs.stats import RECORDS_TABLE, Change, RunStats
 from processors.verification.reader import TableReader
 from processors.worker import Worker

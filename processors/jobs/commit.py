@@ -9,15 +9,15 @@ from sqlalchemy import bindparam, delete, select
 from forebay.bulk import among
 from forebay.database import Transaction
 from forebay.errors import StoreError
+from processors.jobs.bulk.first_load import commit_first_load
+from processors.jobs.bulk.pages import Pages
+from processors.jobs.bulk.unchanged import find_unchanged
 from processors.jobs.context import Commit, Options
 from processors.jobs.entries import Entries, clear_entries
-from processors.jobs.first_load import commit_first_load
-from processors.jobs.pages import Pages
 from processors.jobs.queue import Job
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import open_routers, route
 from processors.jobs.stats import RunStats
-from processors.jobs.unchanged import find_unchanged
 from processors.pipeline.pipeline import Pipeline
 from processors.tables import JobState, jobs, processors, replies
 

@@ -20,8 +20,8 @@ from forebay.errors import DataError, ForebayError, StoreError
 from forebay.secrets import scrub
 from processors.http.apis import AccessError, GoneError
 from processors.http.client import HttpResponse
+from processors.jobs.bulk.pages import discard_earlier_items
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing
-from processors.jobs.pages import discard_earlier_items
 from processors.jobs.schedules import Schedule
 from processors.pipeline.paging import Cursor, Pager, Reading
 from processors.plan import Plan

@@ -13,7 +13,7 @@ from operations.console.tasks import Task
 from operations.monitoring.heartbeat import Heartbeat
 from operations.services import search
 from operations.services.causes import dead_by_cause
-from processors.jobs.reprocess import Reprocessing
+from processors.jobs.reprocessing import Reprocessing
 from tests.console.conftest import serving
 from tests.support.project import SECRET, SIGNED_SOURCE
 from tests.support.rig import OPEN_SOURCE, Rig

@@ -2,7 +2,7 @@ import pytest
 
 from forebay.errors import ForebayError
 from processors.jobs.context import Options
-from processors.jobs.reprocess import Selection
+from processors.jobs.reprocessing import Selection
 from tests.processors.projects import sent, to_http, to_table, warehouse
 
 MAP_A, MAP_B = 'map = { n = "a" }', 'map = { n = "b" }'

@@ -19,7 +19,7 @@ from operations.services.status import status
 from operations.services.trace import find_capture, trace
 from processors import dead_letters
 from processors.jobs.context import Options
-from processors.jobs.reprocess import Selection
+from processors.jobs.reprocessing import Selection
 from processors.worker import Worker
 
 OPEN_SOURCE = '[sources.hr]\ntype = "open"\n'

@@ -4,7 +4,7 @@ from itertools import permutations
 
 import pytest
 
-from processors.jobs.reprocess import Selection
+from processors.jobs.reprocessing import Selection
 from tests.processors.projects import to_table, warehouse
 
 EVERYTHING = "SELECT * FROM people ORDER BY id"

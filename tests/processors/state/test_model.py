@@ -9,7 +9,7 @@ import pytest
 from capture.tables import store_captures
 from operations.maintenance.audit import audit
 from processors.destinations.base import Attempt
-from processors.jobs.reprocess import Selection
+from processors.jobs.reprocessing import Selection
 from processors.verification.verifier import Verifier
 from tests.processors.projects import warehouse
 

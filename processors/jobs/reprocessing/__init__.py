@@ -24,10 +24,10 @@ from processors.jobs.queue import (
     load_jobs,
     take,
 )
-from processors.jobs.rebuild import rebuild
 from processors.jobs.registry import add_rows
+from processors.jobs.reprocessing.rebuild import rebuild
+from processors.jobs.reprocessing.unsettled import captures_of_records, captures_of_rows
 from processors.jobs.stats import RunStats
-from processors.jobs.unsettled import captures_of_records, captures_of_rows
 from processors.results import WHOLE_CAPTURE
 from processors.state.sightings import pages_with
 from processors.tables import Outcome, deliveries, entries, is_, jobs

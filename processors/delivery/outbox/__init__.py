@@ -24,10 +24,10 @@ from forebay.clock import Ids
 from forebay.compression import pack
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
-from processors.delivery import changes
 from processors.delivery.breaker import Breaker
 from processors.delivery.bundles import Bundler, Member, Shared, nth_id, unbundle_waiting
 from processors.delivery.ordering import queue_heads
+from processors.delivery.outbox import changes
 from processors.delivery.rows import (
     DESTINATION_ROWS,
     NO_NOTICE,
