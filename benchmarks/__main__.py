@@ -7,6 +7,7 @@ from benchmarks import (
     everyday,
     harness,
     lightness,
+    migration,
     mirror,
     processing,
     pulling,
@@ -23,6 +24,7 @@ PARTS = {
     "everyday": everyday,
     "lightness": lightness,
     "scale": scale,
+    "migration": migration,
     "pulling": pulling,
     "size": size,
 }

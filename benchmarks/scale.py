@@ -40,7 +40,8 @@ FILL_STATE = """
 INSERT INTO forebay_layers
   (target, key, slot, capture_id, position, part, kind, processor, destination, added_at, data)
 SELECT :target, n, 0, n, 0, 0, 'upsert', 'people', 'out', 0,
-  json_object('id', n, 'name', 'Person ' || n, 'city', 'Lyon', 'label', 'FR') FROM numbers"""
+  CAST(json_object('id', n, 'name', 'Person ' || n, 'city', 'Lyon', 'label', 'FR') AS BLOB)
+FROM numbers"""
 FILL_TABLE = "INSERT INTO people SELECT n, 'Person ' || n, 'Lyon', 'FR' FROM numbers"
 
 

@@ -28,6 +28,7 @@ from processors.plan import Plan
 from processors.pulls.deletes import compare, has_finished, settle_deletes
 from processors.pulls.redelivery import Redelivery
 from processors.results import TransientError
+from processors.state.sightings import note_full_read
 from processors.tables import pulls
 
 log = logging.getLogger(__name__)
@@ -274,6 +275,7 @@ class Puller:
                 if cursor.full:
                     began = transaction.run(select(pulls.c.started_at).filter_by(name=self.name))
                     discard_earlier_items(transaction, self.name, first_id_at(began.scalar_one()))
+                    note_full_read(transaction, self.name)
 
     def _wait_after(self, error: ForebayError) -> float:
         asked = max(error.retry.hold, error.retry.free or 0) if type(error) is TransientError else 0

@@ -21,7 +21,7 @@ from forebay.clock import first_id_at
 from forebay.database import Transaction
 from processors.rank import Rank
 from processors.state.merging import Layer, MergedRow
-from processors.tables import PageState, is_, sightings
+from processors.tables import PageState, is_, processors, sightings
 
 _PAGES_AT_ONCE = 50
 _MOST_TRIMMED = 100_000  # ids in one step
@@ -152,6 +152,13 @@ def unchanged_since(transaction: Transaction, processor: str, since: str) -> Ite
 def note_pruned(transaction: Transaction, capture_ids: Collection[str]) -> None:
     pruned = update(sightings).where(among(sightings.c.capture_id, "pages"))
     transaction.run(pruned.values(page=PageState.PRUNED), pages=capture_ids)
+
+
+def note_full_read(transaction: Transaction, pull: str) -> None:
+    """It has listed again what the pull's trimmed pages still hold, so they are trimmed anew."""
+    of_any_processor = sightings.c.processor.in_(select(processors.c.name))
+    trimmed = update(sightings).where(of_any_processor).filter_by(pull=pull, page=PageState.TRIMMED)
+    transaction.run(trimmed.values(page=PageState.PRUNED))
 
 
 def trim(transaction: Transaction) -> bool:

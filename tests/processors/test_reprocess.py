@@ -7,7 +7,7 @@ from tests.processors.projects import sent, to_http, to_table, warehouse
 
 MAP_A, MAP_B = 'map = { n = "a" }', 'map = { n = "b" }'
 NAMED = 'map = { id = "id", name = "name" }'
-TABLES = ("jobs", "entries", "records", "deliveries", "marks", "destinations", "inbox")
+TABLES = ("jobs", "entries", "records", "deliveries", "bundles", "marks", "destinations", "inbox")
 
 
 def again(rig, **options):

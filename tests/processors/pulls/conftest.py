@@ -102,7 +102,7 @@ class Mirror:
         return [exact_json.loads(line) for line in lines]
 
     def deliveries(self):
-        return self.rig.sql("SELECT count(*) FROM forebay_deliveries")[0][0]
+        return sum(audit(self.rig.store)["deliveries"].values())
 
     def assert_in_step(self):
         assert self.table() == {id: thing["name"] for id, thing in self.things.items()}

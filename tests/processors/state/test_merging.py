@@ -2,6 +2,8 @@
 
 from decimal import Decimal
 from itertools import permutations
+from random import Random
+from string import ascii_lowercase
 
 import pytest
 from hypothesis import given
@@ -72,6 +74,21 @@ def test_any_order_gives_the_row_of_applying_them_in_order(outputs, chance):
     assert (table is None) == (expected is None)
     assert all((table or {}).get(name) == (expected or {}).get(name) for name in "abcd")
     assert len(row.layers) <= 2 * 5  # for each processor, a layer a field and a delete
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_row_of_many_layers_is_that_of_applying_them_in_order(seed):
+    chance, row, expected = Random(seed), MergedRow([], columns=True), {}
+    outputs = [
+        dict.fromkeys(chance.sample(ascii_lowercase, chance.randint(1, 3)), version)
+        for version in range(80)
+    ]
+    for fields in outputs:
+        expected |= fields
+    for version in sorted(range(80), key=lambda version: version + chance.gauss(0, 2)):
+        row.add(Layer(rank(version), Kind.UPSERT, dumps(outputs[version]), "x", "id"))
+    assert row.values() == expected
+    assert sum(len(layer.fields) for layer in row.layers) == len(expected)
 
 
 def test_two_spellings_of_a_column_are_one():

@@ -1,0 +1,69 @@
+"""An item that equals its record is noted with its page, and nowhere else."""
+
+from operations.maintenance.forgetting import find_records, forget
+from tests.processors.pulls.test_items import as_stripe, event
+
+BOOKS = ("entries", "records", "layers", "deliveries", "bundles")
+
+
+def books(rig):
+    return {name: sorted(rig.sql(f"SELECT * FROM forebay_{name}"), key=str) for name in BOOKS}
+
+
+def test_it_writes_no_row_and_is_still_shown(mirror, rig):
+    mirror.configure()
+    mirror.fill(12)
+    mirror.pull()
+    before = books(rig)
+    mirror.pull()
+    assert books(rig) == before
+    assert rig.outcomes(mirror.pages()[-1]) == ["duplicate"] * 2
+    mirror.assert_in_step()
+
+
+def test_it_outranks_a_late_webhook_even_after_its_page_is_pruned(mirror, rig, clock):
+    as_stripe(mirror)
+    mirror.fill(7)
+    mirror.pull()
+    late = event(6, "for a moment", clock())
+    mirror.pull()
+    rig.prune()
+    assert mirror.pages() == []
+    rig.run(late)
+    mirror.assert_in_step()
+    assert rig.records()["6"]["name"] == "n6"
+
+
+def test_what_pruned_pages_listed_does_not_pile_up_and_still_shows_a_delete(mirror, rig):
+    mirror.configure()
+    mirror.fill(12)
+    for _ in range(6):
+        mirror.pull()
+        rig.prune()
+    assert rig.sql("SELECT count(*) FROM forebay_sightings") == [(3,)]
+    del mirror.things[4]
+    mirror.pull()
+    mirror.assert_in_step()
+
+
+def test_a_waiting_page_holds_up_no_webhook(mirror, rig):
+    mirror.configure(processor="batch = 1")
+    mirror.fill(15)
+    assert mirror.puller.run()
+    rig.capture({"id": 15, "name": "live"})
+    seen = []
+    rig.worker.process_now("things", lambda count: seen.append(rig.records()))
+    assert seen[0] == {"15": {"id": 15, "name": "live"}}
+    mirror.settle()
+    mirror.things[15]["name"] = "live"
+    mirror.assert_in_step()
+
+
+def test_forgetting_a_record_finds_the_pages_that_listed_it_unchanged(mirror, rig):
+    mirror.configure()
+    mirror.fill(7)
+    for _ in range(3):
+        mirror.pull()
+    others = mirror.pages()[::2]
+    forget(rig.store, find_records(rig.config, rig.store, "things", ["6"]))
+    assert mirror.pages() == others
