@@ -11,7 +11,7 @@ from benchmarks.harness import database, project, report, scalar, scratch, to_ta
 from benchmarks.mirror import LAST_RELEASE
 from benchmarks.scale import MILLION, NUMBERS
 from benchmarks.workload import batches
-from tests.upgrade.releases import Release, unpack
+from tests.upgrade.releases import unpack
 
 TABLES = ("captures", "jobs", "entries", "records", "layers", "deliveries")
 # What differs in each copy of a row. A capture's id is 24 digits, and a record's is any text.
@@ -60,8 +60,7 @@ def upgrade(postgres, release, count):
 
 def run(postgres, rounds):
     with scratch() as folder:
-        unpack(LAST_RELEASE, folder)
-        release = Release(folder, "operations.cli")
+        release = unpack(LAST_RELEASE, folder)
         for name, server in (("SQLite", None), ("PostgreSQL", postgres)):
             few, many = (upgrade(server, release, count) for count in (MILLION // 10, MILLION))
             what = f"to upgrade a million captures, against 100,000, {name}"

@@ -10,12 +10,12 @@ from benchmarks.harness import alternate, database, project, report, scalar, scr
 from benchmarks.processing import ask
 from benchmarks.size import store_bytes
 from tests.support.servers import free_port
-from tests.upgrade.releases import Release, unpack
+from tests.upgrade.releases import unpack
 
 THINGS = 100_000
 FEW_ROWS = 8000
 REPROCESSED_ROWS = 50_000
-LAST_RELEASE = "55e0a9b"
+LAST_RELEASE = "0.2.0"
 TABLE = """
 [destinations.table]
 type = "sql"
@@ -142,11 +142,11 @@ def run_imports(postgres, rounds):
 
 def run_reprocessing(postgres, rounds):
     with scratch() as folder:
-        unpack(LAST_RELEASE, folder)
+        release = unpack(LAST_RELEASE, folder)
         for store in ("PostgreSQL", "SQLite"):
             contestants = {
                 "today": partial(reprocess, postgres, store),
-                "0.2": partial(reprocess, postgres, store, Release(folder, "operations.cli")),
+                "0.2": partial(reprocess, postgres, store, release),
             }
             ours, theirs = (one["seconds"] for one in alternate(contestants, rounds).values())
             measure = f"Seconds to reprocess 50,000 rows, against release 0.2, {store}"

@@ -60,6 +60,10 @@ class _Listed(_Among):
     inherit_cache = True
 
 
+class _FoundBy(_Among):
+    inherit_cache = True
+
+
 def among(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
     """`column IN (...)`, for the texts that are passed as `parameter`.
 
@@ -88,6 +92,19 @@ def _compile_listed(element: _Listed, compiler: SQLCompiler, **options: Any) -> 
     if compiler.dialect.name == "sqlite":
         each = f"SELECT value FROM json_each({values})"
     return f"(({column} IN ({each})) IS TRUE)"  # which a planner can only answer from a hash table
+
+
+def found_by(column: ColumnElement[str], query: Query) -> ColumnElement[bool]:
+    """Like `among`, for the texts that a query gives. A plain IN could be planned as any join."""
+    return _FoundBy(column, query.correlate(None).scalar_subquery()).as_comparison(1, 2)
+
+
+@compiles(_FoundBy)
+def _compile_found_by(element: _FoundBy, compiler: SQLCompiler, **options: Any) -> str:
+    column, query = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"({column} IN {query})"
+    return f"({column} = ANY (ARRAY{query}))"
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
@@ -138,12 +155,12 @@ def change(
     """What writes these rows, which all have the same columns, with its parameters.
 
     Reading a value out of JSON is much of a write's cost, so in a large batch a column that has
-    the same value in every row travels only once.
+    the same value in every row travels only once, unless it is part of the key.
     """
     alike = _alike(rows) if len(rows) >= _LARGE_BATCH else []
-    shared = {name: rows[0][name] for name in alike}
+    shared = {name: rows[0][name] for name in alike if not table.c[name].primary_key}
     own = {name: list(map(itemgetter(name), rows)) for name in rows[0] if name not in shared}
-    values = list(zip(*own.values(), strict=True)) if own else [()] * len(rows)
+    values = list(zip(*own.values(), strict=True))
     parameters = {"rows": values} | ({"shared": list(shared.values())} if shared else {})
     return _statement(verb, table, tuple(own), tuple(shared), dialect), parameters
 
@@ -180,11 +197,10 @@ def _statement(
     rest = [name for name in names if name not in keys]
     if verb == "update":
         changes = ", ".join(f"{name} = {values[name]}" for name in rest)
-        match = " AND ".join(f"{table.name}.{key} = {values[key]}" for key in keys)
-        if dialect != "sqlite":
-            # This always holds. But the planner then expects one row of the batch, and so probes
-            # the table's key for each, whatever it believes of the table.
-            match += " AND jsonb_typeof(batch.value) = 'array'"
+        # Given a plain "=", a PostgreSQL that last saw the table empty would walk all of it, and
+        # the batch for each row. With ANY it can only probe the key for each row of the batch.
+        equals = "{}.{} = {}" if dialect == "sqlite" else "{}.{} = ANY (ARRAY[{}])"
+        match = " AND ".join(equals.format(table.name, key, values[key]) for key in keys)
         sql = f"UPDATE {table.name} SET {changes} FROM {source} WHERE {match}"
     else:
         columns, fields = ", ".join(names), ", ".join(values.values())

@@ -50,6 +50,13 @@ SELECT extract(epoch FROM clock_timestamp())::float8, {DURABLE_POSTGRES},
 """
 # Shorter than that, or a frozen host's transactions that queue for one row would hold it in turn.
 _BEGIN_ROUTINE = f"{_BEGIN_POSTGRES}, set_config('lock_timeout', '20s', true)"
+# A host that freezes during a COPY is not idle, so no timeout of the server's frees its locks.
+_END_STALLED_COPIES = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND query ^@ 'COPY forebay_'
+  AND state = 'active' AND wait_event = 'ClientRead' AND query_start < now() - interval '15 s'
+"""
+_LOCK_TIMEOUT = "55P03"
 STORED_FORMAT = f"(SELECT version_num FROM {VERSION_TABLE})"
 _ROUTINE_SECONDS = 120  # a write that is given longer, such as a migration, may wait as long
 _SQLITE_LOCK_WAIT = 15
@@ -137,7 +144,13 @@ class Store:
         """A bare connection, which is cut off after `within` seconds even if the server hangs."""
         try:
             with self.pool.engine.connect() as connection, deadline(connection, within):
-                yield connection
+                try:
+                    yield connection
+                except exc.OperationalError as error:
+                    if _sqlstate(error) == _LOCK_TIMEOUT:
+                        connection.rollback()
+                        connection.exec_driver_sql(_END_STALLED_COPIES)
+                    raise
         except exc.SQLAlchemyError as error:
             if _is_about_values(error):  # it would happen again, so it is no outage to wait out
                 raise DataError(f"The store refused a value: {describe(error)[:1000]}") from error
@@ -224,9 +237,13 @@ def too_new(format: object) -> StoreError:
     return StoreError(f"A newer Forebay has put the store in format {format}. Upgrade this one.")
 
 
+def _sqlstate(error: exc.SQLAlchemyError) -> str:
+    return getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+
+
 def _is_about_values(error: exc.SQLAlchemyError) -> bool:
     """A bad value, or one past a limit: PostgreSQL's class 54, or its 1 GB for one allocation."""
-    state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+    state = _sqlstate(error)
     too_large = state == "XX000" and "alloc request size" in describe(error)
     return isinstance(error, exc.DataError) or state.startswith("54") or too_large
 

@@ -37,9 +37,9 @@ class JobState(StrEnum):
 class Outcome(StrEnum):
     """What became of a record."""
 
+    FILTERED = "filtered"
     ROUTED = "routed"  # its deliveries say the rest
     KEPT = "kept"  # only in the records table
-    FILTERED = "filtered"
     DUPLICATE = "duplicate"
     WAITING = "waiting"
     DEAD = "dead"

@@ -210,4 +210,4 @@ def _report(name: str, stats: RunStats, fields: Mapping[str, Counter[str]]) -> N
 
 def _summary(stats: RunStats) -> str:
     summary = f"{counted(stats.captures, 'capture')}, {counted(stats.records.total(), 'record')}"
-    return f"{summary} ({outcomes(stats.records)})" if stats.records else summary
+    return f"{summary} ({outcomes(stats.outcomes())})" if stats.records else summary

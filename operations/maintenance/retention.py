@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, t
 
 from capture import rejections
 from capture.tables import add_to_totals, captures, inbox, pages, rechecked
-from forebay.bulk import among
+from forebay.bulk import among, found_by
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
@@ -177,7 +177,7 @@ def _prune_logs(store: Store, settings: RetentionSettings) -> bool:
         some = tuple_(*figures.primary_key).in_(old.limit(_BATCH_ROWS))
         more = transaction.run(delete(figures).where(some)).rowcount == _BATCH_ROWS
         past = select(actions.c.id).where(actions.c.id < first_id_at(now - settings.actions))
-        some = actions.c.id.in_(past.limit(_BATCH_ROWS))
-        more |= transaction.run(delete(actions).where(some)).rowcount == _BATCH_ROWS
+        expired = found_by(actions.c.id, past.limit(_BATCH_ROWS))
+        more |= transaction.run(delete(actions).where(expired)).rowcount == _BATCH_ROWS
         more |= remove_rebuilt(transaction, first_id_at(now - settings.captures), _BATCH_ROWS) > 0
     return rejections.expire(store, now - settings.rejected) or more

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Executable, bindparam, select
 
-from forebay.bulk import each
+from forebay.bulk import each, found_by
 from forebay.database import Transaction
 from processors.tables import DeliveryState, deliveries, is_
 
@@ -45,4 +45,6 @@ def _heads(dialect: str, skip: int) -> Executable:
         .correlate(keys)
     )
     firsts = select(first.scalar_subquery()).select_from(keys)
-    return select(*deliveries.c["key", "id", "due_at", "bulk"]).where(deliveries.c.id.in_(firsts))
+    return select(*deliveries.c["key", "id", "due_at", "bulk"]).where(
+        found_by(deliveries.c.id, firsts)
+    )

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from forebay.errors import cause
+from processors.tables import Outcome
 
 RECORDS_TABLE = "records table"
 
@@ -28,6 +29,10 @@ class RunStats:
     # Ids with an output that changed its version or lost fields, so another may now be newest.
     unsettled_ids: set[str] = field(default_factory=set)
     unsettled_rows: set[tuple[str, str]] = field(default_factory=set)  # by destination and key
+
+    def outcomes(self) -> dict[str, int]:
+        """The records' counts in one order, however they were spread over commits."""
+        return {outcome: self.records[outcome] for outcome in Outcome}
 
     def note_error(self, error: str, count: int = 1) -> None:
         line = cause(error)

@@ -1,11 +1,8 @@
 import pytest
 
-from tests.upgrade.releases import RELEASES, Release, unpack
+from tests.upgrade.releases import RELEASES, unpack
 
 
-@pytest.fixture(scope="session", params=RELEASES, ids=lambda row: row[0])
+@pytest.fixture(scope="session", params=RELEASES)
 def release(request, tmp_path_factory):
-    _, commit, module = request.param
-    folder = tmp_path_factory.mktemp("release")
-    unpack(commit, folder)
-    return Release(folder, module)
+    return unpack(request.param, tmp_path_factory.mktemp("release"))

@@ -13,16 +13,17 @@ from tests.support.samples import ROOT
 from tests.support.servers import program
 
 # A release is one row: its version, its commit and the module of its command line.
-RELEASES = [
-    ("0.1.0", "77074b2", "operations.cli"),
-    ("0.2.0", "55e0a9b", "operations.cli"),
-]
+RELEASES = {
+    "0.1.0": ("77074b2", "operations.cli"),
+    "0.2.0": ("55e0a9b", "operations.cli"),
+}
 
 
 @dataclass
 class Release:
     """Its code runs on today's dependencies, so the dev extra must keep any that only it needs."""
 
+    version: str
     folder: Path
     module: str
 
@@ -52,11 +53,18 @@ class Release:
         assert found.splitlines() == [str(self.folder / name) for name in packages]
 
 
-def unpack(commit, folder):
+def only(*versions):
+    """Marks a test that is about these releases alone."""
+    return pytest.mark.parametrize("release", versions, indirect=True)
+
+
+def unpack(version, folder):
     """Without the commit, as in a shallow clone, the test skips, or under CI fails."""
+    commit, module = RELEASES[version]
     git = program("git", "git")
     archive = subprocess.run([git, "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"{commit} is needed from a full clone's history: {archive.stderr.decode().strip()}")
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    return Release(version, folder, module)

@@ -1,6 +1,6 @@
 """A release's own configs, transforms and samples give the same results on today's code.
 
-These look at what reaches the destinations. What the commands print may be reworded.
+Most look at what reaches the destinations, since what the commands print may be reworded.
 """
 
 import hmac
@@ -16,8 +16,10 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from tests.support.guide import follow
 from tests.support.rabbitmq import RabbitMq
 from tests.support.servers import free_port, listening, wait_until
+from tests.upgrade.releases import only
 
 SECRET = "demo-upgrade-secret"
 
@@ -80,6 +82,7 @@ def test_the_main_job(release, project, write_project):
     assert list(map(json.loads, lines)) == [dict(zip(fields, row, strict=True)) for row in people]
 
 
+@only("0.1.0")
 def test_syteline(release, project, endpoint):
     copy_example(
         release, "syteline", project, endpoint.port, SYTELINE_SECRET=SECRET, CRM_SECRET=SECRET
@@ -161,6 +164,7 @@ def person_api(release, project):
             stand_in.kill()
 
 
+@only("0.1.0")
 def test_person_api(project, person_api):
     """Its table is in SQLite here, which spares a MariaDB server."""
     client = b64encode(b"demo-key:demo-secret").decode()
@@ -184,3 +188,14 @@ def test_person_api(project, person_api):
     ]
     # A merge, a new name and a delete.
     assert people_after(changes=3) == [("UW100A001", "alark", "Ada Søndergaard")]
+
+
+@only("0.2.0")
+@pytest.mark.parametrize("name", ["syteline", "stripe", "person-api"])
+def test_a_releases_guide_can_still_be_followed(release, tmp_path, mariadb, name):
+    mariadb.sql("DROP DATABASE IF EXISTS campus")
+    mariadb.sql("CREATE DATABASE campus")
+    mariadb.sql("GRANT ALL ON campus.* TO forebay@'127.0.0.1' IDENTIFIED BY 'forebay'")
+    folder = shutil.copytree(release.folder / "examples" / name, tmp_path / name)
+    follow(folder / "README.md", folder, {"3306": mariadb.port})
+    mariadb.sql("DROP DATABASE campus")

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from tests.support.project import SIGNED_SOURCE
+from tests.upgrade.releases import only
 
 CONFIG = f"""{SIGNED_SOURCE}
 [processors.people]
@@ -27,6 +28,7 @@ def rows(project):
         return database.execute("SELECT id, name, city FROM people ORDER BY id").fetchall()
 
 
+@only("0.1.0")
 def test_the_upgrade_steps_write_what_was_lost(release, project):
     def whole(id):
         return {"id": id, "v": 1, "name": "old", "city": "old"}

@@ -4,14 +4,11 @@ import json
 import sqlite3
 from contextlib import closing
 
-import pytest
-
 from tests.processors.pulls.conftest import CONFIG
-from tests.upgrade.releases import RELEASES
-
-pytestmark = pytest.mark.parametrize("release", RELEASES[1:], indirect=True, ids=lambda row: row[0])
+from tests.upgrade.releases import only
 
 
+@only("0.2.0")
 def test_a_mirror_carries_on_with_its_deletes_and_its_large_values(release, project, endpoint):
     def table():
         with closing(sqlite3.connect(project.folder / "mirror.db")) as database:

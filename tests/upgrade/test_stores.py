@@ -64,7 +64,7 @@ def test_todays_code_carries_on_where_a_release_stopped(release, project, endpoi
     carry_on(pipeline)
     retry_dead_letters(pipeline)
     assert_all_arrived_once_and_in_order(pipeline)
-    assert_keys_and_payloads_are_kept(pipeline, left)
+    assert_keys_and_payloads_are_kept(pipeline, release, left)
     assert_counts_are_whole(project)
     assert_reprocessing_sends_nothing(pipeline)
 
@@ -230,7 +230,7 @@ def assert_all_arrived_once_and_in_order(pipeline):
     assert records == {id: body(f"{id} {version}") for id, version in ROWS.items()}
 
 
-def assert_keys_and_payloads_are_kept(pipeline, left):
+def assert_keys_and_payloads_are_kept(pipeline, release, left):
     """The release tried "retrying 1" and "refused 1", and only queued "retrying 2"."""
     attempts = pipeline.crm_attempts()
     events = [event for event, _, _ in attempts]
@@ -239,7 +239,8 @@ def assert_keys_and_payloads_are_kept(pipeline, left):
     assert len(set(attempts)) == len(keys) == len(set(keys.values()))
     (record,) = left["retrying 2"]["processors"]["people"]["records"]
     (queued,) = (delivery for delivery in record["deliveries"] if delivery["destination"] == "crm")
-    assert keys["retrying 2"] == queued["id"]
+    if release.version == "0.1.0":  # the only one whose `show` gives a delivery's key, as its id
+        assert keys["retrying 2"] == queued["id"]
 
 
 def assert_counts_are_whole(project):

@@ -19,7 +19,7 @@ from sqlalchemy import bindparam, delete, func, literal_column, select, update
 
 from capture.messages import Capture
 from forebay import exact_json
-from forebay.bulk import among
+from forebay.bulk import among, found_by
 from forebay.clock import Ids
 from forebay.compression import pack
 from forebay.database import Store, Transaction
@@ -466,7 +466,7 @@ def discard_waiting(transaction: Transaction, name: str, limit: int) -> int:
     """Up to `limit` rows and as many bundles. Returns how many deliveries those are."""
     discarded = {"state": DeliveryState.DISCARDED, "due_at": None}
     waiting = select(deliveries.c.id).filter_by(destination=name).where(_WAITS).limit(limit)
-    some = update(deliveries).where(deliveries.c.id.in_(waiting))
+    some = update(deliveries).where(found_by(deliveries.c.id, waiting))
     count = transaction.run(some.values(discarded)).rowcount
     bundled = select(*bundles.c["capture_id", "id", "count"]).filter_by(destination=name)
     found = transaction.run(bundled.where(bundles.c.due_at.is_not(None)).limit(limit)).all()
@@ -484,7 +484,8 @@ def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
     """Those that have finished. Their captures may be long gone, so they go by their own age."""
     unfinished = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DEAD))
     old = select(deliveries.c.id).where(_REBUILT, deliveries.c.id < before_id, ~unfinished)
-    return transaction.run(delete(deliveries).where(deliveries.c.id.in_(old.limit(limit)))).rowcount
+    some = found_by(deliveries.c.id, old.limit(limit))
+    return transaction.run(delete(deliveries).where(some)).rowcount
 
 
 def erase_digests(

@@ -67,6 +67,8 @@ class Pages:
                 "generation": row.generation,
             }
             transaction.run(update(sightings).filter_by(**key).values(unchanged=0, items=None))
+        if count := sum(map(len, unchanged.values())):
+            self._commit.stats.records[Outcome.DUPLICATE] += count
         rows = [self._sighting(job, unchanged.get(job.capture.id, {})) for job in self._jobs]
         transaction.insert(sightings, [row for row in rows if row])
 

@@ -10,7 +10,6 @@ from processors.jobs.routing.base import Router
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Version, compare, is_own, load_version, version_of
 from processors.state.sightings import Item
-from processors.tables import Outcome
 
 
 def find_unchanged(
@@ -42,7 +41,6 @@ def find_unchanged(
         if count := sum([router.name in item.output.payloads for item in items]):
             router.counts["unchanged"] += count
     if items:
-        commit.stats.records[Outcome.DUPLICATE] += len(items)
         commit.stats.places[RECORDS_TABLE]["unchanged"] += len(items)
     found: dict[str, dict[int, Item]] = {job.capture.id: {} for job in pages}
     for item in items:
