@@ -11,10 +11,8 @@ from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Rank, is_own, same_value
-from processors.state.merging import Kind, Layer, MergedRow
+from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
-
-_MOST_LAYERS = 100  # of a record that shows only its newest, lest ever new field names pile up
 
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
@@ -135,8 +133,8 @@ class _Merger:
             ranked.tombstone = last
         elif self._partial:
             ranked.joined = row, [one for one in row.layers if one is not layer]
-        if not self._partial and len(row.layers) > _MOST_LAYERS:
-            del row.layers[-2]
+        if not self._partial and len(row.layers) > MOST_LAYERS:
+            del row.layers[-2]  # only a table would want these old fields, and none could take them
 
     def _count(
         self, job: Job, id: str, layers: list[Layer], before: str | None, *, known: bool

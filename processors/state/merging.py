@@ -32,6 +32,8 @@ from processors.rank import (
 
 Fields = dict[str, Json]
 
+# Each layer has a field of its own, and tables with more columns than this are all but unknown.
+MOST_LAYERS = 2000
 _kind_of = attrgetter("kind")
 _FEW_LAYERS = 8  # a row with more finds them by an index of their fields
 

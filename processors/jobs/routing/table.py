@@ -26,12 +26,10 @@ from processors.pipeline.identity import make_version
 from processors.pipeline.row_versions import row_version, with_version
 from processors.rank import Arrival, above, is_own, load_version
 from processors.results import Output
-from processors.state.merging import Fields, Kind, Layer, MergedRow
+from processors.state.merging import MOST_LAYERS, Fields, Kind, Layer, MergedRow
 from processors.state.targets import keying_of
 from processors.tables import Scope
 
-# Each layer has a field of its own, and no database has more columns than this.
-MOST_LAYERS = 2000
 _TOO_MANY_FIELDS = (
     f"The row has taken fields from {MOST_LAYERS:,} outputs, and this one has new names again. "
     "If the sender uses values as names, map them into one field."
