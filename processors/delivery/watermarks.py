@@ -14,7 +14,9 @@ from processors.tables import DeliveryState, deliveries, entries, watermarks
 _BY_KEY = select(*watermarks.c["key", *Rank._fields, *Watermark._fields[1:]])
 _BY_KEY = _BY_KEY.where(watermarks.c.destination == bindparam("name"))
 _SENT_OR_WAITING = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DELIVERED))
-_UNSENT = select(deliveries.c.id).where(among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING)
+_NOT_SENT_OR_WAITING = select(deliveries.c.id).where(
+    among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING
+)
 _CAPTURES = select(entries.c.capture_id).where(among(entries.c.record_id, "ids"))
 # The destination is compared afterwards, so that no planner prefers an index that starts with it.
 _SENT = select(*deliveries.c["destination", "key", "version", "capture_id", "position", "part"])
@@ -60,7 +62,7 @@ class Watermarks:
         After an outage every record with an id may be dead, and then all can go again in order.
         """
         keys = {mark.delivery_id: key for key, mark in self._marks.items()}
-        unsent = self._transaction.run(_UNSENT, ids=keys).scalars()
+        unsent = self._transaction.run(_NOT_SENT_OR_WAITING, ids=keys).scalars()
         sent = {keys[id]: OLDEST for id in unsent}
         ids = [key.removeprefix(f"{self._marks[key].processor}:") for key in sent]
         captures = set(self._transaction.run(_CAPTURES, ids=ids).scalars())
