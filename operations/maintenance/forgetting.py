@@ -1,8 +1,8 @@
 """Erases captures, or a record and every capture that holds it."""
 
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,11 +19,14 @@ from operations.maintenance.space import wipe
 from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox, erase_digests
 from processors.delivery.policies.events import event_key
+from processors.delivery.policies.state import queue_row, state_of
 from processors.delivery.rows import DeliveryRow
+from processors.destinations.sql import SqlDestination
 from processors.jobs.queue import IS_NEW
 from processors.pipeline.pipeline import Candidate
 from processors.results import WHOLE_CAPTURE
 from processors.state.erasure import erase_captures, erase_records
+from processors.state.merging import Kind
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.tables import (
     DeliveryState,
@@ -47,6 +50,7 @@ class Target:
     ids: Collection[str] = ()
     unnamed: set[tuple[str, int]] = field(default_factory=set)  # their places where no id is noted
     searched: bool = True  # False if such places could not be looked for
+    tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
 
 
 @dataclass
@@ -89,7 +93,12 @@ def find_records(config: Config, store: Store, processor: str, ids: Collection[s
         rows = [tuple(row) for row in transaction.run(places, ids=ids)]
         rows += pages_with(transaction, ids, processor)
         rows += _in_bundles(transaction, processor, ids)
-    target = Target(set(), processor, ids)
+    tables = {
+        name: one
+        for name, one in config.plan.destinations.items()
+        if isinstance(one, SqlDestination) and one.policy == "state"
+    }
+    target = Target(set(), processor, ids, tables=tables)
     try:
         for id, capture_id, position in _unnamed(config, store, processor):
             if id in ids:
@@ -189,11 +198,6 @@ def _deliveries(transaction: Transaction, capture_ids: Collection[str]) -> list[
     return found
 
 
-def _rows(transaction: Transaction, target: Target, table: Any, *columns: str) -> list[Any]:
-    query = select(*table.c[columns]).where(among(table.c.capture_id, "ids"))
-    return list(transaction.run(query, ids=target.captures))
-
-
 def _in_flight(outboxes: Iterable[Outbox], sent: list[DeliveryRow]) -> str | None:
     """The destination that is being sent one of these. Its next must not start meanwhile."""
     ids = {delivery.stored_as for delivery in sent}
@@ -222,14 +226,19 @@ def _erase(
         _weigh_others(transaction, target, sent, erasure)
     # Also where nothing waits, since a destination's last error may quote what it was sent.
     queues: dict[str, set[str]] = {one.destination: set() for one in sent}
+    owed: dict[str, dict[str, None]] = defaultdict(dict)  # by table, other records' keys
     for delivery in sent:
         if delivery.state == DeliveryState.DELIVERED and _is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
         elif delivery.state == DeliveryState.DELIVERED and delivery.processor != target.processor:
             erasure.delivered_by_others[delivery.destination] += 1
         elif delivery.state in UNFINISHED:
-            erasure.cancelled[delivery.destination] += 1
             queues[delivery.destination].add(delivery.key)
+            waits = delivery.state == DeliveryState.WAITING and not _is_meant(target, delivery)
+            if waits and delivery.destination in target.tables:
+                owed[delivery.destination][delivery.key] = None
+            else:
+                erasure.cancelled[delivery.destination] += 1
     if target.processor:
         erasure.records = erase_records(transaction, target.processor, target.ids, ids)
         erase_digests(transaction, keys=[event_key(target.processor, id) for id in target.ids])
@@ -240,9 +249,19 @@ def _erase(
     rejected = delete(rejections).where(among(rejections.c.id, "ids"))
     erasure.captures += transaction.run(rejected, ids=ids).rowcount
     for name, keys in queues.items():
+        if name in owed:
+            _write_from_state(outboxes[name], target.tables[name], owed[name])
         outboxes[name].mend_after_erasure(keys)
         outboxes[name].flush()
     return erasure
+
+
+def _write_from_state(outbox: Outbox, table: SqlDestination, keys: Collection[str]) -> None:
+    """The state counts these rows as written, so no later pull would send them again."""
+    rows = state_of(outbox).load(keys).rows
+    for key in keys:
+        if rows[key].layers and rows[key].layers[0].kind is not Kind.ERASED:
+            queue_row(outbox, table, key, rows[key])
 
 
 def _is_meant(target: Target, row: Any) -> bool:
@@ -254,8 +273,9 @@ def _is_meant(target: Target, row: Any) -> bool:
 def _weigh_others(
     transaction: Transaction, target: Target, sent: list[DeliveryRow], erasure: Erasure
 ) -> None:
-    columns = ("capture_id", "processor", "position", "record_id", "outcome")
-    for entry in _rows(transaction, target, entries, *columns):
+    columns = entries.c["capture_id", "processor", "position", "record_id", "outcome"]
+    query = select(*columns).where(among(entries.c.capture_id, "ids"))
+    for entry in transaction.run(query, ids=target.captures).all():
         mine = entry.processor == target.processor
         unnamed = not entry.record_id and (entry.capture_id, entry.position) in target.unnamed
         if not (_is_meant(target, entry) or (mine and unnamed)):
@@ -269,9 +289,11 @@ def _weigh_others(
     for delivery in sent:
         if delivery.state in UNFINISHED and not _is_meant(target, delivery):
             erasure.unfinished.add(delivery.capture_id)
-    for row in _rows(transaction, target, records, "processor", "anonymous"):
-        if row.processor != target.processor and not row.anonymous:
-            erasure.kept[row.processor] += 1
+    with_data = select(records.c.processor).where(
+        among(records.c.capture_id, "ids"), ~records.c.anonymous, records.c.data.is_not(None)
+    )
+    erasure.kept.update(transaction.run(with_data, ids=target.captures).scalars())
+    del erasure.kept[target.processor or ""]
 
 
 def _refusal(unfinished: set[str]) -> str:

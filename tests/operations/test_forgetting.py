@@ -48,6 +48,14 @@ def test_a_record_goes_with_every_copy_of_it(rig, endpoint):
     assert list(rig.records()) == ["2", "3"] and rig.outcomes(other) == ["delivered"]
 
 
+def test_another_processor_is_not_said_to_keep_what_it_has_erased(rig):
+    rig.configure(PEOPLE + PEOPLE.replace("people", "staff"))
+    rig.run([ANN, BOB])
+    assert forget_ann(rig).kept == {"staff": 2}
+    erasure = forget(rig.store, find_records(rig.config, rig.store, "staff", ["1"]))
+    assert erasure.kept == {"people": 1}
+
+
 def test_other_records_work_is_not_given_up_without_force(rig, endpoint):
     endpoint.respond = lambda request: 503 if request.json == BOB else 200
     rig.configure(to_crm(endpoint))

@@ -81,6 +81,8 @@ def test_after_one_complete_pull_the_table_equals_the_source(mirror, rig, versio
         world.pull()
         if world.chance.random() < 0.5:
             mirror.settle()
+        if world.chance.random() < 0.2:
+            rig.prune(older_than=world.chance.choice((0, 30)))
     world.restless = False
     if mirror.state("cursor"):
         world.pull()

@@ -1,6 +1,7 @@
 """An item that equals its record is noted with its page, and nowhere else."""
 
 from operations.maintenance.forgetting import find_records, forget
+from processors.delivery.outbox import set_paused
 from tests.processors.pulls.test_items import as_stripe, event
 
 BOOKS = ("entries", "records", "layers", "deliveries", "bundles")
@@ -50,6 +51,7 @@ def test_a_waiting_page_holds_up_no_webhook(mirror, rig):
     mirror.configure(processor="batch = 1")
     mirror.fill(15)
     assert mirror.puller.run()
+    rig.clock.advance(1)
     rig.capture({"id": 15, "name": "live"})
     seen = []
     rig.worker.process_now("things", lambda count: seen.append(rig.records()))
@@ -67,3 +69,18 @@ def test_forgetting_a_record_finds_the_pages_that_listed_it_unchanged(mirror, ri
     others = mirror.pages()[::2]
     forget(rig.store, find_records(rig.config, rig.store, "things", ["6"]))
     assert mirror.pages() == others
+
+
+def test_forgetting_by_force_leaves_no_other_row_of_the_page_behind(mirror, rig):
+    mirror.configure()
+    mirror.fill(3)
+    mirror.pull()
+    set_paused(rig.store, "table", True)
+    mirror.things[1]["name"] = "new"
+    mirror.things[4] = {"id": 4, "name": "n4"}
+    mirror.pull()
+    erasure = forget(rig.store, find_records(rig.config, rig.store, "things", ["2"]), force=True)
+    set_paused(rig.store, "table", False)
+    rig.run()
+    assert erasure.cancelled == {}
+    mirror.assert_in_step()
