@@ -1,13 +1,12 @@
 """The upgrade of a store of release 0.2 that holds a million captures."""
 
-import os
 import subprocess
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from sqlalchemy import create_engine, inspect, text
 
-from benchmarks.harness import database, project, report, scalar, scratch, to_table
+from benchmarks.harness import database, peak_megabytes, project, report, scalar, scratch, to_table
 from benchmarks.mirror import LAST_RELEASE
 from benchmarks.scale import MILLION, NUMBERS
 from benchmarks.workload import batches
@@ -48,14 +47,17 @@ def upgrade(postgres, release, count):
         multiply(url := url or f"sqlite:///{one.folder}/.forebay/store.db", count)
         started, command = time.perf_counter(), [*one.command, "pause", "out"]
         with subprocess.Popen(
-            command, cwd=one.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+            command, cwd=one.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as process:
-            printed = process.stdout.read().decode()
-            _, code, used = os.wait4(process.pid, 0)
+            while process.poll() is None:
+                with suppress(IndexError):  # a process that has ended no longer shows its memory
+                    memory = peak_megabytes(process)
+                time.sleep(0.05)
+            printed = process.stdout.read()
         seconds = time.perf_counter() - started
-        assert code == 0 and f"{count:,} deliveries" in printed, printed
+        assert process.returncode == 0 and f"{count:,} deliveries" in printed, printed
         assert {scalar(url, f"SELECT count(*) FROM forebay_{name}") for name in TABLES} == {count}
-    return {"memory": used.ru_maxrss * 1024 / 1e6, "seconds": seconds}
+    return {"memory": memory, "seconds": seconds}
 
 
 def run(postgres, rounds):
