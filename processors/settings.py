@@ -29,7 +29,7 @@ class ProcessorSettings(Settings):
     """"every 30s", "continuous", "manual" or a cron line."""
     timezone: str = "UTC"
     """The time zone of a cron line."""
-    batch: int = Field(1000, ge=1, le=10_000)
+    batch: int = Field(2000, ge=1, le=10_000)
     """Captures per transaction."""
     raw: bool = False
     """Relay each capture's bytes and headers without decoding them."""
