@@ -138,6 +138,12 @@ def reports(pipeline):
     project = pipeline.project
     status = project.status()
     del status["processes"]
+    for report, key in [
+        (status, "attention"),  # which, like the next, follows the age of a killed process
+        (status, "spool_reason"),
+        (status["destinations"]["crm"], "reason"),  # its retry falls due
+    ]:
+        report.pop(key, None)  # 0.1 has none of them
     for processor in status["processors"].values():
         del processor["next_run"]
     shown = project.run("show", pipeline.captures["retrying 2"], "--json")

@@ -1,6 +1,7 @@
 """Keeps an import just ahead of the running processors.
 
-Its pages are older than any webhook, so a webhook would wait behind all that were stored.
+Most webhooks pass its pages anyway. Those that cannot, as `Pipeline.lets_requests_pass` explains,
+would otherwise wait behind the whole file.
 """
 
 import time
