@@ -14,7 +14,7 @@ from operations.runtime.background import background_tasks
 from operations.runtime.periodic import PeriodicTask
 from operations.runtime.processing import Processing
 from operations.runtime.signals import stop_signal
-from operations.runtime.tuning import tune_for_batches
+from operations.runtime.tuning import collect_garbage, tune_for_batches
 from operations.services.store.renames import follow_renames
 from operations.services.verification import verify_due
 
@@ -25,6 +25,7 @@ _ALERT_SECONDS = 5
 _PRUNE_SECONDS = 10
 _VERIFY_SECONDS = 5
 _RENAME_SECONDS = 2
+_GARBAGE_SECONDS = 5
 
 
 def run(config: Config) -> None:
@@ -59,7 +60,8 @@ def run(config: Config) -> None:
     following = PeriodicTask(
         "renames", lambda: follow_renames(watcher.config, store), every=_RENAME_SECONDS, after=1
     )
-    tasks = [alerting, pruning, verifying, following]
+    collecting = PeriodicTask("garbage collection", collect_garbage, every=_GARBAGE_SECONDS)
+    tasks = [alerting, pruning, verifying, following, collecting]
     poll = PeriodicTask("scheduling", processing.tick, every=_POLL_SECONDS)
     tune_for_batches()
     with (

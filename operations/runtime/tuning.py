@@ -9,3 +9,8 @@ def tune_for_batches() -> None:
     gc.freeze()  # what has been loaded by now stays, so no collection need look at it
     # A thread waits this long for the GIL after each query, whenever another one is busy.
     sys.setswitchinterval(0.001)
+
+
+def collect_garbage() -> None:
+    """Small transactions each leave a few cycles, which would pile up below that threshold."""
+    gc.collect(1)
