@@ -75,9 +75,21 @@ def among(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
 @compiles(_Among)
 def _compile_among(element: _Among, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    return _probes(column, _elements(values, compiler), compiler)
+
+
+def _elements(values: str, compiler: SQLCompiler) -> str:
+    """A subquery that gives the texts of a JSON list."""
     if compiler.dialect.name == "sqlite":
-        return f"({column} IN (SELECT value FROM json_each({values})))"
-    return f"({column} = ANY (ARRAY(SELECT json_array_elements_text(CAST({values} AS json)))))"
+        return f"(SELECT value FROM json_each({values}))"
+    return f"(SELECT json_array_elements_text(CAST({values} AS json)))"
+
+
+def _probes(column: str, subquery: str, compiler: SQLCompiler) -> str:
+    """The form of IN that each database answers from the column's index."""
+    if compiler.dialect.name == "sqlite":
+        return f"({column} IN {subquery})"
+    return f"({column} = ANY (ARRAY{subquery}))"
 
 
 def listed(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
@@ -88,10 +100,8 @@ def listed(column: ColumnElement[str], parameter: str) -> ColumnElement[bool]:
 @compiles(_Listed)
 def _compile_listed(element: _Listed, compiler: SQLCompiler, **options: Any) -> str:
     column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    each = f"SELECT json_array_elements_text(CAST({values} AS json))"
-    if compiler.dialect.name == "sqlite":
-        each = f"SELECT value FROM json_each({values})"
-    return f"(({column} IN ({each})) IS TRUE)"  # which a planner can only answer from a hash table
+    # A planner can only answer this form from a hash table.
+    return f"(({column} IN {_elements(values, compiler)}) IS TRUE)"
 
 
 def found_by(column: ColumnElement[str], query: Query) -> ColumnElement[bool]:
@@ -102,9 +112,7 @@ def found_by(column: ColumnElement[str], query: Query) -> ColumnElement[bool]:
 @compiles(_FoundBy)
 def _compile_found_by(element: _FoundBy, compiler: SQLCompiler, **options: Any) -> str:
     column, query = (compiler.process(clause, **options) for clause in element.clauses)
-    if compiler.dialect.name == "sqlite":
-        return f"({column} IN {query})"
-    return f"({column} = ANY (ARRAY{query}))"
+    return _probes(column, query, compiler)
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:

@@ -147,7 +147,7 @@ class Store:
                 try:
                     yield connection
                 except exc.OperationalError as error:
-                    if _sqlstate(error) == _LOCK_TIMEOUT:
+                    if sqlstate(error) == _LOCK_TIMEOUT:
                         connection.rollback()
                         connection.exec_driver_sql(_END_STALLED_COPIES)
                     raise
@@ -237,13 +237,13 @@ def too_new(format: object) -> StoreError:
     return StoreError(f"A newer Forebay has put the store in format {format}. Upgrade this one.")
 
 
-def _sqlstate(error: exc.SQLAlchemyError) -> str:
+def sqlstate(error: exc.SQLAlchemyError) -> str:
     return getattr(getattr(error, "orig", None), "sqlstate", None) or ""
 
 
 def _is_about_values(error: exc.SQLAlchemyError) -> bool:
     """A bad value, or one past a limit: PostgreSQL's class 54, or its 1 GB for one allocation."""
-    state = _sqlstate(error)
+    state = sqlstate(error)
     too_large = state == "XX000" and "alloc request size" in describe(error)
     return isinstance(error, exc.DataError) or state.startswith("54") or too_large
 

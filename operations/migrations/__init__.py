@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import OperationalError
 
-from forebay.database import FORMAT, VERSION_TABLE, Store, too_new
+from forebay.database import FORMAT, VERSION_TABLE, Store, sqlstate, too_new
 from forebay.errors import ConfigError, StoreError
 
 log = logging.getLogger(__name__)
@@ -105,7 +105,7 @@ def _lock_tables(connection: Connection) -> None:
                 connection.exec_driver_sql(lock)
                 return
         except OperationalError as error:
-            if getattr(error.orig, "sqlstate", None) != _DEADLOCK:
+            if sqlstate(error) != _DEADLOCK:
                 raise
 
 

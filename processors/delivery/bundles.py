@@ -67,9 +67,8 @@ class Member(Struct, array_like=True, gc=False):
     @classmethod
     def first(cls, record_id: str, key: str, rank: Rank, event_type: str | None) -> "Member":
         """For the output that makes a row."""
-        version, _, position, part = rank
-        stored = version.stored if version else None
-        return cls(record_id, key, stored, position, part, "upsert", event_type, None, False)
+        version, _, position, part = rank.stored
+        return cls(record_id, key, version, position, part, "upsert", event_type, None, False)
 
 
 class _Bundle(Struct, gc=False):

@@ -343,8 +343,7 @@ class Outbox:
     ) -> str:
         self.last_seq += 1
         id = nth_id(self._id_base, self.last_seq)
-        version, capture_id, position, part = new.rank
-        stored_version, now = version.stored if version else None, self.transaction.now
+        stored_version, capture_id, position, part = new.rank.stored
         due_at = (BULK if new.bulk else LIVE) if state is DeliveryState.WAITING else None
         self._bodies[capture_id] = new.base or self._bodies.get(capture_id, b"")
         if new.bundled:
@@ -378,7 +377,7 @@ class Outbox:
             state=state,
             replaced=replaced,
             due_at=due_at,
-            created_at=now,
+            created_at=self.transaction.now,
             size=new.size,
             error=error,
             payload=new.payload,

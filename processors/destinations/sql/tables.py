@@ -15,7 +15,6 @@ from processors.destinations.sql.values import Converter, refusal
 
 _AS_TEXT = "Other values were written as JSON in these text"
 _AS_NUMBER = "True and false were written as 1 and 0 in these"
-_UNKNOWN: list[int] = []
 _REMEDY = "Change the column's type, or the map"
 
 
@@ -121,9 +120,10 @@ class Table:
             placing = self._placings[shape] = self._place(*shape)
         columns, fields, left_out, to_convert = placing
         values = [*key, *map(data.__getitem__, fields)]
+        places: Sequence[int] | None
         if has_nul:
-            places: Sequence[int] = range(len(key), len(values))
-        elif (places := to_convert.get(types := tuple(map(type, values)), _UNKNOWN)) is _UNKNOWN:
+            places = range(len(key), len(values))
+        elif (places := to_convert.get(types := tuple(map(type, values)))) is None:
             after_key = range(len(key), len(values))
             places = to_convert[types] = [at for at in after_key if columns[at].changes(types[at])]
         for at in places:
