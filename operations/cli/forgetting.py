@@ -112,12 +112,15 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if done.mentions:
         remarks.append(
-            "Rejected or unreadable requests that mention such an id stay: "
+            "Requests that mention such an id, but were rejected or gave no id, stay: "
             f"{' '.join(done.mentions)}. See each with `forebay show ID`, and erase it with "
             "`forebay forget ID`."
         )
     if not done.searched:
-        remarks.append("Filtered, duplicate and unprocessed copies could not be looked for.")
+        remarks.append(
+            "Filtered and unprocessed copies could not be looked for, since the processor is not "
+            "in the config or cannot be loaded. Put it back, and forget the ids again."
+        )
     for remark in remarks:
         say(remark, "yellow")
     if erasure.records:

@@ -90,8 +90,8 @@ def forget(
 def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:
     found = set[str]()
     for target in targets:
-        if target.processor and (settings := config.plan.processors.get(target.processor)):
-            found.update(requests_mentioning(store, settings.source, target.processor, target.ids))
+        if target.processor and target.processor in config.plan.processors:
+            found.update(requests_mentioning(config.plan, store, target.processor, target.ids))
     return sorted(found.difference(*(target.captures for target in targets)))
 
 

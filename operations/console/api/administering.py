@@ -65,7 +65,7 @@ class Forgotten(Struct):
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
     searched: Annotated[bool, Meta(description="False if unprocessed copies may remain.")]
     mentions: Annotated[
-        list[str], Meta(description="Rejected or unreadable requests that stay, with such an id.")
+        list[str], Meta(description="Requests that gave no id but mention one, and stay.")
     ]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 

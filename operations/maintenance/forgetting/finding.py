@@ -28,7 +28,16 @@ from processors.rank import Version, compare
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
-from processors.tables import Outcome, bundles, deliveries, destinations, entries, jobs, records
+from processors.tables import (
+    Outcome,
+    bundles,
+    deliveries,
+    destinations,
+    entries,
+    jobs,
+    records,
+    replies,
+)
 
 _AT_ONCE = 20  # captures
 
@@ -167,14 +176,15 @@ def _read_captures(
 ) -> list[tuple[str, str]]:
     """Adds what only the bodies tell. Returns each further id that it finds, with its capture."""
     plan, more, found = config.plan, [], []
-    source, ids_unknown = plan.processor(name).source, needs_fetch(plan, name)
-    target.searched = not ids_unknown
+    source = plan.processor(name).source
     with store.read(within=3600) as transaction:
         named = _ids_at(transaction, target.captures, unchanged=True)[name]
-        unnamed = () if ids_unknown else _with_unnamed(transaction, name, source)
-    for one in records_in(plan, store, name, {*target.captures, *unnamed}):
+        unnamed = _with_unnamed(transaction, name, source)
+        # An event that would have fetched the same URL is about the same record.
+        kept = _replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
+    for one in records_in(plan, store, name, {*target.captures, *unnamed}, kept):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}
-        if not (noted or ids_unknown) and one.id and one.id in target.ids:
+        if not noted and one.id and one.id in target.ids:
             more.append((one.id, one.capture_id))
             target.captures.add(one.capture_id)
             target.unnamed.add(one[:2])
@@ -220,6 +230,15 @@ def _ids_at(
         for item in items_of(page._mapping["items"]):
             found[page.processor][page.capture_id, item.position].add(item.id)
     return found
+
+
+def _replies_in(
+    transaction: Transaction, processor: str, capture_ids: Collection[str]
+) -> dict[str, bytes]:
+    """By its request's digest, the newest that was found."""
+    kept = select(replies.c.url, replies.c.body).filter_by(processor=processor)
+    kept = kept.where(among(replies.c.capture_id, "ids"), replies.c.status.not_in((404, 410)))
+    return dict(transaction.run(kept.order_by(replies.c.capture_id), ids=capture_ids).all())
 
 
 def _in_bundles(

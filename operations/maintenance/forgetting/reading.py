@@ -1,9 +1,10 @@
-"""Finds records in stored captures by today's config, without a fetch, a filter or a map."""
+"""Finds records in stored captures by today's config, without a call, a filter or a map."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from capture.messages import Capture
@@ -12,20 +13,21 @@ from forebay import exact_json
 from forebay.database import Store
 from forebay.exact_json import Json
 from processors.expressions import calls
-from processors.pipeline.pipeline import Candidate, Pipeline
+from processors.jobs.evaluation.replies import digest_of_fetch, read_body
+from processors.pipeline.pipeline import Candidate, Fetch, Pipeline
 from processors.plan import Plan
 from processors.rank import Version, version_of
-from processors.results import Reason
+from processors.results import NotFound, Reason
 
 _AT_ONCE = 20  # captures
-_LEFT_OUT = ("when", "schema_file", "fetch", "delete_when", "replaces", "map", "transform")
+_LEFT_OUT = ("when", "schema_file", "delete_when", "replaces", "map", "transform")
 
 
 class Found(NamedTuple):
     capture_id: str
     position: int
     item: int | None  # its place in the page, if the capture is one
-    id: str | None  # of no use if the processor's takes a fetch
+    id: str | None  # None if it cannot be read, or needs a reply that is not at hand
     record: Json
     version: Version | None = None
 
@@ -41,15 +43,25 @@ class Items:
         return {at for item in self.positions.values() for at in item.get(processor, ())}
 
 
-def records_in(plan: Plan, store: Store, name: str, capture_ids: Iterable[str]) -> Iterator[Found]:
-    """Raises ConfigError if the processor has left the config."""
+def records_in(
+    plan: Plan,
+    store: Store,
+    name: str,
+    capture_ids: Iterable[str],
+    replies: Mapping[str, bytes] | None = None,
+) -> Iterator[Found]:
+    """`replies`, by their requests' digests, stand in for the API where an id needs a fetch.
+
+    Raises ConfigError if the processor has left the config.
+    """
     ids = sorted(capture_ids)
     with closing(_bare(plan, name)) as pipeline:
+        fetch = partial(_kept_reply, pipeline, replies or {})
         for at in range(0, len(ids), _AT_ONCE):
             with store.read() as transaction:
                 some = load_captures(transaction, ids[at : at + _AT_ONCE])
             for capture in some:
-                yield from _records_of(pipeline, capture)
+                yield from _records_of(pipeline, capture, fetch)
 
 
 def needs_fetch(plan: Plan, name: str) -> bool:
@@ -75,15 +87,23 @@ def by_page(found: Iterable[Found]) -> dict[str, set[int]]:
 
 
 def _bare(plan: Plan, name: str) -> Pipeline:
-    off = {"dedupe": False, "workers": 1, "to": ()}
+    off: dict[str, object] = {"dedupe": False, "workers": 1, "to": ()}
     version = plan.processor(name).version
     off |= {"version": False} if "fetched" in str(version) else {}
-    off |= {"id": ()} if needs_fetch(plan, name) else {}
+    off |= {} if needs_fetch(plan, name) else {"fetch": None}
     settings = plan.processor(name).model_copy(update=dict.fromkeys(_LEFT_OUT) | off)
     return replace(plan, processors={name: settings}).pipeline(name)
 
 
-def _records_of(pipeline: Pipeline, capture: Capture) -> Iterator[Found]:
+def _kept_reply(pipeline: Pipeline, replies: Mapping[str, bytes], url: str) -> Json:
+    settings = pipeline.settings.fetch
+    assert settings
+    if (body := replies.get(digest_of_fetch(settings, url))) is None:
+        raise NotFound
+    return read_body(settings.api, body)
+
+
+def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[Found]:
     parts: Iterable[tuple[int | None, Capture]] = [(None, capture)]
     if capture.page and capture.page.kind != "deletes":
         items = enumerate(exact_json.loads(capture.body))
@@ -93,7 +113,7 @@ def _records_of(pipeline: Pipeline, capture: Capture) -> Iterator[Found]:
         selected = pipeline.select(part)
         for one in selected:
             if isinstance(one, Candidate):
-                read = pipeline.finish(one, str)
+                read = pipeline.finish(one, fetch)
                 id, version = read.id or read.apparent_id, version_of(read.version)
                 yield Found(capture.id, start + one.position, place, id, one.record, version)
             elif one.reason is not Reason.ERASED:

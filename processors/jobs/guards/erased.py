@@ -4,6 +4,7 @@ Such a record is filtered, and its place in the capture is noted as `unwanted`. 
 it there, as soon as the capture has no more work.
 """
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,8 @@ from processors.rank import compare, is_own, load_version, same_value, version_o
 from processors.results import Reason, Result
 from processors.state.erased import Erased, key_name, row_name
 from processors.tables import unwanted
+
+log = logging.getLogger(__name__)
 
 _NOTED = select(unwanted.c.capture_id, unwanted.c.position).where(
     among(unwanted.c.capture_id, "ids"), unwanted.c.processor == bindparam("by")
@@ -90,8 +93,18 @@ def _is_old(
     mine, theirs = version_of(result.version), load_version(row.version)
     is_time_of_read = job.capture.is_snapshot and commit.pipeline.times_reads
     known = set(row.traces.split())
-    if not is_back and erased.digest(result.record) in known:  # whatever its version
-        return True
+    if erased.digest(result.record) in known:
+        if not is_back:  # whatever its version
+            return True
+        if not _shows_change_back(commit, job, result, record):
+            log.warning(
+                "An event for the record %s of %s is the same as one that was erased, so it is "
+                "erased too. If the record has changed back, run `forebay forget --unblock` for "
+                "it, and have it sent again",
+                record.id,
+                commit.processor,
+            )
+            return True
     if mine and theirs and is_own(theirs) and not is_time_of_read:
         if not same_value(mine, theirs):
             return compare(mine, theirs) < 0
@@ -102,6 +115,13 @@ def _is_old(
         traces += [one.data for one in result.outputs if not one.deleted]
     is_its_row = any(one.anonymous for one in result.outputs)
     return is_its_row or not known.isdisjoint(map(erased.digest, traces))
+
+
+def _shows_change_back(commit: Commit, job: Job, result: Result, record: Any) -> bool:
+    """Whether it may be more than a repeat: it is read just now, or has a mark of its own."""
+    if job.capture.is_snapshot or commit.pipeline.settings.fetch or result.dedupe:
+        return True
+    return compare(version_of(result.version), load_version(record.version)) > 0
 
 
 def _drop(job: Job, result: Result, *, keep_id: bool) -> None:

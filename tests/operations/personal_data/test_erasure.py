@@ -268,3 +268,72 @@ def test_it_lists_the_rejected_and_unreadable_requests_that_mention_the_id(rig):
     assert mentions(True) == mentions(False) == sorted([cut, *rejected])
     rig.forget(cut, *rejected)
     assert mentions(True) == []
+
+
+@pytest.mark.parametrize("keys", ["", 'version = "v"', 'map = { name = "name" }'])
+@pytest.mark.parametrize("by_capture", [False, True])
+def test_a_retry_stays_erased_after_a_newer_record(rig, endpoint, caplog, keys, by_capture):
+    rig.configure(to_http(endpoint, keys))
+    [capture] = rig.run(ANN)
+    rig.forget(capture) if by_capture else rig.forget("1", processor="people")
+    for event in ({"id": 1, "name": "Ann", "v": 6}, ANN):
+        rig.clock.advance(5)
+        rig.run(event)
+    tidy(rig)
+    assert sent(endpoint, "name") == ["Annabel", "Ann"] and "Annabel" not in bodies(rig)
+    assert "record 1 of people is the same as one that was erased" in caplog.text
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.run(ANN)
+    assert sent(endpoint, "name")[2:] == ["Annabel"]
+
+
+@pytest.mark.parametrize("by", ["list", "fetch"])
+def test_a_list_or_a_fetch_shows_a_change_back_after_an_erasure(mirror, rig, endpoint, by):
+    def respond(request):
+        return (200, {}, mirror.things[1]) if "things/" in request.path else mirror.listing(request)
+
+    def rename(name, by):
+        mirror.things[1] = {"id": 1, "name": name}
+        rig.clock.advance(5)
+        mirror.pull() if by == "list" else rig.run({"id": 1})
+        assert mirror.table() == {1: name}
+
+    fetch = 'fetch = { api = "hr", url = "things/${id}" }' if by == "fetch" else ""
+    mirror.configure(processor=fetch)
+    rig.edit('name = "name"', 'name = "fetched().name"' if fetch else 'name = "name"')
+    endpoint.respond = respond
+    rename("Annabel", by)
+    rig.forget("1", processor="things")
+    rename("Ann", "list")
+    rename("Annabel", by)
+
+
+@pytest.mark.parametrize("id", ['id = "id"', ""])
+def test_an_older_event_does_not_fill_in_for_a_forgotten_capture(rig, id):
+    rig.configure(to_table('version = "v"').replace('id = "id"\ndelete_when = "gone"', id))
+    [capture] = rig.run(ANN)
+    rig.forget(capture)
+    warehouse(rig, "UPDATE people SET name = NULL")
+    rig.run(ANN | {"v": 4, "name": "Older"})
+    assert warehouse(rig) == [(1, None)]
+
+
+def test_copies_are_found_by_their_url_where_the_id_needs_a_fetch(rig, endpoint):
+    def respond(request):
+        return 200, {}, {"person": {"/a": 17, "/b": 18}.get(request.path)}
+
+    keys = 'when = "!quiet"\ndedupe = "event"\nfetch = { api = "p", url = "${login}" }'
+    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
+    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = respond
+    ann, bob = ANN | {"login": "a", "event": 1}, {"id": 2, "login": "b", "event": 2}
+    rig.run(ann, bob)
+    rig.run(ann, ann | {"quiet": True, "event": 3})
+    *others, unsure = rig.run(bob, bob | {"quiet": True}, {"quiet": True, "login": "c", "of": 17})
+    asked = len(endpoint.requests)
+    done = maintenance.forget(
+        rig.config, rig.store, ["17"], maintenance.Choices(), processor="people"
+    )
+    assert (done.erasure.captures, done.mentions) == (3, [unsure])
+    assert "Annabel" not in bodies(rig) and all(map(rig.trace, others))
+    assert len(endpoint.requests) == asked
