@@ -117,6 +117,15 @@ def left_rows_text(destination: str, count: int) -> str:
     )
 
 
+def unaccounted_text(destination: str, count: int) -> str:
+    return (
+        f"The destination {destination} has {counted(count, 'row')} that the restored store does "
+        "not know, and that no pull would delete. Have senders replay, or pull with `--full`. "
+        "Of any that `forebay verify` still lists then, delete those that the source no longer "
+        f"has. To keep the rest, run `forebay verify {destination} --repair --force`."
+    )
+
+
 def _processes(found: Detail) -> Iterator[Condition]:
     """Only shown: what is down cannot tell of it, and the receiver alerts for its own spool."""
     roles = {process["role"] for process in found["processes"]}
@@ -173,7 +182,7 @@ def _destination(
         yield Condition(
             "keys", subject, left_rows_text(name, left) if left else None, "warning", alerts=False
         )
-        yield _verification(subject, one["verification"], not Schedule(name, settings).manual)
+        yield _verification(name, one["verification"], not Schedule(name, settings).manual)
 
 
 def _pull(name: str, one: Detail) -> Iterator[Condition]:
@@ -196,13 +205,16 @@ def _held(subject: str, one: Detail, noun: str, reason: str) -> Condition:
     return Condition("held", subject, text, "warning", alerts=False)
 
 
-def _verification(subject: str, last: dict[str, Any] | None, scheduled: bool) -> Condition:
+def _verification(name: str, last: dict[str, Any] | None, scheduled: bool) -> Condition:
+    subject = f"destination {name}"
     if last and last["error"]:
         text = f"The {subject} could not be verified. {quoted(last['error'])}"
         return Condition("verify", subject, text, alerts=scheduled)
     if last and last["wrong"]:
         text = f"The {subject} has {verdict(last)}"
         return Condition("verify", subject, text, alerts=scheduled, amount=last["wrong"])
+    if count := last and last["unaccounted"]:
+        return Condition("verify", subject, unaccounted_text(name, count), alerts=scheduled)
     return Condition("verify", subject, None)
 
 

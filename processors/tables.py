@@ -76,7 +76,7 @@ class Doubt(StrEnum):
     """Why the delete of an id that a read did not list needs a person's word."""
 
     MANY = "many"
-    CAPPED = "capped"  # the list has just as many items as a usual limit
+    CAPPED = "capped"  # the list may have a limit. See `pulls/caps.py`
     EDITED = "edited"  # what the pull reads, or how it pages, has changed
     FAILED = "failed"  # an item failed without showing its id
     UNLISTED = "unlisted"  # the list has never had the id, and `covers` is not set

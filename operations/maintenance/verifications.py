@@ -24,7 +24,8 @@ def last_results(transaction: Transaction) -> dict[str, dict[str, Any]]:
         & (destinations.c.target == verifications.c.target),
     )
     return {
-        row.destination: {"at": instant(row.finished_at), "error": row.error, "wrong": None}
+        row.destination: {"at": instant(row.finished_at), "error": row.error}
+        | {"wrong": None, "unaccounted": 0}
         | exact_json.loads(row.counts or "{}")
         for row in transaction.run(query)
     }

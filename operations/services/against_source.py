@@ -9,8 +9,9 @@ from sqlalchemy import exists, func, select
 from forebay.clock import instant
 from forebay.database import Store, Transaction
 from operations.advice import advice
-from operations.conditions import drift_text, left_rows_text, older_text
+from operations.conditions import drift_text, left_rows_text, older_text, unaccounted_text
 from operations.config import Config
+from operations.maintenance.verifications import last_results
 from operations.services.drift import mapped_drift
 from operations.services.pulls.held import held_for, waiting_by_pull
 from operations.services.pulls.outcome import effects_of
@@ -80,6 +81,8 @@ def _held(transaction: Transaction, config: Config, name: str, writers: list[str
     held += [drift_text(one, drift[one]) for one in writers if drift.get(one)]
     if left := rows_left(transaction, config).get(name):
         held.append(left_rows_text(name, left))
+    if count := last_results(transaction).get(name, {}).get("unaccounted"):
+        held.append(unaccounted_text(name, count))
     return held
 
 

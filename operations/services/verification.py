@@ -159,7 +159,7 @@ def _verify(
     def check(label: str, *, repair: bool) -> Report:
         try:
             with progress(label, verifier.count_keys()) as advance:
-                return verifier.run(advance, repair=repair)
+                return verifier.run(advance, repair=repair, restored=ahead)
         except (UnreadableError, ConfigError) as error:
             verifications.record_result(store, name, verifier.target, scrub(str(error)))
             raise
@@ -170,7 +170,7 @@ def _verify(
     verifications.record_result(store, name, verifier.target, found)
     if ahead and found.wrong:
         return Verification(found, obstacle=_MAY_BE_AHEAD.format(name))
-    if ahead and not found.skipped:
+    if ahead and not (found.skipped or found.unaccounted):
         restoring.note_in_step(store, verifier.target)
     if not (repair and found.wrong):
         return Verification(found, obstacle=_foresee(config, store, name, found))

@@ -16,6 +16,7 @@ from forebay.errors import DataError
 from processors.expressions import Origin, Scope
 from processors.pipeline.paging import compile_covers
 from processors.plan import Plan
+from processors.pulls.caps import may_be_capped
 from processors.state.sightings import listed_by, unchanged_since
 from processors.tables import (
     JobState,
@@ -30,9 +31,6 @@ from processors.tables import (
 
 _IDS_AT_ONCE = 250_000
 _LOOKED_UP_AT_ONCE = 1000
-# Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids too.
-_USUAL_LIMITS = {100, 200, 250, 300, 500, 1000, 2000, 2500, 5000, 10_000, 128, 256, 512, 1024}
-_SHORT_LIMITS = {10, 20, 25, 30, 50}
 
 _PAGES_OF_RUN = select(pages.c.capture_id).where(
     pages.c.pull == bindparam("of"), pages.c.capture_id >= bindparam("at"), pages.c.kind == "state"
@@ -57,7 +55,7 @@ class Comparison:
     feeds: bool  # false if the pull's items are all for other processors
     failed: bool = False  # an item failed without showing its id
     listed: int = 0  # the live records that the read had
-    capped: bool = False  # their number is a usual limit, so others may have been cut off
+    capped: bool = False  # the list may have a limit, which has cut others off
     written: set[str] = field(default_factory=set)  # those that it lacked, and that are newer
     # The live records that no pull has now, and nothing has written since, with their captures.
     absent: dict[str, str] = field(default_factory=dict)
@@ -121,9 +119,12 @@ class Comparer:
             last = self.earlier.get(name)
             absent = self._without(absent, name, last.read_from if last else "")
         found.absent |= {id: live[id] for id in absent}
-        size = self._pull._mapping["items"]
-        if absent and (size in _USUAL_LIMITS or (size in _SHORT_LIMITS and self._has_new(listed))):
-            found.capped = True
+        if absent and not found.capped:
+            last = self.earlier.get(self._pull.name)
+            before = last.read_from if last else ""
+            found.capped = may_be_capped(
+                self._transaction, self._processor, self._pull, before, absent
+            )
         unlisted = absent
         for name, since in self._readers():
             unlisted = self._without(unlisted, name, since, given_only=True)
@@ -138,13 +139,6 @@ class Comparer:
             for name in self.other_pulls:
                 unlisted = self._without(unlisted, name, "", given_only=True)
             found.unlisted |= unlisted
-
-    def _has_new(self, listed: set[str]) -> bool:
-        """Whether no earlier read had one of these ids."""
-        before, new = sightings.c.capture_id < self.read_from, set(listed)
-        for given, others in listed_by(self._transaction, self._processor, self._pull.name, before):
-            new.difference_update(given, others)
-        return bool(new)
 
     def _refuse_useless_covers(self, listed: set[str]) -> None:
         if listed and not any(self._covered(set(islice(listed, _LOOKED_UP_AT_ONCE)))):

@@ -399,6 +399,7 @@ class Puller:
         """Returns what a complete run changes in the pull's row."""
         mark = {"query": cursor.query, "url": since_url, "passes": cursor.pass_number}
         mark |= {"pass_from": cursor.pass_from, "unsteady": cursor.total_fell or cursor.total_rose}
+        mark["counted"] = cursor.total is not None or self.settings.total is False
         changes: dict[str, Any] = {"finished_at": transaction.now, "last_run_at": began}
         changes["checkpoint"] = exact_json.dumps(mark)
         changes["deletes_due"] = self.settings.deletes and cursor.full

@@ -32,6 +32,11 @@ class Cells(ABC):
     def as_stored(self, columns: Sequence[Column], rows: Rows) -> list[list[Any]]:
         """What `find` would give if these values had been written."""
 
+    def keys(self, table: Table) -> list[list[Any]]:
+        """Those of all its rows, as `find` gives them."""
+        query = f"SELECT {self._database.names(table.key)} FROM {table.sql}"
+        return self.as_stored(table.key, self._database.run(query).all())
+
     def _numbered(self, columns: Sequence[Column], found: Rows) -> list[list[Any]]:
         return self.as_stored([_PLACE, *columns], found)
 
@@ -53,6 +58,10 @@ class _PostgresCells(Cells):
     def as_stored(self, columns: Sequence[Column], rows: Rows) -> list[list[Any]]:
         casts = [f"(given.cells->>{n})::{column.declared}" for n, column in enumerate(columns)]
         return [row[1:] for row in self._select(casts, rows, "ORDER BY given.n")]
+
+    def keys(self, table: Table) -> list[list[Any]]:
+        query = f"SELECT json_build_array({self._database.names(table.key)})::text FROM {table.sql}"
+        return list(map(loads, self._database.run(query).scalars()))
 
     def _select(self, cells: list[str], given: Rows, rest: str) -> Iterable[list[Any]]:
         picked = ", ".join(f"to_json({cell})" for cell in ["given.n - 1", *cells])
@@ -144,6 +153,11 @@ def _mysql_cell(type: str, value: Any) -> Any:
     except ValueError:  # the column would refuse it, so it differs from whatever is there
         pass
     return value
+
+
+def spelled(key: Sequence[Any]) -> str:
+    """A key's cells as one text."""
+    return dumps([*map(str, key)]) if key[1:] else str(key[0])
 
 
 def cells_of(database: Database) -> Cells:

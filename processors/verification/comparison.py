@@ -19,7 +19,7 @@ from processors.destinations.sql.names import match
 from processors.destinations.sql.settings import Children, SqlSettings
 from processors.destinations.sql.tables import Column, Row, Table
 from processors.state.merging import Fields
-from processors.verification.cells import cells_of
+from processors.verification.cells import cells_of, spelled
 from processors.verification.report import Mismatch, Problem
 
 
@@ -170,11 +170,7 @@ class Comparison:
             for found in self._cells.find(table, table.key + columns, list(links.values())):
                 read = reads[keys[found[0]]]
                 read.found.append(Row(columns, found[size + 1 :]))
-                read.spelled = (
-                    str(found[1])
-                    if size == 1
-                    else exact_json.dumps([*map(str, found[1 : size + 1])])
-                )
+                read.spelled = spelled(found[1 : size + 1])
         return reads
 
     def _convert(self, rows: Sequence[Row], key_size: int) -> tuple[Column, ...]:

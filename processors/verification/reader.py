@@ -13,6 +13,7 @@ from processors.destinations.sql.settings import SqlSettings
 from processors.destinations.sql.sink import SqlSink
 from processors.destinations.sql.tables import Table
 from processors.plan import Plan
+from processors.verification.cells import cells_of, spelled
 from processors.verification.comparison import Comparison, Expected, Findings, Wanted, refused
 
 COUNT_SECONDS = 300  # counting reads a whole table, which `timeout` does not allow for
@@ -37,12 +38,17 @@ class TableReader(SqlSink):
         self._left_out: set[tuple[str, str]] = set()
 
     def count_rows(self) -> int:
-        with self._reading(self._settings.timeout) as database:
-            parent, _ = self._table_set.reflect(database)
-        if not parent:
+        if not (parent := self._parent()):
             return 0
         with self._reading(COUNT_SECONDS) as database:
             return int(database.run(f"SELECT count(*) FROM {parent.sql}").scalar_one())
+
+    def keys(self) -> set[str]:
+        """Of all the table's rows, as those spell them."""
+        if not (parent := self._parent()):
+            return set()
+        with self._reading(COUNT_SECONDS) as database:
+            return set(map(spelled, cells_of(database).keys(parent)))
 
     def compare(self, expected: Expected) -> Findings:
         """A page with a value that the database refuses is halved until that row stands alone."""
@@ -65,12 +71,14 @@ class TableReader(SqlSink):
 
     def lacking(self, fields: Collection[str]) -> list[str]:
         """Those of these fields for which the table has no column, and would get none."""
-        with self._reading(self._settings.timeout) as database:
-            parent, _ = self._table_set.reflect(database)
-        if not parent or parent.grows:
+        if not (parent := self._parent()) or parent.grows:
             return []
         lists = {field_for(name, tuple(fields)) for name in parent.lists}
         return sorted(set(fields) - match(fields, parent.columns).keys() - lists)
+
+    def _parent(self) -> Table | None:
+        with self._reading(self._settings.timeout) as database:
+            return self._table_set.reflect(database)[0]
 
     def _compare_halves(self, expected: Expected, why: str) -> Findings:
         rows = list(expected.items())

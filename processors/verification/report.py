@@ -31,6 +31,8 @@ class Report:
     newer: int = 0  # someone else has written it since
     absent: int = 0  # not in the table, which on_missing = "skip" allows
     other_rows: int = 0  # never written by Forebay
+    unaccounted: int = 0  # those of them that it may have written after a restored backup
+    unaccounted_keys: list[str] = field(default_factory=list)  # the first of those
     other_columns: list[str] = field(default_factory=list)  # set by no current output
     fields_without_column: list[str] = field(default_factory=list)
     examples: list[Mismatch] = field(default_factory=list)

@@ -43,7 +43,7 @@ class _Checked(NamedTuple):
     """A page of keys."""
 
     keys: int
-    rows_in_table: int  # that they account for
+    rows_in_table: set[str]  # that they account for, by the keys as the table spells them
     wrong: list[list[Mismatch]]
 
 
@@ -84,14 +84,22 @@ class Verifier:
             waiting = transaction.run(_REPAIRS_WAITING, name=self._name)
             return int(waiting.scalar_one())
 
-    def run(self, advance: Callable[[int], None], *, repair: bool = False) -> Report:
-        """With `repair`, it queues a delivery for each wrong row."""
+    def run(
+        self, advance: Callable[[int], None], *, repair: bool = False, restored: bool = False
+    ) -> Report:
+        """With `repair`, it queues a delivery for each wrong row.
+
+        A `restored` store may have inserted rows that it no longer knows, so those are named.
+        """
         report = Report()
         with self._reader() as reader:
             other_rows = reader.count_rows()
+            unaccounted = reader.keys() if restored and self._settings.mode != "update" else set()
             for page in self._walk(reader, "", report, repair=repair):
-                other_rows -= page.rows_in_table
+                other_rows -= len(page.rows_in_table)
+                unaccounted -= page.rows_in_table
                 advance(page.keys)
+        report.unaccounted, report.unaccounted_keys = len(unaccounted), sorted(unaccounted)[:_PAGE]
         report.other_rows = max(0, other_rows)
         report.other_columns = [
             name for name in reader.other_columns() if fold(name) not in self._unjudged_fields
@@ -176,7 +184,7 @@ class Verifier:
                     for key in wrong:
                         queue_row(outbox, self._settings, key, rows[key])
                     outbox.flush()
-        present = len(set(findings.present.values()))
+        present = set(findings.present.values())
         return _Checked(len(rows), present, [suspects[key] for key in wrong])
 
     def _is_known(self, row: MergedRow) -> bool:

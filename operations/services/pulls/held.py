@@ -20,7 +20,10 @@ from processors.tables import DEAD_RECORD, Doubt, Missing, entries, missing, rec
 HELD_COLUMNS = ("id", "processor", "since", "why", "data")
 WHY = {
     Doubt.MANY: "So many went at once that the read may have been cut short.",
-    Doubt.CAPPED: "The list has a round number of items, so the API may have cut it short.",
+    Doubt.CAPPED: (
+        "The list has a round number of items, or lost them at one end as others came, so the "
+        "API may have cut it short."
+    ),
     Doubt.EDITED: "They went with an edit of what the pull reads, or of how it pages.",
     Doubt.FAILED: "An item failed without showing its id, and may be one of them.",
     Doubt.UNLISTED: "The list has never had them. Set `covers` to say whether it should.",

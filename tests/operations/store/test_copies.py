@@ -172,6 +172,27 @@ def test_what_a_restore_set_aside_can_still_be_written(restored, table, how):
     assert table.sql("SELECT id, rev FROM t") == [(1, 1), (2, 1)] and restored.dead() == []
 
 
+@pytest.mark.parametrize("kept", [False, True])
+def test_verify_names_the_rows_that_a_restored_store_does_not_know(
+    rig, site, other_url, table, tmp_path, kept
+):
+    rig.run(person(1, 1))
+    copies.backup(rig.config, tmp_path / "backup", quiet)
+    rig.run(person(2, 1), person(3, 1))
+    copies.restore((other := site(other_url)).config, tmp_path / "backup", quiet)
+    pause(other, False)
+    other.run(person(2, 1))
+    for _ in range(2):
+        done = verify(other, repair=True)
+        assert done.report.unaccounted_keys == ["3"] and "does not know" in done.source.held[0]
+    assert "does not know" in str(other.status()["attention"])
+    if not kept:
+        table.sql("DELETE FROM t WHERE id = 3")
+    assert verify(other, repair=kept, force=kept).source.held == []
+    table.sql("INSERT INTO t (id) VALUES (4)")
+    assert counts(verify(other).report) == {"right": 2, "other_rows": 1 + kept}
+
+
 @pytest.mark.parametrize("format", revisions()[:-1])
 def test_a_file_of_an_older_format_is_restored_and_left_as_it_is(rig, table, tmp_path, format):
     file = tmp_path / "old.db"

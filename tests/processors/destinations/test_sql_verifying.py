@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from operations.maintenance.restoring import hold_back
 from tests.processors.destinations.warehouse import only_on
 from tests.support.verifying import counts, to_table, verify
 
@@ -158,3 +159,21 @@ def previewed(rig):
     changes = []
     rig.reprocess(dry_run=True, on_change=changes.append)
     return changes
+
+
+@pytest.mark.parametrize(
+    ("kind", "known", "other"),
+    [
+        ("numeric(6,2)", "1.5", "2.25"),
+        ("date", "2031-05-02", "2031-05-03"),
+        ("uuid", UUID, UUID.lower()[:-1] + "2"),
+    ],
+)
+def test_a_restored_store_names_only_the_keys_that_it_lacks(rig, warehouse, kind, known, other):
+    warehouse.sql(f"CREATE TABLE t (id integer, code {kind}, PRIMARY KEY (id, code))")
+    rig.configure(to_table(warehouse.url).replace('key = "id"', 'key = ["id", "code"]'))
+    rig.run({"id": 1, "code": Decimal(known) if "numeric" in kind else known})
+    warehouse.sql(f"INSERT INTO t VALUES (1, '{other}')")
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    assert verify(rig).report.unaccounted_keys == [f'["1","{other}"]']

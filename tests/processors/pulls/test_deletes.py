@@ -312,6 +312,53 @@ def test_a_list_that_is_cut_at_a_round_number_and_states_no_total_deletes_nothin
     assert mirror.held() == [1, 2] and "round number" in mirror.why_held()
 
 
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize("before", [35, 37])
+def test_a_cap_of_any_size_deletes_nothing(mirror, endpoint, before, newest_first):
+    def respond(request):
+        newest = list(mirror.things.values())[-37:]
+        return 200, {}, {"data": newest[::-1] if newest_first else newest}
+
+    endpoint.respond = respond
+    filled(mirror, before, ONE_PAGE)
+    for count in (39, 40):
+        mirror.fill(count)
+        mirror.pull()
+        mirror.assert_in_step()
+    assert mirror.held() == [1, 2, 3] and "at one end" in mirror.why_held()
+
+
+def test_a_cap_shows_though_the_last_item_has_moved_to_the_front(mirror, endpoint):
+    def respond(request):
+        return 200, {}, {"data": list(mirror.things.values())[::-1][:37]}
+
+    endpoint.respond = respond
+    filled(mirror, 37, ONE_PAGE)
+    mirror.things[1] = mirror.things.pop(1)
+    mirror.things[38] = {"id": 38, "name": "new"}
+    mirror.pull()
+    assert mirror.held() == [2]
+
+
+@pytest.mark.parametrize(
+    ("gone", "added", "total", "keys"),
+    [
+        (7, 1, {}, ""),
+        (1, 0, {}, ""),
+        (37, 1, {}, ""),
+        (1, 1, {"total": 37}, ""),
+        (1, 1, {}, "total = false"),
+    ],
+)
+def test_a_delete_that_no_cap_explains_goes(mirror, endpoint, gone, added, total, keys):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values()), **total})
+    filled(mirror, 37, f"{ONE_PAGE}\n{keys}")
+    mirror.fill(37 + added)
+    del mirror.things[gone]
+    mirror.pull()
+    mirror.assert_in_step()
+
+
 @pytest.mark.parametrize("cap", [100, 256])
 def test_a_cap_that_the_api_brings_in_deletes_nothing(mirror, endpoint, cap):
     endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})

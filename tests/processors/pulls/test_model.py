@@ -6,13 +6,17 @@ that Forebay says it holds. Set FOREBAY_SEEDS for more histories than the few th
 
 import os
 import random
-from contextlib import nullcontext, suppress
+import sqlite3
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 
 import pytest
 
 from forebay.errors import DataError
 from operations.maintenance.copying import tables_of
+from operations.maintenance.restoring import hold_back
 from operations.services.verification import verify
+from processors.delivery.outbox import set_paused
 from tests.processors.pulls.conftest import AS_STRIPE, STRIPE, query
 
 PAGING = {
@@ -149,6 +153,10 @@ class World:
                     transaction.connection.execute(table.insert(), list(map(dict, rows)))
         self.backup, self.forgotten = None, self.forgotten | self.since_backup
         self.rig.configure(self.rig.text)
+        with self.rig.store.write() as transaction:
+            hold_back(transaction, self.rig.config.plan)
+        for name in self.rig.config.plan.destinations:
+            set_paused(self.rig.store, name, False)
 
     def read_everything(self, **options):
         """The first round may only finish a killed run, and a delete then waits for each pull."""
@@ -160,16 +168,23 @@ class World:
                 self.mirror.settle()
 
     def assert_in_step(self):
-        """A restored store cannot know what it had sent of the ids that are `forgotten`."""
+        """A restored store cannot know what it had sent of the ids that are `forgotten`.
+
+        It names their rows in the table, which a person then deletes.
+        """
         source = {id: thing["name"] for id, thing in self.mirror.things.items()}
         held = {id for name in self.pulls for id in self.mirror.held(name)}
         assert not held & source.keys() and not self.destroyed & set(STEADY)
         if self.forgotten:
             unseen = lambda *_: nullcontext(lambda count: None)  # noqa: E731
-            verify(self.rig.config, self.rig.store, "table", unseen, repair=True, force=True)
+            check = partial(verify, self.rig.config, self.rig.store, "table", unseen)
+            with closing(sqlite3.connect(self.rig.folder / "mirror.db")) as database, database:
+                for key in check().report.unaccounted_keys:
+                    database.execute("DELETE FROM things WHERE id = ?", [key])
+            check(repair=True, force=True)
         table = self.mirror.table()
         assert {id: table.get(id) for id in source} == source
-        assert table.keys() - source.keys() <= held | self.forgotten
+        assert table.keys() - source.keys() <= held
         for id in set(range(1, 27)) - held - self.forgotten:
             assert self.service.get(id) == source.get(id), id
         return held
