@@ -72,6 +72,13 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     erased = f"{', '.join(parts)} and {counted(erasure.records, 'record')}"
     say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
     remarks = []
+    if done.absorbed:
+        remarks.append(f"That includes their former ids, from merges: {' '.join(done.absorbed)}.")
+    if done.survivors:
+        remarks.append(
+            f"They were merged into records that stay: {' '.join(done.survivors)}. If those are "
+            "the same person, forget them too."
+        )
     if erasure.replies:
         remarks.append(f"Destinations' replies among those captures: {erasure.replies:,}.")
     if erasure.bystanders:

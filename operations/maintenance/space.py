@@ -1,6 +1,7 @@
 """SQLite's files: giving their space back, and leaving nothing deleted in them."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from forebay.errors import StoreError
 
 _PAGES_AT_ONCE = 1000
 _SPARE_PAGES = 64  # new captures would only take these back
+_TRIES = 100
 _LARGE_WAL = 32 * 2**20
 
 
@@ -30,9 +32,12 @@ def give_back(file: Path) -> bool:
 
 
 def empty_log(file: Path) -> None:
-    """Of rows that have just been deleted, unless a reader still needs it."""
-    with suppress(StoreError), _opened(file, patience=0.05) as connection:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    """Of rows that have just been deleted. Each try is short, since writers wait for it."""
+    for _ in range(_TRIES):
+        with suppress(StoreError), _opened(file, patience=0.05) as connection:
+            if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                return
+        time.sleep(0.1)
 
 
 def wipe(file: Path) -> None:

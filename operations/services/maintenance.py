@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from forebay.database import Store
@@ -27,6 +28,8 @@ class Forgotten:
     processors: list[str]  # those whose records they were
     searched: bool  # False if filtered, duplicate and unprocessed copies could not be looked for
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
+    absorbed: list[str]  # the former ids of these records, which were erased with them
+    survivors: list[str]  # the live ids into which these were merged
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 
@@ -79,12 +82,15 @@ def forget(
         erasure = forgetting.forget(config, store, found, choices)
     names = [one.processor for one in found if one.processor]
     mentions = _mentions(config, store, found)
+    absorbed = sorted({id for one in found for id in one.merged.absorbed})
+    survivors = sorted({id for one in found for id in one.merged.survivors})
+    done = partial(Forgotten, erasure, names, searched, mentions, absorbed, survivors)
     try:
         if not choices.dry_run:
             forgetting.wipe_files(config, store)
     except StoreError as error:  # the operator still needs to know where copies were delivered
-        return Forgotten(erasure, names, searched, mentions, error)
-    return Forgotten(erasure, names, searched, mentions, None)
+        return done(error)
+    return done(None)
 
 
 def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:

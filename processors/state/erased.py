@@ -56,6 +56,13 @@ class Erased:
         row |= {"version": version and version.stored, "traces": " ".join(sorted(digests))}
         self._transaction.upsert(erased, [row | {"erased_at": self._transaction.now}])
 
+    def note_events(self, traces: Iterable[Json]) -> list[str]:
+        """For events that may come again and give no id. Returns the names that `drop` needs."""
+        named = {row_name(trace): trace for trace in traces}
+        for name, trace in named.items():
+            self.note(name, None, [trace], block=False)
+        return list(named)
+
     def note_row(self, name: str, layers: Sequence[Layer], ids: Collection[str]) -> None:
         """Of a table's row, with its layers and the ids that wrote it, which `drop` then finds."""
         outputs = [row_name(layer.fields) for layer in layers if layer.kind is Kind.UPSERT]
@@ -78,7 +85,7 @@ class Erased:
 
 
 def row_name(fields: Json) -> str:
-    """Stands in for the id of a record that has none, and is known only by its row."""
+    """Stands in for the id of a record that has none, and is known only by its fields."""
     return f"row {exact_json.digest(fields)}"
 
 

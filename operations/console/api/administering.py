@@ -67,6 +67,8 @@ class Forgotten(Struct):
     mentions: Annotated[
         list[str], Meta(description="Requests that gave no id but mention one, and stay.")
     ]
+    absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
+    survivors: Annotated[list[str], Meta(description="Live ids that they were merged into.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 
 
@@ -108,6 +110,8 @@ def forget(call: Call, given: Forget) -> Forgotten:
         shared=sorted(erasure.shared),
         searched=done.searched,
         mentions=done.mentions,
+        absorbed=done.absorbed,
+        survivors=done.survivors,
         wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,
     )
 

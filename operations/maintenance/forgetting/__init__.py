@@ -20,6 +20,7 @@ from operations.config import Config
 from operations.field_names import FieldNames
 from operations.maintenance.forgetting.finding import Target
 from operations.maintenance.forgetting.items import erase_items, is_of
+from operations.maintenance.forgetting.reading import needs_fetch
 from operations.maintenance.forgetting.weighing import Erasure as Erasure
 from operations.maintenance.forgetting.weighing import (
     is_meant,
@@ -150,7 +151,7 @@ def _erase_all(
     names, erasure = FieldNames(config.plan), Erasure()
     _erase_replies(transaction, replies, outboxes, names, erasure)
     for target in targets:
-        _note_erased(transaction, target, choices.block)
+        _note_erased(transaction, config, target, choices.block)
         _erase(transaction, target, outboxes, names, erasure)
         if target.rows:
             _erase_rows(config, target, outboxes, names, erasure, choices.delete)
@@ -192,7 +193,7 @@ def _in_flight(outboxes: Iterable[Outbox], sent: list[DeliveryRow]) -> str | Non
     return None
 
 
-def _note_erased(transaction: Transaction, target: Target, block: bool) -> None:
+def _note_erased(transaction: Transaction, config: Config, target: Target, block: bool) -> None:
     """Before it is erased: all by which the same events, or older ones, are known again."""
     traces = defaultdict(list, {key: list(some) for key, some in target.traces.items()})
     noted = select(*entries.c["processor", "record_id", "dedupe"]).where(
@@ -201,9 +202,13 @@ def _note_erased(transaction: Transaction, target: Target, block: bool) -> None:
     for entry in transaction.run(noted, ids=[*target.captures, *target.items]).all():
         if entry.dedupe and is_meant(target, entry):
             traces[entry.processor, entry.record_id].append(entry.dedupe)
+    for (processor, id), some in traces.items():
+        if not id or (processor in config.plan.processors and needs_fetch(config.plan, processor)):
+            some += Erased(transaction, processor).note_events(some)
     if not (name := target.processor):
         for (processor, id), some in traces.items():
-            Erased(transaction, processor).note(id, None, some, block=False)
+            if id:
+                Erased(transaction, processor).note(id, None, some, block=False)
         return
     erased, table = Erased(transaction, name), Records(transaction, name, partial=False)
     for id, row in table.load(target.ids).rows.items():

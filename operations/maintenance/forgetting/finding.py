@@ -13,6 +13,7 @@ from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
 from operations.config import Config
+from operations.maintenance.forgetting.merges import Merged, merged_with
 from operations.maintenance.forgetting.reading import (
     Items,
     by_page,
@@ -50,10 +51,12 @@ class Target:
     captures: set[str]  # those that go whole
     processor: str | None = None  # set if it is records that are forgotten
     ids: Collection[str] = ()
+    merged: Merged = field(default_factory=Merged)
     items: dict[str, Items] = field(default_factory=dict)  # by page, those that leave it
     unnamed: set[Place] = field(default_factory=set)  # their places where no id is noted
     searched: bool = True  # False if such places could not be looked for
     # By processor and id, its records as they came, by which the same events are known again.
+    # The id is empty for those that gave none.
     traces: dict[tuple[str, str], list[Json]] = field(default_factory=lambda: defaultdict(list))
     versions: dict[str, Version | None] = field(default_factory=dict)  # by id, its highest
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
@@ -67,16 +70,18 @@ def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
     with store.read() as transaction:
         found = set(transaction.run(known, ids=ids).scalars())
         named = _ids_at(transaction, found)
+        read_by = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
+        readers = set(transaction.run(read_by, ids=found).scalars())
     if missing := set(ids) - found:
         raise ForebayError(
             f"There is no capture {min(missing)!r}. For a record's id, add --processor NAME. "
             "For a dead letter, give its capture's id, which `forebay dead` lists."
         )
     target = Target(found)
-    for name in named.keys() & config.plan.processors.keys():
+    for name in readers & config.plan.processors.keys():
         with suppress(ConfigError):
             for one in records_in(config.plan, store, name, found):
-                for id in named[name].get(one[:2], ()):
+                for id in named[name].get(one[:2], [""] if one.record else []):
                     target.traces[name, id].append(one.record)
     return target
 
@@ -85,6 +90,8 @@ def find_records(
     config: Config, store: Store, processor: str, ids: Collection[str], *, unseen: bool = False
 ) -> Target:
     """With `unseen`, an id need not have come yet."""
+    merged = merged_with(config.plan, store, processor, ids)
+    ids = [*ids, *merged.absorbed]
     places = union(
         *(
             select(id, table.c.capture_id).where(among(id, "ids"), table.c.processor == processor)
@@ -102,6 +109,7 @@ def find_records(
         rows += map(tuple, transaction.run(held.where(among(records.c.id, "ids")), ids=ids))
         rows += pages_with(transaction, ids, processor)
     target = Target({capture_id for _, capture_id in rows}, processor, ids, tables=_tables(config))
+    target.merged = merged
     try:
         rows += _read_captures(config, store, target, processor, worked_on)
     except ConfigError:  # the processor has left the config, or cannot be loaded

@@ -64,6 +64,8 @@ def drop_erased(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
 def _ids_of(result: Result) -> Iterator[str]:
     if id := result.id or result.apparent_id:
         yield id
+    elif result.outcome != "retry":  # it will get no id, so only the event itself can be known
+        yield from map(row_name, filter(None, [result.record, result.dedupe]))
     for output in result.outputs:
         if not output.deleted:
             yield output.id
@@ -98,11 +100,10 @@ def _is_old(
             return True
         if not _shows_change_back(commit, job, result, record):
             log.warning(
-                "An event for the record %s of %s is the same as one that was erased, so it is "
-                "erased too. If the record has changed back, run `forebay forget --unblock` for "
-                "it, and have it sent again",
-                record.id,
+                "An event in %s is the same as one that was erased, so it is erased too. If its "
+                "record has changed back, run `forebay forget --unblock`, and have it sent again",
                 commit.processor,
+                extra={"capture": job.capture.id},
             )
             return True
     if mine and theirs and is_own(theirs) and not is_time_of_read:

@@ -281,7 +281,7 @@ def test_a_retry_stays_erased_after_a_newer_record(rig, endpoint, caplog, keys, 
         rig.run(event)
     tidy(rig)
     assert sent(endpoint, "name") == ["Annabel", "Ann"] and "Annabel" not in bodies(rig)
-    assert "record 1 of people is the same as one that was erased" in caplog.text
+    assert "event in people is the same as one that was erased" in caplog.text
     maintenance.unblock(rig.config, rig.store, ["1"], "people")
     rig.run(ANN)
     assert sent(endpoint, "name")[2:] == ["Annabel"]
@@ -337,3 +337,38 @@ def test_copies_are_found_by_their_url_where_the_id_needs_a_fetch(rig, endpoint)
     assert (done.erasure.captures, done.mentions) == (3, [unsure])
     assert "Annabel" not in bodies(rig) and all(map(rig.trace, others))
     assert len(endpoint.requests) == asked
+
+    endpoint.respond = lambda request: 404
+    rig.run(ann, ann, ann | {"quiet": True, "event": 3})
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and rig.dead() == []
+    endpoint.respond = respond
+    maintenance.unblock(rig.config, rig.store, ["17"], "people")
+    assert rig.sql("SELECT * FROM forebay_erased") == []
+
+
+def test_a_forgotten_dead_letter_without_an_id_stays_erased(rig):
+    rig.configure(to_table())
+    [capture] = rig.run({"name": "Annabel"})
+    rig.forget(capture)
+    rig.run({"name": "Annabel"}, {"name": "Bob"})
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and len(rig.dead()) == 1
+
+
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+def test_a_merged_record_goes_with_its_former_ids(rig, version):
+    def forget(id, **choices):
+        choices = maintenance.Choices(**choices)
+        return maintenance.forget(rig.config, rig.store, [id], choices, processor="people")
+
+    rig.configure(to_table(f'replaces = "old"\n{version}'))
+    first = ANN | {"id": 7}
+    rig.run(first, ANN | {"id": 8, "old": 7}, {"id": 2, "name": "Bob", "v": 1})
+    rig.run([ANN | {"old": 8, "v": 6}, {"id": 3, "name": "Cy", "v": 1}], ANN | {"v": 7})
+    assert forget("8", dry_run=True).survivors == ["1"]
+    assert forget("1", delete=True).absorbed == ["7", "8"]
+    rig.clock.advance(5)
+    rig.run(first)
+    tidy(rig)
+    assert warehouse(rig) == [(2, "Bob"), (3, "Cy")] and "Annabel" not in bodies(rig)
