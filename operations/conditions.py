@@ -122,7 +122,8 @@ def unaccounted_text(destination: str, count: int) -> str:
         f"The destination {destination} has {counted(count, 'row')} that the restored store does "
         "not know, and that no pull would delete. Have senders replay, or pull with `--full`. "
         "Of any that `forebay verify` still lists then, delete those that the source no longer "
-        f"has. To keep the rest, run `forebay verify {destination} --repair --force`."
+        "has, at other destinations too. To keep the rest, run "
+        f"`forebay verify {destination} --repair --force`."
     )
 
 

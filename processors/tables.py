@@ -76,7 +76,8 @@ class Doubt(StrEnum):
     """Why the delete of an id that a read did not list needs a person's word."""
 
     MANY = "many"
-    CAPPED = "capped"  # the list may have a limit. See `pulls/caps.py`
+    CAPPED = "capped"  # the list has just as many items as a usual limit
+    PUSHED_OUT = "pushed out"  # it has lost the id as it would under a limit of any size
     EDITED = "edited"  # what the pull reads, or how it pages, has changed
     FAILED = "failed"  # an item failed without showing its id
     UNLISTED = "unlisted"  # the list has never had the id, and `covers` is not set
@@ -372,7 +373,7 @@ watermarks = Table(
     Column("processor", Key, nullable=False),
     Column("delivery_id", Key, nullable=False),
     Column("digest", Text),  # of the last payload, under `send`
-    _flag("behind"),  # an older output was queued after it, so the destination ends on that
+    _flag("behind"),  # the destination may end on an older output, or one lost in a restore
     _partial("forebay_marks_behind", "processor", "destination", where="behind = true"),
     sqlite_with_rowid=False,
 )

@@ -35,6 +35,10 @@ def pull(
         bool,
         typer.Option("--dismiss-deletes", help="Keep the held ids' records, and read nothing."),
     ] = False,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="Dismiss only this id's delete. May be repeated."),
+    ] = None,
     overwrite: Annotated[
         bool,
         typer.Option(
@@ -60,6 +64,8 @@ def pull(
             "Give only one of --dry-run, --held, --confirm-deletes, --dismiss-deletes and "
             "--overwrite."
         )
+    if ids and not dismiss_deletes:
+        raise UsageError("--id goes with --dismiss-deletes. Dismiss some, then confirm the rest.")
     with project(config_file) as (config, store):
         if held:
             rows = list_held(config, store, name)
@@ -76,7 +82,7 @@ def pull(
             )
             return
         if dismiss_deletes:
-            print(f"Dismissed {counted(dismiss(config, store, name), 'delete')}.")
+            print(f"Dismissed {counted(dismiss(config, store, name, ids=ids or ()), 'delete')}.")
             return
         if dry_run:
             raise typer.Exit(run_once.preview_pull(config, store, name, full=full))

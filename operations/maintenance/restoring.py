@@ -24,6 +24,8 @@ def hold_back(transaction: Transaction, plan: Plan) -> int:
         "records than the backup holds. Have senders replay those, then resume it."
     )
     outbox.pause_restored(transaction, reason, last or None)
+    in_step = [name for name, one in plan.destinations.items() if one.send == "latest"]
+    outbox.doubt_watermarks(transaction, in_step)
     transaction.run(update(processors).values(lease=None))
     return outbox.set_aside(transaction)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from sqlalchemy import bindparam, literal_column, select
+from sqlalchemy import bindparam, exists, literal_column, select
 
 from forebay.bulk import among, unindexed
 from processors.delivery.outbox import Outbox
@@ -13,7 +13,7 @@ from processors.tables import DeliveryState, deliveries, entries, watermarks
 
 _BY_KEY = select(*watermarks.c["key", *Rank._fields, *Watermark._fields[1:]])
 _BY_KEY = _BY_KEY.where(watermarks.c.destination == bindparam("name"))
-_BEHIND = select(watermarks.c.key).where(
+_ANY_BEHIND = exists().where(
     watermarks.c.processor == bindparam("by"),
     unindexed(watermarks.c.destination) == bindparam("name"),
     watermarks.c.behind == literal_column("true"),  # as its partial index spells it
@@ -64,9 +64,13 @@ class Watermarks:
     def note_behind(self, key: str) -> None:
         self.put(key, self._marks[key]._replace(behind=True))
 
-    def behind(self, processor: str) -> set[str]:
-        """The keys whose last delivery was not their newest."""
-        return set(self._transaction.run(_BEHIND, by=processor, name=self._outbox.name).scalars())
+    def behind(self, processor: str, keys: Iterable[str]) -> set[str]:
+        """Those of these keys at which the destination may not have the newest output."""
+        name, transaction = self._outbox.name, self._transaction
+        if not transaction.run(select(_ANY_BEHIND), by=processor, name=name).scalar():
+            return set()
+        rows = transaction.lookup(_BY_KEY, watermarks.c.key, set(keys), name=name)
+        return {row.key for row in rows if row.behind}
 
     def overtaken(self, key: str, rank: Rank) -> bool:
         """Whether the destination has been sent a newer record with this id, or is to be."""

@@ -106,7 +106,7 @@ class ListReader:
         if reply.status != 204:
             self._refuse_failure(reply, scope)
             items = self._find_items(page, scope)
-            mark = self._with_total(mark, reply, scope)
+            mark = self._with_total(mark, reply, scope, len(items))
         return mark, scope, items, self._next_page(mark, reply, scope, items)
 
     def refuse_early_end(
@@ -142,7 +142,7 @@ class ListReader:
                 f"`success`. The errors: {_excerpt(page['errors'])}"
             )
 
-    def _with_total(self, mark: B, reply: HttpResponse, scope: Scope) -> B:
+    def _with_total(self, mark: B, reply: HttpResponse, scope: Scope, items: int) -> B:
         *earlier, least = mark.totals
         stated = None
         if self._total:
@@ -150,7 +150,7 @@ class ListReader:
             if stated is None and least is None:
                 raise DataError("total: it finds no number in the first page.")
         elif self._total_place is not None:
-            stated = usual_total(scope.document, reply.headers, self._total_place)
+            stated = usual_total(scope.document, reply.headers, self._total_place, items)
         if stated is None or stated == least:
             return mark
         if least is not None and stated > least:

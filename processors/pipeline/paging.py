@@ -30,6 +30,16 @@ from processors.settings import ProcessorSettings
 DIGEST_BYTES = 8
 
 
+class Span(NamedTuple):
+    """What a pass has read from one of its URLs."""
+
+    part: int
+    first_page: str  # this and the next are captures' ids
+    last_page: str
+    items: int
+    counted: bool  # its pages stated a total
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Cursor(Bookmark):
     """Where a run stands."""
@@ -40,6 +50,15 @@ class Cursor(Bookmark):
     pass_number: int = 1  # a run reads its list again to make sure of it
     pass_from: str = ""  # sorts before the ids of this pass's pages
     part: int = 0  # which of the pull's URLs is being read
+    spans: Sequence[Span] = ()
+
+    def with_page(self, id: str, items: int) -> "Cursor":
+        spans = {span.part: span for span in self.spans}
+        so_far = spans.get(self.part) or Span(self.part, id, id, 0, False)
+        spans[self.part] = so_far._replace(
+            last_page=id, items=so_far.items + items, counted=self.totals[-1] is not None
+        )
+        return replace(self, spans=list(spans.values()))
 
 
 class Delivery(NamedTuple):
@@ -139,7 +158,6 @@ class Pager:
         return replace(
             following,
             number=cursor.number + 1,
-            pass_from=cursor.pass_from,
             totals=[*cursor.totals, None],
             total_fell=cursor.total_fell,
             total_rose=cursor.total_rose,

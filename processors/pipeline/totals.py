@@ -25,9 +25,10 @@ def usual_place(items: str | None) -> list[str] | None:
     return re.findall(r"[\w-]+", path[1]) if path else None
 
 
-def usual_total(page: Json, headers: Mapping[str, str], place: list[str]) -> int | None:
-    """The highest, since beside a total there is often a count of the page's own items."""
-    stated = [value for _, value in _named(_FIELDS, page, place)]
+def usual_total(page: Json, headers: Mapping[str, str], place: list[str], items: int) -> int | None:
+    """The highest that it states. A `count` that equals its own `items` says nothing of others."""
+    named = _named(_FIELDS, page, place)
+    stated = [value for name, value in named if (name.lower(), as_count(value)) != ("count", items)]
     stated += map(headers.get, _HEADERS)
     if whole := _RANGE.fullmatch(headers.get("content-range", "")):
         stated.append(whole[1])

@@ -16,9 +16,10 @@ from forebay.errors import DataError
 from processors.expressions import Origin, Scope
 from processors.pipeline.paging import compile_covers
 from processors.plan import Plan
-from processors.pulls.caps import may_be_capped
+from processors.pulls.caps import Caps
 from processors.state.sightings import listed_by, unchanged_since
 from processors.tables import (
+    Doubt,
     JobState,
     Outcome,
     comparisons,
@@ -55,7 +56,7 @@ class Comparison:
     feeds: bool  # false if the pull's items are all for other processors
     failed: bool = False  # an item failed without showing its id
     listed: int = 0  # the live records that the read had
-    capped: bool = False  # the list may have a limit, which has cut others off
+    cap: Doubt | None = None  # set if a limit of the API may have cut others off
     written: set[str] = field(default_factory=set)  # those that it lacked, and that are newer
     # The live records that no pull has now, and nothing has written since, with their captures.
     absent: dict[str, str] = field(default_factory=dict)
@@ -100,6 +101,9 @@ class Comparer:
             after = next(reversed(live))
             self._compare_some(live, found)
         if found.absent:
+            whole = self._settings.total is False
+            caps = Caps(self._transaction, self._processor, self._pull, whole=whole)
+            found.cap = caps.doubt(found.absent)
             # A transform may give other ids than the record's own.
             query = _FAILED if self._has_transform else _NAMELESS
             found.failed = any(count for (count,) in self._of_pages(query, entries.c.capture_id))
@@ -119,12 +123,6 @@ class Comparer:
             last = self.earlier.get(name)
             absent = self._without(absent, name, last.read_from if last else "")
         found.absent |= {id: live[id] for id in absent}
-        if absent and not found.capped:
-            last = self.earlier.get(self._pull.name)
-            before = last.read_from if last else ""
-            found.capped = may_be_capped(
-                self._transaction, self._processor, self._pull, before, absent
-            )
         unlisted = absent
         for name, since in self._readers():
             unlisted = self._without(unlisted, name, since, given_only=True)

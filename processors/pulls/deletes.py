@@ -5,6 +5,7 @@ read of `shut` then has it, and its delete lapses. Had `shut` missed it too, it 
 unless either read gave cause for doubt.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import bindparam, literal_column, select, update
@@ -114,8 +115,7 @@ class Deletes:
         count = len(self._found.covered - dismissed)
         many = Doubt.MANY if are_too_many(count, self._found.listed + count) else None
         standing = next((doubt for doubt in doubts if doubt is not Doubt.UNLISTED), None)
-        capped = Doubt.CAPPED if self._found.capped else None
-        return self._doubt_of_read() or many or capped or standing
+        return self._doubt_of_read() or many or self._found.cap or standing
 
     def _doubt_of_read(self) -> Doubt | None:
         if self._found.failed:
@@ -145,6 +145,9 @@ class Deletes:
         return sorted(id for (id,) in found)
 
 
-def change_state(transaction: Transaction, pull: str, old: Missing, new: Missing) -> int:
+def change_state(
+    transaction: Transaction, pull: str, old: Missing, new: Missing, ids: Collection[str] = ()
+) -> int:
+    """Of these ids, or else of all."""
     changing = update(missing).filter_by(pull=pull, state=old).values(state=new)
-    return transaction.run(changing).rowcount
+    return transaction.run(changing.where(missing.c.id.in_(ids)) if ids else changing).rowcount

@@ -174,10 +174,12 @@ class Puller:
             self._read_again(transaction)
             return 0
         queued = len({id for deletes in found for id in deletes.commit(self._plan)})
-        if not (waiting := len(found) < len(due)):
-            self._withdraw_confirmation(transaction)
         # Each processor mostly deletes the same ids, which count once.
-        outcome = {"deleted": max(row.deleted, queued), "deletes_due": waiting}
+        outcome = {"deleted": max(row.deleted, queued), "deletes_due": len(found) < len(due)}
+        if not outcome["deletes_due"]:
+            self._withdraw_confirmation(transaction)
+            mark = exact_json.loads(row.checkpoint)
+            outcome["checkpoint"] = exact_json.dumps(mark | {"compared": mark.get("spans")})
         transaction.update(pulls, [{"name": self.name, **outcome}])
         return queued
 
@@ -336,7 +338,6 @@ class Puller:
         cursor, following, short = reading.cursor, reading.next, None
         if begins_pass := cursor.number == 1:
             cursor = replace(cursor, pass_from=first_id_at(read_at))
-            following = following and replace(following, pass_from=cursor.pass_from)
         counts = {
             "pages": pulls.c.pages + int(bool(reading.items)),
             "items": count if begins_pass else pulls.c["items"] + count,
@@ -344,10 +345,13 @@ class Puller:
         with self._leased(**counts, error=None) as transaction:
             row = transaction.run(select(pulls.c.started_at).filter_by(name=self.name)).one()
             if reading.items:
-                insert_page(transaction, self._make_page(reading, read_at, row.started_at))
+                insert_page(transaction, page := self._make_page(reading, read_at, row.started_at))
+                cursor = cursor.with_page(page.id, len(reading.items))
             if reading.digests:
                 passes.note_page(transaction, self.name, cursor, reading.digests)
-            if not following:
+            if following:
+                following = replace(following, pass_from=cursor.pass_from, spans=cursor.spans)
+            else:
                 following, short = self._judge_pass(transaction, cursor)
             changes = {"name": self.name, "cursor": following and _stored(following)}
             if not (following or short):
@@ -397,9 +401,12 @@ class Puller:
         self, transaction: Transaction, cursor: Cursor, since_url: str | None, began: float
     ) -> dict[str, Any]:
         """Returns what a complete run changes in the pull's row."""
-        mark = {"query": cursor.query, "url": since_url, "passes": cursor.pass_number}
-        mark |= {"pass_from": cursor.pass_from, "unsteady": cursor.total_fell or cursor.total_rose}
-        mark["counted"] = cursor.total is not None or self.settings.total is False
+        mark: dict[str, Any] = {"query": cursor.query, "url": since_url}
+        mark |= {"passes": cursor.pass_number, "pass_from": cursor.pass_from}
+        mark["unsteady"] = cursor.total_fell or cursor.total_rose
+        # `Caps` sets this read's pages beside those of the last read whose deletes were settled.
+        last = transaction.run(select(pulls.c.checkpoint).filter_by(name=self.name)).scalar()
+        mark |= {"spans": cursor.spans, "compared": exact_json.loads(last or "{}").get("compared")}
         changes: dict[str, Any] = {"finished_at": transaction.now, "last_run_at": began}
         changes["checkpoint"] = exact_json.dumps(mark)
         changes["deletes_due"] = self.settings.deletes and cursor.full

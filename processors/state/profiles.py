@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from functools import lru_cache
 
 import msgspec
@@ -87,6 +87,12 @@ class Profile(_Head):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
         return bool(known.gone)
+
+    def take_for_usual(self, paths: Iterable[str]) -> None:
+        """Those that every record so far has had, however few."""
+        for known in filter(None, map(self.fields.get, paths)):
+            if known.had >= self.records > 1:
+                known.had = USUAL
 
     def accept(self) -> None:
         """A field that is gone is forgotten, unless it has come back, and so is optional."""

@@ -20,9 +20,10 @@ from processors.tables import DEAD_RECORD, Doubt, Missing, entries, missing, rec
 HELD_COLUMNS = ("id", "processor", "since", "why", "data")
 WHY = {
     Doubt.MANY: "So many went at once that the read may have been cut short.",
-    Doubt.CAPPED: (
-        "The list has a round number of items, or lost them at one end as others came, so the "
-        "API may have cut it short."
+    Doubt.CAPPED: "The list has a round number of items, so the API may have cut it short.",
+    Doubt.PUSHED_OUT: (
+        "They left at one end of the list, or after an edit, as others came, so the API may limit "
+        "its length. Look one up at the source. If the list is always whole, set total = false."
     ),
     Doubt.EDITED: "They went with an edit of what the pull reads, or of how it pages.",
     Doubt.FAILED: "An item failed without showing its id, and may be one of them.",
@@ -143,13 +144,16 @@ def refuse_if_changed(transaction: Transaction, name: str, shown: str | None) ->
         raise ForebayError(f"The pull {name} now holds other deletes than were shown. Look again.")
 
 
-def letters_of(transaction: Transaction, name: str) -> list[str]:
+def letters_of(transaction: Transaction, name: str, ids: Collection[str] = ()) -> list[str]:
     letters = select(_HELD.c.letter).where(_OF_PULL, _HELD.c.letter.is_not(None))
+    letters = letters.where(_HELD.c.id.in_(ids)) if ids else letters
     return list(transaction.run(letters, pull=name).scalars())
 
 
-def dismiss(config: Config, store: Store, name: str, shown: str | None = None) -> int:
-    """Their records stay, and are not held again until a read has listed them."""
+def dismiss(
+    config: Config, store: Store, name: str, shown: str | None = None, ids: Collection[str] = ()
+) -> int:
+    """All, or only `ids`. Their records stay, and are not held again until a read lists them."""
     # Not at the top: they load the whole pipeline, and `status` imports this module.
     from processors import dead_letters
     from processors.pulls.deletes import change_state
@@ -158,10 +162,12 @@ def dismiss(config: Config, store: Store, name: str, shown: str | None = None) -
     with recorded("dismiss deletes", name) as entry:
         with store.write() as transaction:
             refuse_if_changed(transaction, name, shown)
-            count, _ = held_by_pull(transaction).get(name, (0, []))
-            letters = letters_of(transaction, name)
+            held = set(transaction.run(select(_HELD.c.id).where(_OF_PULL), pull=name).scalars())
+            if others := set(ids) - held:
+                raise ForebayError(f"The pull {name} holds no delete for {min(others)!r}.")
+            count, letters = len(set(ids) or held), letters_of(transaction, name, ids)
             for state in (Missing.HELD, Missing.CONFIRMED):
-                change_state(transaction, name, state, Missing.DISMISSED)
+                change_state(transaction, name, state, Missing.DISMISSED, ids)
         dead_letters.discard(store, letters)
         entry.took(count, "delete")
     return count

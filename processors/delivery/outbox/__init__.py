@@ -574,6 +574,12 @@ def pause_restored(transaction: Transaction, reason: str, last_capture: str | No
     transaction.run(update(destinations).values(free | held))
 
 
+def doubt_watermarks(transaction: Transaction, names: Collection[str]) -> None:
+    """The next pull sends each id's record to these destinations again, even if it is unchanged."""
+    theirs = update(watermarks).where(watermarks.c.destination.in_(names))
+    transaction.run(theirs.values(behind=True))
+
+
 def set_aside(transaction: Transaction) -> int:
     """What waits for a table becomes a dead letter, which if retried writes from the state."""
     tables = select(destinations.c.name).filter_by(policy="state")

@@ -62,6 +62,8 @@ class _Watcher:
             self._mapped.add_columns_of_lines(profiles[kind].fields)
         learning = profiles.is_learning(kind)
         looks = bool(self._mapped.outputs) and not self._settings.partial
+        if learning and looks:
+            profiles[kind].take_for_usual(self._lacked_by_all(records))
         unobserved = 0
         for job, result in records:
             absent = self._mapped.absent(result.record, result.fetched) if looks else ()
@@ -75,6 +77,12 @@ class _Watcher:
                 fields = self._observe(profiles[kind], job, result, unobserved)
                 learning = profiles[kind].is_learning
                 unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
+
+    def _lacked_by_all(self, records: list[tuple[Job, Result]]) -> set[str]:
+        """The mapped fields that no item of a list has, which is telling even in a short list."""
+        items = [one for job, one in records if job.capture.is_snapshot and not job.generation]
+        lacked = [self._mapped.absent(one.record, one.fetched) for one in items[:USUAL]]
+        return set.intersection(*lacked) if lacked[1:] else set()
 
     def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> int:
         """Returns how many fields the record has."""
@@ -101,7 +109,7 @@ class _Watcher:
         if clearing := sorted(path for path in gone if self._clears(job, result, path)):
             fields = ", ".join(map(self._mapped.in_message, clearing))
             result.refuse(
-                f"It lacks {fields}, which the {USUAL} records before all had, so it "
+                f"It lacks {fields}, which the records before it all had, so it "
                 "would clear what is stored. If the sender has changed, mend the map and retry. "
                 "If that is right, run `forebay drift accept`.",
                 Reason.DRIFT,

@@ -39,8 +39,8 @@ class EventRouter(Router):
         return PlannedDelivery(ranked, "upsert", key, payload)
 
     def without_effect(self, items: list[EqualItem]) -> list[EqualItem]:
-        behind = self.watermarks.behind(self.processor)
-        if not behind:
+        keys = (event_key(self.processor, item.output.id) for item in items)
+        if not (behind := self.watermarks.behind(self.processor, keys)):
             return items
         return [item for item in items if event_key(self.processor, item.output.id) not in behind]
 

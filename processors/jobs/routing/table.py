@@ -84,7 +84,7 @@ class TableRouter(Router):
     def without_effect(self, items: list[EqualItem]) -> list[EqualItem]:
         # Their rows may be under other keys still. And a row's version may be that of the read.
         timed = self.table.version_column and self.commit.pipeline.times_reads
-        if self._keying.rekeyed_to is not None or timed:
+        if self._keying.rekeyed_to is not None or timed or self.outbox.destination.restored_to:
             return []
         keys = [self._key_of_item(item.output) for item in items]
         held = self.state.newest_layers({key for key in keys if key})
@@ -277,7 +277,10 @@ class TableRouter(Router):
         if was and layer.kind is Kind.MARK and row.marks:  # a second look is no second delete
             layer.set_fields(layer.fields | row.marks[0].fields)
         self.add(plan, layer)
-        if was and was == _as_json(row) and (self.is_written(plan.key) or not row.shows(layer)):
+        # After a restore the table may have anything, until a later read has written the row.
+        restored_to = self.outbox.destination.restored_to
+        in_step = self.is_written(plan.key) and not (restored_to and job.capture.id > restored_to)
+        if was and was == _as_json(row) and (in_step or not row.shows(layer)):
             self.counts["unchanged"] += 1
         elif row.shows(layer):
             self.count_change(plan, None)

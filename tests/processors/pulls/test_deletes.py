@@ -1,11 +1,16 @@
 """A pull deletes only on evidence that has been checked, and holds what is doubtful."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from forebay.errors import DataError, ForebayError
+from operations.maintenance.restoring import hold_back
 from operations.services.against_source import against_source
 from operations.services.pulls.held import dismiss
 from operations.services.pulls.outcome import outcome_of
+from processors.delivery.outbox import set_paused
 from tests.processors.pulls.conftest import BY_KEY, DELETING, query
 
 ONE_PAGE = 'url = "things"\nitems = "data"\ndeletes = true\n'
@@ -326,6 +331,81 @@ def test_a_cap_of_any_size_deletes_nothing(mirror, endpoint, before, newest_firs
         mirror.pull()
         mirror.assert_in_step()
     assert mirror.held() == [1, 2, 3] and "at one end" in mirror.why_held()
+
+
+def test_a_cap_shows_when_an_edit_moves_a_thing_beyond_it(mirror, rig, endpoint):
+    def respond(request):
+        return 200, {}, {"data": list(mirror.things.values())[:37], "count": 37}
+
+    endpoint.respond = respond
+    filled(mirror, 37, ONE_PAGE)
+    mirror.things[38] = {"id": 38, "name": "new"}
+    mirror.things[7] = mirror.things.pop(7) | {"name": "edited"}
+    rig.run(mirror.things[7])
+    mirror.pull()
+    mirror.assert_in_step()
+    assert mirror.held() == [7]
+
+
+@pytest.mark.parametrize("cap", [37, 100])
+def test_a_cap_on_one_of_several_urls_deletes_nothing(mirror, endpoint, cap):
+    def respond(request):
+        things = list(mirror.things.values())
+        return 200, {}, {"data": things[:13] if "shut" in request.path else things[13:][-cap:]}
+
+    endpoint.respond = respond
+    filled(mirror, 13 + cap, ONE_PAGE.replace('"things"', '["shut", "open"]'))
+    mirror.fill(15 + cap)
+    mirror.pull()
+    mirror.pull()
+    mirror.assert_in_step()
+    assert mirror.held() == [14, 15]
+
+
+def test_some_held_deletes_are_dismissed_and_the_rest_confirmed(mirror, rig):
+    filled(mirror, 4)
+    mirror.fill(1)
+    mirror.pull()
+    with pytest.raises(ForebayError, match="no delete for '1'"):
+        dismiss(rig.config, rig.store, "things", ids=["1", "2"])
+    assert dismiss(rig.config, rig.store, "things", ids=["2", "4"]) == 2
+    mirror.pull(confirm_deletes=True)
+    assert sorted(mirror.table()) == [1, 2, 4] and mirror.held() == []
+
+
+def test_a_field_that_a_short_list_renames_clears_nothing(mirror, rig):
+    filled(mirror, 4)
+    mirror.things = {id: {"id": id, "fullName": "Ada"} for id in mirror.things}
+    mirror.pull()
+    assert mirror.table()[1] == "n1" and len(rig.dead()) == 4
+
+
+def test_a_pull_after_a_restore_mends_what_changed_and_changed_back(mirror, rig, endpoint):
+    def respond(request):
+        if request.method != "PUT":
+            return mirror.listing(request)
+        service[request.json["id"]] = request.json["name"]
+        return 200
+
+    service, endpoint.respond = {}, respond
+    mirror.configure()
+    put = f'[destinations.put]\ntype = "http"\nurl = "{endpoint.url}"\nmethod = "PUT"\n'
+    rig.configure(rig.text.replace('"log"]', '"log", "put"]') + put)
+    mirror.fill(2)
+    mirror.pull()
+    service[1] = "after the backup"
+    with closing(sqlite3.connect(rig.folder / "mirror.db")) as table, table:
+        table.execute("UPDATE things SET name = 'after the backup' WHERE id = 1")
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    for name in rig.config.plan.destinations:
+        set_paused(rig.store, name, False)
+    mirror.pull()
+    mirror.assert_in_step()
+    assert service == mirror.table() and len(mirror.logged()) == 2
+    service.clear()
+    mirror.pull()
+    assert service == {}
 
 
 def test_a_cap_shows_though_the_last_item_has_moved_to_the_front(mirror, endpoint):
