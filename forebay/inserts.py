@@ -5,7 +5,7 @@ Values travel as they are, so nothing is escaped or parsed on its way.
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, compress, count, islice
 from typing import Any
 
 from sqlalchemy import BigInteger, Boolean, Connection, Double, Integer, Table, Text
@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 
 # Each step of a statement lets go of the GIL and must wait for it again, so the steps are few.
 _SQLITE_ROWS = 512
+_SHARING_ROWS = 16  # fewer would have values in common by chance, and so need many statements
 # The first that a column's type is an instance of. Any other column holds bytes.
 _POSTGRES_TYPES = {
     BigInteger: "int8",
@@ -37,19 +38,32 @@ def load(
 def _insert(
     connection: Connection, table: Table, columns: tuple[str, ...], rows: Iterable[Sequence[Any]]
 ) -> None:
-    """The lengths of the lists are powers of two, so that the driver's cache has the statements."""
+    """The lengths of the lists are powers of two, so that the driver's cache has the statements.
+
+    Binding values takes the driver longer than SQLite takes to write them, most of all nulls. So a
+    column that has one value in a whole list is bound once.
+    """
     while some := list(islice(rows, _SQLITE_ROWS)):
         while some:
-            count = 1 << (len(some).bit_length() - 1)
-            values = tuple(chain.from_iterable(some[:count]))
-            connection.exec_driver_sql(_insert_sql(table, columns, count), values)
-            del some[:count]
+            size = 1 << (len(some).bit_length() - 1)
+            by_column = list(zip(*some[:size], strict=True))
+            shared = tuple(size >= _SHARING_ROWS and one.count(one[0]) == size for one in by_column)
+            own = [one for one, is_shared in zip(by_column, shared, strict=True) if not is_shared]
+            values = (
+                *(one[0] for one in compress(by_column, shared)),
+                *chain.from_iterable(zip(*own, strict=True)),
+            )
+            connection.exec_driver_sql(_insert_sql(table, columns, shared, size), values)
+            del some[:size]
 
 
 @lru_cache(maxsize=256)
-def _insert_sql(table: Table, columns: tuple[str, ...], count: int) -> str:
-    row = f"({','.join('?' * len(columns))})"
-    return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES {','.join([row] * count)}"
+def _insert_sql(table: Table, columns: tuple[str, ...], shared: tuple[bool, ...], rows: int) -> str:
+    numbers = count(1)
+    picked = ", ".join("?" if is_shared else f"column{next(numbers)}" for is_shared in shared)
+    row = f"({','.join('?' * shared.count(False))})"
+    listed = f"SELECT {picked} FROM (VALUES {','.join([row] * rows)})"
+    return f"INSERT INTO {table.name} ({', '.join(columns)}) {listed}"
 
 
 def _copy(
