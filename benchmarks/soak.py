@@ -69,6 +69,7 @@ schedule = "every 15s"
 url = "people"
 next = { token = "[-1].id", query = "after" }
 deletes = true
+total = false  # the list is whole, though its first person may leave as another joins
 
 [processors.people]
 source = "directory"

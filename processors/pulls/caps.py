@@ -54,7 +54,7 @@ class Caps:
 
     def _has_pushed_out(self, span: Span, before: Span, absent: Mapping[str, str]) -> bool:
         """Whether other ids have come, and these were at an end or an edit may have moved them."""
-        if not (new := self._new_in(span, _pages_of(before))):
+        if span.items < before.items or not (new := self._new_in(span, _pages_of(before))):
             return False
         edited = {id for id, written_by in absent.items() if written_by > before.last_page}
         if span.items == before.items and not edited.isdisjoint(self._ids(_pages_of(before))):

@@ -27,7 +27,7 @@ from processors.destinations.sql.tables import Column, Row, Table
 
 _SYSTEM_COLUMNS = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 _MADE_FOR: dict[str, tuple[type, ...]] = {"text": TEXTS, "numeric": NUMBERS, "boolean": BOOLEANS}
-_KEEPS: dict[str, type] = {"text": str, "character varying": str, "boolean": bool}
+_KEEPS: dict[str, type] = {"text": str, "character varying": str, "boolean": bool, "numeric": int}
 _FAULTS: dict[str, Fault] = {  # by SQLSTATE, or else its class
     **dict.fromkeys(["21", "22", "23", "44", "54", "P0", "428C9"], "refused"),
     **dict.fromkeys(["23503", "23001", "40"], "failed"),

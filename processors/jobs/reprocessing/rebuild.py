@@ -35,6 +35,7 @@ from processors.state.merging import Kind, Layer
 from processors.state.records import Records
 
 _PAGE = 500
+_IS_PRUNED = ~exists().where(captures.c.id == tables.records.c.capture_id)
 REBUILT = "rebuilt"
 NOT_REBUILT = "not rebuilt"
 
@@ -55,10 +56,12 @@ def rebuild(
     """Called before the stored captures are run, and again after."""
     if not before_captures:
         _count_pruned(store, pipeline.name, stats)
+    fills = before_captures and _may_have_pruned(store, pipeline.name)
     for name, settings in pipeline.destinations.items():
         if pipeline.settings.raw or (options.to and name not in options.to):
             continue
-        steps = [(pipeline, one) for one in _steps(pipeline, name, options)[not before_captures]]
+        own = _steps(pipeline, name, options)[not before_captures]
+        steps = [(pipeline, one) for one in own if fills or one is not _fill_table]
         writers = [one for one in neighbours if name in one.destinations]
         if writers and before_captures and settings.policy == "state":
             steps[:0] = [(one, _add_deletes) for one in (pipeline, *writers)]
@@ -77,13 +80,19 @@ def rebuild(
 
 def _count_pruned(store: Store, processor: str, stats: RunStats) -> None:
     """The records that an edit of their processor can no longer reach."""
-    stored = exists().where(captures.c.id == tables.records.c.capture_id)
     kept = select(func.count()).select_from(tables.records).filter_by(processor=processor)
+    kept = kept.where(tables.records.c.data.is_not(None), _IS_PRUNED)
     with store.read() as transaction:
-        if count := transaction.run(
-            kept.where(tables.records.c.data.is_not(None), ~stored)
-        ).scalar():
+        if count := transaction.run(kept).scalar():
             stats.places[RECORDS_TABLE]["pruned"] = count
+
+
+def _may_have_pruned(store: Store, processor: str) -> bool:
+    """False if each record is made of one output, whose capture is stored."""
+    others = select(tables.records.c.id).filter_by(processor=processor)
+    others = others.where(tables.records.c.layers.is_not(None) | _IS_PRUNED)
+    with store.read(within=300) as transaction:
+        return bool(transaction.run(others.limit(1)).first())
 
 
 def _steps(pipeline: Pipeline, name: str, options: Options) -> tuple[list[_Step], list[_Step]]:
