@@ -7,7 +7,7 @@ from sqlalchemy import case, select, update
 
 from forebay.bulk import among
 from forebay.database import Store, Transaction
-from processors.delivery.outbox import discard_dead
+from processors.delivery.outbox.removal import discard_dead
 from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.rows import load_deliveries
 from processors.destinations.base import Destination

@@ -6,7 +6,8 @@ from capture.tables import add_to_totals, inbox
 from forebay.bulk import among
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, suggest
-from processors.delivery.outbox import Outbox, discard_waiting
+from processors.delivery.outbox import Outbox
+from processors.delivery.outbox.removal import discard_waiting
 from processors.jobs.queue import IS_NEW, add_jobs, discard_jobs
 from processors.plan import Plan
 from processors.tables import (

@@ -472,7 +472,7 @@ pulls = Table(
     _counter("items"),
     Column("error", EncryptedText(())),
     Column("last_run_at", Double),  # when the last complete run began
-    Column("checkpoint", EncryptedText(())),  # as JSON, where `since` goes on from
+    Column("checkpoint", EncryptedText(())),  # as JSON. See `pulls/checkpoints.py`
     Column("full_read_at", Double),  # when the last complete run without `since` began
     _flag("deletes_due"),  # the latest run is complete, and what it missed has yet to go
     _counter("deleted"),

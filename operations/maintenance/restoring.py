@@ -5,7 +5,7 @@ from sqlalchemy import func, select, update
 from capture.tables import captures, inbox
 from forebay.clock import instant
 from forebay.database import Store, Transaction
-from processors.delivery import outbox
+from processors.delivery.outbox import add_destinations, restores
 from processors.delivery.policies import open_outboxes
 from processors.jobs.queue import IS_NEW
 from processors.plan import Plan
@@ -14,7 +14,7 @@ from processors.tables import destinations, jobs, layers, processors
 
 def hold_back(transaction: Transaction, plan: Plan) -> int:
     """Pauses every destination, and returns how many deliveries to tables were set aside."""
-    outbox.add_destinations(transaction, plan.destinations)
+    add_destinations(transaction, plan.destinations)
     for opened in open_outboxes(transaction, plan.destinations):  # which tells the tables apart
         opened.flush()
     ids = (captures.c.id, layers.c.capture_id)  # a layer outlives its capture
@@ -23,11 +23,11 @@ def hold_back(transaction: Transaction, plan: Plan) -> int:
         f"Paused by a restore at {instant(transaction.now)[:19]}Z: it may have been sent newer "
         "records than the backup holds. Have senders replay those, then resume it."
     )
-    outbox.pause_restored(transaction, reason, last or None)
+    restores.pause_restored(transaction, reason, last or None)
     in_step = [name for name, one in plan.destinations.items() if one.send == "latest"]
-    outbox.doubt_watermarks(transaction, in_step)
+    restores.doubt_watermarks(transaction, in_step)
     transaction.run(update(processors).values(lease=None))
-    return outbox.set_aside(transaction)
+    return restores.set_aside(transaction)
 
 
 def may_be_ahead(store: Store, target: str) -> bool:
@@ -52,7 +52,7 @@ def note_in_step(store: Store, target: str) -> None:
 
 def trust_store(store: Store, target: str) -> None:
     with store.write() as transaction:
-        outbox.end_restore(transaction, target)
+        restores.end_restore(transaction, target)
 
 
 def _restored_to(transaction: Transaction, target: str) -> str | None:

@@ -16,7 +16,7 @@ from operations.config.settings import FOREVER, RetentionSettings
 from operations.locks import take_turn
 from operations.maintenance.space import give_back
 from operations.tables import SPANS, actions, figures, heartbeats, turns
-from processors.delivery.outbox import remove_deliveries, remove_rebuilt
+from processors.delivery.outbox.removal import remove_deliveries, remove_rebuilt
 from processors.jobs.queue import BATCH_BYTES, SIZE
 from processors.state import sightings
 from processors.state.answered import drop_spent_links

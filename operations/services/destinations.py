@@ -7,7 +7,7 @@ from sqlalchemy import select
 from forebay.database import Store
 from operations.action_log import Outcome, recorded
 from operations.config import Config
-from processors.delivery import outbox
+from processors.delivery.outbox import controls
 from processors.tables import destinations
 
 
@@ -16,8 +16,8 @@ def set_paused(config: Config, store: Store, name: str, paused: bool) -> None:
     with recorded("pause" if paused else "resume", name) as entry:
         if paused:
             entry.outcome = Outcome.NO_EFFECT if _is_paused(store, name) else Outcome.DONE
-            outbox.set_paused(store, name, True)
-        elif not outbox.retry_now(store, name, resume=True):
+            controls.set_paused(store, name, True)
+        elif not controls.retry_now(store, name, resume=True):
             entry.outcome = Outcome.NO_EFFECT
 
 
@@ -27,7 +27,7 @@ def retry_now(config: Config, store: Store, name: str) -> bool:
     with recorded("retry now", name) as entry:
         if paused := _is_paused(store, name):
             entry.outcome = Outcome.REFUSED
-        elif not outbox.retry_now(store, name):
+        elif not controls.retry_now(store, name):
             entry.outcome = Outcome.NO_EFFECT
     return not paused
 

@@ -85,7 +85,7 @@ class Pager:
     ) -> None:
         """Raises ConfigError for a bad expression. `processors` are those of its source."""
         compiler, since = Compiler(f"pulls.{name}"), settings.since
-        self._settings = settings
+        self.settings = settings
         self._list = ListReader(settings, api, compiler, usual_totals=not settings.redeliver)
         self._event = None if settings.event is None else Map("event", settings.event, compiler)
         self._since = since and Since(compiler.table, since, settings.timezone)
@@ -108,7 +108,7 @@ class Pager:
 
     def first(self, since: float | str | None, pass_number: int = 1, part: int = 0) -> Cursor:
         """`since` is the time at which the last complete run began, or the URL that it ended on."""
-        url, body, keys = self._settings.url[part], self._settings.body, self._settings.since
+        url, body, keys = self.settings.url[part], self.settings.body, self.settings.since
         if isinstance(since, str):
             url = since
         elif since is not None and keys and self._since:
@@ -126,8 +126,8 @@ class Pager:
     def read(self, cursor: Cursor, reply: HttpResponse) -> Reading:
         """Raises DataError rather than take a page that cannot be followed for the last."""
         cursor, scope, items, following = self._list.read(cursor, reply)
-        if items and not following and self._settings.deletes:
-            links = not self._settings.next
+        if items and not following and self.settings.deletes:
+            links = not self.settings.next
             self._list.refuse_early_end(reply, scope.document, "nothing is deleted", links=links)
         following, since_url = following or self._next_part(cursor), None
         if self._since_url and not following:
@@ -152,7 +152,7 @@ class Pager:
         return b"".join(blake2b(one, digest_size=DIGEST_BYTES).digest() for one in named)
 
     def _next_part(self, cursor: Cursor) -> Cursor | None:
-        if cursor.part + 1 == len(self._settings.url):
+        if cursor.part + 1 == len(self.settings.url):
             return None
         following = self.first(cursor.since, cursor.pass_number, cursor.part + 1)
         return replace(
@@ -170,7 +170,7 @@ class Pager:
             raise DataError("redeliver.key: it finds nothing. Is this a list of deliveries?")
         if not failed(item, scope):
             return Delivery(as_text(event), None)
-        base = self._settings.url[0].partition("?")[0].rstrip("/")
+        base = self.settings.url[0].partition("?")[0].rstrip("/")
         return Delivery(as_text(event), f"{base}/{quote(as_text(path(item, scope)))}")
 
 

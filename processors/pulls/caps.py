@@ -11,10 +11,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement
 
-from forebay import exact_json
 from forebay.clock import first_id_at
 from forebay.database import Transaction
 from processors.pipeline.paging import Span
+from processors.pulls.checkpoints import Checkpoint
 from processors.state.sightings import listed_by
 from processors.tables import Doubt, sightings
 
@@ -34,9 +34,9 @@ class Caps:
         self._pull = pull.name
         self._whole = whole
         self._read_from = first_id_at(pull.started_at)
-        mark = exact_json.loads(pull.checkpoint)
-        self._spans = [Span(*span) for span in mark.get("spans") or ()]
-        self._before = {span[0]: Span(*span) for span in mark.get("compared") or ()}
+        checkpoint = Checkpoint.load(pull.checkpoint)
+        self._spans = checkpoint.spans
+        self._before = {span.part: span for span in checkpoint.compared}
 
     def doubt(self, absent: Mapping[str, str]) -> Doubt | None:
         """`absent` has the missing ids, each with the capture that last wrote it."""

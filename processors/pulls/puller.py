@@ -29,6 +29,7 @@ from processors.jobs.schedules import Schedule
 from processors.pipeline.paging import Cursor, Pager, Reading
 from processors.plan import Plan
 from processors.pulls import passes
+from processors.pulls.checkpoints import Checkpoint
 from processors.pulls.comparing import Comparer
 from processors.pulls.deletes import Deletes, change_state
 from processors.pulls.redelivery import Redelivery
@@ -42,7 +43,6 @@ Request = Callable[[str, str, bytes | None], HttpResponse]  # by method, URL and
 
 _LONGEST_BACKOFF = 300
 _LONGEST_ERROR = 1000
-_MOST_PASSES = 3
 _CURSORS = msgspec.json.Decoder(Cursor, float_hook=Decimal)
 
 
@@ -178,8 +178,9 @@ class Puller:
         outcome = {"deleted": max(row.deleted, queued), "deletes_due": len(found) < len(due)}
         if not outcome["deletes_due"]:
             self._withdraw_confirmation(transaction)
-            mark = exact_json.loads(row.checkpoint)
-            outcome["checkpoint"] = exact_json.dumps(mark | {"compared": mark.get("spans")})
+            checkpoint = Checkpoint.load(row.checkpoint)
+            checkpoint.compared = checkpoint.spans
+            outcome["checkpoint"] = exact_json.dumps(checkpoint)
         transaction.update(pulls, [{"name": self.name, **outcome}])
         return queued
 
@@ -266,8 +267,8 @@ class Puller:
 
         And the least total of a list that was changing is too low to show that none is missing.
         """
-        mark = exact_json.loads(row.checkpoint)
-        return bool(self._pager.may_shift or mark.get("unsteady")) and mark.get("passes", 1) == 1
+        last = Checkpoint.load(row.checkpoint)
+        return (self._pager.may_shift or last.unsteady) and last.passes == 1
 
     def _read_again(self, transaction: Transaction) -> None:
         """As part of the same run, so that only what both passes miss is missing."""
@@ -279,13 +280,13 @@ class Puller:
 
     def _since(self, row: Any, now: float) -> float | str | None:
         """Where to go on from, or None to read everything."""
-        keys, mark = self.settings.since, exact_json.loads(row.checkpoint or "{}")
-        if not keys or mark.get("query") != self._pager.query:
+        keys, last = self.settings.since, Checkpoint.load(row.checkpoint)
+        if not keys or last.query != self._pager.query:
             return None
         if keys.memory and now - row.last_run_at > keys.memory:
             self._refuse_hole(row)
             return None
-        since: float | str | None = mark["url"] if keys.url else row.last_run_at
+        since: float | str | None = last.url if keys.url else row.last_run_at
         return since
 
     def _refuse_hole(self, row: Any) -> None:
@@ -321,7 +322,7 @@ class Puller:
     def _note_list(self, transaction: Transaction) -> None:
         row = transaction.run(select(pulls).filter_by(name=self.name)).one()
         if row.list != self._list:
-            as_before = exact_json.loads(row.checkpoint or "{}").get("query") == self._pager.query
+            as_before = Checkpoint.load(row.checkpoint).query == self._pager.query
             since = "" if as_before and not row.list else first_id_at(self._now)
             transaction.update(pulls, [{"name": self.name, "list": self._list, "list_from": since}])
 
@@ -352,7 +353,7 @@ class Puller:
             if following:
                 following = replace(following, pass_from=cursor.pass_from, spans=cursor.spans)
             else:
-                following, short = self._judge_pass(transaction, cursor)
+                following, short = passes.judge(transaction, self.name, self._pager, cursor)
             changes = {"name": self.name, "cursor": following and _stored(following)}
             if not (following or short):
                 changes |= self._finish(transaction, cursor, reading.since_url, row.started_at)
@@ -371,44 +372,22 @@ class Puller:
         page.id = first_id_at(started_at) + place + self._token[:3]
         return page
 
-    def _judge_pass(
-        self, transaction: Transaction, last: Cursor
-    ) -> tuple[Cursor | None, str | None]:
-        """The start of another pass if this one may have missed items, or why the run fails."""
-        shifts, total = self._pager.may_shift, last.total
-        if total is None and not shifts:
-            return None, None
-        tally = passes.tally(transaction, self.name, last.pass_number)
-        again = self._pager.first(last.since, last.pass_number + 1)
-        found = tally.distinct + (tally.dropped if shifts else 0)
-        if total is not None and found < total:
-            if last.pass_number == 1:
-                return again, None
-            return None, (
-                f"pulls.{self.name}: the list says that it has {total:,} items, but a second read "
-                f"found only {found:,}, so nothing is deleted. Check `next`, and whether the API "
-                "limits its results. If that number is no count of the items, set total = false."
-            )
-        shifted = tally.repeated or tally.dropped or last.total_fell
-        # Without a total, a removal leaves no sign, and `since` would never ask again.
-        unproven = self.settings.since and total is None and last.pass_number == 1
-        several_pages = last.number > 2 or self.settings.url[1:] or last.knows_while
-        if shifts and (shifted or (unproven and several_pages)) and last.pass_number < _MOST_PASSES:
-            return again, None
-        return None, None
-
     def _finish(
         self, transaction: Transaction, cursor: Cursor, since_url: str | None, began: float
     ) -> dict[str, Any]:
         """Returns what a complete run changes in the pull's row."""
-        mark: dict[str, Any] = {"query": cursor.query, "url": since_url}
-        mark |= {"passes": cursor.pass_number, "pass_from": cursor.pass_from}
-        mark["unsteady"] = cursor.total_fell or cursor.total_rose
-        # `Caps` sets this read's pages beside those of the last read whose deletes were settled.
         last = transaction.run(select(pulls.c.checkpoint).filter_by(name=self.name)).scalar()
-        mark |= {"spans": cursor.spans, "compared": exact_json.loads(last or "{}").get("compared")}
+        checkpoint = Checkpoint(
+            query=cursor.query,
+            url=since_url,
+            passes=cursor.pass_number,
+            pass_from=cursor.pass_from,
+            unsteady=cursor.total_fell or cursor.total_rose,
+            spans=cursor.spans,
+            compared=Checkpoint.load(last).compared,
+        )
         changes: dict[str, Any] = {"finished_at": transaction.now, "last_run_at": began}
-        changes["checkpoint"] = exact_json.dumps(mark)
+        changes["checkpoint"] = exact_json.dumps(checkpoint)
         changes["deletes_due"] = self.settings.deletes and cursor.full
         if not self.settings.deletes:
             transaction.run(delete(missing).filter_by(pull=self.name))

@@ -12,7 +12,7 @@ from operations.config.watching import Watcher
 from operations.monitoring.alerts import Alerter
 from operations.runtime.spool_alert import SpoolAlert
 from processors import dead_letters
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.support.endpoint import Endpoint
 from tests.support.rig import Rig
 

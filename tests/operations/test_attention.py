@@ -6,7 +6,7 @@ from capture.tables import rejections
 from forebay.clock import Ids
 from forebay.errors import cause
 from forebay.private import without_values
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.operations.test_alerts import PEOPLE, chat, to_crm, told
 
 __all__ = ["chat"]

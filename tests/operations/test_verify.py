@@ -11,7 +11,7 @@ from operations.maintenance import verifications
 from operations.monitoring.alerts import Alerter
 from operations.services.verification import verify_due
 from processors import dead_letters
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from processors.jobs.schedules import Schedule
 from processors.verification import verifier
 from processors.verification.reader import TableReader

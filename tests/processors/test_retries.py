@@ -3,7 +3,7 @@
 import pytest
 
 from processors import dead_letters
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from processors.delivery.queue import Queue
 from processors.destinations.base import Attempt
 from processors.destinations.http import HttpSink

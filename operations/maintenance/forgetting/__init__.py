@@ -32,7 +32,8 @@ from operations.maintenance.forgetting.weighing import (
 from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import wipe
 from processors.delivery.bundles import deliveries_of
-from processors.delivery.outbox import Outbox, erase_digests
+from processors.delivery.outbox import Outbox
+from processors.delivery.outbox.removal import erase_digests
 from processors.delivery.policies.events import event_key
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow

@@ -11,7 +11,7 @@ from forebay import exact_json
 from forebay.database import Transaction
 from operations.maintenance.forgetting.reading import Items
 from processors.delivery.bundles import Bundler, deliveries_of
-from processors.delivery.outbox import remove_deliveries
+from processors.delivery.outbox.removal import remove_deliveries
 from processors.delivery.rows import DeliveryRow, insert_rows
 from processors.pipeline.selection import erased_item
 from processors.tables import entries, jobs, records, replies, unwanted

@@ -14,7 +14,7 @@ from operations.services.destinations import check_opens
 from operations.services.editing.effect import Effect, await_effect
 from operations.services.editing.event_types import check_event_types
 from operations.services.editing.names import check_unused
-from processors.delivery.outbox import retry_now
+from processors.delivery.outbox.controls import retry_now
 from processors.destinations.http import HttpDestination, UrlTemplate
 
 _PUBLIC_HEADERS = ("accept", "accept-language", "content-type", "user-agent")

@@ -15,7 +15,7 @@ from operations.services.editing.destinations import save_destination, senders_t
 from operations.services.editing.effect import Effect
 from operations.services.editing.names import check_unused
 from operations.services.trial.previews import judge_rows, outputs_in, preview_processor, rehearsing
-from processors.delivery.outbox import retry_now
+from processors.delivery.outbox.controls import retry_now
 from processors.destinations.sql import SqlDestination, as_table
 from processors.destinations.sql.rehearsal import Verdict
 from processors.destinations.sql.tables import Table

@@ -13,6 +13,7 @@ from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from operations.config import Config
 from operations.services.pulls.held import held_by_pull, waiting_by_pull
+from processors.pulls.checkpoints import Checkpoint
 from processors.tables import DEAD_RECORD, entries, pulls, sightings
 
 OLDER = "older than what is stored"
@@ -57,7 +58,7 @@ def effects_of(transaction: Transaction, pull: Any, processor: str) -> Counter[s
     """`pull` is the pull's row."""
     start = first_id_at(pull.started_at or 0)
     # A later pass lists the same things again, so only the last one's are counted.
-    last_pass = max(start, exact_json.loads(pull.checkpoint or "{}").get("pass_from", ""))
+    last_pass = max(start, Checkpoint.load(pull.checkpoint).pass_from)
     pages = select(*sightings.c["capture_id", "added", "changed", "older", "lagging", "ids"])
     pages = pages.filter_by(processor=processor, pull=pull.name)
     counts, listed = Counter(added=0, changed=0, unchanged=0), 0

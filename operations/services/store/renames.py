@@ -15,7 +15,8 @@ from operations.maintenance import renaming
 from operations.maintenance.copying import TIME_ALLOWED
 from operations.services.status import spooled
 from operations.services.store.names import configured
-from processors.delivery.outbox import Outbox, set_paused
+from processors.delivery.outbox import Outbox
+from processors.delivery.outbox.controls import set_paused
 from processors.jobs.subscriptions import catch_up
 from processors.tables import destinations, processors, registrations, renames, subscriptions
 

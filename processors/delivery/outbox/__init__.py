@@ -10,38 +10,27 @@ add_dead ─► dead ── requeue ─► waiting
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    bindparam,
-    delete,
-    exists,
-    func,
-    literal_column,
-    select,
-    update,
-)
+from sqlalchemy import bindparam, exists, select, update
 
 from capture.messages import Capture
-from capture.tables import stored_among
 from forebay import exact_json
-from forebay.bulk import among, found_by, unindexed
 from forebay.clock import Ids
 from forebay.compression import pack
-from forebay.database import Store, Transaction
+from forebay.database import Transaction
 from forebay.errors import StoreError
 from processors.delivery.breaker import Breaker
-from processors.delivery.bundles import Bundler, Member, Shared, nth_id, unbundle_waiting
+from processors.delivery.bundles import Bundler, Member, Shared, nth_id
 from processors.delivery.ordering import queue_heads
 from processors.delivery.outbox import changes
+from processors.delivery.outbox.removal import discard_waiting, waiting_bundles, waiting_rows
+from processors.delivery.outbox.restores import SET_ASIDE
 from processors.delivery.rows import (
     DESTINATION_ROWS,
-    NO_NOTICE,
-    UNFINISHED_KEYS,
     BundleRef,
     DeliveryRow,
     DestinationRow,
@@ -59,19 +48,11 @@ from processors.tables import (
     bundles,
     deliveries,
     destinations,
-    is_,
-    replies,
     watermarks,
 )
 
 _LOCK_ALL = DESTINATION_ROWS.order_by(destinations.c.name).with_for_update()
 _LOCK = DESTINATION_ROWS.where(destinations.c.name == bindparam("name")).with_for_update()
-_REBUILT = deliveries.c.rebuilt == literal_column("true")  # as its partial index spells it
-_WAITS = is_(deliveries.c.state, DeliveryState.WAITING)
-_SET_ASIDE = (
-    "Set aside by a restore: the table may hold something newer. Once senders have replayed what "
-    "came after the backup, retry it, which writes only what nothing newer has set."
-)
 _ids = Ids()
 
 
@@ -133,7 +114,7 @@ class Outbox:
         restored_to = self.destination.restored_to
         if restored_to and not self._keeps_order and new.rank.capture_id <= restored_to:
             new.scope, new.bundled = new.scope or Scope.NEWER, False
-            return self._add(new, DeliveryState.DEAD, replaced=replaced, error=_SET_ASIDE)
+            return self._add(new, DeliveryState.DEAD, replaced=replaced, error=SET_ASIDE)
         return self._add(new, DeliveryState.WAITING, seq=seq, replaced=replaced)
 
     def enqueue_bundle(
@@ -285,9 +266,7 @@ class Outbox:
 
     def hold_inherited(self) -> None:
         """Pauses it if deliveries wait, since they were queued for another place."""
-        waits = exists().where(_waiting_rows(self.name)) | exists().where(
-            _waiting_bundles(self.name)
-        )
+        waits = exists().where(waiting_rows(self.name)) | exists().where(waiting_bundles(self.name))
         if self.transaction.run(select(waits)).scalar():
             self._set(paused=True, inherited_before=_ids.new(self.transaction.now))
 
@@ -467,130 +446,3 @@ class Outbox:
 def add_destinations(transaction: Transaction, names: Iterable[str]) -> None:
     """Gives each the row that work on it locks."""
     transaction.upsert(destinations, [{"name": name} for name in sorted(names)])
-
-
-def set_paused(store: Store, name: str, paused: bool, reason: str | None = None) -> None:
-    """Holds on every host. Attempts in flight finish."""
-    with store.write() as transaction:
-        transaction.upsert(destinations, [{"name": name, "paused": paused, "pause_reason": reason}])
-
-
-def retry_now(store: Store, name: str, *, resume: bool = False) -> bool:
-    """Ends the waits that failures have brought, for when their cause has been mended.
-
-    Returns False if nothing was held up.
-    """
-    with store.write() as transaction:
-        add_destinations(transaction, [name])
-        row = Outbox.lock(transaction, name).destination
-        resumed = (
-            {"paused": False, "pause_reason": None, "inherited_before": None} if resume else {}
-        )
-        transaction.upsert(destinations, [{"name": name, "hold_until": None, **resumed}])
-        later = update(deliveries).filter_by(destination=name)
-        later = later.where(deliveries.c.due_at > transaction.now)
-        hurried = transaction.run(later.values(due_at=transaction.now)).rowcount
-    return bool(hurried or (resume and row.paused) or (row.hold_until or 0) > transaction.now)
-
-
-def rekey_deliveries(transaction: Transaction, target: str, moves: Mapping[str, str]) -> None:
-    """Those that wait or are dead, at each destination that writes this locked target."""
-    writers = select(destinations.c.name).filter_by(target=target)
-    for name in transaction.run(writers).scalars().all() if moves else ():
-        unbundle_waiting(transaction, name)
-        for query in UNFINISHED_KEYS:
-            found = transaction.lookup(query, deliveries.c.key, moves, name=name)
-            transaction.update(deliveries, [{"id": id, "key": moves[key]} for id, key in found])
-
-
-def discard_dead(transaction: Transaction, ids: Iterable[str]) -> int:
-    dead = update(deliveries).where(
-        is_(deliveries.c.state, DeliveryState.DEAD), among(deliveries.c.id, "ids")
-    )
-    return transaction.run(dead.values(state=DeliveryState.DISCARDED), ids=ids).rowcount
-
-
-def discard_waiting(
-    transaction: Transaction, name: str, limit: int, before: str | None = None
-) -> tuple[int, Sequence[str]]:
-    """Up to `limit` rows and as many bundles. Returns a count of deliveries, and rows' keys."""
-    discarded = {"state": DeliveryState.DISCARDED, "due_at": None}
-    waiting = select(deliveries.c.id).where(_waiting_rows(name, before)).limit(limit)
-    some = update(deliveries).where(found_by(deliveries.c.id, waiting))
-    keys = transaction.run(some.values(discarded).returning(deliveries.c.key)).scalars().all()
-    bundled = select(*bundles.c["capture_id", "id", "count"]).where(_waiting_bundles(name, before))
-    found = transaction.run(bundled.limit(limit)).all()
-    transaction.update(bundles, [{"capture_id": of, "id": id, **discarded} for of, id, _ in found])
-    return len(keys) + sum(members for _, _, members in found), keys
-
-
-def _waiting_rows(name: str, before: str | None = None) -> ColumnElement[bool]:
-    waits = (deliveries.c.destination == name) & _WAITS
-    return waits & (unindexed(deliveries.c.id) < before) if before else waits
-
-
-def _waiting_bundles(name: str, before: str | None = None) -> ColumnElement[bool]:
-    waits = (bundles.c.destination == name) & bundles.c.due_at.is_not(None)
-    return waits & (bundles.c.id < before) if before else waits
-
-
-def remove_deliveries(transaction: Transaction, capture_ids: Iterable[str]) -> None:
-    """Along with their captures."""
-    for table in (deliveries, bundles):
-        transaction.run(delete(table).where(among(table.c.capture_id, "ids")), ids=capture_ids)
-
-
-def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
-    """Those that have finished. Their captures may be long gone, so they go by their own age."""
-    unfinished = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DEAD))
-    old = select(deliveries.c.id).where(_REBUILT, deliveries.c.id < before_id, ~unfinished)
-    some = found_by(deliveries.c.id, old.limit(limit))
-    gone = transaction.run(delete(deliveries).where(some).returning(deliveries.c.capture_id))
-    ids = gone.scalars().all()
-    if pruned := set(ids) - stored_among(transaction, ids) if ids else None:  # handlers' steps
-        transaction.run(delete(replies).where(among(replies.c.capture_id, "ids")), ids=pruned)
-    return len(ids)
-
-
-def erase_digests(
-    transaction: Transaction,
-    keys: Collection[str] = (),
-    capture_ids: Collection[str] = (),
-) -> None:
-    """Notices with these keys, or made from these stored captures, count as never sent."""
-    made = select(deliveries.c.id).where(among(deliveries.c.capture_id, "ids"))
-    meant = among(watermarks.c.key, "keys") | among(watermarks.c.capture_id, "ids")
-    erase = update(watermarks).where(meant | watermarks.c.delivery_id.in_(made))
-    transaction.run(erase.values(digest=NO_NOTICE), keys=keys, ids=capture_ids)
-
-
-# After a restore.
-
-
-def pause_restored(transaction: Transaction, reason: str, last_capture: str | None) -> None:
-    """Every destination. Whoever held a lease did so in the store that is lost."""
-    free = {"lease": None, "lease_until": None, "in_flight": "[]"}
-    held = {"paused": True, "pause_reason": reason, "restored_to": last_capture}
-    transaction.run(update(destinations).values(free | held))
-
-
-def doubt_watermarks(transaction: Transaction, names: Collection[str]) -> None:
-    """The next pull sends each id's record to these destinations again, even if it is unchanged."""
-    theirs = update(watermarks).where(watermarks.c.destination.in_(names))
-    transaction.run(theirs.values(behind=True))
-
-
-def set_aside(transaction: Transaction) -> int:
-    """What waits for a table becomes a dead letter, which if retried writes from the state."""
-    tables = select(destinations.c.name).filter_by(policy="state")
-    for name in transaction.run(tables).scalars().all():
-        unbundle_waiting(transaction, name)
-    waiting = update(deliveries).where(_WAITS, deliveries.c.destination.in_(tables))
-    dead = {"state": DeliveryState.DEAD, "due_at": None, "error": _SET_ASIDE}
-    scope = func.coalesce(deliveries.c.scope, Scope.NEWER)
-    return transaction.run(waiting.values(**dead, scope=scope)).rowcount
-
-
-def end_restore(transaction: Transaction, target: str) -> None:
-    """This table no longer counts as further on than the store."""
-    transaction.run(update(destinations).filter_by(target=target).values(restored_to=None))

@@ -1,15 +1,16 @@
-"""Moves deliveries and watermarks to a new name.
+"""Moves deliveries and watermarks to a new name, and deliveries to a new spelling of their key.
 
-The caller has locked every destination, and none that is concerned is being sent to.
+For a new name, the caller has locked every destination, and none of those is being sent to.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import delete, func, literal, select, update
 
 from forebay.database import Transaction
 from processors.delivery.bundles import unbundle_waiting
+from processors.delivery.rows import UNFINISHED_KEYS
 from processors.rank import Rank
 from processors.tables import DeliveryState, Scope, deliveries, destinations, is_, watermarks
 
@@ -85,3 +86,13 @@ def _join_queues(transaction: Transaction, names: Collection[str]) -> None:
         deliveries.c.destination.in_(names), deliveries.c.due_at.is_not(None)
     )
     transaction.run(due.where(is_behind.exists()).values(due_at=None))
+
+
+def rekey_deliveries(transaction: Transaction, target: str, moves: Mapping[str, str]) -> None:
+    """Those that wait or are dead, at each destination that writes this locked target."""
+    writers = select(destinations.c.name).filter_by(target=target)
+    for name in transaction.run(writers).scalars().all() if moves else ():
+        unbundle_waiting(transaction, name)
+        for query in UNFINISHED_KEYS:
+            found = transaction.lookup(query, deliveries.c.key, moves, name=name)
+            transaction.update(deliveries, [{"id": id, "key": moves[key]} for id, key in found])

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from forebay.errors import DataError
-from processors.delivery.outbox import Outbox, rekey_deliveries
+from processors.delivery.outbox import Outbox
+from processors.delivery.outbox.renames import rekey_deliveries
 from processors.delivery.policies.state import queue_layer, queue_row, state_of
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.spellings import folder

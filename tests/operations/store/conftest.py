@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from forebay.database import metadata
 from processors import dead_letters
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.destinations.warehouse import Warehouse
 from tests.support.rig import Rig
 

@@ -6,7 +6,7 @@ import pytest
 
 from forebay.errors import ConfigError
 from operations.services import maintenance
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.projects import sent, to_http, to_table
 
 SENDS = pytest.mark.parametrize("send", ["changed", "first"])

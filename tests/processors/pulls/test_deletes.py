@@ -10,7 +10,7 @@ from operations.maintenance.restoring import hold_back
 from operations.services.against_source import against_source
 from operations.services.pulls.held import dismiss
 from operations.services.pulls.outcome import outcome_of
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.pulls.conftest import BY_KEY, DELETING, query
 
 ONE_PAGE = 'url = "things"\nitems = "data"\ndeletes = true\n'

@@ -16,7 +16,7 @@ from forebay.errors import DataError
 from operations.maintenance.copying import tables_of
 from operations.maintenance.restoring import hold_back
 from operations.services.verification import verify
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.pulls.conftest import AS_STRIPE, STRIPE, query
 
 PAGING = {

@@ -1,6 +1,6 @@
 """An item that equals its record is noted with its page, and nowhere else."""
 
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.pulls.test_items import as_stripe, event
 
 BOOKS = ("entries", "records", "layers", "deliveries", "bundles")

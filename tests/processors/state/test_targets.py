@@ -6,7 +6,7 @@ import pytest
 
 from operations.config import parse
 from operations.maintenance.audit import audit
-from processors.delivery.outbox import set_paused
+from processors.delivery.outbox.controls import set_paused
 from processors.delivery.queue import Queue
 from processors.destinations.base import Attempt
 from tests.processors.projects import to_table, warehouse
