@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from forebay.keyring import Keyring
 
 _FORMAT = 1
 _PAGE = 4096
+_LOCK_WAIT = 3  # seconds
 _PROBE_BYTES = 2**16
 _ROOM_TO_DRAIN = 64 * 2**20
 _SCHEMA = """
@@ -62,6 +63,14 @@ class Spool:
             connection.execute(
                 "DELETE FROM captures WHERE id IN (SELECT value FROM json_each(?))", [ids]
             )
+        # An erasure must not leave a copy here. While a reader keeps the log, the next drain tries.
+        with suppress(StoreError), self._transaction() as connection:
+            if not connection.execute("SELECT 1 FROM captures LIMIT 1").fetchall():
+                connection.execute("PRAGMA busy_timeout = 50")
+                try:
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    connection.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT * 1000}")
 
     def size(self) -> int:
         with self._transaction() as connection:
@@ -132,7 +141,7 @@ class Spool:
 
     def _open(self) -> sqlite3.Connection:
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        connection = sqlite3.connect(self.file, check_same_thread=False, timeout=3)
+        connection = sqlite3.connect(self.file, check_same_thread=False, timeout=_LOCK_WAIT)
         try:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > _FORMAT:
@@ -143,7 +152,7 @@ class Spool:
                     PRAGMA journal_mode = WAL; {_SCHEMA}; PRAGMA user_version = {_FORMAT};
                 """)
             connection.executescript(f"""
-                PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+                PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
                 PRAGMA journal_size_limit = {8 * 2**20};
                 PRAGMA max_page_count = {max(1, self._size // _PAGE)};
             """)

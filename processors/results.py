@@ -76,7 +76,7 @@ class Output(Struct):
     # for. It goes there only if its id has.
     filtered_by: frozenset[str] = frozenset()
     unmatched: frozenset[str] = frozenset()  # the tables that drop its row, since it fails `when`
-    absorbed: bool = False  # it is the delete of an id that its record `replaces`
+    absorbed_by: str = ""  # for the delete of an id that a record `replaces`, that record's id
     json: str | None = None  # its data as text, once that has been asked for
 
     def as_json(self) -> str:

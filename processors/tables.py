@@ -268,6 +268,16 @@ records = Table(
     Index("forebay_records_by_capture", "capture_id"),
 )
 
+# The ids that stand deleted because another record `replaces` them. See `state/merges.py`.
+merges = Table(
+    "forebay_merges",
+    metadata,
+    Column("processor", Key, primary_key=True),
+    Column("id", Key, primary_key=True),
+    Column("survivor", Key, nullable=False),
+    Index("forebay_merges_by_survivor", "survivor"),
+)
+
 # Everything that changes a destination's queue locks its row here first.
 destinations = Table(
     "forebay_destinations",
@@ -573,6 +583,7 @@ erased = Table(
     Column("traces", Text, nullable=False),  # the digests of its events, between spaces
     _flag("blocked"),
     Column("erased_at", Double, nullable=False),
+    Column("received_before", Double),  # when its whole record was last forgotten
 )
 
 salts = Table(

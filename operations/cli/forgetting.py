@@ -76,8 +76,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         remarks.append(f"That includes their former ids, from merges: {' '.join(done.absorbed)}.")
     if done.survivors:
         remarks.append(
-            f"They were merged into records that stay: {' '.join(done.survivors)}. If those are "
-            "the same person, forget them too."
+            f"They were merged into other ids, which this leaves: {' '.join(done.survivors)}. "
+            "If those are the same person, forget them too."
         )
     if erasure.replies:
         remarks.append(f"Destinations' replies among those captures: {erasure.replies:,}.")

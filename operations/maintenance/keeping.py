@@ -21,6 +21,7 @@ from processors.tables import (
     destinations,
     erased,
     left_rows,
+    merges,
     row_versions,
     sightings,
     targets,
@@ -105,11 +106,11 @@ class _Sweeper:
             id: {(processor, one.rank.capture_id) for one in table.rows[id].layers} for id in ids
         }
         old = self._old({one for some in given.values() for one in some})
-        for id in ids:
-            if given[id] <= old:
-                table.rows[id].layers = []
-                table.update(id)
+        for id in (spent := [id for id in ids if given[id] <= old]):
+            table.rows[id].layers = []
+            table.update(id)
         table.flush()
+        transaction.remove(merges.c.id, spent, processor=processor)
         drop_spent_links(transaction, {capture_id for _, capture_id in old})
         if not ids:
             listed = delete(sightings).filter_by(processor=processor, page=PageState.TRIMMED)

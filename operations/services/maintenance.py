@@ -29,7 +29,7 @@ class Forgotten:
     searched: bool  # False if filtered, duplicate and unprocessed copies could not be looked for
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
     absorbed: list[str]  # the former ids of these records, which were erased with them
-    survivors: list[str]  # the live ids into which these were merged
+    survivors: list[str]  # the ids into which these were merged
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 

@@ -223,7 +223,7 @@ class Entries:
                 output, Rank(own, capture_id, position, part), json, result.event_type
             )
             one.repeats = bool(result.original)
-            one.restates = is_snapshot or one.repeats or output.absorbed
+            one.restates = is_snapshot or one.repeats or bool(output.absorbed_by)
             ranked.append(one)
             if job.generation:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))

@@ -14,6 +14,7 @@ from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Rank, compare, is_own, may_be_same
+from processors.state.merges import note_merges
 from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
 
@@ -34,9 +35,21 @@ def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
         else:
             for ranked in outputs:
                 merger.merge(job, ranked)
+    if commit.pipeline.settings.replaces:
+        _keep_merges(commit)
     if merger.ties:
         mine = update(processors).filter_by(name=commit.processor)
         commit.transaction.run(mine.values(ties=processors.c.ties + merger.ties))
+
+
+def _keep_merges(commit: Commit) -> None:
+    rows = commit.records.rows
+    outputs = (ranked.output for _, some in commit.outputs for ranked in some)
+    survivors = {one.id: one.absorbed_by for one in outputs if one.absorbed_by}
+    live = [id for id, row in rows.items() if row.layers and row.layers[0].kind is Kind.UPSERT]
+    for id in live:
+        survivors.pop(id, None)
+    note_merges(commit.transaction, commit.processor, survivors, live)
 
 
 class _Merger:
@@ -79,7 +92,8 @@ class _Merger:
         if not ranked.redundant and (after := records.shown[id]) != before:
             effect = "deleted" if after is None else "added" if before is None else "changed"
             self._commit.effects[job.capture.id][effect] += 1
-        if ranked.redundant == "older" and _contradicts(ranked.json, before):
+        is_listed = not ranked.output.absorbed_by
+        if is_listed and ranked.redundant == "older" and _contradicts(ranked.json, before):
             # An item is rightly older than a webhook that has overtaken it, or came just before it.
             effect = "older" if _is_read_after(rank, row.layers[0].rank) else "lagging"
             self._commit.effects[job.capture.id][effect] += 1

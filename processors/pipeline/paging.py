@@ -160,7 +160,6 @@ class Pager:
             number=cursor.number + 1,
             totals=[*cursor.totals, None],
             total_fell=cursor.total_fell,
-            total_rose=cursor.total_rose,
         )
 
     def _delivery(self, item: Json, scope: Scope) -> Delivery:

@@ -317,8 +317,8 @@ class Pipeline:
             ids = dict.fromkeys(make_id(one) for one in parts if one not in ([None], [""]))
         except DataError as error:
             raise DataError(f"replaces: {error}") from None
-        own = {output.id for output in outputs}
-        return [Output(id, {}, deleted=True, absorbed=True) for id in ids if id not in own]
+        own, survivor = {output.id for output in outputs}, outputs[0].id
+        return [Output(id, {}, deleted=True, absorbed_by=survivor) for id in ids if id not in own]
 
     def _identify(self, candidate: Candidate) -> str:
         node, scope = candidate.node, candidate.scope

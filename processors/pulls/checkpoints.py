@@ -13,9 +13,17 @@ class Checkpoint(Struct):
     url: str | None = None  # where `since.url` has the next run start
     passes: int = 1
     pass_from: str = ""  # sorts before the ids of the last pass's pages
-    unsteady: bool = False  # the list's total changed during that pass
+    requests: int = 0  # in that pass
     spans: Sequence[Span] = ()
     compared: Sequence[Span] = ()  # the spans of the last read whose deletes have been settled
+
+    @property
+    def may_have_skipped(self) -> bool:
+        """Between two requests, an edit or a removal can move a thing into the part already read.
+
+        That holds for cursors and links too, which may hide an offset or a sort by change time.
+        """
+        return self.passes == 1 and self.requests != 1
 
     @classmethod
     def load(cls, stored: str | None) -> "Checkpoint":

@@ -170,7 +170,7 @@ class Puller:
             for name, comparer in due.items()
             if comparer.has_finished()
         ]
-        if self._may_have_skipped(row) and any(one.has_news for one in found):
+        if Checkpoint.load(row.checkpoint).may_have_skipped and any(one.has_news for one in found):
             self._read_again(transaction)
             return 0
         queued = len({id for deletes in found for id in deletes.commit(self._plan)})
@@ -261,14 +261,6 @@ class Puller:
         if is_link and self.settings.kind == "state":
             return isinstance(error, RefusedError)
         return isinstance(error, GoneError) and (cursor.number > 1 or not cursor.full)
-
-    def _may_have_skipped(self, row: Any) -> bool:
-        """Pages that are counted off shift when a thing is removed, which hides another.
-
-        And the least total of a list that was changing is too low to show that none is missing.
-        """
-        last = Checkpoint.load(row.checkpoint)
-        return (self._pager.may_shift or last.unsteady) and last.passes == 1
 
     def _read_again(self, transaction: Transaction) -> None:
         """As part of the same run, so that only what both passes miss is missing."""
@@ -382,7 +374,7 @@ class Puller:
             url=since_url,
             passes=cursor.pass_number,
             pass_from=cursor.pass_from,
-            unsteady=cursor.total_fell or cursor.total_rose,
+            requests=cursor.number,
             spans=cursor.spans,
             compared=Checkpoint.load(last).compared,
         )

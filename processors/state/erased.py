@@ -45,8 +45,17 @@ class Erased:
         rows = self._transaction.lookup(_ROWS, erased.c.digest, by_digest, by=self._processor)
         return {by_digest[row.digest]: row for row in rows}
 
-    def note(self, id: str, version: Version | None, traces: Iterable[Json], block: bool) -> None:
-        digests = set(map(self.digest, traces))
+    def note(
+        self,
+        id: str,
+        version: Version | None,
+        traces: Iterable[Json],
+        block: bool,
+        *,
+        whole: bool = False,
+    ) -> None:
+        """With `whole`, all that has been received for the id counts too, even in a spool."""
+        digests, now = set(map(self.digest, traces)), self._transaction.now
         if earlier := self.find([id]).get(id):
             digests.update(earlier.traces.split())
             block |= earlier.blocked
@@ -54,7 +63,8 @@ class Erased:
                 version = load_version(earlier.version)
         row = {"processor": self._processor, "digest": self.digest(id), "blocked": block}
         row |= {"version": version and version.stored, "traces": " ".join(sorted(digests))}
-        self._transaction.upsert(erased, [row | {"erased_at": self._transaction.now}])
+        row |= {"erased_at": now, "received_before": now} if whole else {"erased_at": now}
+        self._transaction.upsert(erased, [row])
 
     def note_events(self, traces: Iterable[Json]) -> list[str]:
         """For events that may come again and give no id. Returns the names that `drop` needs."""
@@ -69,7 +79,7 @@ class Erased:
         for output in outputs:
             self.note(output, None, (), block=False)
         version = next((one.rank.version for one in layers if is_own(one.rank.version)), None)
-        self.note(name, version, [*outputs, *ids], block=False)
+        self.note(name, version, [*outputs, *ids], block=False, whole=True)
 
     def drop(self, rows: Iterable[Any]) -> None:
         """What `find` has found. A row's traces name the records that were erased with it."""

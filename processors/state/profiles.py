@@ -89,10 +89,8 @@ class Profile(_Head):
         return bool(known.gone)
 
     def take_for_usual(self, paths: Iterable[str]) -> None:
-        """Those that every record so far has had, however few."""
         for known in filter(None, map(self.fields.get, paths)):
-            if known.had >= self.records > 1:
-                known.had = USUAL
+            known.had = USUAL
 
     def accept(self) -> None:
         """A field that is gone is forgotten, unless it has come back, and so is optional."""

@@ -68,7 +68,7 @@ class Forgotten(Struct):
         list[str], Meta(description="Requests that gave no id but mention one, and stay.")
     ]
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
-    survivors: Annotated[list[str], Meta(description="Live ids that they were merged into.")]
+    survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 
 

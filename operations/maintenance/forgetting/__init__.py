@@ -43,6 +43,7 @@ from processors.rank import Rank, above, compare
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
 from processors.state.erased import Erased, key_name
 from processors.state.erasure import erase_captures, erase_layers, erase_records, tables_shared
+from processors.state.merges import merged_with
 from processors.state.merging import Kind
 from processors.state.profiles import erase_rare_fields
 from processors.state.records import Records
@@ -85,7 +86,7 @@ def forget(config: Config, store: Store, targets: Sequence[Target], choices: Cho
 
 
 def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) -> None:
-    """The ids' records are taken again as they come, even those that were erased.
+    """The ids' records are taken again as they come, even erased ones and former ids'.
 
     An id may also be the key of a row in one of the processor's tables.
     """
@@ -98,7 +99,8 @@ def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) 
         found = erased.find(name for some in names.values() for name in some)
         if missing := [id for id in ids if found.keys().isdisjoint(names[id])]:
             raise ForebayError(f"{processor} has neither blocked nor forgotten {min(missing)!r}.")
-        erased.drop(found.values())
+        former = erased.find(merged_with(transaction, processor, ids).absorbed)
+        erased.drop([*found.values(), *former.values()])
 
 
 def wipe_files(config: Config, store: Store) -> None:
@@ -217,7 +219,7 @@ def _note_erased(transaction: Transaction, config: Config, target: Target, block
         version = row.layers[0].rank.version if row.layers else None
         if compare(target.versions.get(id), version) > 0:
             version = target.versions[id]
-        erased.note(id, version, [*traces[name, id], *outputs], block)
+        erased.note(id, version, [*traces[name, id], *outputs], block, whole=True)
 
 
 def _erase(

@@ -13,12 +13,12 @@ from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
 from operations.config import Config
-from operations.maintenance.forgetting.merges import Merged, merged_with
 from operations.maintenance.forgetting.reading import (
     Items,
     by_page,
     items_at,
     needs_fetch,
+    records_for_rows,
     records_in,
 )
 from processors.delivery.bundles import deliveries_of
@@ -26,6 +26,7 @@ from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
+from processors.state.merges import Merged, merged_with
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
@@ -90,7 +91,8 @@ def find_records(
     config: Config, store: Store, processor: str, ids: Collection[str], *, unseen: bool = False
 ) -> Target:
     """With `unseen`, an id need not have come yet."""
-    merged = merged_with(config.plan, store, processor, ids)
+    with store.read() as transaction:
+        merged = merged_with(transaction, processor, ids)
     ids = [*ids, *merged.absorbed]
     places = union(
         *(
@@ -145,6 +147,9 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         # The layers of older records are gone, but their captures hold values too.
         for key, processor, id in _senders_to(transaction, name, wanted):
             by_key[key][processor].add(id)
+        for key, processor, id in records_for_rows(transaction, config.plan, name):
+            if (key := fold(key)) in wanted:
+                by_key[key][processor].add(id)
     writers: Writers = defaultdict(set)
     for some in by_key.values():
         for processor, ids in some.items():

@@ -1,25 +1,31 @@
-"""Finds records in stored captures by today's config, without a call, a filter or a map."""
+"""Finds records in stored captures and in the records table by today's config, without a call."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from capture.messages import Capture
 from capture.tables import load_captures
 from forebay import exact_json
-from forebay.database import Store
+from forebay.database import Store, Transaction
+from forebay.errors import DataError
 from forebay.exact_json import Json
+from processors.destinations.sql import SqlDestination, row_keys
 from processors.expressions import calls
 from processors.jobs.evaluation.replies import digest_of_fetch, read_body
+from processors.pipeline.delete_keys import key_includes_id
 from processors.pipeline.pipeline import Candidate, Fetch, Pipeline
 from processors.plan import Plan
 from processors.rank import Version, version_of
-from processors.results import NotFound, Reason
+from processors.results import NotFound, Output, Reason
+from processors.state.merging import Layer
+from processors.state.records import Records
 
 _AT_ONCE = 20  # captures
+_PAGE = 1000  # records
 _LEFT_OUT = ("when", "schema_file", "delete_when", "replaces", "map", "transform")
 
 
@@ -62,6 +68,39 @@ def records_in(
                 some = load_captures(transaction, ids[at : at + _AT_ONCE])
             for capture in some:
                 yield from _records_of(pipeline, capture, fetch)
+
+
+def records_for_rows(
+    transaction: Transaction, plan: Plan, destination: str
+) -> Iterator[tuple[str, str, str]]:
+    """The key, processor and id of each record that would write a row of this table.
+
+    Once a record's capture is pruned and newer ones have overwritten it, nothing else links them.
+    """
+    table = cast(SqlDestination, plan.destination(destination))
+    for name, settings in plan.processors.items():
+        if destination not in settings.to or key_includes_id(table, settings):
+            continue
+        with closing(plan.pipeline(name)) as pipeline:
+            for output, newest in _outputs_of(transaction, name):
+                payload = output.data
+                if not pipeline.needs_capture(destination):
+                    pipeline.route_without_capture(
+                        destination, output, newest.rank.capture_id, newest.event_type
+                    )
+                    payload = output.payloads.get(destination)
+                with suppress(DataError):  # it has no payload, or that has no key
+                    yield row_keys.of(table, payload), name, output.id
+
+
+def _outputs_of(transaction: Transaction, processor: str) -> Iterator[tuple[Output, Layer]]:
+    """Each live record that has an id, with its newest layer."""
+    after = ""
+    while ids := (page := Records(transaction, processor, partial=False)).load_page(after, _PAGE):
+        for id in ids:
+            if (newest := page.rows[id].layers[0]).record_id and page.shown[id]:
+                yield Output(id, page.rows[id].values()), newest
+        after = ids[-1]
 
 
 def needs_fetch(plan: Plan, name: str) -> bool:

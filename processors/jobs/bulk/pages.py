@@ -84,7 +84,7 @@ class Pages:
                 one.id
                 for result in job.results
                 for one in result.outputs
-                if not (one.anonymous or one.absorbed)
+                if not (one.anonymous or one.absorbed_by)
             ]
             given = dict.fromkeys(filterfalse(noted.__contains__, named))
             seen = {result.id or result.apparent_id or "" for result in job.results}

@@ -7,6 +7,7 @@ costs as much as mapping the record.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from forebay import exact_json
@@ -63,7 +64,7 @@ class _Watcher:
         learning = profiles.is_learning(kind)
         looks = bool(self._mapped.outputs) and not self._settings.partial
         if learning and looks:
-            profiles[kind].take_for_usual(self._lacked_by_all(records))
+            profiles[kind].take_for_usual(self._lost_by_list(records))
         unobserved = 0
         for job, result in records:
             absent = self._mapped.absent(result.record, result.fetched) if looks else ()
@@ -78,11 +79,16 @@ class _Watcher:
                 learning = profiles[kind].is_learning
                 unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
 
-    def _lacked_by_all(self, records: list[tuple[Job, Result]]) -> set[str]:
-        """The mapped fields that no item of a list has, which is telling even in a short list."""
-        items = [one for job, one in records if job.capture.is_snapshot and not job.generation]
-        lacked = [self._mapped.absent(one.record, one.fetched) for one in items[:USUAL]]
-        return set.intersection(*lacked) if lacked[1:] else set()
+    def _lost_by_list(self, records: list[tuple[Job, Result]]) -> list[str]:
+        """The mapped fields that no item has, and most had. That tells even in a short list."""
+        listed = ((job, one) for job, one in records if job.capture.is_snapshot)
+        items = list(islice(((job, one) for job, one in listed if not job.generation), USUAL))
+        lacked = [self._mapped.absent(one.record, one.fetched) for _, one in items]
+        return [
+            path
+            for path in (set.intersection(*lacked) if lacked else ())
+            if sum(self._clears(job, one, path) for job, one in items) > max(len(items) / 2, 1)
+        ]
 
     def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> int:
         """Returns how many fields the record has."""
@@ -109,7 +115,7 @@ class _Watcher:
         if clearing := sorted(path for path in gone if self._clears(job, result, path)):
             fields = ", ".join(map(self._mapped.in_message, clearing))
             result.refuse(
-                f"It lacks {fields}, which the records before it all had, so it "
+                f"It lacks {fields}, which the records before it had, so it "
                 "would clear what is stored. If the sender has changed, mend the map and retry. "
                 "If that is right, run `forebay drift accept`.",
                 Reason.DRIFT,

@@ -45,12 +45,18 @@ def drop_erased(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         place = job.capture.id, result.position
         # Any other capture that is run again was not among those that were erased.
         is_new = not job.generation or place in commit.revived or place in noted
-        if is_new and any(_is_no_newer(result, found[key]) for key in found.keys() & keys):
+        if is_new and any(_is_no_newer(job, result, found[key]) for key in found.keys() & keys):
             _drop(job, result, keep_id=True)
             places.append(place)
             continue
         for id in found.keys() & ids:
             record = stored.get(id)
+            if found[id].blocked and any(one.absorbed_by == id for one in result.outputs):
+                log.warning(
+                    "A blocked record in %s has absorbed other ids. Forget it again to erase those",
+                    commit.processor,
+                    extra={"capture": job.capture.id},
+                )
             if found[id].blocked or (
                 is_new and _is_old(commit, job, result, erased, found[id], record)
             ):
@@ -82,15 +88,22 @@ def _keys_of(commit: Commit, result: Result) -> Iterator[str]:
                     yield key_name(table.table, row_keys.of(table, payload))
 
 
-def _is_no_newer(result: Result, row: Any) -> bool:
+def _came_before(job: Job, row: Any) -> bool:
+    """Whether `forget` would have erased it, had it been in the store by then."""
+    return job.capture.received_at < (row.received_before or 0)
+
+
+def _is_no_newer(job: Job, result: Result, row: Any) -> bool:
     mine = version_of(result.version)
-    return bool(mine) and compare(mine, load_version(row.version)) <= 0
+    return _came_before(job, row) or (bool(mine) and compare(mine, load_version(row.version)) <= 0)
 
 
 def _is_old(
     commit: Commit, job: Job, result: Result, erased: Erased, row: Any, record: Any
 ) -> bool:
     """`row` is the note of its erasure, and `record` what is stored under its id now."""
+    if _came_before(job, row):
+        return True
     is_back = record and record.data and time_of(record.capture_id) > row.erased_at
     mine, theirs = version_of(result.version), load_version(row.version)
     is_time_of_read = job.capture.is_snapshot and commit.pipeline.times_reads

@@ -47,7 +47,8 @@ def rows_to_delete(
             deletes = (one for one in layers if one.kind in (Kind.DELETE, Kind.MARK))
             if any(not rank.newer_than(one.rank) for one in deletes):
                 keys.add(row.key)
-    if plan.error and (router.name in plan.ranked.output.unmatched or plan.ranked.output.absorbed):
+    output = plan.ranked.output
+    if plan.error and (router.name in output.unmatched or output.absorbed_by):
         passes = False  # an id that may never have belonged here need not have a key
     if not (keys or passes):
         router.counts["filtered"] += 1

@@ -1,8 +1,11 @@
 """What is erased stays erased, and takes nobody else's history with it."""
 
+from contextlib import closing
+
 import pytest
 
-from capture.tables import rejections
+from capture.spool import Spool
+from capture.tables import rejections, store_captures
 from forebay.clock import Ids
 from forebay.errors import ForebayError
 from operations.maintenance.audit import audit
@@ -129,7 +132,7 @@ def test_a_row_is_erased_by_its_key(rig, pruned, id):
     rig.run(events[1])
     tidy(rig)
     assert warehouse(rig) == [(2, "Bob")]
-    assert "Annabel" not in bodies(rig).replace("Annabel Old" if pruned and id else "\0", "")
+    assert "Annabel" not in bodies(rig)
     with pytest.raises(ForebayError, match="no row with the key '3'"):
         rig.forget("3", destination="warehouse")
 
@@ -356,8 +359,9 @@ def test_a_forgotten_dead_letter_without_an_id_stays_erased(rig):
     assert "Annabel" not in bodies(rig) and len(rig.dead()) == 1
 
 
+@pytest.mark.parametrize("pruned", [False, True])
 @pytest.mark.parametrize("version", ["", 'version = "v"'])
-def test_a_merged_record_goes_with_its_former_ids(rig, version):
+def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
     def forget(id, **choices):
         choices = maintenance.Choices(**choices)
         return maintenance.forget(rig.config, rig.store, [id], choices, processor="people")
@@ -366,9 +370,48 @@ def test_a_merged_record_goes_with_its_former_ids(rig, version):
     first = ANN | {"id": 7}
     rig.run(first, ANN | {"id": 8, "old": 7}, {"id": 2, "name": "Bob", "v": 1})
     rig.run([ANN | {"old": 8, "v": 6}, {"id": 3, "name": "Cy", "v": 1}], ANN | {"v": 7})
+    if pruned:
+        rig.prune()
     assert forget("8", dry_run=True).survivors == ["1"]
-    assert forget("1", delete=True).absorbed == ["7", "8"]
+    assert forget("1", delete=True, block=pruned).absorbed == ["7", "8"]
     rig.clock.advance(5)
     rig.run(first)
     tidy(rig)
     assert warehouse(rig) == [(2, "Bob"), (3, "Cy")] and "Annabel" not in bodies(rig)
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.run(first | {"v": 9})
+    assert (7, "Annabel") in warehouse(rig)
+    assert forget("1", dry_run=True).absorbed == ["8"]
+
+
+def test_what_a_blocked_record_absorbs_goes_when_it_is_forgotten_again(rig, caplog):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1}, ANN | {"id": 7})
+    rig.forget("1", processor="people", block=True)
+    rig.run({"id": 1, "old": 7})
+    assert "Forget it again" in caplog.text
+    rig.forget("1", processor="people")
+    assert "Annabel" not in bodies(rig)
+
+
+@pytest.mark.parametrize("by", [{"processor": "people"}, {"destination": "warehouse"}])
+def test_what_was_spooled_before_an_erasure_is_erased_on_arrival(rig, by):
+    rig.configure(to_table('version = "v"'))
+    rig.run(ANN)
+    spooled = rig.make(ANN | {"v": 6})
+    rig.clock.advance(5)
+    rig.forget("1", **by, delete=True)
+    store_captures(rig.store, [spooled])
+    rig.run()
+    tidy(rig)
+    assert warehouse(rig) == [] and "Annabel" not in bodies(rig)
+
+
+def test_a_spool_that_has_drained_holds_no_bytes(rig, tmp_path):
+    rig.configure(to_table())
+    with closing(Spool(tmp_path / "spool" / "spool.db", 2**24)) as spool:
+        spool.add(batch := [rig.make(ANN | {"v": v}) for v in range(200)])
+        for some in (batch[:150], batch[150:]):
+            assert any(b"Annabel" in file.read_bytes() for file in spool.file.parent.iterdir())
+            spool.remove(some)
+        assert not any(b"Annabel" in file.read_bytes() for file in spool.file.parent.iterdir())

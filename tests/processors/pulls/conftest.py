@@ -79,6 +79,8 @@ class Mirror:
         self.rig.clock.advance(2)
         assert self.rig.worker.pullers[name].run(**options)
         self.settle()
+        if self.rig.sql(f"SELECT cursor FROM forebay_pulls WHERE name = '{name}'") != [(None,)]:
+            self.pull(name)  # the second pass, which confirms what is missing
 
     def settle(self):
         self.rig.process()

@@ -373,11 +373,44 @@ def test_some_held_deletes_are_dismissed_and_the_rest_confirmed(mirror, rig):
     assert sorted(mirror.table()) == [1, 2, 4] and mirror.held() == []
 
 
-def test_a_field_that_a_short_list_renames_clears_nothing(mirror, rig):
+@pytest.mark.parametrize("webhooks", [0, 1])
+def test_a_field_that_a_short_list_renames_clears_nothing(mirror, rig, webhooks):
     filled(mirror, 4)
     mirror.things = {id: {"id": id, "fullName": "Ada"} for id in mirror.things}
+    rig.run(*[mirror.things[4]] * webhooks)
     mirror.pull()
-    assert mirror.table()[1] == "n1" and len(rig.dead()) == 4
+    assert mirror.table()[1] == "n1" and len(rig.dead()) == 4 - webhooks
+
+
+def test_a_thing_that_moves_behind_a_cursor_is_not_deleted(mirror, endpoint):
+    def respond(request):
+        before = int(query(request).get("before", 99))
+        newest_first = sorted(mirror.things.values(), key=lambda one: -one["rev"])
+        page = [one for one in newest_first if one["rev"] < before][:5]
+        if edits and before == 99:
+            mirror.things[edits.pop()] = {"id": 2, "name": "edited", "rev": 20}
+        return 200, {}, page
+
+    edits, endpoint.respond = [], respond
+    mirror.configure('url = "x"\ndeletes = true\nnext = { token = "[-1].rev", query = "before" }')
+    mirror.things = {id: {"id": id, "name": "a", "rev": id} for id in range(1, 9)}
+    mirror.pull()
+    edits.append(2)
+    mirror.pull()
+    mirror.assert_in_step()
+    assert not any(line.get("deleted") for line in mirror.logged())
+
+
+def test_a_merge_that_was_undone_is_no_sign_of_a_lower_version(mirror, rig):
+    mirror.configure(processor='version = "rev"\nreplaces = "old"')
+    mirror.things = {1: {"id": 1, "name": "a", "rev": 1, "old": 2}}
+    mirror.pull()
+    mirror.things[2] = {"id": 2, "name": "b", "rev": 2}
+    for _ in range(2):
+        mirror.pull()
+        rig.clock.advance(61)
+    mirror.assert_in_step()
+    assert against_source(rig.config, rig.store, "table").held == []
 
 
 def test_a_pull_after_a_restore_mends_what_changed_and_changed_back(mirror, rig, endpoint):

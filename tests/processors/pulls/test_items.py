@@ -217,7 +217,8 @@ def test_a_thing_that_an_offset_skipped_is_found_by_a_second_pass(mirror, endpoi
     endpoint.respond = respond
     mirror.pull()
     del mirror.things[12]
-    mirror.pull()
+    mirror.puller.run()
+    mirror.settle()
     assert len(mirror.table()) == 12 and mirror.puller.is_due()
     mirror.pull()
     assert sorted(mirror.table()) == [*range(1, 12)] and not mirror.puller.is_due()

@@ -1,0 +1,20 @@
+"""Adds which id has absorbed which, and up to when all of an erased id's events are unwanted."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0014"
+down_revision = "0013"
+
+KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "forebay_merges",
+        sa.Column("processor", KEY, primary_key=True),
+        sa.Column("id", KEY, primary_key=True),
+        sa.Column("survivor", KEY, nullable=False),
+    )
+    op.create_index("forebay_merges_by_survivor", "forebay_merges", ["survivor"])
+    op.add_column("forebay_erased", sa.Column("received_before", sa.Double()))
