@@ -47,7 +47,8 @@ def _insert(
         while some:
             size = 1 << (len(some).bit_length() - 1)
             by_column = list(zip(*some[:size], strict=True))
-            shared = tuple(size >= _SHARING_ROWS and one.count(one[0]) == size for one in by_column)
+            alike = (size >= _SHARING_ROWS and one.count(one[0]) == size for one in by_column[1:])
+            shared = (False, *alike)  # a list of VALUES needs a column
             own = [one for one, is_shared in zip(by_column, shared, strict=True) if not is_shared]
             values = (
                 *(one[0] for one in compress(by_column, shared)),

@@ -268,13 +268,13 @@ records = Table(
     Index("forebay_records_by_capture", "capture_id"),
 )
 
-# The ids that stand deleted because another record `replaces` them. See `state/merges.py`.
+# The ids that were deleted because another record `replaces` them. See `state/merges.py`.
 merges = Table(
     "forebay_merges",
     metadata,
     Column("processor", Key, primary_key=True),
     Column("id", Key, primary_key=True),
-    Column("survivor", Key, nullable=False),
+    Column("survivor", Key, nullable=False),  # empty once the id has come back
     Index("forebay_merges_by_survivor", "survivor"),
 )
 
@@ -510,6 +510,7 @@ comparisons = Table(
     Column("read_from", Key, nullable=False),  # sorts before that read's pages
     Column("settings", Text, nullable=False),  # a digest of what it read, and how
     Column("feeds", Boolean, nullable=False),  # false if its items have never given an output
+    Column("ends", Text),  # as JSON, how each of its lists began and ended. See `pulls/caps.py`
 )
 
 # The ids that a complete read did not list, and that have not been deleted for it.

@@ -10,7 +10,7 @@ from forebay.errors import StoreError
 
 _PAGES_AT_ONCE = 1000
 _SPARE_PAGES = 64  # new captures would only take these back
-_TRIES = 100
+_TRIES = 30
 _LARGE_WAL = 32 * 2**20
 
 

@@ -14,7 +14,7 @@ from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Rank, compare, is_own, may_be_same
-from processors.state.merges import note_merges
+from processors.state.merges import UNDONE, note_merges, survivors_of
 from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
 
@@ -35,21 +35,28 @@ def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
         else:
             for ranked in outputs:
                 merger.merge(job, ranked)
-    if commit.pipeline.settings.replaces:
-        _keep_merges(commit)
+    _keep_merges(commit)
     if merger.ties:
         mine = update(processors).filter_by(name=commit.processor)
         commit.transaction.run(mine.values(ties=processors.c.ties + merger.ties))
 
 
 def _keep_merges(commit: Commit) -> None:
-    rows = commit.records.rows
-    outputs = (ranked.output for _, some in commit.outputs for ranked in some)
-    survivors = {one.id: one.absorbed_by for one in outputs if one.absorbed_by}
-    live = [id for id, row in rows.items() if row.layers and row.layers[0].kind is Kind.UPSERT]
-    for id in live:
-        survivors.pop(id, None)
-    note_merges(commit.transaction, commit.processor, survivors, live)
+    """An id that comes back has had its merge undone, and no late repeat of that restores it."""
+    records, outputs = commit.records, [one for _, some in commit.outputs for one in some]
+    absorbed = {one.output.id for one in outputs if one.output.absorbed_by}
+    if not (ids := absorbed | records.were_deleted):
+        return
+    stored = survivors_of(commit.transaction, commit.processor, ids)
+    survivors = dict(stored)
+    for ranked in outputs:
+        id, by = ranked.output.id, ranked.output.absorbed_by
+        if by and (ranked.is_newest or id not in survivors):
+            survivors[id] = by
+        elif ranked.is_newest and not ranked.output.deleted and id in survivors:
+            survivors[id] = UNDONE
+    survivors |= {id: UNDONE for id in survivors if records.shown.get(id)}
+    note_merges(commit.transaction, commit.processor, dict(survivors.items() - stored.items()))
 
 
 class _Merger:

@@ -1,14 +1,15 @@
 """Whether a list that lacks some ids may have been cut off by a limit of its API.
 
-Say an API gives only its newest 37 things. Once there is a 38th, the list has a new id at one end,
-and has lost one at the other. Each of a pull's URLs is a list of its own.
+Say an API gives only its newest 37 things. Once there is a 38th, the list is as long as before,
+and has lost an id at one end. Each of a pull's URLs is a list of its own.
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import ColumnElement
 
 from forebay.clock import first_id_at
@@ -21,9 +22,15 @@ from processors.tables import Doubt, sightings
 # Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids too.
 _USUAL_LIMITS = {100, 200, 250, 300, 500, 1000, 2000, 2500, 5000, 10_000, 128, 256, 512, 1024}
 _SHORT_LIMITS = {10, 20, 25, 30, 50}
-_ANY_LIMIT = range(10, 250_001)  # a longer list would take too much memory to compare with the last
-_END = 1000  # ids
-_PAGE = sightings.c.capture_id
+_END = 100  # ids
+
+
+class Ends(NamedTuple):
+    """What the next read of a list is compared with, since its pages may be pruned by then."""
+
+    span: Span
+    start: list[str]  # this and the next are ids, from the outside in
+    end: list[str]
 
 
 class Caps:
@@ -31,58 +38,56 @@ class Caps:
         """`pull` is the pull's row. With `whole`, the config says that its list is."""
         self._transaction = transaction
         self._processor = processor
-        self._pull = pull.name
+        self._pull = pull
         self._whole = whole
-        self._read_from = first_id_at(pull.started_at)
-        checkpoint = Checkpoint.load(pull.checkpoint)
-        self._spans = checkpoint.spans
-        self._before = {span.part: span for span in checkpoint.compared}
+        self.ends = list(map(self._ends_of, Checkpoint.load(pull.checkpoint).spans))
 
-    def doubt(self, absent: Mapping[str, str]) -> Doubt | None:
-        """`absent` has the missing ids, each with the capture that last wrote it."""
-        for span in self._spans:
-            if span.items in _USUAL_LIMITS or (
-                span.items in _SHORT_LIMITS
-                and self._new_in(span, sightings.c.capture_id < self._read_from)
-            ):
+    def doubt(self, lost: Mapping[str, str], stored_ends: str | None) -> Doubt | None:
+        """`lost` are the missing ids that it once listed, each with the capture that wrote it."""
+        earlier = msgspec.json.decode(stored_ends or "[]", type=list[Ends])
+        by_part = {one.span.part: one for one in earlier}
+        for ends in self.ends:
+            size, before = ends.span.items, by_part.get(ends.span.part)
+            if size in _USUAL_LIMITS or (size in _SHORT_LIMITS and self._has_new(ends.span)):
                 return Doubt.CAPPED
-            before = self._before.get(span.part)
-            unproven = span.items in _ANY_LIMIT and not (span.counted or self._whole)
-            if before and unproven and self._has_pushed_out(span, before, absent):
+            unproven = size >= min(_SHORT_LIMITS) and not (ends.span.counted or self._whole)
+            if before and unproven and _has_pushed_out(ends, before, lost):
                 return Doubt.PUSHED_OUT
         return None
 
-    def _has_pushed_out(self, span: Span, before: Span, absent: Mapping[str, str]) -> bool:
-        """Whether other ids have come, and these were at an end or an edit may have moved them."""
-        if span.items < before.items or not (new := self._new_in(span, _pages_of(before))):
-            return False
-        edited = {id for id, written_by in absent.items() if written_by > before.last_page}
-        if span.items == before.items and not edited.isdisjoint(self._ids(_pages_of(before))):
-            return True
-        ends = (_ends(self._ids(_pages_of(one))) for one in (before, span))
-        for was, (outermost, *_) in zip(*ends, strict=True):
-            lost = was[: was.index(outermost)] if outermost in was else was[:1]
-            if outermost not in new and not absent.keys().isdisjoint(lost):
-                return True
-        return False
+    def _ends_of(self, span: Span) -> Ends:
+        ids = self._ids(_pages_of(span))
+        start = list(islice(ids, _END))
+        end = deque(start, maxlen=_END)
+        end.extend(ids)
+        return Ends(span, start, list(reversed(end)))
 
-    def _new_in(self, span: Span, earlier: ColumnElement[bool]) -> set[str]:
-        new = set(self._ids(_pages_of(span)))
-        new.difference_update(self._ids(earlier))
-        return new
+    def _has_new(self, span: Span) -> bool:
+        earlier = self._ids(sightings.c.capture_id < first_id_at(self._pull.started_at))
+        return bool(set(self._ids(_pages_of(span))).difference(earlier))
 
     def _ids(self, pages: ColumnElement[bool]) -> Iterator[str]:
-        for ids, _ in listed_by(self._transaction, self._processor, self._pull, pages):
+        for ids, _ in listed_by(self._transaction, self._processor, self._pull.name, pages):
             yield from ids
 
 
+def _has_pushed_out(now: Ends, before: Ends, lost: Mapping[str, str]) -> bool:
+    """Whether others have taken the place of ids that were at an end, or that an edit has moved."""
+    if now.span.items < before.span.items:
+        return False
+    if (
+        now.span.items == before.span.items
+        and max(lost.values(), default="") > before.span.last_page
+    ):
+        return True
+    for end, was in ((now.start, before.start), (now.end, before.end)):
+        if end and end[0] in was:
+            if not lost.keys().isdisjoint(was[: was.index(end[0])]):
+                return True
+        elif was and lost.keys() >= set(was):
+            return True
+    return False
+
+
 def _pages_of(span: Span) -> ColumnElement[bool]:
-    return _PAGE.between(span.first_page, span.last_page)
-
-
-def _ends(ids: Iterator[str]) -> tuple[Sequence[str], Sequence[str]]:
-    """The ids at the start and at the end of a list, each from the outside in."""
-    start = list(islice(ids, _END))
-    end = deque(start, maxlen=_END)
-    end.extend(ids)
-    return start, list(reversed(end))
+    return sightings.c.capture_id.between(span.first_page, span.last_page)

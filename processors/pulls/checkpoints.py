@@ -15,7 +15,6 @@ class Checkpoint(Struct):
     pass_from: str = ""  # sorts before the ids of the last pass's pages
     requests: int = 0  # in that pass
     spans: Sequence[Span] = ()
-    compared: Sequence[Span] = ()  # the spans of the last read whose deletes have been settled
 
     @property
     def may_have_skipped(self) -> bool:

@@ -57,10 +57,12 @@ class Comparison:
     failed: bool = False  # an item failed without showing its id
     listed: int = 0  # the live records that the read had
     cap: Doubt | None = None  # set if a limit of the API may have cut others off
+    ends: str | None = None  # as JSON, by which the next read judges that
     written: set[str] = field(default_factory=set)  # those that it lacked, and that are newer
     # The live records that no pull has now, and nothing has written since, with their captures.
     absent: dict[str, str] = field(default_factory=dict)
-    covered: set[str] = field(default_factory=set)  # those of them that this list should have
+    lost: dict[str, str] = field(default_factory=dict)  # those of them that this list has had
+    covered: set[str] = field(default_factory=set)  # those that it should have
     unlisted: set[str] = field(default_factory=set)  # those that no list has ever had
 
 
@@ -100,10 +102,11 @@ class Comparer:
         ):
             after = next(reversed(live))
             self._compare_some(live, found)
+        whole, last = self._settings.total is False, self.earlier.get(self._pull.name)
+        caps = Caps(self._transaction, self._processor, self._pull, whole=whole)
+        found.ends = exact_json.dumps(caps.ends)
         if found.absent:
-            whole = self._settings.total is False
-            caps = Caps(self._transaction, self._processor, self._pull, whole=whole)
-            found.cap = caps.doubt(found.absent)
+            found.cap = caps.doubt(found.lost, last.ends if last else None)
             # A transform may give other ids than the record's own.
             query = _FAILED if self._has_transform else _NAMELESS
             found.failed = any(count for (count,) in self._of_pages(query, entries.c.capture_id))
@@ -126,6 +129,7 @@ class Comparer:
         unlisted = absent
         for name, since in self._readers():
             unlisted = self._without(unlisted, name, since, given_only=True)
+        found.lost |= {id: live[id] for id in absent - unlisted}
         covers = self._settings.covers
         if isinstance(covers, str):
             found.covered.update(covered := set(self._covered(absent)))

@@ -69,7 +69,7 @@ class Deletes:
         )
         compared = {"processor": processor, "pull": pull.name, "feeds": self._found.feeds}
         compared |= {"read_from": self._comparer.read_from, "settings": self._reading}
-        transaction.upsert(comparisons, [compared])
+        transaction.upsert(comparisons, [compared | {"ends": self._found.ends}])
         ids, page_ids = self._going + self._deleted_but_sent(), Ids()
         page = Page("deletes", pull.name, processor=processor)
         for at in range(0, len(ids), _PER_PAGE):

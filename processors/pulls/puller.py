@@ -174,13 +174,10 @@ class Puller:
             self._read_again(transaction)
             return 0
         queued = len({id for deletes in found for id in deletes.commit(self._plan)})
-        # Each processor mostly deletes the same ids, which count once.
-        outcome = {"deleted": max(row.deleted, queued), "deletes_due": len(found) < len(due)}
-        if not outcome["deletes_due"]:
+        if not (waiting := len(found) < len(due)):
             self._withdraw_confirmation(transaction)
-            checkpoint = Checkpoint.load(row.checkpoint)
-            checkpoint.compared = checkpoint.spans
-            outcome["checkpoint"] = exact_json.dumps(checkpoint)
+        # Each processor mostly deletes the same ids, which count once.
+        outcome = {"deleted": max(row.deleted, queued), "deletes_due": waiting}
         transaction.update(pulls, [{"name": self.name, **outcome}])
         return queued
 
@@ -368,7 +365,6 @@ class Puller:
         self, transaction: Transaction, cursor: Cursor, since_url: str | None, began: float
     ) -> dict[str, Any]:
         """Returns what a complete run changes in the pull's row."""
-        last = transaction.run(select(pulls.c.checkpoint).filter_by(name=self.name)).scalar()
         checkpoint = Checkpoint(
             query=cursor.query,
             url=since_url,
@@ -376,7 +372,6 @@ class Puller:
             pass_from=cursor.pass_from,
             requests=cursor.number,
             spans=cursor.spans,
-            compared=Checkpoint.load(last).compared,
         )
         changes: dict[str, Any] = {"finished_at": transaction.now, "last_run_at": began}
         changes["checkpoint"] = exact_json.dumps(checkpoint)

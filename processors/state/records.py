@@ -36,6 +36,7 @@ class Records:
         self._partial = partial
         self.rows: dict[str, MergedRow] = {}
         self.shown: dict[str, str | None] = {}  # each record's data, as JSON
+        self.were_deleted: set[str] = set()  # as they were loaded
         # With their data. They are in order, which keeps an index's writes together.
         self._changed: dict[str, str | None] = {}
         self._lent_to: dict[str, str | None] = {}  # for each loaded record that the store has
@@ -125,6 +126,8 @@ class Records:
     def _take(self, row: Any) -> str:
         id, version, capture_id, position, part, anonymous, deleted, event_type, data, more, _ = row
         record_id = "" if anonymous else id
+        if deleted:
+            self.were_deleted.add(id)
         if more:
             layers = [self._layer(one, data, record_id) for one in exact_json.loads(more)]
         else:

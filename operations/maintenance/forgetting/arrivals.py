@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from sqlalchemy import delete, select, text
+from sqlalchemy import delete, func, select, text
 
 from capture.tables import captures, pages
 from forebay.database import Store, Transaction
@@ -49,7 +49,8 @@ def erase_arrivals(plan: Plan, store: Store) -> None:
         _lock(transaction, store)
         if finished := transaction.run(FINISHED, ids=whole).scalars().all():
             remove_captures(transaction, finished)
-    if store.file:
+        left = transaction.run(select(func.count()).select_from(unwanted)).scalar_one()
+    if store.file and (finished or left < len(rows)):
         empty_log(store.file)
 
 

@@ -193,7 +193,7 @@ def _read_captures(
     with store.read(within=3600) as transaction:
         named = _ids_at(transaction, target.captures, unchanged=True)[name]
         unnamed = _with_unnamed(transaction, name, source)
-        # An event that would have fetched the same URL is about the same record.
+        # An event that would have fetched the same URL is taken to be of the same record.
         kept = _replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
     for one in records_in(plan, store, name, {*target.captures, *unnamed}, kept):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}

@@ -14,6 +14,7 @@ from forebay.database import Store, Transaction
 from forebay.errors import DataError
 from forebay.exact_json import Json
 from processors.destinations.sql import SqlDestination, row_keys
+from processors.destinations.sql.names import match
 from processors.expressions import calls
 from processors.jobs.evaluation.replies import digest_of_fetch, read_body
 from processors.pipeline.delete_keys import key_includes_id
@@ -78,17 +79,19 @@ def records_for_rows(
     Once a record's capture is pruned and newer ones have overwritten it, nothing else links them.
     """
     table = cast(SqlDestination, plan.destination(destination))
+    if table.map:  # its other columns may read the request, which is gone
+        key = {name: table.map[name] for name in match(table.map, table.key)}
+        only_key = table.model_copy(update={"map": key})
+        plan = replace(plan, destinations={**plan.destinations, destination: only_key})
     for name, settings in plan.processors.items():
         if destination not in settings.to or key_includes_id(table, settings):
             continue
         with closing(plan.pipeline(name)) as pipeline:
-            for output, newest in _outputs_of(transaction, name):
-                payload = output.data
-                if not pipeline.needs_capture(destination):
-                    pipeline.route_without_capture(
-                        destination, output, newest.rank.capture_id, newest.event_type
-                    )
-                    payload = output.payloads.get(destination)
+            known = () if pipeline.needs_capture(destination) else _outputs_of(transaction, name)
+            for output, newest in known:
+                capture_id = newest.rank.capture_id
+                pipeline.route_without_capture(destination, output, capture_id, newest.event_type)
+                payload: Json = None if output.unmatched else output.payloads.get(destination)
                 with suppress(DataError):  # it has no payload, or that has no key
                     yield row_keys.of(table, payload), name, output.id
 

@@ -1,4 +1,4 @@
-"""Adds which id has absorbed which, and up to when all of an erased id's events are unwanted."""
+"""Adds merges, the time up to which an erased id's events are unwanted, and lists' ends."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,3 +18,4 @@ def upgrade() -> None:
     )
     op.create_index("forebay_merges_by_survivor", "forebay_merges", ["survivor"])
     op.add_column("forebay_erased", sa.Column("received_before", sa.Double()))
+    op.add_column("forebay_comparisons", sa.Column("ends", sa.Text()))

@@ -277,7 +277,7 @@ class TableRouter(Router):
         if was and layer.kind is Kind.MARK and row.marks:  # a second look is no second delete
             layer.set_fields(layer.fields | row.marks[0].fields)
         self.add(plan, layer)
-        # After a restore the table may have anything, until a later read has written the row.
+        # After a restore the table may have anything, until `verify` has found it right.
         restored_to = self.outbox.destination.restored_to
         in_step = self.is_written(plan.key) and not (restored_to and job.capture.id > restored_to)
         if was and was == _as_json(row) and (in_step or not row.shows(layer)):

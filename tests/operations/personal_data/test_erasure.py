@@ -384,6 +384,37 @@ def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
     assert forget("1", dry_run=True).absorbed == ["8"]
 
 
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("then", ["edit", "retry"])
+def test_a_merge_that_was_undone_takes_nobody_along(rig, then, together):
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(merge := {"id": 1, "old": 7, "v": 1})
+    later = [{"id": 7, "name": "Bob", "v": 2}, {"id": 7, "gone": True, "v": 3}]
+    rig.edit('replaces = "old"', "") if then == "edit" else later.append(merge)
+    for events in [later] if together else [[one] for one in later]:
+        rig.run(*events)
+    rig.forget("1", processor="people")
+    assert "Bob" in bodies(rig)
+
+
+def test_a_merge_that_comes_after_the_old_ids_delete_counts(rig):
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(ANN | {"id": 7}, {"id": 7, "gone": True, "v": 7}, {"id": 1, "old": 7, "v": 6})
+    rig.forget("1", processor="people")
+    assert "Annabel" not in bodies(rig)
+
+
+def test_a_pruned_rows_records_are_found_through_its_tables_map(rig):
+    columns = """map = { id = "account", name = "name", via = "header('x-via')" }"""
+    config = to_table(destination=columns).replace('id = "id"\ndelete_when = "gone"', 'id = "n"')
+    rig.configure(config)
+    anns = [{"n": n, "id": 5, "account": 1, "name": "Annabel"} for n in (1, 2)]
+    rig.run(*anns, {"n": 3, "id": 1, "account": 2, "name": "Bob"})
+    rig.prune()
+    rig.forget("1", destination="warehouse")
+    assert list(rig.records()) == ["3"]
+
+
 def test_what_a_blocked_record_absorbs_goes_when_it_is_forgotten_again(rig, caplog):
     rig.configure(to_table('replaces = "old"'))
     rig.run({"id": 1}, ANN | {"id": 7})

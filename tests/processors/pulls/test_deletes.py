@@ -333,6 +333,18 @@ def test_a_cap_of_any_size_deletes_nothing(mirror, endpoint, before, newest_firs
     assert mirror.held() == [1, 2, 3] and "at one end" in mirror.why_held()
 
 
+def test_a_cap_shows_though_the_last_reads_pages_are_pruned(mirror, rig, endpoint):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())[-37:]})
+    filled(mirror, 37, ONE_PAGE)
+    mirror.fill(39)
+    rig.clock.advance(100)
+    mirror.puller.run()
+    rig.process()
+    rig.prune(older_than=50)
+    mirror.settle()
+    assert mirror.held() == [1, 2] and len(mirror.pages()) == 1
+
+
 def test_a_cap_shows_when_an_edit_moves_a_thing_beyond_it(mirror, rig, endpoint):
     def respond(request):
         return 200, {}, {"data": list(mirror.things.values())[:37], "count": 37}
