@@ -90,4 +90,5 @@ def _has_pushed_out(now: Ends, before: Ends, lost: Mapping[str, str]) -> bool:
 
 
 def _pages_of(span: Span) -> ColumnElement[bool]:
-    return sightings.c.capture_id.between(span.first_page, span.last_page)
+    page = sightings.c.capture_id
+    return (page >= span.first_page) & (page <= span.last_page)
