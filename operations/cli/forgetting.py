@@ -125,8 +125,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if not done.searched:
         remarks.append(
-            "Filtered and unprocessed copies could not be looked for, since the processor is not "
-            "in the config or cannot be loaded. Put it back, and forget the ids again."
+            "Some copies could not be looked for. Filtered and unprocessed ones take a processor "
+            "that is in the config and loads. A row's pruned records take a key and a `when` that "
+            "do not read the request; otherwise forget those by id."
         )
     for remark in remarks:
         say(remark, "yellow")

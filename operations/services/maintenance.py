@@ -26,7 +26,7 @@ from processors import retirement
 class Forgotten:
     erasure: forgetting.Erasure
     processors: list[str]  # those whose records they were
-    searched: bool  # False if filtered, duplicate and unprocessed copies could not be looked for
+    searched: bool  # False if some copies could not be looked for
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged

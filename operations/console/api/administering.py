@@ -63,7 +63,7 @@ class Forgotten(Struct):
         Meta(description="Other destinations of rows without an id, which get no delete."),
     ]
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
-    searched: Annotated[bool, Meta(description="False if unprocessed copies may remain.")]
+    searched: Annotated[bool, Meta(description="False if some copies could not be looked for.")]
     mentions: Annotated[
         list[str], Meta(description="Requests that gave no id but mention one, and stay.")
     ]

@@ -55,7 +55,7 @@ class Target:
     merged: Merged = field(default_factory=Merged)
     items: dict[str, Items] = field(default_factory=dict)  # by page, those that leave it
     unnamed: set[Place] = field(default_factory=set)  # their places where no id is noted
-    searched: bool = True  # False if such places could not be looked for
+    searched: bool = True  # False if such places, or a row's pruned records, may be missed
     # By processor and id, its records as they came, by which the same events are known again.
     # The id is empty for those that gave none.
     traces: dict[tuple[str, str], list[Json]] = field(default_factory=lambda: defaultdict(list))
@@ -147,9 +147,14 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         # The layers of older records are gone, but their captures hold values too.
         for key, processor, id in _senders_to(transaction, name, wanted):
             by_key[key][processor].add(id)
-        for key, processor, id in records_for_rows(transaction, config.plan, name):
-            if (key := fold(key)) in wanted:
-                by_key[key][processor].add(id)
+        rest = Target(set(), tables=_tables(config), rows=(name, by_key))
+        for processor in (one for one, its in config.plan.processors.items() if name in its.to):
+            try:
+                for key, id in records_for_rows(transaction, config.plan, processor, name):
+                    if (key := fold(key)) in wanted:
+                        by_key[key][processor].add(id)
+            except ConfigError:
+                rest.searched = False
     writers: Writers = defaultdict(set)
     for some in by_key.values():
         for processor, ids in some.items():
@@ -159,7 +164,7 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         for processor, ids in sorted(writers.items())
         if ids
     ]
-    return [*found, Target(set(), tables=_tables(config), rows=(name, by_key))]
+    return [*found, rest]
 
 
 def _senders_to(

@@ -11,7 +11,7 @@ from capture.messages import Capture
 from capture.tables import load_captures
 from forebay import exact_json
 from forebay.database import Store, Transaction
-from forebay.errors import DataError
+from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from processors.destinations.sql import SqlDestination, row_keys
 from processors.destinations.sql.names import match
@@ -72,28 +72,30 @@ def records_in(
 
 
 def records_for_rows(
-    transaction: Transaction, plan: Plan, destination: str
-) -> Iterator[tuple[str, str, str]]:
-    """The key, processor and id of each record that would write a row of this table.
+    transaction: Transaction, plan: Plan, processor: str, destination: str
+) -> Iterator[tuple[str, str]]:
+    """The key and id of each record that would write a row of this table.
 
     Once a record's capture is pruned and newer ones have overwritten it, nothing else links them.
+    Raises ConfigError if it would take the captures to tell.
     """
     table = cast(SqlDestination, plan.destination(destination))
-    if table.map:  # its other columns may read the request, which is gone
+    settings = plan.processor(processor)
+    if not (settings.id or settings.transform) or key_includes_id(table, settings):
+        return
+    if table.map:  # its other columns may read the request
         key = {name: table.map[name] for name in match(table.map, table.key)}
         only_key = table.model_copy(update={"map": key})
         plan = replace(plan, destinations={**plan.destinations, destination: only_key})
-    for name, settings in plan.processors.items():
-        if destination not in settings.to or key_includes_id(table, settings):
-            continue
-        with closing(plan.pipeline(name)) as pipeline:
-            known = () if pipeline.needs_capture(destination) else _outputs_of(transaction, name)
-            for output, newest in known:
-                capture_id = newest.rank.capture_id
-                pipeline.route_without_capture(destination, output, capture_id, newest.event_type)
-                payload: Json = None if output.unmatched else output.payloads.get(destination)
-                with suppress(DataError):  # it has no payload, or that has no key
-                    yield row_keys.of(table, payload), name, output.id
+    with closing(plan.pipeline(processor)) as pipeline:
+        if pipeline.needs_capture(destination):
+            raise ConfigError(f"The key or `when` of {destination} reads the request.")
+        for output, newest in _outputs_of(transaction, processor):
+            capture_id = newest.rank.capture_id
+            pipeline.route_without_capture(destination, output, capture_id, newest.event_type)
+            payload: Json = None if output.unmatched else output.payloads.get(destination)
+            with suppress(DataError):  # it has no payload, or that has no key
+                yield row_keys.of(table, payload), output.id
 
 
 def _outputs_of(transaction: Transaction, processor: str) -> Iterator[tuple[Output, Layer]]:

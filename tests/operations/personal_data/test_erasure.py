@@ -413,6 +413,9 @@ def test_a_pruned_rows_records_are_found_through_its_tables_map(rig):
     rig.prune()
     rig.forget("1", destination="warehouse")
     assert list(rig.records()) == ["3"]
+    rig.edit('id = "account"', """id = "header('x-account') || account" """)
+    by_key = (rig.config, rig.store, ["2"], maintenance.Choices(dry_run=True))
+    assert not maintenance.forget(*by_key, destination="warehouse").searched
 
 
 def test_what_a_blocked_record_absorbs_goes_when_it_is_forgotten_again(rig, caplog):
