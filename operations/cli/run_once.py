@@ -74,8 +74,15 @@ def pull(config: Config, store: Store, name: str, **options: bool) -> int:
 
 
 def _pull(
-    config: Config, store: Store, name: str, named: Collection[str] = (), **options: bool
+    config: Config,
+    store: Store,
+    name: str,
+    named: Collection[str] = (),
+    *,
+    again: bool = False,
+    **options: bool,
 ) -> bool:
+    """A list that is read `again` mostly has nothing new, and then nothing is said of it."""
     takers = running.takers_of(config, name, named)
     with closing(Processing(config, store, takers)) if takers else nullcontext() as processors:
         # A feed that starts with its newest events is processed from its other end.
@@ -84,8 +91,8 @@ def _pull(
             processors.following(output.progress) if processors and follows else output.progress
         )
         run = running.pull(config, store, name, reading, **options)
-        read = _report_read(run)
-        processed = not processors or _finish(processors, has_work=bool(run.items))
+        read = (again and not run.error) or _report_read(run)
+        processed = not processors or _finish(processors, has_work=bool(run.items), quiet=again)
     return _settle_deletes(config, store, [name], named) and read and processed
 
 
@@ -113,12 +120,14 @@ def preview_pull(config: Config, store: Store, name: str, *, full: bool) -> int:
     return int(any(result.error for results in found.values() for result in results))
 
 
-def _finish(processors: Processing, *, has_work: bool = False) -> bool:
+def _finish(processors: Processing, *, has_work: bool = False, quiet: bool = False) -> bool:
     succeeded = True
     for run in processors.finish(output.progress):
         if run.error:
             output.say_error(run.error)
             succeeded = False
+        elif quiet and not run.stats.captures:
+            continue
         elif run.skipped:
             output.say(f"{run.processor}: manual, so it runs only if named", "dim")
         elif has_work and not run.stats.captures:
@@ -141,7 +150,7 @@ def _settle_deletes(config: Config, store: Store, pulls: list[str], named: Colle
     for run in running.settle_deletes(config, store, pulls):
         if run.unfinished:
             output.say(f"pull {run.pull}: some ids seem to be missing, so it reads again")
-            succeeded &= _pull(config, store, run.pull, named)
+            succeeded &= _pull(config, store, run.pull, named, again=True)
             continue
         if run.error:
             output.say_error(run.error)

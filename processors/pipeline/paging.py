@@ -31,7 +31,7 @@ DIGEST_BYTES = 8
 
 
 class Span(NamedTuple):
-    """What a pass has read from one of its URLs."""
+    """What a run's first pass has read from one of its URLs."""
 
     part: int
     first_page: str  # this and the next are captures' ids
@@ -48,7 +48,6 @@ class Cursor(Bookmark):
     full: bool  # whether the run reads everything, not just what has changed
     since: float | str | None = None  # as `Pager.first` was given it
     pass_number: int = 1  # a run reads its list again to make sure of it
-    pass_from: str = ""  # sorts before the ids of this pass's pages
     part: int = 0  # which of the pull's URLs is being read
     spans: Sequence[Span] = ()
 

@@ -12,8 +12,7 @@ class Checkpoint(Struct):
     query: str = ""  # a digest of the keys that say what was read
     url: str | None = None  # where `since.url` has the next run start
     passes: int = 1
-    pass_from: str = ""  # sorts before the ids of the last pass's pages
-    requests: int = 0  # in that pass
+    requests: int = 0  # in the last of them
     spans: Sequence[Span] = ()
 
     @property

@@ -5,16 +5,22 @@ slides into the page that has been read. The pass then has five distinct items, 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, func, select
 
-from forebay.database import Transaction
-from processors.pipeline.paging import DIGEST_BYTES, Cursor, Pager
-from processors.tables import listings
+from capture.tables import load_captures, pages
+from forebay import exact_json
+from forebay.clock import first_id_at
+from forebay.database import Store, Transaction
+from forebay.exact_json import Json
+from processors.pipeline.paging import DIGEST_BYTES, Cursor, Pager, Reading
+from processors.tables import listings, pulls
 
 _ITEMS_AT_ONCE = 250_000  # a longer list is compared a share of its items at a time
 _PAGES_AT_ONCE = 100
+_LOADED_AT_ONCE = 5  # pages, with their items
 _MOST_PASSES = 3
 
 _OF_PULL = listings.c.pull == bindparam("pull")
@@ -29,6 +35,41 @@ class Tally(NamedTuple):
     distinct: int
     repeated: int  # items that an earlier page of the pass had too
     dropped: int  # items of the pass before, which this one lacks
+
+
+class Repeats:
+    """Spares a later pass the items that its run has stored already, and the fetches for them."""
+
+    def __init__(self, store: Store, pull: str) -> None:
+        self._store = store
+        self._pull = pull
+        self._stored: set[int] | None = None  # their hashes
+
+    def left_out(self, reading: Reading) -> Reading:
+        if reading.cursor.pass_number == 1:
+            self._stored = None
+            return reading
+        if self._stored is None:
+            self._stored = set(map(_hash, self._stored_items()))
+        new = [item for item in reading.items if _hash(item) not in self._stored]
+        self._stored.update(map(_hash, new))
+        return reading._replace(items=new)
+
+    def _stored_items(self) -> Iterator[Json]:
+        with self._store.read() as transaction:
+            began = transaction.run(select(pulls.c.started_at).filter_by(name=self._pull)).scalar()
+            of_run = select(pages.c.capture_id).filter_by(pull=self._pull, kind="state")
+            of_run = of_run.where(pages.c.capture_id >= first_id_at(began or 0))
+            ids = transaction.run(of_run).scalars().all()
+        for at in range(0, len(ids), _LOADED_AT_ONCE):
+            with self._store.read() as transaction:
+                some = load_captures(transaction, ids[at : at + _LOADED_AT_ONCE])
+            for page in some:
+                yield from exact_json.loads(page.body)
+
+
+def _hash(item: Json) -> int:
+    return hash(exact_json.encode(item))
 
 
 def note_page(transaction: Transaction, pull: str, cursor: Cursor, digests: bytes) -> None:
@@ -48,7 +89,7 @@ def judge(
     if total is None and not shifts:
         return None, None
     tally = _tally(transaction, pull, last.pass_number)
-    again = pager.first(last.since, last.pass_number + 1)
+    again = replace(pager.first(last.since, last.pass_number + 1), spans=last.spans)
     found = tally.distinct + (tally.dropped if shifts else 0)
     if total is not None and found < total:
         if last.pass_number == 1:

@@ -170,8 +170,9 @@ class Puller:
             for name, comparer in due.items()
             if comparer.has_finished()
         ]
-        if Checkpoint.load(row.checkpoint).may_have_skipped and any(one.has_news for one in found):
-            self._read_again(transaction)
+        last = Checkpoint.load(row.checkpoint)
+        if last.may_have_skipped and any(one.has_news for one in found):
+            self._read_again(transaction, last)
             return 0
         queued = len({id for deletes in found for id in deletes.commit(self._plan)})
         if not (waiting := len(found) < len(due)):
@@ -215,11 +216,14 @@ class Puller:
         stale = cursor if cursor.number > 1 else None
         restarted, waited = False, 0.0
         redelivery, began = self._redelivery(), self._now
+        repeats = passes.Repeats(self._store, self.name)
         while cursor and not self._stopping.is_set():
             read_at = self._now  # taken first, since renewing the lease moves it on
             try:
                 reading = self._read(cursor)
                 count = len(reading.items)
+                if self.settings.kind == "state":  # an event's place in its feed counts too
+                    reading = repeats.left_out(reading)
                 if redelivery:
                     redelivery.note(reading.deliveries)
                     count = 0 if reading.next else redelivery.ask(began)
@@ -259,9 +263,9 @@ class Puller:
             return isinstance(error, RefusedError)
         return isinstance(error, GoneError) and (cursor.number > 1 or not cursor.full)
 
-    def _read_again(self, transaction: Transaction) -> None:
+    def _read_again(self, transaction: Transaction, first: Checkpoint) -> None:
         """As part of the same run, so that only what both passes miss is missing."""
-        cursor = _stored(self._pager.first(None, pass_number=2))
+        cursor = _stored(replace(self._pager.first(None, pass_number=2), spans=first.spans))
         unfinished = {"cursor": cursor, "finished_at": None, "deletes_due": False}
         transaction.update(
             pulls, [{"name": self.name, "hold_until": transaction.now, **unfinished}]
@@ -326,21 +330,20 @@ class Puller:
     def _commit(self, reading: Reading, count: int, read_at: float) -> Cursor | None:
         """Returns the page to ask for next. Raises DataError if the list has stayed short."""
         cursor, following, short = reading.cursor, reading.next, None
-        if begins_pass := cursor.number == 1:
-            cursor = replace(cursor, pass_from=first_id_at(read_at))
         counts = {
             "pages": pulls.c.pages + int(bool(reading.items)),
-            "items": count if begins_pass else pulls.c["items"] + count,
+            "items": count if cursor.number == 1 else pulls.c["items"] + count,
         }
         with self._leased(**counts, error=None) as transaction:
             row = transaction.run(select(pulls.c.started_at).filter_by(name=self.name)).one()
             if reading.items:
                 insert_page(transaction, page := self._make_page(reading, read_at, row.started_at))
-                cursor = cursor.with_page(page.id, len(reading.items))
+                if cursor.pass_number == 1:
+                    cursor = cursor.with_page(page.id, len(reading.items))
             if reading.digests:
                 passes.note_page(transaction, self.name, cursor, reading.digests)
             if following:
-                following = replace(following, pass_from=cursor.pass_from, spans=cursor.spans)
+                following = replace(following, spans=cursor.spans)
             else:
                 following, short = passes.judge(transaction, self.name, self._pager, cursor)
             changes = {"name": self.name, "cursor": following and _stored(following)}
@@ -369,7 +372,6 @@ class Puller:
             query=cursor.query,
             url=since_url,
             passes=cursor.pass_number,
-            pass_from=cursor.pass_from,
             requests=cursor.number,
             spans=cursor.spans,
         )

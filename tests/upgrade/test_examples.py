@@ -199,6 +199,7 @@ def test_a_releases_guide_can_still_be_followed(release, tmp_path, mariadb, name
     folder = shutil.copytree(release.folder / "examples" / name, tmp_path / name)
     # The changelog's step for ids that a pull has never listed, and what is now said in addition.
     upgraded = {"deletes = true": "deletes = true\ncovers = false"} if name == "person-api" else {}
-    summaries = r"(?m)^(pull \w+: \d+ (added|changed|unchanged|delete)|Its records were ).*\n"
+    said = r"pull \w+: (\d+ (added|changed|unchanged|delete)|some ids)|Its records were "
+    summaries = rf"(?m)^({said}).*\n"
     follow(folder / "README.md", folder, {"3306": mariadb.port, **upgraded}, summaries)
     mariadb.sql("DROP DATABASE campus")

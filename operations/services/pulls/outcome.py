@@ -13,7 +13,6 @@ from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from operations.config import Config
 from operations.services.pulls.held import held_by_pull, waiting_by_pull
-from processors.pulls.checkpoints import Checkpoint
 from processors.tables import DEAD_RECORD, entries, pulls, sightings
 
 OLDER = "older than what is stored"
@@ -57,16 +56,13 @@ def outcome_of(config: Config, store: Store, name: str) -> Outcome:
 def effects_of(transaction: Transaction, pull: Any, processor: str) -> Counter[str]:
     """`pull` is the pull's row."""
     start = first_id_at(pull.started_at or 0)
-    # A later pass lists the same things again, so only the last one's are counted.
-    last_pass = max(start, Checkpoint.load(pull.checkpoint).pass_from)
     pages = select(*sightings.c["capture_id", "added", "changed", "older", "lagging", "ids"])
     pages = pages.filter_by(processor=processor, pull=pull.name)
     counts, listed = Counter(added=0, changed=0, unchanged=0), 0
     for page in transaction.run(pages.where(sightings.c.capture_id >= start)):
         counts.update(added=page.added, changed=page.changed)
-        if page.capture_id >= last_pass:
-            counts.update({OLDER: page.older, _LAGGING: page.lagging})
-            listed += len(exact_json.loads(page.ids))
+        counts.update({OLDER: page.older, _LAGGING: page.lagging})
+        listed += len(exact_json.loads(page.ids))
     counts["unchanged"] = max(listed - counts.total(), 0)
-    counts["dead"] = transaction.run(_DEAD, by=processor, pull=pull.name, at=last_pass).scalar_one()
+    counts["dead"] = transaction.run(_DEAD, by=processor, pull=pull.name, at=start).scalar_one()
     return counts

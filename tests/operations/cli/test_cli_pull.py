@@ -148,7 +148,8 @@ def test_the_service_resumes_a_pull_that_was_killed_and_then_deletes(people, lis
             store.execute(f"UPDATE forebay_{table} SET lease_until = 1")
     people.launch("process")
     wait_until(lambda: len(people.table()) == 13, 60)
-    assert [one.path for one in endpoint.requests] == ["/people", *["/people?next"] * 2]
+    whole = ["/people", "/people?next"]
+    assert [one.path for one in endpoint.requests] == [*whole, "/people?next", *whole]
 
 
 def test_a_pull_only_source_has_no_endpoint(people):

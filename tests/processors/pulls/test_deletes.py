@@ -413,6 +413,22 @@ def test_a_thing_that_moves_behind_a_cursor_is_not_deleted(mirror, endpoint):
     assert not any(line.get("deleted") for line in mirror.logged())
 
 
+def test_a_second_pass_fetches_only_what_is_new(mirror, endpoint):
+    def respond(request):
+        if request.path == "/v1/things":
+            mirror.things[3]["name"] += " and edited"
+        return (200, {}, {}) if "things/" in request.path else mirror.listing(request)
+
+    endpoint.respond = respond
+    filled(mirror, 9, DELETING, 'fetch = { api = "hr", url = "things/${id}" }')
+    del mirror.things[5]
+    endpoint.requests.clear()
+    mirror.pull()
+    mirror.assert_in_step()
+    fetched = [int(one.path[-1]) for one in endpoint.requests if "things/" in one.path]
+    assert sorted(fetched) == [1, 2, 3, 3, 4, 6, 7, 8, 9]
+
+
 def test_a_merge_that_was_undone_is_no_sign_of_a_lower_version(mirror, rig):
     mirror.configure(processor='version = "rev"\nreplaces = "old"')
     mirror.things = {1: {"id": 1, "name": "a", "rev": 1, "old": 2}}
