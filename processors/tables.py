@@ -67,6 +67,7 @@ class Missing(StrEnum):
     """How the delete of an id that a read did not list stands."""
 
     WAITING = "waiting"  # until the processor's other pulls have missed it too
+    DUE = "due"  # they have, and it goes if its own pull then misses it again
     HELD = "held"
     CONFIRMED = "confirmed"  # it goes if the run under way misses it again
     DISMISSED = "dismissed"

@@ -17,6 +17,7 @@ from operations.services import dead_letters, destinations, processing, reproces
 from operations.services.dead_letters import DeadLetter
 from operations.services.processing import Delivering, Processing
 from operations.services.pulls import running
+from operations.services.pulls.held import to_read_again
 from operations.services.pulls.outcome import OLDER, outcome_of
 from operations.services.reprocessing import ReprocessRequest
 from operations.services.store.renames import follow_renames
@@ -70,6 +71,10 @@ def pull(config: Config, store: Store, name: str, **options: bool) -> int:
     with _delivering(config, store, to):
         succeeded = _pull(config, store, name, (), **options)
         succeeded &= _report_outcome(config, store, name)
+        for other in to_read_again(config, store, name) if succeeded else ():
+            output.say(f"pull {other}: no other list has the ids that it lost, so it reads again")
+            succeeded &= _pull(config, store, other, full=True)
+            succeeded &= _report_outcome(config, store, other)
     return int(not succeeded)
 
 
@@ -131,7 +136,7 @@ def _finish(processors: Processing, *, has_work: bool = False, quiet: bool = Fal
         elif run.skipped:
             output.say(f"{run.processor}: manual, so it runs only if named", "dim")
         elif has_work and not run.stats.captures:
-            output.say(f"{run.processor}: a running service has taken the pages")
+            output.say(f"{run.processor}: no pages are left, as when a running service takes them")
         else:
             output.say(f"{run.processor}: {_summary(run.stats)}")
     return succeeded
@@ -177,7 +182,9 @@ def _report_outcome(config: Config, store: Store, name: str) -> bool:
         output.say(older_text(name), "yellow")
     if done.waiting:
         missing = f"{counted(done.waiting, 'id')} no longer listed"
-        output.say(f"pull {name}: {missing}, to go once its source's other pulls miss them too")
+        output.say(
+            f"pull {name}: {missing}, to go once the other lists miss them too, and this one again"
+        )
     for pull, (count, why) in done.held.items():
         output.say(
             f"pull {pull}: {counted(count, 'delete')} held. {' '.join(why)} See them with "

@@ -3,13 +3,15 @@
 from sqlalchemy import func, select, update
 
 from capture.tables import captures, inbox
-from forebay.clock import instant
+from forebay.clock import first_id_at, instant
 from forebay.database import Store, Transaction
 from processors.delivery.outbox import add_destinations, restores
 from processors.delivery.policies import open_outboxes
 from processors.jobs.queue import IS_NEW
 from processors.plan import Plan
 from processors.tables import destinations, jobs, layers, processors
+
+_FIRST = first_id_at(0)  # for a backup that has no capture
 
 
 def hold_back(transaction: Transaction, plan: Plan) -> int:
@@ -18,12 +20,12 @@ def hold_back(transaction: Transaction, plan: Plan) -> int:
     for opened in open_outboxes(transaction, plan.destinations):  # which tells the tables apart
         opened.flush()
     ids = (captures.c.id, layers.c.capture_id)  # a layer outlives its capture
-    last = max(transaction.run(select(func.max(column))).scalar() or "" for column in ids)
+    last = max(transaction.run(select(func.max(column))).scalar() or _FIRST for column in ids)
     reason = (
         f"Paused by a restore at {instant(transaction.now)[:19]}Z: it may have been sent newer "
         "records than the backup holds. Have senders replay those, then resume it."
     )
-    restores.pause_restored(transaction, reason, last or None)
+    restores.pause_restored(transaction, reason, last)
     in_step = [name for name, one in plan.destinations.items() if one.send == "latest"]
     restores.doubt_watermarks(transaction, in_step)
     transaction.run(update(processors).values(lease=None))

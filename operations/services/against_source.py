@@ -56,7 +56,9 @@ def against_source(config: Config, store: Store, name: str) -> AgainstSource:
     for pull, count in sorted(waiting.items()):
         if pull in config.plan.pulls and config.plan.pulls[pull].source in sources:
             missed = f"The pull {pull} no longer lists {counted(count, 'id')}"
-            remarks.append(f"{missed}, which go once its source's other pulls miss them too.")
+            remarks.append(
+                f"{missed}, to go once the other lists miss them too, and this one again."
+            )
     times = [max(read.began for read in some) for some in reads.values() if some]
     compared_at = instant(min(times)) if times and len(times) == len(writers) else None
     return AgainstSource(held, compared_at, remarks)

@@ -1,8 +1,8 @@
 """Decides what becomes of the ids that a complete read did not list.
 
 Say an id moves from the list `open` to the list `shut`. When `open` misses it, it waits. The next
-read of `shut` then has it, and its delete lapses. Had `shut` missed it too, it would have gone,
-unless either read gave cause for doubt.
+read of `shut` then has it, and its delete lapses. Had `shut` missed it too, it might have moved
+back meanwhile. So it goes once `open` has missed it again, unless a read gave cause for doubt.
 """
 
 from collections.abc import Collection
@@ -50,13 +50,14 @@ class Deletes:
             if not found.feeds or self._stands(row)
         }
         self._new = (found.covered | found.unlisted) - self._rows.keys()
+        self._now_due = False
         self._add_new()
         self._going = [id for id, row in sorted(self._rows.items()) if self._goes(row)]
 
     @property
     def has_news(self) -> bool:
         """Whether it would delete or hold anything that it has not before."""
-        return bool(self._new or self._going)
+        return bool(self._new or self._going or self._now_due)
 
     def commit(self, plan: Plan) -> list[str]:
         """Queues the deletes that go, and returns their ids."""
@@ -101,9 +102,12 @@ class Deletes:
                 "written_by": self._found.absent[id],
             }
         for row in self._rows.values():
-            if row["state"] == Missing.WAITING and self._all_have_missed(row):
+            is_own = row["pull"] == self._pull.name
+            is_next = row["state"] == Missing.WAITING or (is_own and row["state"] == Missing.DUE)
+            if is_next and self._all_have_missed(row):
                 row["doubt"] = row["doubt"] or doubt
-                row["state"] = Missing.HELD if row["doubt"] else Missing.WAITING
+                row["state"] = Missing.HELD if row["doubt"] else Missing.DUE
+                self._now_due |= not row["doubt"]
 
     def _doubt(self) -> Doubt | None:
         """While the pull holds deletes, what made it doubt may still be so."""
@@ -133,9 +137,7 @@ class Deletes:
         return all(reads.get(name, "") >= row["missed_from"] for name in pulls)
 
     def _goes(self, row: Row) -> bool:
-        if row["state"] == Missing.CONFIRMED:
-            return bool(row["pull"] == self._pull.name)
-        return bool(row["state"] == Missing.WAITING and self._all_have_missed(row))
+        return row["pull"] == self._pull.name and row["state"] in (Missing.DUE, Missing.CONFIRMED)
 
     def _deleted_but_sent(self) -> list[str]:
         """The deleted ids of which an event destination has since been sent a late output."""

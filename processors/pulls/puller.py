@@ -43,6 +43,7 @@ Request = Callable[[str, str, bytes | None], HttpResponse]  # by method, URL and
 
 _LONGEST_BACKOFF = 300
 _LONGEST_ERROR = 1000
+_LONGEST_GAP = 600  # seconds, from when a later pass was to go on
 _CURSORS = msgspec.json.Decoder(Cursor, float_hook=Decimal)
 
 
@@ -187,7 +188,7 @@ class Puller:
         if asked:
             change_state(transaction, self.name, Missing.HELD, Missing.CONFIRMED)
         elif not row.confirming:
-            cursor = row.cursor and not row.lease and _loaded(row.cursor)
+            cursor = _resumable(row, transaction.now)
             if not (cursor and (cursor.pass_number, cursor.number) == (2, 1)):  # by `_read_again`
                 self._withdraw_confirmation(transaction)
         return asked or bool(row.confirming)
@@ -206,8 +207,9 @@ class Puller:
         """False if it was stopped."""
         self._renew()
         # A new run calls off the last one's deletes, so it must find them again.
-        full = full or (self.settings.deletes and bool(confirmed or row.deletes_due))
-        cursor = _loaded(row.cursor) if row.cursor else None
+        cursor = _resumable(row, self._now)
+        abandoned = not cursor and row.cursor and _loaded(row.cursor).full
+        full = full or (self.settings.deletes and bool(confirmed or row.deletes_due or abandoned))
         # A confirmation is judged by a read made after it, and a list of deliveries only whole.
         afresh = confirmed or self._page.overwrites or self.settings.redeliver
         if not cursor or afresh or cursor.query != self._pager.query or (full and not cursor.full):
@@ -428,6 +430,18 @@ def request_pull(store: Store, name: str) -> float:
         due = {"name": name, "next_run_at": transaction.now, "hold_until": None}
         transaction.upsert(pulls, [due])
     return transaction.now
+
+
+def _resumable(row: Any, now: float) -> Cursor | None:
+    """Where the unfinished run goes on, if it may.
+
+    A later pass vouches for what is missing, and skips what its run has stored. Both hold only
+    while the run is recent, so after a failure, a crash or a long stop a new run begins.
+    """
+    if not (cursor := row.cursor and _loaded(row.cursor)) or cursor.pass_number == 1:
+        return cursor or None
+    is_on_time = row.hold_until and not row.lease and now < row.hold_until + _LONGEST_GAP
+    return cursor if is_on_time else None
 
 
 def _stored(cursor: Cursor) -> str:

@@ -65,9 +65,19 @@ def held_by_pull(transaction: Transaction) -> dict[str, tuple[int, list[str]]]:
 
 
 def waiting_by_pull(transaction: Transaction) -> dict[str, int]:
-    """How many ids each has missed, which go once the source's other pulls have missed them too."""
+    """How many ids each has missed, which wait for further reads of its source's lists."""
     waiting = select(missing.c.pull, func.count(missing.c.id.distinct())).group_by(missing.c.pull)
-    return dict(transaction.run(waiting.filter_by(state=Missing.WAITING).where(_STANDS)).all())
+    waiting = waiting.where(missing.c.state.in_((Missing.WAITING, Missing.DUE)), _STANDS)
+    return dict(transaction.run(waiting).all())
+
+
+def to_read_again(config: Config, store: Store, name: str) -> list[str]:
+    """The other pulls of its source whose deletes wait only for their own next read."""
+    due = select(missing.c.pull).filter_by(state=Missing.DUE).where(_STANDS).distinct()
+    with store.read() as transaction:
+        names = set(transaction.run(due).scalars()) - {name}
+    pulls = config.plan.pulls
+    return sorted(one for one in names & pulls.keys() if pulls[one].source == pulls[name].source)
 
 
 def held_for(transaction: Transaction, processors: list[str]) -> dict[str, int]:

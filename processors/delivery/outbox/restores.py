@@ -14,7 +14,7 @@ SET_ASIDE = (
 )
 
 
-def pause_restored(transaction: Transaction, reason: str, last_capture: str | None) -> None:
+def pause_restored(transaction: Transaction, reason: str, last_capture: str) -> None:
     """Every destination. Whoever held a lease did so in the store that is lost."""
     free = {"lease": None, "lease_until": None, "in_flight": "[]"}
     held = {"paused": True, "pause_reason": reason, "restored_to": last_capture}

@@ -51,7 +51,8 @@ def drop_erased(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
             continue
         for id in found.keys() & ids:
             record = stored.get(id)
-            if found[id].blocked and any(one.absorbed_by == id for one in result.outputs):
+            absorbed = {one.id for one in result.outputs if one.absorbed_by == id}
+            if found[id].blocked and absorbed - erased.find(absorbed).keys():
                 log.warning(
                     "A blocked record in %s has absorbed other ids. Forget it again to erase those",
                     commit.processor,

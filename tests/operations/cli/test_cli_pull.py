@@ -42,6 +42,19 @@ def test_a_dry_run_stores_nothing_and_a_pull_fills_the_table(people, listed):
     assert "A page of state from the pull everyone" in people.run("show", page["id"])
 
 
+def test_the_list_that_lost_an_id_is_read_again_once_the_other_lacks_it(people, listed, endpoint):
+    people.add(PULL.partition("\n\n")[2].replace("everyone", "left").replace("people", "left"))
+    endpoint.respond = lambda request: (200, {}, listed[:9] if "people" in request.path else left)
+    left = listed[9:]
+    del listed[9:]
+    for name in ("everyone", "left"):
+        people.run("pull", name)
+    del listed[3]
+    assert "1 id no longer listed" in people.run("pull", "everyone")
+    said = people.run("pull", "left")
+    assert "pull everyone: 8 unchanged, 1 deleted" in said and len(people.table()) == 13
+
+
 def test_held_deletes_fail_the_command_until_they_are_confirmed(people, listed):
     people.run("pull", "everyone")
     del listed[2:]
@@ -73,7 +86,7 @@ def test_pages_that_another_process_took_are_not_reported_as_none(people, listed
     pull = running.pull
     monkeypatch.setattr(running, "pull", read_slowly)
     said = people.run("pull", "everyone")
-    assert "people: a running service has taken the pages" in said and "14 added" in said
+    assert "people: no pages are left" in said and "14 added" in said
 
 
 def test_running_a_manual_processor_by_name_also_makes_its_deletes(people, listed):

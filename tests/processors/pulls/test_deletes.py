@@ -8,7 +8,7 @@ import pytest
 from forebay.errors import DataError, ForebayError
 from operations.maintenance.restoring import hold_back
 from operations.services.against_source import against_source
-from operations.services.pulls.held import dismiss
+from operations.services.pulls.held import dismiss, to_read_again
 from operations.services.pulls.outcome import outcome_of
 from processors.delivery.outbox.controls import set_paused
 from tests.processors.pulls.conftest import BY_KEY, DELETING, query
@@ -147,7 +147,7 @@ def test_a_held_delete_lapses_when_its_id_comes_back_and_a_dismissed_one_stays(m
     assert (len(mirror.table()), mirror.held()) == (30, [])
 
 
-def test_an_id_goes_only_once_each_pull_has_missed_it(mirror, endpoint):
+def test_an_id_goes_only_once_each_pull_has_missed_it(mirror, rig, endpoint):
     lists = {"open": [1, 2, 3, 4, 5], "shut": [6, 7, 8]}
     endpoint.respond = lambda request: (
         200,
@@ -161,8 +161,14 @@ def test_an_id_goes_only_once_each_pull_has_missed_it(mirror, endpoint):
     lists["open"].remove(1)
     mirror.pull()
     assert len(mirror.table()) == 8
+    lists["open"].remove(2)
+    mirror.pull()
+    lists["open"].append(2)  # it has been in the other list meanwhile
     mirror.pull("shut")
+    assert len(mirror.table()) == 8 and to_read_again(rig.config, rig.store, "shut") == ["things"]
+    mirror.pull()
     assert sorted(mirror.table()) == list(range(2, 9)) and mirror.table()[5] == "shut"
+    assert [one["id"] for one in mirror.logged() if one.get("deleted")] == ["1"]
     assert [one["id"] for one in mirror.logged()].count(5) == 2
 
 
@@ -411,6 +417,21 @@ def test_a_thing_that_moves_behind_a_cursor_is_not_deleted(mirror, endpoint):
     mirror.pull()
     mirror.assert_in_step()
     assert not any(line.get("deleted") for line in mirror.logged())
+
+
+@pytest.mark.parametrize("status", [403, 503])
+def test_a_second_pass_that_failed_long_ago_is_no_evidence(mirror, rig, endpoint, status):
+    filled(mirror, 12)
+    third = mirror.things.pop(3)
+    mirror.puller.run()
+    mirror.settle()
+    endpoint.respond = lambda request: status if query(request) else mirror.listing(request)
+    with pytest.raises(ForebayError):
+        mirror.puller.run()
+    endpoint.respond, mirror.things[3] = mirror.listing, third
+    rig.clock.advance(3600 if status == 503 else 0)
+    mirror.pull()
+    mirror.assert_in_step()
 
 
 def test_a_second_pass_fetches_only_what_is_new(mirror, endpoint):

@@ -180,7 +180,7 @@ class World:
             check = partial(verify, self.rig.config, self.rig.store, "table", unseen)
             with closing(sqlite3.connect(self.rig.folder / "mirror.db")) as database, database:
                 for key in check().report.unaccounted_keys:
-                    database.execute("DELETE FROM things WHERE id = ?", [key])
+                    database.execute("DELETE FROM things WHERE id = ?", [int(key)])
             check(repair=True, force=True)
         table = self.mirror.table()
         assert {id: table.get(id) for id in source} == source
