@@ -95,7 +95,7 @@ class FetchedList:
             )
         steady = last.total is not None and not (last.total_fell or last.total_rose)
         agreed = before and not before.not_found and before.identities == read.identities
-        if self._reader.counts_off and read.filled_pages > 1 and not (steady or agreed):
+        if last.counts_off and read.filled_pages > 1 and not (steady or agreed):
             return "It changed from each read to the next. Retry the record once it has settled."
         return None
 

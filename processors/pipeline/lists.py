@@ -35,6 +35,10 @@ _MOST_EMPTY_PAGES = 1000
 _TELLING_ITEMS = 50
 _LINK = re.compile(r"<([^>]*)>([^<]*)")
 _RELATION = re.compile(r""";\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))""", re.IGNORECASE)
+# A link that the API gives may count off too, as with ?page=2, ?$skip=50 or ?page[offset]=50.
+_COUNTER = re.compile(
+    r"[?&]\$?(?:page[_\[]?)?(?:page|number|no|offset|skip|start(?:_?index|At)?)]?=\d+(?:&|$)", re.I
+)
 _SET_WHILE = "If its pages say which is the last, set next.while."
 
 
@@ -53,6 +57,7 @@ class Bookmark:
     totals: Sequence[int | None] = (None,)
     total_fell: bool = False
     total_rose: bool = False
+    counts_off: bool = False  # its pages go by an offset or a number, so a change can shift them
 
     @property
     def total(self) -> int | None:
@@ -93,7 +98,6 @@ class ListReader:
         self._total = optional("total", settings.total or None)
         guesses = usual_totals and settings.total is None
         self._total_place = usual_place(settings.items) if guesses else None
-        self.counts_off = bool(style and (style.offset or style.page))
 
     def read(self, mark: B, reply: HttpResponse) -> tuple[B, Scope, list[Json], B | None]:
         """Its bookmark with what the page states, the page, its items, and the next bookmark.
@@ -107,7 +111,10 @@ class ListReader:
             self._refuse_failure(reply, scope)
             items = self._find_items(page, scope)
             mark = self._with_total(mark, reply, scope, len(items))
-        return mark, scope, items, self._next_page(mark, reply, scope, items)
+        following = self._next_page(mark, reply, scope, items)
+        if following and self._counts_off(following.url):
+            mark, following = (replace(one, counts_off=True) for one in (mark, following))
+        return mark, scope, items, following
 
     def refuse_early_end(
         self, reply: HttpResponse, page: Json, outcome: str, *, links: bool
@@ -130,6 +137,12 @@ class ListReader:
         except ValueError:
             raise DataError("next: the link is not a URL.") from None
         return _with_parameter(url, self._key_parameter, None) if self._key_parameter else url
+
+    def _counts_off(self, next_url: str) -> bool:
+        style = self._settings.next
+        if not style or style.token:
+            return False
+        return bool(style.offset or style.page or _COUNTER.search(unquote(next_url)))
 
     def _refuse_failure(self, reply: HttpResponse, scope: Scope) -> None:
         page = scope.document

@@ -100,8 +100,6 @@ class Pager:
         for text in sorted(ids) if settings.kind == "state" else ():
             with suppress(ConfigError):  # XPath, which the processor's own loading judges
                 self._identity.append(compile_value(text))
-        # Whether a change to the list during a pass can hide an item that has not changed.
-        self.may_shift = bool(settings.url[1:]) or self._list.counts_off
         urls = settings.url if settings.url[1:] else settings.url[0]
         self.query = digest([settings.api, urls, settings.method, settings.body])
 
@@ -122,6 +120,10 @@ class Pager:
             part=part,
         )
 
+    def may_shift(self, cursor: Cursor) -> bool:
+        """Whether a change to the list during a pass can hide an item that has not changed."""
+        return bool(self.settings.url[1:]) or cursor.counts_off
+
     def read(self, cursor: Cursor, reply: HttpResponse) -> Reading:
         """Raises DataError rather than take a page that cannot be followed for the last."""
         cursor, scope, items, following = self._list.read(cursor, reply)
@@ -136,7 +138,7 @@ class Pager:
         if self._redeliver:
             deliveries = [self._delivery(one, scope) for one in items]
             return Reading(cursor, [], following, since_url, deliveries)
-        judged = self.may_shift or cursor.total is not None
+        judged = self.may_shift(cursor) or cursor.total is not None
         digests = self._digests(cursor, items, scope) if judged else b""
         if self._event:
             items = [self._event.build(item, scope) for item in items]

@@ -85,7 +85,7 @@ def judge(
     transaction: Transaction, pull: str, pager: Pager, last: Cursor
 ) -> tuple[Cursor | None, str | None]:
     """The start of another pass if this one may have missed items, or why the run fails."""
-    shifts, total = pager.may_shift, last.total
+    shifts, total = pager.may_shift(last), last.total
     if total is None and not shifts:
         return None, None
     tally = _tally(transaction, pull, last.pass_number)

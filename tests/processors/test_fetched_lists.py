@@ -62,16 +62,16 @@ def orders(rig, endpoint):
 
 
 @pytest.mark.parametrize(
-    "keys",
+    ("keys", "reads"),
     [
-        BY_KEY,
-        'items = "data", next = "link-header"',
-        """items = "data", next = { token = "header('X-Next')", query = "skip" }""",
+        (BY_KEY, 1),
+        ('items = "data", next = "link-header"', 2),  # its links count off, and may shift
+        ("""items = "data", next = { token = "header('X-Next')", query = "skip" }""", 1),
     ],
 )
-def test_the_pages_make_one_list(orders, keys):
+def test_the_pages_make_one_list(orders, keys, reads):
     orders.run(keys)
-    assert (orders.sent, orders.asked) == ([ALL], [0, 5, 10])
+    assert (orders.sent, orders.asked) == ([ALL], [0, 5, 10] * reads)
 
 
 def test_an_empty_list_is_an_empty_array(orders):

@@ -24,6 +24,22 @@ def test_a_row_that_slides_into_a_page_that_was_read_is_not_missed(mirror, endpo
     mirror.assert_in_step()
 
 
+@pytest.mark.parametrize("name", ["page", "$skip", "page%5Bnumber%5D", "startIndex"])
+def test_a_row_that_slides_behind_a_link_that_counts_off_is_not_missed(mirror, endpoint, name):
+    def respond(request):
+        if len(endpoint.requests) == 2:
+            mirror.things[1] = mirror.things.pop(1) | {"name": "edited"}
+        start = int(request.path.partition("=")[2] or 0)
+        link = {"link": f"<things?{name}={start + 2}>; rel=next"} if start < 4 else {}
+        return 200, link, {"data": list(mirror.things.values())[start : start + 2]}
+
+    mirror.configure(SINCE.replace('{ offset = "skip" }', '"link-header"'))
+    mirror.fill(6)
+    endpoint.respond = respond
+    mirror.pull()
+    mirror.assert_in_step()
+
+
 def test_since_does_not_advance_past_a_short_read(mirror, endpoint):
     mirror.configure(SINCE)
     endpoint.respond = lambda got: (
