@@ -144,7 +144,8 @@ def test_a_second_pass_is_counted_once(mirror, visitor, endpoint, page):
     things = list(mirror.things.values())
     endpoint.respond = lambda got: (200, {}, things[int(query(got).get("skip", 0)) :][:10])
     mirror.pull()
-    assert len(mirror.pages()) == 6
+    first_pages = [one for one in endpoint.requests if "skip" not in query(one)]
+    assert (len(first_pages), len(mirror.pages())) == (2, 3)
     visit(page, visitor, "/pulls")
     expect(page.locator("td.n")).to_have_text(["3", "30", "0"])
 
