@@ -13,11 +13,12 @@ from processors.tables import DeliveryState, deliveries, entries, watermarks
 
 _BY_KEY = select(*watermarks.c["key", *Rank._fields, *Watermark._fields[1:]])
 _BY_KEY = _BY_KEY.where(watermarks.c.destination == bindparam("name"))
-_ANY_BEHIND = exists().where(
+_BEHIND = exists().where(
     watermarks.c.processor == bindparam("by"),
     unindexed(watermarks.c.destination) == bindparam("name"),
     watermarks.c.behind == literal_column("true"),  # as its partial index spells it
 )
+_ANY_BEHIND = select(_BEHIND)
 _SENT_OR_WAITING = deliveries.c.state.in_((DeliveryState.WAITING, DeliveryState.DELIVERED))
 _NOT_SENT_OR_WAITING = select(deliveries.c.id).where(
     among(deliveries.c.id, "ids"), ~_SENT_OR_WAITING
@@ -67,7 +68,7 @@ class Watermarks:
     def behind(self, processor: str, keys: Iterable[str]) -> set[str]:
         """Those of these keys at which the destination may not have the newest output."""
         name, transaction = self._outbox.name, self._transaction
-        if not transaction.run(select(_ANY_BEHIND), by=processor, name=name).scalar():
+        if not transaction.run(_ANY_BEHIND, by=processor, name=name).scalar():
             return set()
         rows = transaction.lookup(_BY_KEY, watermarks.c.key, set(keys), name=name)
         return {row.key for row in rows if row.behind}

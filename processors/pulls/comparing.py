@@ -7,7 +7,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, bindparam, func, select, true
 
-from capture.tables import pages
 from forebay import exact_json
 from forebay.bulk import unindexed
 from forebay.clock import first_id_at
@@ -17,6 +16,7 @@ from processors.expressions import Origin, Scope
 from processors.pipeline.paging import compile_covers
 from processors.plan import Plan
 from processors.pulls.caps import Caps
+from processors.pulls.passes import pages_of_run
 from processors.state.sightings import listed_by, unchanged_since
 from processors.tables import (
     Doubt,
@@ -33,9 +33,6 @@ from processors.tables import (
 _IDS_AT_ONCE = 250_000
 _LOOKED_UP_AT_ONCE = 1000
 
-_PAGES_OF_RUN = select(pages.c.capture_id).where(
-    pages.c.pull == bindparam("of"), pages.c.capture_id >= bindparam("at"), pages.c.kind == "state"
-)
 _DONE = select(jobs.c.capture_id).where(
     jobs.c.processor == bindparam("by"), jobs.c.state == JobState.DONE
 )
@@ -195,5 +192,5 @@ class Comparer:
                     raise DataError(f"pulls.{self._pull.name}.{error}") from None
 
     def _of_pages(self, query: Any, column: Any) -> Any:
-        ids = self._transaction.run(_PAGES_OF_RUN, of=self._pull.name, at=self.read_from).scalars()
-        return self._transaction.lookup(query, column, ids.all(), by=self._processor)
+        ids = pages_of_run(self._transaction, self._pull.name, self._pull.started_at)
+        return self._transaction.lookup(query, column, ids, by=self._processor)

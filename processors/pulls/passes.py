@@ -4,7 +4,7 @@ Say six rows are read two a page, by offset. If the first is edited and moves to
 slides into the page that has been read. The pass then has five distinct items, and one twice.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,9 @@ _PAGES_AT_ONCE = 100
 _LOADED_AT_ONCE = 5  # pages, with their items
 _MOST_PASSES = 3
 
+_PAGES_OF_RUN = select(pages.c.capture_id).where(
+    pages.c.pull == bindparam("of"), pages.c.capture_id >= bindparam("at"), pages.c.kind == "state"
+)
 _OF_PULL = listings.c.pull == bindparam("pull")
 _SIZE = select(func.sum(func.length(listings.c.digests))).where(_OF_PULL)
 _PAGES = select(listings.c.page_number, listings.c.digests).where(
@@ -58,9 +61,7 @@ class Repeats:
     def _stored_items(self) -> Iterator[Json]:
         with self._store.read() as transaction:
             began = transaction.run(select(pulls.c.started_at).filter_by(name=self._pull)).scalar()
-            of_run = select(pages.c.capture_id).filter_by(pull=self._pull, kind="state")
-            of_run = of_run.where(pages.c.capture_id >= first_id_at(began or 0))
-            ids = transaction.run(of_run).scalars().all()
+            ids = pages_of_run(transaction, self._pull, began or 0)
         for at in range(0, len(ids), _LOADED_AT_ONCE):
             with self._store.read() as transaction:
                 some = load_captures(transaction, ids[at : at + _LOADED_AT_ONCE])
@@ -70,6 +71,11 @@ class Repeats:
 
 def _hash(item: Json) -> int:
     return hash(exact_json.encode(item))
+
+
+def pages_of_run(transaction: Transaction, pull: str, began: float) -> Sequence[str]:
+    """The ids of the pages of items that it has stored, in all its passes."""
+    return transaction.run(_PAGES_OF_RUN, of=pull, at=first_id_at(began)).scalars().all()
 
 
 def note_page(transaction: Transaction, pull: str, cursor: Cursor, digests: bytes) -> None:

@@ -18,7 +18,7 @@ from forebay.database import Store, Transaction
 from forebay.errors import ForebayError, StoreError
 from operations.config import Config
 from operations.field_names import FieldNames
-from operations.maintenance.forgetting.finding import Target
+from operations.maintenance.forgetting.finding import Target, readers_of
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import needs_fetch
 from operations.maintenance.forgetting.weighing import Erasure as Erasure
@@ -255,8 +255,7 @@ def _erase(
     elif ids:
         erasure.records += erase_captures(transaction, ids, names.is_stated)
         erase_digests(transaction, capture_ids=ids)
-    readers = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
-    for processor in transaction.run(readers, ids=[*ids, *target.items]).scalars().all():
+    for processor in readers_of(transaction, [*ids, *target.items]):
         erase_rare_fields(transaction, processor)
     remove_captures(transaction, ids)
     for page, items in target.items.items():

@@ -71,8 +71,7 @@ def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
     with store.read() as transaction:
         found = set(transaction.run(known, ids=ids).scalars())
         named = _ids_at(transaction, found)
-        read_by = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
-        readers = set(transaction.run(read_by, ids=found).scalars())
+        readers = readers_of(transaction, found)
     if missing := set(ids) - found:
         raise ForebayError(
             f"There is no capture {min(missing)!r}. For a record's id, add --processor NAME. "
@@ -222,6 +221,12 @@ def _read_captures(
     for page in listing.keys() - whole:
         target.items[page] = items_at(plan, store, source, page, listing[page])
     return more
+
+
+def readers_of(transaction: Transaction, capture_ids: Collection[str]) -> set[str]:
+    """The processors that have a job for any of these."""
+    readers = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
+    return set(transaction.run(readers, ids=capture_ids).scalars())
 
 
 def must_go_whole(
