@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -14,6 +14,7 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
+    bindparam,
     delete,
     func,
     select,
@@ -150,6 +151,9 @@ ON CONFLICT (source) DO UPDATE SET taken_count = {totals.name}.taken_count + exc
 _BY_ID = select(captures).where(among(captures.c.id, "ids")).order_by(captures.c.id)
 _SECRET_FIELDS = ":secret-fields"  # kept among the headers, none of which can have a colon
 _PAGES = select(pages).where(among(pages.c.capture_id, "ids"))
+_PULLED = select(pages.c.capture_id).where(
+    pages.c.kind == bindparam("kind"), pages.c.pull.is_not(None)
+)
 
 
 def dump_headers(headers: dict[str, str], secret_fields: Sequence[str]) -> str:
@@ -253,6 +257,11 @@ def load_captures(transaction: Transaction, ids: Iterable[str]) -> list[Capture]
         for id, *page in transaction.run(_PAGES, ids=unrequested).all():
             unrequested[id].page = Page(*page)
     return found
+
+
+def pulled_among(transaction: Transaction, ids: Collection[str], kind: str) -> set[str]:
+    """Those of these captures that are a pull's stored pages of this kind."""
+    return {id for (id,) in transaction.lookup(_PULLED, pages.c.capture_id, ids, kind=kind)}
 
 
 def stored_among(transaction: Transaction, ids: Iterable[str]) -> set[str]:

@@ -183,7 +183,7 @@ def is_of_old_scale(pruned: Version | None, wrong: Version | None, right: Versio
     if not (pruned and wrong and right) or wrong.parts[0] == right.parts[0]:
         return False
     far, near = pruned.parts[0], right.parts[0]
-    if _is_time(far) or _is_time(near) or (may_be_time(far) and may_be_time(near)):
+    if is_time(far) or is_time(near) or (may_be_time(far) and may_be_time(near)):
         far, near = seconds_of(far), seconds_of(near)
     return far >= 10 * abs(near)
 
@@ -203,7 +203,7 @@ def ambiguity(new: Version | None, held: Iterable[Version | None]) -> str | None
     for parts in zip_longest(*(version.parts for version in versions), fillvalue=_ZERO):
         if max(map(Decimal.adjusted, parts)) < _MILLISECONDS_FROM:
             continue
-        has_time = any(map(_is_time, parts))
+        has_time = any(map(is_time, parts))
         for one, other in combinations(parts, 2):
             if _reads_both_ways(one, other, beside_time=has_time):
                 return (
@@ -217,7 +217,7 @@ def ambiguity(new: Version | None, held: Iterable[Version | None]) -> str | None
 def _reads_both_ways(one: Decimal, other: Decimal, *, beside_time: bool) -> bool:
     if one.compare(other) == seconds_of(one).compare(seconds_of(other)):
         return False
-    numbers = [part for part in (one, other) if not _is_time(part)]
+    numbers = [part for part in (one, other) if not is_time(part)]
     are_times = all(map(may_be_time, numbers))
     return (are_times or beside_time) if len(numbers) == 2 else not are_times
 
@@ -231,7 +231,7 @@ def _compare_values(one: Version, other: Version) -> int:
     return 0
 
 
-def _is_time(part: Decimal) -> bool:
+def is_time(part: Decimal) -> bool:
     return type(part) is not Decimal
 
 

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     DRIFT = "drift"  # it lacks a mapped field, and would clear a value
     NOT_FOUND = "not found"  # its delete is held, as one of many
     LISTED_NOT_FOUND = "listed, not found"  # its delete is held, since a list has its id
+    MERGED = "merged"  # a list has it, and another item that `replaces` it
     ERASED = "erased"  # it was forgotten, and has come again
     CONFIRMED = "confirmed"  # a person has said that its held delete may go
 

@@ -24,6 +24,7 @@ from processors.tables import DEAD_RECORD, entries, pulls, sightings
 _LETTERS = {
     Reason.NOT_FOUND: "The processor {} holds {}, since their fetches found nothing.",
     Reason.DRIFT: "The processor {} holds {}, since a mapped field is gone.",
+    Reason.MERGED: "The processor {} holds {}, which the list has and also says were merged.",
 }
 
 

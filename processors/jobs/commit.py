@@ -49,11 +49,11 @@ def commit_results(
     commit = Commit(transaction, pipeline, options, stats)
     earlier = clear_entries(commit, batch)
     pages = Pages(commit, batch, earlier)
-    entries = Entries(commit, batch, earlier)
     given = [one.id for job in batch for result in job.results for one in result.outputs]
     # Opening the routers locks the destinations, and their dispatchers wait from then on.
     routers = cache(partial(open_routers, commit))
     held = commit.records.fetch(chain(given, *earlier.ids.values()))
+    entries = Entries(commit, batch, earlier, held)
     guard(commit, batch, held)
     unchanged = find_unchanged(commit, batch, held, entries.waiting_ids, routers)
     if not (given and commit_first_load(commit, batch, held, entries, routers)):

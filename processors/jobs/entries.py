@@ -1,7 +1,7 @@
 """Notes what became of each record of a commit, and which records must wait their turn."""
 
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from forebay.clock import Ids
 from forebay.compression import pack
 from forebay.secrets import scrub
 from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.late_events import LateEvents
 from processors.jobs.overwrites import Overwrites
 from processors.jobs.queue import Job, Place, first_waiting
 from processors.rank import Rank, Tier, Version, is_own, version_of
@@ -111,10 +112,14 @@ def clear_entries(commit: Commit, batch: list[Job]) -> EarlierRun:
 
 
 class Entries:
-    def __init__(self, commit: Commit, batch: list[Job], earlier: EarlierRun) -> None:
+    def __init__(
+        self, commit: Commit, batch: list[Job], earlier: EarlierRun, stored: Mapping[str, Any]
+    ) -> None:
+        """`stored` has the rows of their records, as `Records.fetch` gives them."""
         self._commit = commit
         self._earlier = earlier
         self._overwrites = Overwrites(commit.transaction, commit.processor, batch)
+        self._late = LateEvents(commit.transaction, stored)
         self._rows: list[_Entry] = []
         self._unsettled: list[tuple[_Entry, RankedOutput]] = []  # routing has a say in these
         # For each id with a record to try again: its first such record, and when.
@@ -229,6 +234,9 @@ class Entries:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
                 one.earlier = earlier and self._overwrites.apply(output.id, earlier)
                 one.rank = self._overwrites.apply(output.id, one.rank)
+            if not is_snapshot:
+                one.earlier = one.earlier and self._late.apply(output.id, one.earlier)
+                one.rank = self._late.apply(output.id, one.rank)
             one.overwrites = overwrites
             if not output.payloads:
                 entry.data = pack(json)

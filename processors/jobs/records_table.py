@@ -18,7 +18,7 @@ from processors.state.merges import UNDONE, note_merges, survivors_of
 from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
 
-_LIST_LAG = 60  # seconds for which a list may still show a thing as it was before a webhook
+LIST_LAG = 60  # seconds for which a list may still show a thing as it was before a webhook
 
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
@@ -263,7 +263,7 @@ def _stay_unversioned(item: RankedOutput, earlier: Rank, row: MergedRow) -> None
 
 
 def _is_read_after(item: Rank, held: Rank) -> bool:
-    return time_of(item.capture_id) - time_of(held.capture_id) > _LIST_LAG
+    return time_of(item.capture_id) - time_of(held.capture_id) > LIST_LAG
 
 
 def _contradicts(item: str | None, record: str | None) -> bool:

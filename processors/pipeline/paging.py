@@ -38,6 +38,7 @@ class Span(NamedTuple):
     last_page: str
     items: int
     counted: bool  # its pages stated a total
+    first_items: int = 0  # on its first page
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +54,7 @@ class Cursor(Bookmark):
 
     def with_page(self, id: str, items: int) -> "Cursor":
         spans = {span.part: span for span in self.spans}
-        so_far = spans.get(self.part) or Span(self.part, id, id, 0, False)
+        so_far = spans.get(self.part) or Span(self.part, id, id, 0, False, items)
         spans[self.part] = so_far._replace(
             last_page=id, items=so_far.items + items, counted=self.totals[-1] is not None
         )

@@ -19,7 +19,8 @@ from processors.pulls.checkpoints import Checkpoint
 from processors.state.sightings import listed_by
 from processors.tables import Doubt, sightings
 
-# Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids too.
+# Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids or
+# a lost end. So it does at the size of one page, which is all that is read if a cursor is renamed.
 _USUAL_LIMITS = {100, 200, 250, 300, 500, 1000, 2000, 2500, 5000, 10_000, 128, 256, 512, 1024}
 _SHORT_LIMITS = {10, 20, 25, 30, 50}
 _END = 100  # ids
@@ -51,8 +52,14 @@ class Caps:
             if size in _USUAL_LIMITS or (size in _SHORT_LIMITS and self._has_new(ends.span)):
                 return Doubt.CAPPED
             unproven = size >= min(_SHORT_LIMITS) and not (ends.span.counted or self._whole)
-            if before and unproven and _has_pushed_out(ends, before, lost):
+            if not (before and unproven):
+                continue
+            if _has_pushed_out(ends, before, lost):
                 return Doubt.PUSHED_OUT
+            if size in (*_SHORT_LIMITS, before.span.first_items) and _lost_an_end(
+                ends, before, lost
+            ):
+                return Doubt.CAPPED
         return None
 
     def _ends_of(self, span: Span) -> Ends:
@@ -80,6 +87,10 @@ def _has_pushed_out(now: Ends, before: Ends, lost: Mapping[str, str]) -> bool:
         and max(lost.values(), default="") > before.span.last_page
     ):
         return True
+    return _lost_an_end(now, before, lost)
+
+
+def _lost_an_end(now: Ends, before: Ends, lost: Mapping[str, str]) -> bool:
     for end, was in ((now.start, before.start), (now.end, before.end)):
         if end and end[0] in was:
             if not lost.keys().isdisjoint(was[: was.index(end[0])]):

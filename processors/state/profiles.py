@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Iterable, Set
 from functools import lru_cache
 
 import msgspec
@@ -27,6 +27,7 @@ _MOST_ITEMS = 10  # that are looked at in each list
 # Some senders use addresses or ids as names. Those are values, and are left out.
 _NAME = re.compile(r"(?!.*\d{4})[@#$]?[^\W\d][\w -]{0,63}")
 _TYPES = {str: "text", bool: "boolean", dict: "object", list: "list", type(None): ""}
+_TYPE_NAMES = [*_TYPES.values(), "number"]
 
 _MINE = profiles.c.processor == bindparam("by")
 _COUNT = select(func.count()).where(_MINE)
@@ -42,6 +43,7 @@ class Field(Struct, array_like=True, gc=False):
     gone: str = ""
     retyped: str = ""
     new_type: str = ""
+    displaced: bool = False  # since it was last seen, a new field like it has come in its place
 
 
 class _Head(Struct, array_like=True):
@@ -60,12 +62,14 @@ class Profile(_Head):
     ) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
+        self._note_displaced(seen)
         for path, kind in seen.types.items():
             if not (known := fields.get(path)):
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
                     kinds = [kind] if kind and types else []
                     fields[path] = Field(kinds, 1, new="" if learning else capture_id)
                 continue
+            known.displaced = False
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
             if kind and types and kind not in known.types:
@@ -79,14 +83,28 @@ class Profile(_Head):
                 self.note_absent(path, capture_id, 0)
         self.records = min(self.records + count, USUAL)
 
-    def note_absent(self, path: str, capture_id: str, unobserved: int) -> bool:
-        """Whether the field is gone. `unobserved` records have had it since the last `observe`."""
+    def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
+        """`unobserved` records have had the field since the last `observe`."""
         if not (known := self.fields.get(path)):
-            return False
+            return
         if known.had + unobserved >= USUAL and not (known.optional or known.gone):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
-        return bool(known.gone)
+
+    def note_if_renamed(self, path: str, capture_id: str) -> None:
+        """A field whose place another has taken is gone, however few records have had it."""
+        if (known := self.fields.get(path)) and known.displaced:
+            known.gone = known.gone or capture_id
+
+    def _note_displaced(self, seen: "Shape") -> None:
+        new = seen.types.keys() - self.fields.keys() - seen.mapped
+        if not new or len(self.fields) >= _MOST_FIELDS:  # a full one cannot tell what is new
+            return
+        forms = {_form(path, seen.types[path], seen.types) for path in new}
+        for path in self.fields.keys() & seen.mapped - seen.types.keys():
+            known = self.fields[path]
+            kinds = known.types or _TYPE_NAMES
+            known.displaced |= any(_form(path, kind, self.fields) in forms for kind in kinds)
 
     def take_for_usual(self, paths: Iterable[str]) -> None:
         for known in filter(None, map(self.fields.get, paths)):
@@ -102,6 +120,7 @@ class Profile(_Head):
             known.optional |= bool(known.gone)
             known.types += [known.new_type] if known.retyped else []
             known.new = known.gone = known.retyped = known.new_type = ""
+            known.displaced = False
 
     def drop_rare_fields(self) -> None:
         """Goes back to learning, with only the fields that all records have had."""
@@ -113,7 +132,7 @@ class Profile(_Head):
 class Shape:
     """The paths of one record's fields, with their types."""
 
-    def __init__(self, mapped: Container[str]) -> None:
+    def __init__(self, mapped: Set[str]) -> None:
         self.mapped = mapped
         self.types: dict[str, str] = {}
         self.objects: set[str] = set()  # the paths of those that hold fields
@@ -189,6 +208,12 @@ def erase_rare_fields(transaction: Transaction, processor: str) -> None:
     for event_type in event_types:
         kept[event_type].drop_rare_fields()
     kept.flush()
+
+
+def _form(path: str, kind: str, paths: Iterable[str]) -> tuple[str, str, frozenset[str]]:
+    """All that a renamed field keeps: where it is, its type, and the fields that it holds."""
+    inside = (one.rpartition(".") for one in (paths if kind in ("object", "list") else ()))
+    return path.rpartition(".")[0], kind, frozenset(name for at, _, name in inside if at == path)
 
 
 @lru_cache(maxsize=4096)

@@ -168,3 +168,37 @@ def test_lines_that_are_wrapped_in_an_object_replace_no_stored_ones(rig, reply):
     reply["jobs"] = {"count": 1, "items": reply["jobs"]}
     rig.run({"id": 1})
     assert warehouse(rig, "SELECT count(title) FROM jobs") == [(50,)] and len(rig.dead()) == 1
+
+
+@pytest.mark.parametrize("count", [2, 30, 3000])
+@pytest.mark.parametrize("first", [1, 9999])
+def test_a_renamed_field_clears_nothing_however_few_records_had_it(rig, count, first):
+    rig.configure(to_table(MAP))
+    rig.run([{"id": id, "name": "Ada"} if id % 2 else {"id": id} for id in range(count)])
+    rig.run(*[{"id": first, "full_name": "Ada Lark"}] * (first > 1), {"id": 1, "full_name": "Al"})
+    assert name_of(rig) == "Ada" and ("name", "gone", True) in changes(rig)
+    drift.accept(rig.config, rig.store)
+    rig.retry()
+    rig.run()
+    assert (name_of(rig), rig.dead()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [{"id": 1, "age": 36}],
+        [{"id": 2, "nickname": "Bo"}, {"id": 3, "name": "Cy"}, {"id": 1, "nickname": "Al"}],
+        [{"id": 1, "room": {"name": "B2"}}],
+    ],
+)
+def test_a_new_field_that_cannot_be_the_absent_one_holds_nothing(rig, bodies):
+    learn(rig, count=2)
+    rig.run(*bodies)
+    assert (name_of(rig), rig.dead()) == (None, [])
+
+
+def test_a_renamed_list_is_known_by_its_lines(rig, reply):
+    rig.run({"id": 1})
+    reply["positions"] = reply.pop("jobs")
+    rig.run({"id": 1})
+    assert warehouse(rig, "SELECT count(*) FROM jobs") == [(1,)] and len(rig.dead()) == 1

@@ -20,7 +20,7 @@ from processors.tables import DEAD_RECORD, Doubt, Missing, entries, missing, rec
 HELD_COLUMNS = ("id", "processor", "since", "why", "data")
 WHY = {
     Doubt.MANY: "So many went at once that the read may have been cut short.",
-    Doubt.CAPPED: "The list has a round number of items, so the API may have cut it short.",
+    Doubt.CAPPED: "The list has a round number of items, or one full page, so it may be cut short.",
     Doubt.PUSHED_OUT: (
         "They left at one end of the list, or after an edit, as others came, so the API may limit "
         "its length. Look one up at the source. If the list is always whole, set total = false."

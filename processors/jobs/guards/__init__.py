@@ -9,6 +9,7 @@ from typing import Any
 from processors.jobs.context import Commit
 from processors.jobs.guards.drift import watch_drift
 from processors.jobs.guards.erased import drop_erased
+from processors.jobs.guards.merges import hold_listed_former_ids
 from processors.jobs.guards.not_found import hold_doubtful_deletes
 from processors.jobs.guards.versions import refuse_ambiguous_versions
 from processors.jobs.queue import Job
@@ -20,6 +21,8 @@ def guard(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
     fetch = commit.pipeline.settings.fetch
     if fetch and fetch.not_found == "delete":
         hold_doubtful_deletes(commit, batch, stored)
+    if commit.pipeline.settings.replaces is not None:
+        hold_listed_former_ids(commit, batch, stored)
     refuse_ambiguous_versions(commit, batch, stored)
     if not commit.pipeline.settings.raw:
         watch_drift(commit, batch, stored)

@@ -4,10 +4,12 @@ Mapped fields are looked for in every record. The whole shape is taken from a sa
 costs as much as mapping the record.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from forebay import exact_json
@@ -15,11 +17,12 @@ from forebay.exact_json import Json
 from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job, Place
-from processors.results import Reason, Result
+from processors.results import Output, Reason, Result
 from processors.state.profiles import USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 _EMPTY: tuple[Json, ...] = (None, "", [], {})
+_PLACE = itemgetter(0)
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -51,7 +54,7 @@ class _Watcher:
     @cached_property
     def _by_id(self) -> dict[str, list[tuple[Place, Result]]]:
         found = defaultdict(list)
-        for job in self._batch:
+        for job in sorted(self._batch, key=lambda job: job.capture.id):
             for result in job.results:
                 for output in result.outputs:
                     found[output.id].append(((job.capture.id, result.position), result))
@@ -68,31 +71,31 @@ class _Watcher:
         unobserved = 0
         for job, result in records:
             absent = self._mapped.absent(result.record, result.fetched) if looks else ()
-            if absent:
-                self._judge(profiles[kind], job, result, absent, unobserved)
-            if job.generation:  # it says nothing about what the sender sends now
-                continue
-            unobserved += 1
-            self._to_skip -= 1
-            if self._to_skip <= 0 or learning:
-                fields = self._observe(profiles[kind], job, result, unobserved)
-                learning = profiles[kind].is_learning
-                unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
+            clearing = self._clearing(job, result, absent) if absent else ()
+            if not job.generation:  # a rerun says nothing about what the sender sends now
+                for path in absent:
+                    profiles[kind].note_absent(path, job.capture.id, unobserved)
+                unobserved += 1
+                self._to_skip -= 1
+                if self._to_skip <= 0 or learning or clearing:
+                    fields = self._observe(profiles[kind], job, result, unobserved)
+                    learning = profiles[kind].is_learning
+                    unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
+            if clearing:
+                self._judge(profiles[kind], job, result, clearing)
 
     def _lost_by_list(self, records: list[tuple[Job, Result]]) -> list[str]:
         """The mapped fields that no item has, and most had. That tells even in a short list."""
         listed = ((job, one) for job, one in records if job.capture.is_snapshot)
         items = list(islice(((job, one) for job, one in listed if not job.generation), USUAL))
         lacked = [self._mapped.absent(one.record, one.fetched) for _, one in items]
-        return [
-            path
-            for path in (set.intersection(*lacked) if lacked else ())
-            if sum(self._clears(job, one, path) for job, one in items) > max(len(items) / 2, 1)
-        ]
+        by_all = set.intersection(*lacked) if lacked else set()
+        cleared = Counter(path for job, one in items for path in self._clearing(job, one, by_all))
+        return [path for path, count in cleared.items() if count > max(len(items) / 2, 1)]
 
     def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> int:
         """Returns how many fields the record has."""
-        shape = Shape(self._mapped.outputs)
+        shape = Shape(self._mapped.outputs.keys())
         shape.add(result.record)
         shape.add(result.fetched, REPLY)
         partial = self._settings.partial
@@ -101,19 +104,12 @@ class _Watcher:
         )
         return len(shape.types)
 
-    def _judge(
-        self, profile: Profile, job: Job, result: Result, absent: Iterable[str], unobserved: int
-    ) -> None:
-        if job.generation:
-            gone = [path for path in absent if (one := profile.fields.get(path)) and one.gone]
-        else:
-            gone = [
-                path for path in absent if profile.note_absent(path, job.capture.id, unobserved)
-            ]
-        if self._settings.drift == "ignore":
-            return
-        if clearing := sorted(path for path in gone if self._clears(job, result, path)):
-            fields = ", ".join(map(self._mapped.in_message, clearing))
+    def _judge(self, profile: Profile, job: Job, result: Result, clearing: Collection[str]) -> None:
+        for path in () if job.generation else clearing:
+            profile.note_if_renamed(path, job.capture.id)
+        gone = sorted(path for path in clearing if (one := profile.fields.get(path)) and one.gone)
+        if gone and self._settings.drift != "ignore":
+            fields = ", ".join(map(self._mapped.in_message, gone))
             result.refuse(
                 f"It lacks {fields}, which the records before it had, so it "
                 "would clear what is stored. If the sender has changed, mend the map and retry. "
@@ -121,25 +117,33 @@ class _Watcher:
                 Reason.DRIFT,
             )
 
-    def _clears(self, job: Job, result: Result, path: str) -> bool:
-        names = self._mapped.outputs[path]
+    def _clearing(self, job: Job, result: Result, absent: Collection[str]) -> set[str]:
+        """Those of these fields whose absence would clear a stored value."""
+        found = set()
         for output in result.outputs:
-            old = self._held(job, result, output.id)
-            if isinstance(old, dict) and isinstance(output.data, dict) and not output.deleted:
-                unknown = self._settings.transform or "" in names  # which fields depend on it
-                if any(_loses(old.get(n), output.data.get(n)) for n in (old if unknown else names)):
-                    return True
-        return False
+            old, new = self._held(job, result, output), output.data
+            if isinstance(old, dict) and isinstance(new, dict) and not output.deleted:
+                for path in absent:
+                    names = self._mapped.outputs[path]
+                    unknown = self._settings.transform or "" in names  # which fields depend on it
+                    if any(_loses(old.get(n), new.get(n)) for n in (old if unknown else names)):
+                        found.add(path)
+        return found
 
-    def _held(self, job: Job, result: Result, id: str) -> Json:
-        """What the record holds that this result would replace."""
-        record = self._stored[id]
+    def _held(self, job: Job, result: Result, output: Output) -> Json:
+        """What the record holds that this output would replace."""
+        record, id = self._stored[output.id], output.id
         if record and job.generation and record.capture_id > job.capture.id:
             return None
-        for place, earlier in reversed(self._by_id[id]):
-            if place < (job.capture.id, result.position) and earlier.outputs:
-                return next(one.data for one in earlier.outputs if one.id == id)
-        return record and exact_json.loads(record.data or "null")
+        given = self._by_id[id]
+        for at in reversed(
+            range(bisect_left(given, (job.capture.id, result.position), key=_PLACE))
+        ):
+            if outputs := given[at][1].outputs:
+                return next(one.data for one in outputs if one.id == id)
+        if not record or record.data == output.as_json():  # as for most items of a pull
+            return None
+        return exact_json.loads(record.data or "null")
 
 
 def _loses(old: Json, new: Json) -> bool:

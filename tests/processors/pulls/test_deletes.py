@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from forebay.clock import instant
 from forebay.errors import DataError, ForebayError
 from operations.maintenance.restoring import hold_back
 from operations.services.against_source import against_source
@@ -391,13 +392,12 @@ def test_some_held_deletes_are_dismissed_and_the_rest_confirmed(mirror, rig):
     assert sorted(mirror.table()) == [1, 2, 4] and mirror.held() == []
 
 
-@pytest.mark.parametrize("webhooks", [0, 1])
-def test_a_field_that_a_short_list_renames_clears_nothing(mirror, rig, webhooks):
+@pytest.mark.parametrize("instead", [{}, {"fullName": "Ada"}])
+def test_a_field_that_a_short_list_drops_or_renames_clears_nothing(mirror, rig, instead):
     filled(mirror, 4)
-    mirror.things = {id: {"id": id, "fullName": "Ada"} for id in mirror.things}
-    rig.run(*[mirror.things[4]] * webhooks)
+    mirror.things = {id: {"id": id, **instead} for id in mirror.things}
     mirror.pull()
-    assert mirror.table()[1] == "n1" and len(rig.dead()) == 4 - webhooks
+    assert set(mirror.table().values()) == {"n1", "n2", "n3", "n4"} and len(rig.dead()) == 4
 
 
 def test_a_thing_that_moves_behind_a_cursor_is_not_deleted(mirror, endpoint):
@@ -547,3 +547,76 @@ def test_retracting_takes_the_rows_that_later_reads_found_unchanged(mirror, rig,
     rig.reprocess(retract=True)
     rig.run()
     assert sorted(mirror.table()) == [2, 3]
+
+
+@pytest.mark.parametrize("kept", [slice(25), slice(3, None)])
+def test_a_short_list_that_loses_an_end_down_to_a_usual_cap_deletes_nothing(mirror, endpoint, kept):
+    shown = slice(None)
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())[shown]})
+    filled(mirror, 28, ONE_PAGE)
+    shown = kept
+    mirror.pull()
+    mirror.assert_in_step()
+    assert len(mirror.held()) == 3
+
+
+def test_a_cursor_that_the_api_renames_deletes_nothing(mirror, endpoint):
+    def respond(request):
+        rest = list(mirror.things.values())[int(query(request).get("at", 0)) :]
+        return 200, {}, {"data": rest[:42], field: 42 if rest[42:] else None}
+
+    field, endpoint.respond = "cursor", respond
+    filled(mirror, 45, ONE_PAGE + 'next = { token = "cursor", query = "at" }')
+    field = "continuation"
+    mirror.pull()
+    mirror.assert_in_step()
+    assert mirror.held() == [43, 44, 45]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_webhook_from_before_the_read_brings_nothing_back(mirror, rig, pruned):
+    def stamp(id, name):
+        rig.clock.advance(100)
+        mirror.things[id] = {"id": id, "name": name, "at": instant(rig.clock())}
+        return mirror.things[id]
+
+    mirror.configure(processor='version = "at"')
+    for id in range(1, 5):
+        stamp(id, "first")
+    mirror.pull()
+    if pruned:
+        rig.prune()
+    delayed = stamp(2, "edited")
+    del mirror.things[2]
+    rig.clock.advance(100)
+    mirror.pull()
+    rig.run(delayed)
+    mirror.assert_in_step()
+    rig.reprocess()
+    rig.run()
+    mirror.assert_in_step()
+    rig.run(stamp(2, "made again"))
+    rig.reprocess()
+    rig.run()
+    mirror.assert_in_step()
+
+
+@pytest.mark.parametrize("version", ["", 'version = "rev"'])
+@pytest.mark.parametrize(("survivor", "former"), [(1, 2), (2, 1), (1, 12), (12, 1)])
+def test_an_id_that_is_listed_and_also_replaced_is_held(mirror, rig, version, survivor, former):
+    filled(mirror, 12, DELETING, f'replaces = "old"\nbatch = 1\n{version}')
+    mirror.things[survivor] |= {"rev": 2, "old": former}
+    mirror.pull()
+    mirror.pull()
+    sent = len(mirror.logged())
+    mirror.pull()
+    [held] = against_source(rig.config, rig.store, "table").held
+    assert "says were merged" in held and len(mirror.logged()) == sent
+    assert [one["record"] for one in rig.dead()] == [str(former)] and former not in mirror.table()
+
+    del mirror.things[survivor]["old"]
+    mirror.things[survivor]["rev"] = mirror.things[former]["rev"] = 3
+    mirror.pull()
+    mirror.pull()
+    mirror.assert_in_step()
+    assert rig.dead() == []

@@ -216,12 +216,12 @@ def test_a_thing_that_an_offset_skipped_is_found_by_a_second_pass(mirror, endpoi
     mirror.fill(12)
     endpoint.respond = respond
     mirror.pull()
-    del mirror.things[12]
+    del mirror.things[11]
     mirror.puller.run()
     mirror.settle()
     assert len(mirror.table()) == 12 and mirror.puller.is_due()
     mirror.pull()
-    assert sorted(mirror.table()) == [*range(1, 12)] and not mirror.puller.is_due()
+    assert sorted(mirror.table()) == [*range(1, 11), 12] and not mirror.puller.is_due()
 
 
 def test_pages_do_not_hide_that_a_sender_is_silent(mirror, rig):
