@@ -57,6 +57,11 @@ class Capture(Request):
         """Whether it says how things stood when it was read, and not what happened to them."""
         return self.page is not None and self.page.kind != "events"
 
+    @property
+    def is_listing(self) -> bool:
+        """Whether it is a pull's page of things as they stood."""
+        return self.page is not None and self.page.kind == "state" and bool(self.page.pull)
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:

@@ -25,6 +25,7 @@ _LETTERS = {
     Reason.NOT_FOUND: "The processor {} holds {}, since their fetches found nothing.",
     Reason.DRIFT: "The processor {} holds {}, since a mapped field is gone.",
     Reason.MERGED: "The processor {} holds {}, which the list has and also says were merged.",
+    Reason.ERASED: "The processor {} holds {}, which may bring back what was erased.",
 }
 
 

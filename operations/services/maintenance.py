@@ -1,5 +1,7 @@
 """Audits the store, retires what has left the config, erases and prunes."""
 
+import logging
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -7,19 +9,21 @@ from functools import partial
 from typing import Any
 
 from forebay.database import Store
-from forebay.errors import ConfigError, StoreError
+from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.action_log import recorded
 from operations.config import Config
 from operations.maintenance import audit as auditing
 from operations.maintenance import forgetting, retention
 from operations.maintenance.forgetting import Choices as Choices
 from operations.maintenance.forgetting import finding
-from operations.maintenance.forgetting.arrivals import erase_arrivals
+from operations.maintenance.forgetting.arrivals import absorbed_by_erased, erase_arrivals
 from operations.maintenance.keeping import prune_ids
 from operations.services.mentions import requests_mentioning
 from operations.services.status import spooled
 from operations.wording import counted
 from processors import retirement
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -111,5 +115,21 @@ def unblock(config: Config, store: Store, ids: Collection[str], processor: str |
 
 def prune(config: Config, store: Store) -> bool:
     """One batch of all that is erased or pruned in the background. True if there may be more."""
+    _forget_absorbed(config, store)
     erase_arrivals(config.plan, store)
     return retention.prune(store, config.settings.retention) or prune_ids(config.plan, store)
+
+
+def _forget_absorbed(config: Config, store: Store) -> None:
+    by_processor = defaultdict(set)
+    for one in absorbed_by_erased(store):
+        if one.is_deleted:
+            by_processor[one.processor].add(one.id)
+    for processor, ids in by_processor.items():
+        try:
+            done = forget(config, store, ids, Choices(), processor=processor)
+        except ForebayError as error:
+            log.warning("Ids that a forgotten record has absorbed stay for now. %s", error)
+        else:
+            if done.wipe_error:
+                raise done.wipe_error

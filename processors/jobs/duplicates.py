@@ -59,7 +59,7 @@ class Duplicates:
             if page and page.ordered and duplicate.original and not settings.fetch:
                 candidate.original = duplicate.original
                 return None
-            duplicate.apparent_id = self._pipeline.apparent_id(candidate)
+            self._pipeline.note_whose(duplicate, candidate)
         return duplicate
 
     def _match(self, job: Job, position: int, value: str) -> Result | None:

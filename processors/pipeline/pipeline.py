@@ -9,7 +9,6 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 from capture.messages import Capture
 from capture.sources import Source
@@ -18,7 +17,6 @@ from forebay.errors import ConfigError, DataError, StoreError
 from forebay.exact_json import Json, digest, encode, loads
 from forebay.secrets import scrub
 from processors.decoding import LARGEST_BODY, inflated_size
-from processors.decoding.json_text import shown
 from processors.decoding.shapes import xml_as_json
 from processors.destinations.base import Destination
 from processors.destinations.sql import SqlDestination
@@ -26,8 +24,6 @@ from processors.expressions import (
     Expression,
     Origin,
     Scope,
-    calls,
-    compile_condition,
     compile_flag,
     compile_required,
 )
@@ -84,16 +80,12 @@ class Pipeline:
         self._selector = Selector(name, settings, source, max_body, self._lookups)
 
         compiler = self._selector.compiler
-        self._url = self._fetch_when = self._reply_schema = None
+        self._url, self._reply_schema = self._selector.url, None
         if fetch := settings.fetch:
             with naming(f"{compiler.table}.fetch.schema"):
                 self._reply_schema = fetch.schema_file and Schema(fetch.schema_file, "reply")
-            self._url = compiler("fetch.url", fetch.url, compile_required, escape=_percent_encode)
-            if fetch.when is not None:
-                self._fetch_when = compiler("fetch.when", fetch.when, compile_condition)
             compiler = replace(compiler, fetched=True)
         self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
-        self._id_is_fetched = any(calls(text, "fetched") for text in settings.id)
         self._own_version = [
             compiler.bare("version", text, compile_required) for text in settings.version or ()
         ]
@@ -192,8 +184,8 @@ class Pipeline:
             raise
         except Exception as error:
             result.outcome, result.error = "dead", failure(error)
-        if not result.id:
-            result.apparent_id = self.apparent_id(candidate)
+        if not result.id or self._selector.id_is_fetched:
+            self.note_whose(result, candidate)
         return result
 
     def start_transform(self, given: Output, scope: Scope) -> Call[list[Output]]:
@@ -202,15 +194,15 @@ class Pipeline:
 
     def early_id(self, candidate: Candidate) -> str | None:
         """The id that `finish` will give it. None if that reads the fetch, and "" if it fails."""
-        if self._id_is_fetched:
+        if self._selector.id_is_fetched:
             return None
         try:
             return self._identify(candidate)
         except Exception:  # `finish` will say why
             return ""
 
-    def apparent_id(self, candidate: Candidate) -> str | None:
-        return self._selector.apparent_id(candidate.node, candidate.scope)
+    def note_whose(self, result: Result, candidate: Candidate) -> None:
+        self._selector.note_whose(result, candidate.node, candidate.scope)
 
     def needs_capture(self, destination: str) -> bool:
         """Whether a destination's `when` or `map` reads more than the records table keeps."""
@@ -253,7 +245,7 @@ class Pipeline:
             try:
                 self._fetch(candidate, fetch)
             except TransientError:
-                result.id = self.apparent_id(candidate)  # so that later ones with it wait
+                result.id = self._selector.apparent_id(node, scope)  # so that later ones wait
                 raise
             except NotFound as error:
                 policy = self.settings.fetch and self.settings.fetch.not_found
@@ -299,10 +291,7 @@ class Pipeline:
     def _fetch(self, candidate: Candidate, fetch: Fetch) -> None:
         node, scope = candidate.node, candidate.scope
         scope.fetched = None
-        if self._url and (not self._fetch_when or self._fetch_when(node, scope)):
-            url = self._url(node, scope)
-            if not (url and isinstance(url, str)):
-                raise DataError(f"fetch.url: {shown(url)} is not a URL.")
+        if self._url and (url := self._url(node, scope)):
             scope.fetched = fetch(url)
             if self._reply_schema:
                 self._reply_schema.validate(scope.fetched)
@@ -412,10 +401,3 @@ class Pipeline:
                     f'destinations.{name}.send: "{destination.send}" goes by the id of a record, '
                     f"and {table} has no `id`. Set one, or remove `send`."
                 )
-
-
-def _percent_encode(value: str, before: str) -> str:
-    # No escape hides these from a server: they would name the collection or its parent.
-    if "?" not in before and before[-1:] in ("", "/") and value in ("", ".", ".."):
-        raise DataError(f"{shown(value)} cannot be a segment of the URL's path.")
-    return quote(value, safe="")

@@ -1,6 +1,7 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import countOf
@@ -31,6 +32,7 @@ from processors.expressions import (
 from processors.expressions.keyed import Compiler, naming
 from processors.expressions.reads import Reads, refusing_cut_lists
 from processors.expressions.scope import Find
+from processors.pipeline.fetch_url import FetchUrl
 from processors.pipeline.identity import dedupe_digest, make_id
 from processors.pipeline.lookups import Lookups
 from processors.pipeline.schemas import Schema
@@ -134,7 +136,9 @@ class Selector:
         self._own_dedupe = [compiler("dedupe", text) for text in settings.dedupe or ()]
         dedupe = defaults.dedupe if settings.dedupe is None else ()
         self._default_dedupe = [sender.bare("dedupe", text) for text in dedupe]
-        ids = () if any(calls(text, "fetched") for text in settings.id) else settings.id
+        self.url = settings.fetch and FetchUrl(settings.fetch, compiler)
+        self.id_is_fetched = any(calls(text, "fetched") for text in settings.id)
+        ids = () if self.id_is_fetched else settings.id
         self._id = [compiler.bare("id", text, compile_required) for text in ids]
 
     def select(self, capture: Capture, find: Find) -> list[Candidate | Result]:
@@ -161,6 +165,13 @@ class Selector:
             return make_id([part(node, scope) for part in self._id]) if self._id else None
         except Exception:  # the record may be anything, and already has its outcome
             return None
+
+    def note_whose(self, result: Result, node: Json, scope: Scope) -> None:
+        """Notes what a record is found by if it gets no id."""
+        result.apparent_id = self.apparent_id(node, scope)
+        if self.url and self.id_is_fetched:
+            with suppress(Exception):  # as for its id
+                result.url = self.url(node, scope)
 
     def select_items(self, page: Capture, find: Find) -> list[Candidate | Result]:
         """Each item is read as one body."""
@@ -354,7 +365,8 @@ class Selector:
         return Candidate(position, record, dedupe, node, event, scope, surrogates)
 
     def _stopped(self, result: Result, node: Json, scope: Scope) -> Result:
-        result.event_type, result.apparent_id = scope.event_type, self.apparent_id(node, scope)
+        result.event_type = scope.event_type
+        self.note_whose(result, node, scope)
         return result
 
     def _find_event_type(

@@ -23,10 +23,11 @@ _MINE = erased.c.processor == bindparam("by")
 _ANY = select(exists().where(_MINE))
 _ROWS = select(erased).where(_MINE)
 _SALT = select(salts.c.salt).filter_by(name="erased")
+_URL = "url "
 
 
 class Erased:
-    """One processor's. To change it, the caller must have locked every processor."""
+    """One processor's. To change it, the caller must have locked it, or all for a first note."""
 
     def __init__(self, transaction: Transaction, processor: str) -> None:
         self._transaction = transaction
@@ -44,6 +45,23 @@ class Erased:
         by_digest = {self.digest(id): id for id in ids}
         rows = self._transaction.lookup(_ROWS, erased.c.digest, by_digest, by=self._processor)
         return {by_digest[row.digest]: row for row in rows}
+
+    def owners_of(self, urls: Iterable[str]) -> dict[str, Any]:
+        """By URL, the row of the erased id that its reply last had."""
+        links = self.find(_URL + url for url in urls)
+        digests = {link.traces for link in links.values()}
+        rows = self._transaction.lookup(_ROWS, erased.c.digest, digests, by=self._processor)
+        owners = {row.digest: row for row in rows}
+        return {name[len(_URL) :]: owners.get(link.traces) for name, link in links.items()}
+
+    def note_url(self, url: str, id: str | None) -> None:
+        """Its reply has this erased id, or none."""
+        link = self.digest(name := _URL + url)
+        self._transaction.remove(erased.c.digest, [link], processor=self._processor)
+        if id and (owner := self.find([id]).get(id)):
+            self.note(name, None, [id], block=False)
+            traces = " ".join(sorted({link, *owner.traces.split()}))  # so that `drop` finds it
+            self._transaction.upsert(erased, [owner._asdict() | {"traces": traces}])
 
     def note(
         self,

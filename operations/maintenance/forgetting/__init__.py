@@ -219,7 +219,11 @@ def _note_erased(transaction: Transaction, config: Config, target: Target, block
         version = row.layers[0].rank.version if row.layers else None
         if compare(target.versions.get(id), version) > 0:
             version = target.versions[id]
-        erased.note(id, version, [*traces[name, id], *outputs], block, whole=True)
+        # A former id is another person's again if its merge is undone, so the guard asks about it.
+        blocked = block and id not in target.merged.absorbed
+        erased.note(id, version, [*traces[name, id], *outputs], blocked, whole=True)
+    for url, id in target.urls.items():
+        erased.note_url(url, id)
 
 
 def _erase(

@@ -1,10 +1,12 @@
 """Erases a forgotten record from the captures that have brought it again."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
-from sqlalchemy import delete, func, select, text
+from sqlalchemy import and_, delete, exists, select, text
 
 from capture.tables import captures, pages
+from forebay.bulk import among, unindexed
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
 from operations.maintenance.forgetting.finding import must_go_whole
@@ -20,13 +22,51 @@ from operations.maintenance.space import empty_log
 from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox
 from processors.plan import Plan
-from processors.tables import unwanted
+from processors.state.erased import Erased
+from processors.state.merges import survivors_of
+from processors.tables import Outcome, entries, unwanted
 
+_ITS_ENTRY = and_(*(entries.c[name] == column for name, column in unwanted.c.items()))
 _PLACES = (
     select(unwanted, captures.c.source, pages.c.kind)
     .join(captures, captures.c.id == unwanted.c.capture_id)
     .outerjoin(pages, pages.c.capture_id == unwanted.c.capture_id)
+    .where(~exists().where(_ITS_ENTRY, unindexed(entries.c.outcome).in_(UNFINISHED)))
 )
+# What such a place still gives are its deletes.
+_OUTPUTS = select(*entries.c["capture_id", "processor", "position", "record_id", "outcome"]).where(
+    among(entries.c.capture_id, "ids"),
+    entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT, Outcome.DUPLICATE)),
+)
+
+
+class Absorbed(NamedTuple):
+    """An id that a forgotten record has absorbed since, and that is to be forgotten too."""
+
+    capture_id: str
+    processor: str
+    id: str
+    is_deleted: bool  # everywhere. Forgetting it any sooner would cancel those deletes
+
+
+def absorbed_by_erased(store: Store) -> list[Absorbed]:
+    with store.read() as transaction:
+        places = set(map(tuple, transaction.run(select(unwanted))))
+        by_processor = defaultdict(list)
+        for entry in transaction.run(_OUTPUTS, ids={id for id, *_ in places}) if places else ():
+            if entry[:3] in places:
+                by_processor[entry.processor].append(entry)
+        found = []
+        for name, some in by_processor.items():
+            survivors = survivors_of(transaction, name, {one.record_id for one in some})
+            erased = Erased(transaction, name).find(survivors)
+            for id, _, _, record_id, outcome in some:
+                is_news = record_id not in erased or outcome != Outcome.DUPLICATE
+                if survivors.get(record_id) and is_news:
+                    sent = deliveries_of(transaction, [id], name)
+                    waits = any(o.record_id == record_id and o.state in UNFINISHED for o in sent)
+                    found.append(Absorbed(id, name, record_id, not waits))
+    return found
 
 
 def erase_arrivals(plan: Plan, store: Store) -> None:
@@ -36,8 +76,11 @@ def erase_arrivals(plan: Plan, store: Store) -> None:
         rows = transaction.run(_PLACES).all()
     if not rows:
         return
+    awaited = {one.capture_id for one in absorbed_by_erased(store)}  # only they tell of those
     whole = set()
     for capture_id, processor, position, source, kind in rows:
+        if capture_id in awaited:
+            continue
         if kind in ("state", "events"):
             places[capture_id, source][processor].add(position)
         else:
@@ -49,8 +92,8 @@ def erase_arrivals(plan: Plan, store: Store) -> None:
         _lock(transaction, store)
         if finished := transaction.run(FINISHED, ids=whole).scalars().all():
             remove_captures(transaction, finished)
-        left = transaction.run(select(func.count()).select_from(unwanted)).scalar_one()
-    if store.file and (finished or left < len(rows)):
+        left = transaction.run(_PLACES).all()
+    if store.file and (finished or len(left) < len(rows)):
         empty_log(store.file)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from sqlalchemy import exists, select, union
 
@@ -14,6 +15,7 @@ from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
 from operations.config import Config
 from operations.maintenance.forgetting.reading import (
+    Found,
     Items,
     by_page,
     items_at,
@@ -26,6 +28,7 @@ from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
+from processors.state.erased import Erased
 from processors.state.merges import Merged, merged_with
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
@@ -42,6 +45,7 @@ from processors.tables import (
 )
 
 _AT_ONCE = 20  # captures
+_RECORDS_AT_ONCE = 1000
 
 Place = tuple[str, int]  # a capture's id, and a position in it
 Writers = dict[str, set[str]]  # records' ids, by processor
@@ -60,6 +64,7 @@ class Target:
     # The id is empty for those that gave none.
     traces: dict[tuple[str, str], list[Json]] = field(default_factory=lambda: defaultdict(list))
     versions: dict[str, Version | None] = field(default_factory=dict)  # by id, its highest
+    urls: dict[str, str] = field(default_factory=dict)  # those that gave the ids, with the id
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -199,7 +204,8 @@ def _read_captures(
         unnamed = _with_unnamed(transaction, name, source)
         # An event that would have fetched the same URL is taken to be of the same record.
         kept = _replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
-    for one in records_in(plan, store, name, {*target.captures, *unnamed}, kept):
+    every = records_in(plan, store, name, {*target.captures, *unnamed}, kept)
+    for one in _named_by_url(store, name, target.ids, every):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}
         if not noted and one.id and one.id in target.ids:
             more.append((one.id, one.capture_id))
@@ -208,6 +214,7 @@ def _read_captures(
             noted.add(one.id)
         for id in noted:
             target.traces[name, id].append(one.record)
+            target.urls |= {one.url: id} if one.url else {}
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
         found += [one._replace(record=None)] if noted else []
@@ -221,6 +228,21 @@ def _read_captures(
     for page in listing.keys() - whole:
         target.items[page] = items_at(plan, store, source, page, listing[page])
     return more
+
+
+def _named_by_url(
+    store: Store, processor: str, ids: Collection[str], found: Iterator[Found]
+) -> Iterator[Found]:
+    """Gives the records of ids that were erased before their id, as no reply is left to tell."""
+    while some := list(islice(found, _RECORDS_AT_ONCE)):
+        named = {}
+        if urls := {one.url for one in some if one.url and not one.id}:
+            with store.read() as transaction:
+                if not (erased := Erased(transaction, processor)).is_empty():
+                    by_digest = {erased.digest(id): id for id in ids}
+                    owners = erased.owners_of(urls).items()
+                    named = {url: by_digest.get(row.digest) for url, row in owners if row}
+        yield from (one._replace(id=one.id or named.get(one.url or "")) for one in some)
 
 
 def readers_of(transaction: Transaction, capture_ids: Collection[str]) -> set[str]:

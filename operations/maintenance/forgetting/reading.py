@@ -37,6 +37,7 @@ class Found(NamedTuple):
     id: str | None  # None if it cannot be read, or needs a reply that is not at hand
     record: Json
     version: Version | None = None
+    url: str | None = None  # what it would fetch, where its id needs that
 
 
 @dataclass
@@ -156,10 +157,11 @@ def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[
     for place, part in parts:
         selected = pipeline.select(part)
         for one in selected:
+            at = capture.id, start + one.position, place
             if isinstance(one, Candidate):
                 read = pipeline.finish(one, fetch)
                 id, version = read.id or read.apparent_id, version_of(read.version)
-                yield Found(capture.id, start + one.position, place, id, one.record, version)
+                yield Found(*at, id, one.record, version, read.url)
             elif one.reason is not Reason.ERASED:
-                yield Found(capture.id, start + one.position, place, None, one.record)
+                yield Found(*at, None, one.record, url=one.url)
         start += len(selected)

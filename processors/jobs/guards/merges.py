@@ -25,7 +25,7 @@ class _Merge(NamedTuple):
 
 
 def hold_listed_former_ids(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
-    pulled = [job for job in batch if _is_listing(job)]
+    pulled = [job for job in batch if job.capture.is_listing]
     if not pulled:
         return
     merges = dict(_stored_merges(commit, stored))
@@ -48,11 +48,6 @@ def hold_listed_former_ids(commit: Commit, batch: list[Job], stored: Mapping[str
                     "undone, mend `replaces` or that record, and pull again.",
                     Reason.MERGED,
                 )
-
-
-def _is_listing(job: Job) -> bool:
-    page = job.capture.page
-    return bool(page and page.pull and page.kind == "state")
 
 
 def _stored_merges(commit: Commit, stored: Mapping[str, Any]) -> Iterator[tuple[str, _Merge]]:

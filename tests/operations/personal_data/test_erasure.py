@@ -9,7 +9,10 @@ from capture.tables import rejections, store_captures
 from forebay.clock import Ids
 from forebay.errors import ForebayError
 from operations.maintenance.audit import audit
+from operations.maintenance.forgetting.arrivals import absorbed_by_erased
 from operations.services import maintenance
+from operations.services.against_source import against_source
+from processors import dead_letters
 from tests.operations.test_forgetting import everything
 from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.processors.pulls.conftest import AS_STRIPE, DELETING, STRIPE, mirror
@@ -273,21 +276,68 @@ def test_it_lists_the_rejected_and_unreadable_requests_that_mention_the_id(rig):
     assert mentions(True) == []
 
 
-@pytest.mark.parametrize("keys", ["", 'version = "v"', 'map = { name = "name" }'])
-@pytest.mark.parametrize("by_capture", [False, True])
-def test_a_retry_stays_erased_after_a_newer_record(rig, endpoint, caplog, keys, by_capture):
-    rig.configure(to_http(endpoint, keys))
+def repeat_after_a_newer_record(rig, by_capture):
     [capture] = rig.run(ANN)
     rig.forget(capture) if by_capture else rig.forget("1", processor="people")
     for event in ({"id": 1, "name": "Ann", "v": 6}, ANN):
         rig.clock.advance(5)
         rig.run(event)
     tidy(rig)
+
+
+def decide(rig, id, *, is_news, processor="people"):
+    [letter] = rig.dead()
+    if is_news:
+        maintenance.unblock(rig.config, rig.store, [id], processor)
+        rig.retry()
+    else:
+        dead_letters.discard(rig.store, [letter["id"]])
+    rig.run()
+    tidy(rig)
+    assert rig.dead() == [] and ("Annabel" in bodies(rig)) == is_news
+    assert bool(rig.sql(f"SELECT id FROM forebay_captures WHERE id = '{letter['capture']}'")) == (
+        is_news or processor == "things"
+    )
+
+
+@pytest.mark.parametrize("keys", ['version = "v"', 'dedupe = "v"'])
+@pytest.mark.parametrize("by_capture", [False, True])
+def test_a_retry_stays_erased_after_a_newer_record(rig, endpoint, keys, by_capture):
+    rig.configure(to_http(endpoint, keys))
+    repeat_after_a_newer_record(rig, by_capture)
     assert sent(endpoint, "name") == ["Annabel", "Ann"] and "Annabel" not in bodies(rig)
-    assert "event in people is the same as one that was erased" in caplog.text
-    maintenance.unblock(rig.config, rig.store, ["1"], "people")
-    rig.run(ANN)
-    assert sent(endpoint, "name")[2:] == ["Annabel"]
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+@pytest.mark.parametrize("fetch", [False, True])
+@pytest.mark.parametrize("by_capture", [False, True])
+def test_a_retry_that_may_be_a_change_back_waits_for_a_person(
+    rig, endpoint, by_capture, fetch, is_news
+):
+    keys = 'fetch = { api = "p", url = "x/${id}" }\n' * fetch
+    rig.configure(to_table(keys) + f'[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = lambda request: (200, {}, {})
+    repeat_after_a_newer_record(rig, by_capture)
+    assert warehouse(rig) == [(1, "Ann")] and "same as an event" in rig.dead()[0]["error"]
+    assert against_source(rig.config, rig.store, "warehouse").held
+    decide(rig, "1", is_news=is_news)
+    assert warehouse(rig) == [(1, "Annabel" if is_news else "Ann")]
+
+
+def test_the_same_event_with_another_reply_waits_for_a_person(rig, endpoint):
+    keys = 'fetch = { api = "p", url = "x/${id}" }\nmap = { id = "id", name = "fetched().name" }'
+    rig.configure(to_table(keys) + f'[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = lambda request: (200, {}, {"name": name})
+    name = "Ann"
+    rig.run({"id": 1})
+    rig.forget("1", processor="people", delete=True)
+    for name in ("Ann", "Annabel"):
+        rig.clock.advance(5)
+        rig.run({"id": 1})
+        tidy(rig)
+        assert warehouse(rig) == [] and len(rig.dead()) == (name == "Annabel")
+    assert "Annabel" not in bodies(rig)
+    decide(rig, "1", is_news=True)
 
 
 @pytest.mark.parametrize("by", ["list", "fetch"])
@@ -376,6 +426,8 @@ def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
     assert forget("1", delete=True, block=pruned).absorbed == ["7", "8"]
     rig.clock.advance(5)
     rig.run(first)
+    if pruned and not version:  # nothing then shows that it is from before the merge
+        decide(rig, "7", is_news=False)
     tidy(rig)
     assert warehouse(rig) == [(2, "Bob"), (3, "Cy")] and "Annabel" not in bodies(rig)
     maintenance.unblock(rig.config, rig.store, ["1"], "people")
@@ -418,14 +470,90 @@ def test_a_pruned_rows_records_are_found_through_its_tables_map(rig):
     assert not maintenance.forget(*by_key, destination="warehouse").searched
 
 
-def test_what_a_blocked_record_absorbs_goes_when_it_is_forgotten_again(rig, caplog):
+def test_what_a_blocked_record_absorbs_goes_once_it_is_deleted(rig):
     rig.configure(to_table('replaces = "old"'))
     rig.run({"id": 1}, ANN | {"id": 7})
     rig.forget("1", processor="people", block=True)
-    rig.run({"id": 1, "old": 7})
-    assert "Forget it again" in caplog.text
-    rig.forget("1", processor="people")
-    assert "Annabel" not in bodies(rig)
+    rig.capture({"id": 1, "old": 7, "name": "Annabel"})
+    rig.process()
+    tidy(rig)
+    rig.run()
+    tidy(rig)
+    assert warehouse(rig) == [(1, None)] and "Annabel" not in bodies(rig)
+
+
+def test_a_list_that_repeats_a_blocked_records_merge_is_acted_on_once(mirror, rig):
+    mirror.configure(processor='replaces = "old"')
+    mirror.fill(4)
+    mirror.things[2]["name"] = "Annabel"
+    mirror.pull()
+    rig.forget("1", processor="things", block=True)
+    mirror.things[1] |= {"old": mirror.things.pop(2)["id"], "name": "Annabel"}
+    for expected in (["2"], []):
+        mirror.pull()
+        assert [one.id for one in absorbed_by_erased(rig.store)] == expected
+        tidy(rig)
+        assert 2 not in mirror.table() and "Annabel" not in bodies(rig)
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_blocked_records_former_id_may_be_another_persons_again(rig, is_news):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 7, "name": "Bob"}, {"id": 8, "old": 7}, {"id": 1, "old": 8})
+    rig.forget("1", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"id": 7})
+    tidy(rig)
+    assert warehouse(rig) == [] and "merge has been undone" in rig.dead()[0]["error"]
+    decide(rig, "7", is_news=is_news)
+    rig.run(ANN)
+    assert warehouse(rig) == [(7, "Annabel")] * is_news
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_former_id_that_is_listed_as_it_was_waits_for_a_person(mirror, rig, is_news):
+    mirror.configure(processor='replaces = "old"')
+    mirror.fill(4)
+    mirror.things[2]["name"] = "Annabel"
+    mirror.pull()
+    rig.run({"id": 1, "name": "n1", "old": 2})
+    rig.forget("1", processor="things")
+    mirror.pull()
+    tidy(rig)
+    assert 2 not in mirror.table()
+    decide(rig, "2", is_news=is_news, processor="things")
+    assert (2 in mirror.table()) == is_news
+
+
+@pytest.mark.parametrize("how", ["block", "block later", "forget again", "block unseen"])
+def test_a_new_event_that_gives_no_id_is_known_by_its_url(rig, endpoint, how):
+    def respond(request):
+        return (200, {}, {"person": people[request.path]}) if request.path in people else 404
+
+    keys = 'when = "!quiet"\nfetch = { api = "p", url = "${login}" }'
+    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
+    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
+    people, endpoint.respond = {"/a": 17}, respond
+    if how == "block unseen":
+        rig.forget("17", processor="people", block=True)
+    rig.run(ann := ANN | {"login": "a"})
+    if how != "block unseen":
+        rig.forget("17", processor="people", block=how == "block")
+    if how == "block later":
+        rig.forget("17", processor="people", block=True)
+    people.clear()
+    rig.clock.advance(5)
+    rig.run(ann | {"v": 6, "quiet": True}, ann | {"v": 7})
+    if how == "forget again":
+        rig.forget("17", processor="people")
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and rig.dead() == []
+
+    people["/a"] = 18
+    rig.run(bob := {"id": 2, "login": "a", "name": "Bob"})
+    [quiet] = rig.run(bob | {"quiet": True})
+    tidy(rig)
+    assert (2, "Bob") in warehouse(rig) and rig.trace(quiet)
 
 
 @pytest.mark.parametrize("by", [{"processor": "people"}, {"destination": "warehouse"}])

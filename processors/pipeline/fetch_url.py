@@ -1,0 +1,34 @@
+"""The URL that a record fetches."""
+
+from urllib.parse import quote
+
+from forebay.errors import DataError
+from forebay.exact_json import Json
+from processors.decoding.json_text import shown
+from processors.expressions import Scope, compile_condition, compile_required
+from processors.expressions.keyed import Compiler
+from processors.settings import FetchSettings
+
+
+class FetchUrl:
+    def __init__(self, settings: FetchSettings, compiler: Compiler) -> None:
+        self._url = compiler("fetch.url", settings.url, compile_required, escape=_percent_encode)
+        self._when = None
+        if settings.when is not None:
+            self._when = compiler("fetch.when", settings.when, compile_condition)
+
+    def __call__(self, node: Json, scope: Scope) -> str | None:
+        """None if it fetches nothing."""
+        if self._when and not self._when(node, scope):
+            return None
+        url = self._url(node, scope)
+        if not (url and isinstance(url, str)):
+            raise DataError(f"fetch.url: {shown(url)} is not a URL.")
+        return url
+
+
+def _percent_encode(value: str, before: str) -> str:
+    # No escape hides these from a server: they would name the collection or its parent.
+    if "?" not in before and before[-1:] in ("", "/") and value in ("", ".", ".."):
+        raise DataError(f"{shown(value)} cannot be a segment of the URL's path.")
+    return quote(value, safe="")
