@@ -98,9 +98,9 @@ def needing_attention(found: list[Condition]) -> list[dict[str, str]]:
 
 def older_text(pull: str) -> str:
     return (
-        f"The pull {pull} has listed things with other values than are stored, but at a lower "
-        "version, so the stored ones were kept. If the list is right, as after a restore at the "
-        f"source, run `forebay pull {pull} --overwrite`."
+        f"The pull {pull} has listed things that are stored as deleted or with other values, at a "
+        "higher version, so the stored ones were kept. If the list is right, as after a restore "
+        f"or an undone merge at the source, run `forebay pull {pull} --overwrite`."
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 _DEAD = "failed, and {be} kept as [a dead letter|dead letters]"
-_DISCARDED = "had failed before, and someone gave [it|them] up"
+_DISCARDED = "had failed before, and [was|were] discarded"
 
 OF_RECORDS = {
     "routed": "{be} passed on to the destinations",

@@ -79,6 +79,7 @@ class Doubt(StrEnum):
     MANY = "many"
     CAPPED = "capped"  # the list has just as many items as a usual limit
     PUSHED_OUT = "pushed out"  # it has lost the id as it would under a limit of any size
+    NEW_FIELD = "new field"  # its pages have one, which may be a cursor by another name
     EDITED = "edited"  # what the pull reads, or how it pages, has changed
     FAILED = "failed"  # an item failed without showing its id
     UNLISTED = "unlisted"  # the list has never had the id, and `covers` is not set

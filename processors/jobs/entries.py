@@ -234,9 +234,8 @@ class Entries:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
                 one.earlier = earlier and self._overwrites.apply(output.id, earlier)
                 one.rank = self._overwrites.apply(output.id, one.rank)
-            if not is_snapshot:
-                one.earlier = one.earlier and self._late.apply(output.id, one.earlier)
-                one.rank = self._late.apply(output.id, one.rank)
+            if not is_snapshot and (lowered := self._late.lowered(output.id, one.rank)):
+                one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
             one.overwrites = overwrites
             if not output.payloads:
                 entry.data = pack(json)

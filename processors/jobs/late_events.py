@@ -22,12 +22,12 @@ class LateEvents:
         inferred = pulled_among(transaction, {row.capture_id for row in deleted}, "deletes")
         self._deletes = {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
 
-    def apply(self, id: str, rank: Rank) -> Rank:
-        """Puts an event from before the read just below that read's delete."""
+    def lowered(self, id: str, rank: Rank) -> Rank | None:
+        """For an event from before the read, the rank just below that read's delete."""
         delete, version = self._deletes.get(id), rank.version
         if not (delete and delete.version and version and is_time(version.parts[0])):
-            return rank
+            return None
         would_revive = rank.arrival > delete.arrival and compare(version, delete.version) > 0
         if would_revive and version.seconds < time_of(delete.capture_id) - LIST_LAG:
             return rank._replace(version=version_of(delete.version.parts))
-        return rank
+        return None

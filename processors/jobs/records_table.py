@@ -6,6 +6,7 @@ from itertools import chain
 
 from sqlalchemy import update
 
+from capture.tables import pulled_among
 from forebay import exact_json
 from forebay.clock import time_of
 from forebay.csv_rows import fields_of
@@ -102,8 +103,9 @@ class _Merger:
         is_listed = not ranked.output.absorbed_by
         if is_listed and ranked.redundant == "older" and _contradicts(ranked.json, before):
             # An item is rightly older than a webhook that has overtaken it, or came just before it.
-            effect = "older" if _is_read_after(rank, row.layers[0].rank) else "lagging"
-            self._commit.effects[job.capture.id][effect] += 1
+            held = row.layers[0]
+            is_settled = _is_read_after(rank, held.rank) or self._was_merged_by_list(held, rank)
+            self._commit.effects[job.capture.id]["older" if is_settled else "lagging"] += 1
 
     def merge_again(self, job: Job, outputs: list[RankedOutput], earlier_ids: set[str]) -> None:
         """The capture's new outputs take the place of its old ones."""
@@ -127,6 +129,12 @@ class _Merger:
                 self._judge(ranked, layer, was)
         for id in earlier_ids - by_id.keys():
             self._not_produced(job, id)
+
+    def _was_merged_by_list(self, held: Layer, item: Rank) -> bool:
+        """Then it is no webhook that the list could be behind."""
+        if held.kind is not Kind.DELETE or held.rank.arrival > item.arrival:
+            return False
+        return bool(pulled_among(self._commit.transaction, [held.rank.capture_id], "state"))
 
     def _revise(self, job: Job, revision: Revision, ranked: RankedOutput) -> Layer:
         if old := revision.predecessor(ranked.rank):

@@ -61,6 +61,7 @@ class Revision:
         """Puts the row in order again if this output's version has changed."""
         commit, row = self._commit, self.row
         reset = commit.options.reset_versions and is_own(ranked.rank.version)
+        reset &= not ranked.predates_read
         if ranked.earlier and (reset or ranked.version_changed):
             ahead = any(layer.rank.newer_than(ranked.rank) for layer in row.layers)
             pruned = commit.pruned_in([row]) if ahead else ()

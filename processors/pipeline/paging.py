@@ -24,6 +24,7 @@ from processors.http.client import HttpResponse
 from processors.pipeline.lists import Bookmark, ListReader, with_value
 from processors.pipeline.selection import or_none
 from processors.pipeline.since import Since
+from processors.pipeline.totals import filled_fields, usual_place
 from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
@@ -39,6 +40,7 @@ class Span(NamedTuple):
     items: int
     counted: bool  # its pages stated a total
     first_items: int = 0  # on its first page
+    fields: Sequence[str] = ()  # on any of its pages, as `totals.filled_fields` gives them
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,12 +54,13 @@ class Cursor(Bookmark):
     part: int = 0  # which of the pull's URLs is being read
     spans: Sequence[Span] = ()
 
-    def with_page(self, id: str, items: int) -> "Cursor":
+    def with_page(self, id: str, items: int, fields: Sequence[str]) -> "Cursor":
         spans = {span.part: span for span in self.spans}
         so_far = spans.get(self.part) or Span(self.part, id, id, 0, False, items)
         spans[self.part] = so_far._replace(
             last_page=id, items=so_far.items + items, counted=self.totals[-1] is not None
         )
+        spans[self.part] = spans[self.part]._replace(fields=sorted({*so_far.fields, *fields}))
         return replace(self, spans=list(spans.values()))
 
 
@@ -73,6 +76,7 @@ class Reading(NamedTuple):
     since_url: str | None  # on the last page, where the next run starts
     deliveries: Sequence[Delivery] = ()  # in place of the items, under `redeliver`
     digests: bytes = b""  # of each item's identity, where the pass can be judged by those
+    fields: Sequence[str] = ()  # see `Span`
 
 
 class Pager:
@@ -129,7 +133,9 @@ class Pager:
         """Raises DataError rather than take a page that cannot be followed for the last."""
         cursor, scope, items, following = self._list.read(cursor, reply)
         if items and not following and self.settings.deletes:
-            links = not self.settings.next
+            # A last page may still have a link, where something else has ended the read.
+            style = self.settings.next
+            links = not (style and (style.while_ or style.offset or style.page))
             self._list.refuse_early_end(reply, scope.document, "nothing is deleted", links=links)
         following, since_url = following or self._next_part(cursor), None
         if self._since_url and not following:
@@ -143,7 +149,8 @@ class Pager:
         digests = self._digests(cursor, items, scope) if judged else b""
         if self._event:
             items = [self._event.build(item, scope) for item in items]
-        return Reading(cursor, items, following, since_url, digests=digests)
+        fields = filled_fields(scope.document, usual_place(self.settings.items) or [])
+        return Reading(cursor, items, following, since_url, digests=digests, fields=fields)
 
     def _digests(self, cursor: Cursor, items: list[Json], scope: Scope) -> bytes:
         def identity(item: Json) -> Json:

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
-from forebay.exact_json import Json
+from forebay.exact_json import Json, digest
 
 _FIELDS = {"total", "totalcount", "totalsize", "totalresults", "totalitems", "totalentries"}
 _FIELDS |= {"totalelements", "totalrecords", "count", "@odata.count"}
 _FLAGS = {"hasmore", "more", "hasnext", "hasnextpage", "morerowsexist"}
 _LINKS = {"next", "nextpage", "nexturl", "nextlink", "nextcursor", "nextpagetoken"}
-_LINKS |= {"@odata.nextlink", "nextrecordsurl"}
+_LINKS |= {"@odata.nextlink", "nextrecordsurl", "nexttoken", "continuation", "continuationtoken"}
 _HOLDERS = ("meta", "metadata", "pagination", "paging", "page", "pageInfo", "links")
+_MOST_FIELDS = 100
 _HEADERS = ("x-total-count", "x-total", "total-count", "x-wp-total")
 _RANGE = re.compile(r"(?!bytes)(?:\w+ )?(?:\d+-\d+|\*)/(\d+)")
 # A path that takes every item of one list, such as `data` or `data.users.edges[*].node`.
@@ -43,6 +45,14 @@ def sign_of_more(page: Json, place: list[str], *, links: bool) -> str | None:
     return next((name for name, value in _named(_LINKS, page, place) if links and value), None)
 
 
+def filled_fields(page: Json, place: list[str]) -> list[str]:
+    """Digests of the names of those that could tell of more, whatever they are called."""
+    filled = (
+        name for name, value in _beside_list(page, place) if value and type(value) is not list
+    )
+    return sorted({digest(name)[:8] for name in islice(filled, _MOST_FIELDS)})
+
+
 def as_count(value: Json) -> int | None:
     if isinstance(value, str) and value.isdecimal() and len(value) < 19:
         return int(value)
@@ -50,13 +60,16 @@ def as_count(value: Json) -> int | None:
 
 
 def _named(names: set[str], page: Json, place: list[str]) -> Iterator[tuple[str, Json]]:
-    """Such fields of the page, and of the object that holds its list."""
+    return (one for one in _beside_list(page, place) if one[0].replace("_", "").lower() in names)
+
+
+def _beside_list(page: Json, place: list[str]) -> Iterator[tuple[str, Json]]:
+    """The fields of the page, and of the object that holds its list."""
     holder = page
     for name in place:
         holder = holder.get(name) if isinstance(holder, dict) else None
-    for name, value in (*_fields(page), *_fields(holder)):
-        if name.replace("_", "").lower() in names:
-            yield name, value
+    yield from _fields(page)
+    yield from _fields(holder)
 
 
 def _fields(holder: Json) -> Iterator[tuple[str, Json]]:

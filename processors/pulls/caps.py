@@ -5,19 +5,19 @@ and has lost an id at one end. Each of a pull's URLs is a list of its own.
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, exists, select
 
 from forebay.clock import first_id_at
 from forebay.database import Transaction
 from processors.pipeline.paging import Span
 from processors.pulls.checkpoints import Checkpoint
 from processors.state.sightings import listed_by
-from processors.tables import Doubt, sightings
+from processors.tables import Doubt, Missing, missing, sightings
 
 # Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids or
 # a lost end. So it does at the size of one page, which is all that is read if a cursor is renamed.
@@ -32,28 +32,40 @@ class Ends(NamedTuple):
     span: Span
     start: list[str]  # this and the next are ids, from the outside in
     end: list[str]
+    usual_fields: Sequence[str] = ()  # what its pages had when it was last known to be whole
 
 
 class Caps:
-    def __init__(self, transaction: Transaction, processor: str, pull: Any, *, whole: bool) -> None:
-        """`pull` is the pull's row. With `whole`, the config says that its list is."""
+    def __init__(
+        self, transaction: Transaction, processor: str, pull: Any, last: str | None, *, whole: bool
+    ) -> None:
+        """`pull` is the pull's row, and `last` the `ends` of its last read, as JSON.
+
+        With `whole`, the config says that its list is.
+        """
         self._transaction = transaction
         self._processor = processor
         self._pull = pull
         self._whole = whole
+        earlier = msgspec.json.decode(last or "[]", type=list[Ends])
+        self._before = {one.span.part: one for one in earlier}
+        confirmed = exists().where(
+            missing.c.pull == pull.name, missing.c.state == Missing.CONFIRMED
+        )
+        self._is_confirmed = transaction.run(select(confirmed)).scalar()
         self.ends = list(map(self._ends_of, Checkpoint.load(pull.checkpoint).spans))
 
-    def doubt(self, lost: Mapping[str, str], stored_ends: str | None) -> Doubt | None:
+    def doubt(self, lost: Mapping[str, str]) -> Doubt | None:
         """`lost` are the missing ids that it once listed, each with the capture that wrote it."""
-        earlier = msgspec.json.decode(stored_ends or "[]", type=list[Ends])
-        by_part = {one.span.part: one for one in earlier}
         for ends in self.ends:
-            size, before = ends.span.items, by_part.get(ends.span.part)
+            size, before = ends.span.items, self._before.get(ends.span.part)
             if size in _USUAL_LIMITS or (size in _SHORT_LIMITS and self._has_new(ends.span)):
                 return Doubt.CAPPED
             unproven = size >= min(_SHORT_LIMITS) and not (ends.span.counted or self._whole)
             if not (before and unproven):
                 continue
+            if not set(ends.span.fields) <= set(ends.usual_fields):
+                return Doubt.NEW_FIELD
             if _has_pushed_out(ends, before, lost):
                 return Doubt.PUSHED_OUT
             if size in (*_SHORT_LIMITS, before.span.first_items) and _lost_an_end(
@@ -67,7 +79,11 @@ class Caps:
         start = list(islice(ids, _END))
         end = deque(start, maxlen=_END)
         end.extend(ids)
-        return Ends(span, start, list(reversed(end)))
+        # A cursor that leads to a second page has not been renamed.
+        is_whole = self._is_confirmed or span.first_page != span.last_page
+        before = None if is_whole else self._before.get(span.part)
+        usual = before.usual_fields if before else span.fields
+        return Ends(span, start, list(reversed(end)), usual)
 
     def _has_new(self, span: Span) -> bool:
         earlier = self._ids(sightings.c.capture_id < first_id_at(self._pull.started_at))

@@ -100,10 +100,11 @@ class Comparer:
             after = next(reversed(live))
             self._compare_some(live, found)
         whole, last = self._settings.total is False, self.earlier.get(self._pull.name)
-        caps = Caps(self._transaction, self._processor, self._pull, whole=whole)
+        ends = last.ends if last else None
+        caps = Caps(self._transaction, self._processor, self._pull, ends, whole=whole)
         found.ends = exact_json.dumps(caps.ends)
         if found.absent:
-            found.cap = caps.doubt(found.lost, last.ends if last else None)
+            found.cap = caps.doubt(found.lost)
             # A transform may give other ids than the record's own.
             query = _FAILED if self._has_transform else _NAMELESS
             found.failed = any(count for (count,) in self._of_pages(query, entries.c.capture_id))

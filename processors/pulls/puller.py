@@ -341,7 +341,7 @@ class Puller:
             if reading.items:
                 insert_page(transaction, page := self._make_page(reading, read_at, row.started_at))
                 if cursor.pass_number == 1:
-                    cursor = cursor.with_page(page.id, len(reading.items))
+                    cursor = cursor.with_page(page.id, len(reading.items), reading.fields)
             if reading.digests:
                 passes.note_page(transaction, self.name, cursor, reading.digests)
             if following:

@@ -47,7 +47,7 @@ class Erased:
         return {by_digest[row.digest]: row for row in rows}
 
     def owners_of(self, urls: Iterable[str]) -> dict[str, Any]:
-        """By URL, the row of the erased id that its reply last had."""
+        """By URL, the row of the erased id that its reply has. None if it only used to."""
         links = self.find(_URL + url for url in urls)
         digests = {link.traces for link in links.values()}
         rows = self._transaction.lookup(_ROWS, erased.c.digest, digests, by=self._processor)
@@ -55,13 +55,17 @@ class Erased:
         return {name[len(_URL) :]: owners.get(link.traces) for name, link in links.items()}
 
     def note_url(self, url: str, id: str | None) -> None:
-        """Its reply has this erased id, or none."""
+        """Its reply has this erased id, or no longer has one."""
         link = self.digest(name := _URL + url)
         self._transaction.remove(erased.c.digest, [link], processor=self._processor)
-        if id and (owner := self.find([id]).get(id)):
-            self.note(name, None, [id], block=False)
-            traces = " ".join(sorted({link, *owner.traces.split()}))  # so that `drop` finds it
-            self._transaction.upsert(erased, [owner._asdict() | {"traces": traces}])
+        self.note(name, None, [id] if id else [], block=False)
+        if id:
+            self.add_traces(id, [name])  # so that `drop` finds it
+
+    def add_traces(self, id: str, traces: Iterable[Json]) -> None:
+        if row := self.find([id]).get(id):
+            digests = " ".join(sorted({*row.traces.split(), *map(self.digest, traces)}))
+            self._transaction.upsert(erased, [row._asdict() | {"traces": digests}])
 
     def note(
         self,

@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from functools import lru_cache
 
 import msgspec
@@ -22,12 +22,13 @@ USUAL = 50  # records in a row, after which a field counts as always there
 _MOST_EVENT_TYPES = 200
 _OTHER_TYPES = "(others)"
 _MOST_FIELDS = 1000  # besides the mapped ones
+_MOST_SUCCESSORS = 20
 _DEEPEST = 8
 _MOST_ITEMS = 10  # that are looked at in each list
 # Some senders use addresses or ids as names. Those are values, and are left out.
 _NAME = re.compile(r"(?!.*\d{4})[@#$]?[^\W\d][\w -]{0,63}")
 _TYPES = {str: "text", bool: "boolean", dict: "object", list: "list", type(None): ""}
-_TYPE_NAMES = [*_TYPES.values(), "number"]
+_HOLDERS = ("object", "list")
 
 _MINE = profiles.c.processor == bindparam("by")
 _COUNT = select(func.count()).where(_MINE)
@@ -43,7 +44,8 @@ class Field(Struct, array_like=True, gc=False):
     gone: str = ""
     retyped: str = ""
     new_type: str = ""
-    displaced: bool = False  # since it was last seen, a new field like it has come in its place
+    # New fields that may be this one by another name: each came in its place, or with its value.
+    successors: Sequence[str] = ()
 
 
 class _Head(Struct, array_like=True):
@@ -62,14 +64,15 @@ class Profile(_Head):
     ) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
-        self._note_displaced(seen)
+        self._note_successors(seen)
         for path, kind in seen.types.items():
             if not (known := fields.get(path)):
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
                     kinds = [kind] if kind and types else []
                     fields[path] = Field(kinds, 1, new="" if learning else capture_id)
                 continue
-            known.displaced = False
+            if known.successors:
+                known.successors = [one for one in known.successors if seen.repeats(path, one)]
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
             if kind and types and kind not in known.types:
@@ -91,40 +94,53 @@ class Profile(_Head):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
 
-    def note_if_renamed(self, path: str, capture_id: str) -> None:
+    def note_if_renamed(self, path: str, seen: "Shape", capture_id: str) -> None:
         """A field whose place another has taken is gone, however few records have had it."""
-        if (known := self.fields.get(path)) and known.displaced:
+        if (known := self.fields.get(path)) and not seen.types.keys().isdisjoint(known.successors):
             known.gone = known.gone or capture_id
 
-    def _note_displaced(self, seen: "Shape") -> None:
+    def _note_successors(self, seen: "Shape") -> None:
         new = seen.types.keys() - self.fields.keys() - seen.mapped
         if not new or len(self.fields) >= _MOST_FIELDS:  # a full one cannot tell what is new
             return
-        forms = {_form(path, seen.types[path], seen.types) for path in new}
-        for path in self.fields.keys() & seen.mapped - seen.types.keys():
-            known = self.fields[path]
-            kinds = known.types or _TYPE_NAMES
-            known.displaced |= any(_form(path, kind, self.fields) in forms for kind in kinds)
+        for path in self.fields.keys() & seen.mapped:
+            if path in seen.types:
+                found = [one for one in new if seen.repeats(path, one)]
+            else:
+                found = [one for one in new if self._could_become(path, one, seen)]
+            if found:
+                known = self.fields[path]
+                known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
+
+    def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
+        """A field that is renamed or moved keeps its type, its fields, and its place or name."""
+        kinds, kind = self.fields[old].types, seen.types[new]
+        if kinds and kind not in kinds:
+            return False
+        (parent, _, name), (place, _, new_name) = old.rpartition("."), new.rpartition(".")
+        while place != parent and place and place not in self.fields:  # an object that is new too
+            place = place.rpartition(".")[0]
+        if place != parent and name != new_name:
+            return False
+        return kind not in _HOLDERS or _inside(old, self.fields) == _inside(new, seen.types)
 
     def take_for_usual(self, paths: Iterable[str]) -> None:
         for known in filter(None, map(self.fields.get, paths)):
             known.had = USUAL
 
     def accept(self) -> None:
-        """A field that is gone is forgotten, unless it has come back, and so is optional."""
-        for path, known in list(self.fields.items()):
-            if known.gone and known.had <= 0:
-                inside = [one for one in self.fields if one.startswith(f"{path}.")]
-                for one in (path, *inside):
-                    self.fields.pop(one, None)
+        """A field that is gone is optional from then on, since a sorted list may have it again."""
+        for known in self.fields.values():
             known.optional |= bool(known.gone)
             known.types += [known.new_type] if known.retyped else []
             known.new = known.gone = known.retyped = known.new_type = ""
-            known.displaced = False
+            known.successors = ()
 
     def drop_rare_fields(self) -> None:
         """Goes back to learning, with only the fields that all records have had."""
         usual = {path: one for path, one in self.fields.items() if one.had >= USUAL or one.gone}
+        for one in usual.values():
+            one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):
             self.fields, self.records = usual, 0
 
@@ -136,6 +152,12 @@ class Shape:
         self.mapped = mapped
         self.types: dict[str, str] = {}
         self.objects: set[str] = set()  # the paths of those that hold fields
+        self._values: dict[str, Json] = {}
+
+    def repeats(self, path: str, other: str) -> bool:
+        """Whether both have one value, and that is not so common as to be chance."""
+        value = self._values.get(path)
+        return bool(value) and value is not True and value == self._values.get(other)
 
     def add(self, value: Json, path: str = "", depth: int = 0) -> None:
         if type(value) is list:
@@ -148,7 +170,8 @@ class Shape:
                 if _is_name(name) or prefix + name in self.mapped:
                     at, kind = prefix + name, _TYPES.get(type(inner), "number")
                     types[at] = kind or types.get(at, "")
-                    if kind in ("object", "list"):
+                    self._values[at] = inner
+                    if kind in _HOLDERS:
                         self.add(inner, at, depth + 1)
 
 
@@ -210,10 +233,8 @@ def erase_rare_fields(transaction: Transaction, processor: str) -> None:
     kept.flush()
 
 
-def _form(path: str, kind: str, paths: Iterable[str]) -> tuple[str, str, frozenset[str]]:
-    """All that a renamed field keeps: where it is, its type, and the fields that it holds."""
-    inside = (one.rpartition(".") for one in (paths if kind in ("object", "list") else ()))
-    return path.rpartition(".")[0], kind, frozenset(name for at, _, name in inside if at == path)
+def _inside(parent: str, paths: Iterable[str]) -> set[str]:
+    return {name for at, _, name in (path.rpartition(".") for path in paths) if at == parent}
 
 
 @lru_cache(maxsize=4096)

@@ -188,7 +188,7 @@ def test_a_renamed_field_clears_nothing_however_few_records_had_it(rig, count, f
     [
         [{"id": 1, "age": 36}],
         [{"id": 2, "nickname": "Bo"}, {"id": 3, "name": "Cy"}, {"id": 1, "nickname": "Al"}],
-        [{"id": 1, "room": {"name": "B2"}}],
+        [{"id": 1, "room": {"floor": 2}}],
     ],
 )
 def test_a_new_field_that_cannot_be_the_absent_one_holds_nothing(rig, bodies):
@@ -202,3 +202,24 @@ def test_a_renamed_list_is_known_by_its_lines(rig, reply):
     reply["positions"] = reply.pop("jobs")
     rig.run({"id": 1})
     assert warehouse(rig, "SELECT count(*) FROM jobs") == [(1,)] and len(rig.dead()) == 1
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        [{"id": 1, "profile": {"full_name": "Al"}}],
+        [{"id": 0, "name": "Bo", "full_name": "Bo"}, {"id": 1, "full_name": "Al"}],
+    ],
+)
+def test_a_field_that_moves_or_has_two_names_for_a_while_clears_nothing(rig, bodies):
+    learn(rig, count=3)
+    rig.run(*bodies)
+    assert name_of(rig) == "Ada" and "full_name" in rig.dead()[0]["error"]
+
+
+def test_a_field_that_a_sorted_list_has_only_at_first_is_accepted_once(rig):
+    rig.configure(to_table(MAP))
+    for expected in ([("name", "gone", True)], []):
+        rig.run([{"id": id, "name": "Ada"} if id < 70 else {"id": id} for id in range(100)])
+        assert (changes(rig), rig.dead()) == (expected, [])
+        drift.accept(rig.config, rig.store)

@@ -88,7 +88,8 @@ def forget(config: Config, store: Store, targets: Sequence[Target], choices: Cho
 def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) -> None:
     """The ids' records are taken again as they come, even erased ones and former ids'.
 
-    An id may also be the key of a row in one of the processor's tables.
+    A former id that has been blocked in its own right stays so. An id may also be the key of a row
+    in one of the processor's tables.
     """
     plan = config.plan
     tables = [as_table(plan.destination(name)) for name in plan.processor(processor).to]
@@ -100,7 +101,7 @@ def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) 
         if missing := [id for id in ids if found.keys().isdisjoint(names[id])]:
             raise ForebayError(f"{processor} has neither blocked nor forgotten {min(missing)!r}.")
         former = erased.find(merged_with(transaction, processor, ids).absorbed)
-        erased.drop([*found.values(), *former.values()])
+        erased.drop([*found.values(), *(row for row in former.values() if not row.blocked)])
 
 
 def wipe_files(config: Config, store: Store) -> None:
@@ -222,8 +223,8 @@ def _note_erased(transaction: Transaction, config: Config, target: Target, block
         # A former id is another person's again if its merge is undone, so the guard asks about it.
         blocked = block and id not in target.merged.absorbed
         erased.note(id, version, [*traces[name, id], *outputs], blocked, whole=True)
-    for url, id in target.urls.items():
-        erased.note_url(url, id)
+    for url, owner in target.urls.items():
+        erased.note_url(url, owner)
 
 
 def _erase(

@@ -59,10 +59,11 @@ def absorbed_by_erased(store: Store) -> list[Absorbed]:
         found = []
         for name, some in by_processor.items():
             survivors = survivors_of(transaction, name, {one.record_id for one in some})
-            erased = Erased(transaction, name).find(survivors)
+            erased = Erased(transaction, name).find({*survivors, *survivors.values()})
             for id, _, _, record_id, outcome in some:
-                is_news = record_id not in erased or outcome != Outcome.DUPLICATE
-                if survivors.get(record_id) and is_news:
+                if not (survivor := erased.get(survivors.get(record_id, ""))):
+                    continue
+                if record_id not in erased or (survivor.blocked and outcome != Outcome.DUPLICATE):
                     sent = deliveries_of(transaction, [id], name)
                     waits = any(o.record_id == record_id and o.state in UNFINISHED for o in sent)
                     found.append(Absorbed(id, name, record_id, not waits))

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 
 from sqlalchemy import exists, select, union
 
 from capture.tables import captures, inbox, pages, rejections
-from forebay.bulk import among
+from forebay.bulk import among, listed
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
@@ -17,6 +17,7 @@ from operations.config import Config
 from operations.maintenance.forgetting.reading import (
     Found,
     Items,
+    Kept,
     by_page,
     items_at,
     needs_fetch,
@@ -26,6 +27,7 @@ from operations.maintenance.forgetting.reading import (
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
+from processors.jobs.evaluation.replies import digest_of_fetch
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
 from processors.state.erased import Erased
@@ -64,7 +66,8 @@ class Target:
     # The id is empty for those that gave none.
     traces: dict[tuple[str, str], list[Json]] = field(default_factory=lambda: defaultdict(list))
     versions: dict[str, Version | None] = field(default_factory=dict)  # by id, its highest
-    urls: dict[str, str] = field(default_factory=dict)  # those that gave the ids, with the id
+    # The URLs that gave these ids, each with its id, or None if it has since given another.
+    urls: dict[str, str | None] = field(default_factory=dict)
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -97,6 +100,11 @@ def find_records(
     """With `unseen`, an id need not have come yet."""
     with store.read() as transaction:
         merged = merged_with(transaction, processor, ids)
+        if not (erased := Erased(transaction, processor)).is_empty():
+            blocked = {id for id, row in erased.find(merged.survivors).items() if row.blocked}
+            merged = merged._replace(
+                survivors=[*filterfalse(blocked.__contains__, merged.survivors)]
+            )
     ids = [*ids, *merged.absorbed]
     places = union(
         *(
@@ -218,6 +226,11 @@ def _read_captures(
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
         found += [one._replace(record=None)] if noted else []
+    fetch = plan.processor(name).fetch
+    for url in target.urls:
+        later = fetch and kept.get(digest_of_fetch(fetch, url))
+        if later and later[-1][0] not in target.captures:
+            target.urls[url] = None
     listing = by_page(found)
     with store.read() as transaction:
         whole = must_go_whole(transaction, listing, plan.processors_of(source))
@@ -277,13 +290,15 @@ def _ids_at(
     return found
 
 
-def _replies_in(
-    transaction: Transaction, processor: str, capture_ids: Collection[str]
-) -> dict[str, bytes]:
-    """By its request's digest, the newest that was found."""
-    kept = select(replies.c.url, replies.c.body).filter_by(processor=processor)
-    kept = kept.where(among(replies.c.capture_id, "ids"), replies.c.status.not_in((404, 410)))
-    return dict(transaction.run(kept.order_by(replies.c.capture_id), ids=capture_ids).all())
+def _replies_in(transaction: Transaction, processor: str, capture_ids: Collection[str]) -> Kept:
+    """To the requests that these have made, whichever capture made them."""
+    found = select(*replies.c["url", "capture_id", "body"]).filter_by(processor=processor)
+    found = found.where(replies.c.status.not_in((404, 410))).order_by(replies.c.capture_id)
+    own = select(replies.c.url).where(among(replies.c.capture_id, "ids"))
+    urls, kept = set(transaction.run(own, ids=capture_ids).scalars()), defaultdict(list)
+    for url, capture_id, body in transaction.run(found.where(listed(replies.c.url, "of")), of=urls):
+        kept[url].append((capture_id, body))
+    return kept
 
 
 def _in_bundles(

@@ -1,10 +1,12 @@
 """Finds records in stored captures and in the records table by today's config, without a call."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple, cast
 
 from capture.messages import Capture
@@ -28,6 +30,9 @@ from processors.state.records import Records
 _AT_ONCE = 20  # captures
 _PAGE = 1000  # records
 _LEFT_OUT = ("when", "schema_file", "delete_when", "replaces", "map", "transform")
+
+# By a request's digest, the replies that found something, each after its capture's id and in order.
+Kept = Mapping[str, list[tuple[str, bytes]]]
 
 
 class Found(NamedTuple):
@@ -56,19 +61,19 @@ def records_in(
     store: Store,
     name: str,
     capture_ids: Iterable[str],
-    replies: Mapping[str, bytes] | None = None,
+    replies: Kept | None = None,
 ) -> Iterator[Found]:
-    """`replies`, by their requests' digests, stand in for the API where an id needs a fetch.
+    """`replies` stand in for the API where an id needs a fetch.
 
     Raises ConfigError if the processor has left the config.
     """
     ids = sorted(capture_ids)
     with closing(_bare(plan, name)) as pipeline:
-        fetch = partial(_kept_reply, pipeline, replies or {})
         for at in range(0, len(ids), _AT_ONCE):
             with store.read() as transaction:
                 some = load_captures(transaction, ids[at : at + _AT_ONCE])
             for capture in some:
+                fetch = partial(_kept_reply, pipeline, replies or {}, capture.id)
                 yield from _records_of(pipeline, capture, fetch)
 
 
@@ -140,12 +145,14 @@ def _bare(plan: Plan, name: str) -> Pipeline:
     return replace(plan, processors={name: settings}).pipeline(name)
 
 
-def _kept_reply(pipeline: Pipeline, replies: Mapping[str, bytes], url: str) -> Json:
+def _kept_reply(pipeline: Pipeline, replies: Kept, capture_id: str, url: str) -> Json:
+    """The last before it, or else the first, since a URL may pass from one record to another."""
     settings = pipeline.settings.fetch
     assert settings
-    if (body := replies.get(digest_of_fetch(settings, url))) is None:
+    if not (found := replies.get(digest_of_fetch(settings, url))):
         raise NotFound
-    return read_body(settings.api, body)
+    at = bisect_right(found, capture_id, key=itemgetter(0))
+    return read_body(settings.api, found[max(at - 1, 0)][1])
 
 
 def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[Found]:

@@ -25,6 +25,7 @@ WHY = {
         "They left at one end of the list, or after an edit, as others came, so the API may limit "
         "its length. Look one up at the source. If the list is always whole, set total = false."
     ),
+    Doubt.NEW_FIELD: "The pages have a new field, which may be a cursor that `next` misses.",
     Doubt.EDITED: "They went with an edit of what the pull reads, or of how it pages.",
     Doubt.FAILED: "An item failed without showing its id, and may be one of them.",
     Doubt.UNLISTED: "The list has never had them. Set `covers` to say whether it should.",

@@ -8,19 +8,20 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import islice
 from operator import itemgetter
 from typing import Any
 
 from forebay import exact_json
 from forebay.exact_json import Json
+from forebay.private import private
 from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job, Place
 from processors.results import Output, Reason, Result
-from processors.state.profiles import USUAL, Profile, Profiles, Shape
+from processors.state.profiles import Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
+_FEW = 2  # items of a list that may lose a field which no other item has
 _EMPTY: tuple[Json, ...] = (None, "", [], {})
 _PLACE = itemgetter(0)
 
@@ -66,11 +67,12 @@ class _Watcher:
             self._mapped.add_columns_of_lines(profiles[kind].fields)
         learning = profiles.is_learning(kind)
         looks = bool(self._mapped.outputs) and not self._settings.partial
-        if learning and looks:
-            profiles[kind].take_for_usual(self._lost_by_list(records))
+        absent_in = self._mapped.absent if looks else lambda *_: set[str]()
+        lacked = [(job, one, absent_in(one.record, one.fetched)) for job, one in records]
+        if lost := self._lost_by_list(lacked):
+            profiles[kind].take_for_usual(lost)
         unobserved = 0
-        for job, result in records:
-            absent = self._mapped.absent(result.record, result.fetched) if looks else ()
+        for job, result, absent in lacked:
             clearing = self._clearing(job, result, absent) if absent else ()
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 for path in absent:
@@ -78,22 +80,27 @@ class _Watcher:
                 unobserved += 1
                 self._to_skip -= 1
                 if self._to_skip <= 0 or learning or clearing:
-                    fields = self._observe(profiles[kind], job, result, unobserved)
+                    fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if clearing:
-                self._judge(profiles[kind], job, result, clearing)
+            if clearing and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, clearing)
 
-    def _lost_by_list(self, records: list[tuple[Job, Result]]) -> list[str]:
-        """The mapped fields that no item has, and most had. That tells even in a short list."""
-        listed = ((job, one) for job, one in records if job.capture.is_snapshot)
-        items = list(islice(((job, one) for job, one in listed if not job.generation), USUAL))
-        lacked = [self._mapped.absent(one.record, one.fetched) for _, one in items]
-        by_all = set.intersection(*lacked) if lacked else set()
-        cleared = Counter(path for job, one in items for path in self._clearing(job, one, by_all))
-        return [path for path, count in cleared.items() if count > max(len(items) / 2, 1)]
+    def _lost_by_list(self, records: list[tuple[Job, Result, set[str]]]) -> list[str]:
+        """The mapped fields that no item has, and several had. That takes no history."""
+        items = [one for one in records if one[0].capture.is_snapshot and not one[0].generation]
+        if not (items and (by_all := set.intersection(*(absent for *_, absent in items)))):
+            return []
+        cleared = Counter(
+            path for job, one, _ in items for path in self._clearing(job, one, by_all)
+        )
+        return [
+            path for path, count in cleared.items() if count > min(max(len(items) / 2, 1), _FEW)
+        ]
 
-    def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> int:
+    def _observe(
+        self, profile: Profile, job: Job, result: Result, count: int, clearing: Collection[str]
+    ) -> int:
         """Returns how many fields the record has."""
         shape = Shape(self._mapped.outputs.keys())
         shape.add(result.record)
@@ -102,18 +109,21 @@ class _Watcher:
         profile.observe(
             shape, job.capture.id, count, types=not result.textual, absences=not partial
         )
+        for path in clearing:
+            profile.note_if_renamed(path, shape, job.capture.id)
         return len(shape.types)
 
-    def _judge(self, profile: Profile, job: Job, result: Result, clearing: Collection[str]) -> None:
-        for path in () if job.generation else clearing:
-            profile.note_if_renamed(path, job.capture.id)
+    def _hold_if_gone(self, profile: Profile, result: Result, clearing: Collection[str]) -> None:
         gone = sorted(path for path in clearing if (one := profile.fields.get(path)) and one.gone)
-        if gone and self._settings.drift != "ignore":
-            fields = ", ".join(map(self._mapped.in_message, gone))
+        if gone:
+            new = ", ".join(
+                sorted({one for path in gone for one in profile.fields[path].successors})
+            )
             result.refuse(
-                f"It lacks {fields}, which the records before it had, so it "
-                "would clear what is stored. If the sender has changed, mend the map and retry. "
-                "If that is right, run `forebay drift accept`.",
+                f"It lacks {', '.join(map(self._mapped.in_message, gone))}, so it would clear what "
+                f"is stored.{f' The sender now has {private(new)}.' if new else ''} If it was "
+                "renamed, map `new || old` and retry. If it is rightly absent, run "
+                "`forebay drift accept`.",
                 Reason.DRIFT,
             )
 

@@ -12,13 +12,11 @@ from typing import Any
 from sqlalchemy import bindparam, delete, select
 
 from forebay.bulk import among
-from forebay.clock import time_of
 from forebay.errors import DataError
-from forebay.exact_json import Json, as_text
 from processors.destinations.sql import as_table, row_keys
 from processors.jobs.context import Commit
+from processors.jobs.guards.erased_age import Age, came_before, is_no_newer
 from processors.jobs.queue import Job, Place
-from processors.rank import compare, is_own, load_version, same_value, version_of
 from processors.results import Reason, Result
 from processors.state.erased import Erased, key_name, row_name
 from processors.state.merges import merged_with, survivors_of
@@ -27,13 +25,20 @@ from processors.tables import unwanted
 _NOTED = select(unwanted.c.capture_id, unwanted.c.position).where(
     among(unwanted.c.capture_id, "ids"), unwanted.c.processor == bindparam("by")
 )
-_CURE = "run `forebay forget ID --processor {} --unblock` and retry. Otherwise discard it"
+_UNBLOCK = "run `forebay forget ID --processor {0} --unblock`"
+_DISCARD = "Otherwise discard it, and it is erased once its capture has no other work"
 _SAME_EVENT = (
-    f"It is the same as an event that was erased. If it is no repeat, {_CURE}, which erases it."
+    f"It is the same as an event that was erased. If it is no repeat, {_UNBLOCK} and retry. "
+    f"{_DISCARD}."
 )
-_FORMER_ID = (
-    "Its id was merged into a record that is forgotten. If that merge has been undone, "
-    f"{_CURE}, which erases it, or use --block for later ones too."
+_UNMERGED = (
+    f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
+)
+_FORMER_ID = f"{_UNMERGED} and retry. {_DISCARD}. To erase later ones too, use --block."
+_LISTED_FORMER_ID = f"{_UNMERGED}, and pull with --overwrite. Otherwise use --block."
+_ABSORBS = (
+    "It `replaces` an id that is blocked, so it may be the same person. If so, forget its own id "
+    f"with --block. Otherwise {_UNBLOCK} for the blocked id, and retry."
 )
 
 
@@ -66,93 +71,98 @@ class _Judge:
         ]
         self._found = erased.find(name for *_, ids, keys in self._named for name in ids + keys)
         self._owners = erased.owners_of(one.url for _, one in results if one.url)
-        survivors = survivors_of(commit.transaction, commit.processor, self._found)
-        self._former = {id for id, survivor in survivors.items() if survivor}
+        absorbed = {one.id for _, result in results for one in result.outputs if one.absorbed_by}
+        self._blocked = {id for id, row in erased.find(absorbed).items() if row.blocked}
+        self._merges = survivors_of(commit.transaction, commit.processor, {*self._found, *absorbed})
 
     def unwanted(self, noted: set[Place]) -> set[Place]:
         """Drops or holds those results, and returns their places. `noted` are of earlier runs."""
         places = set()
-        for job, result, ids, keys in self._named if self._found or self._owners else ():
-            place = job.capture.id, result.position
+        for job, result, ids, keys in self._named:
+            place, id = (job.capture.id, result.position), result.id
             # Any other capture that is run again was not among those that were erased.
             is_new = not job.generation or place in self._commit.revived or place in noted
-            self._follow_url(result)
             if self._stops(job, result, ids, keys, is_new=is_new):
                 places.add(place)
+            if id and result.url and result.fetched is not None and is_new:
+                self._follow_url(result.url, id if place in places else None)
         return places
 
-    def _follow_url(self, result: Result) -> None:
-        """A fetch shows whose its URL is now."""
-        if result.url and result.id and result.fetched is not None:
-            row, owner = self._found.get(result.id), self._owners.get(result.url)
-            if (row and row.digest) != (owner and owner.digest):
-                self._erased.note_url(result.url, result.id if row else None)
-                self._owners[result.url] = row
+    def _follow_url(self, url: str, id: str | None) -> None:
+        """A fetch has shown whether it is an erased record's now."""
+        row, owner = self._found.get(id or ""), self._owners.get(url)
+        if (row and row.digest) != (owner and owner.digest):
+            self._erased.note_url(url, id if row else None)
+            self._owners[url] = row
 
     def _stops(
         self, job: Job, result: Result, ids: list[str], keys: list[str], *, is_new: bool
     ) -> bool:
         found = self._found
-        if is_new and any(_is_no_newer(job, result, found[key]) for key in found.keys() & keys):
+        if is_new and any(
+            is_no_newer(job.capture, result, found[key]) for key in found.keys() & keys
+        ):
             _drop(job, result, keep_id=True)
             return True
-        owner = None if result.id else self._owners.get(result.url or "")
-        if owner and (owner.blocked or (is_new and _came_before(job, owner))):
-            if result.outcome != "retry":  # or its fetch may yet show that it is another's
-                _drop(job, result, keep_id=False)
-            result.record = None
-            return True
-        for id in found.keys() & ids:
-            row, record = found[id], self._stored.get(id)
-            if row.blocked:
-                _drop(job, result, keep_id=bool(record))
+        if result.url in self._owners and not result.id:
+            owner = self._owners[result.url]
+            if owner and (owner.blocked or (is_new and came_before(job.capture, owner))):
+                if result.outcome != "retry":  # or its fetch may yet show that it is another's
+                    _drop(job, result, keep_id=False)
+                result.record = None
                 return True
-            is_old = is_new and self._is_old(job, result, row, record)
-            if is_new and self._may_be_unmerged(job, id, is_old=is_old):
-                _hold(job, result, _FORMER_ID.format(self._commit.processor))
-            elif is_old:
-                _drop(job, result, keep_id=True)
-            elif is_new and self._is_repeat(result, row) and not _is_news(job, result, row, record):
-                _hold(job, result, _SAME_EVENT.format(self._commit.processor))
-            else:
-                continue
+            if result.error and not owner and found.keys() & ids:  # it repeats, but may be news
+                result.record = None
+                return True
+        if any(self._stops_for(id, job, result, is_new=is_new) for id in found.keys() & ids):
+            return True
+        # A person may have forgotten only the former id, so that a merge which was known is fine.
+        absorbs = (one for one in result.outputs if one.absorbed_by and one.id in self._blocked)
+        if is_new and any(self._merges.get(one.id) != one.absorbed_by for one in absorbs):
+            _hold(job, result, _ABSORBS.format(self._commit.processor))
             return True
         return False
 
+    def _stops_for(self, id: str, job: Job, result: Result, *, is_new: bool) -> bool:
+        note, record, name = self._found[id], self._stored.get(id), self._commit.processor
+        age = Age(
+            self._erased, note, record, job.capture, result, self._commit.pipeline.times_reads
+        )
+        is_old = is_new and age.is_old()
+        if not note.blocked and is_new and self._may_be_unmerged(job, id, is_old=is_old):
+            _hold(job, result, (_LISTED_FORMER_ID if is_old else _FORMER_ID).format(name))
+        elif note.blocked or is_old:
+            self._act_only_once(id, result, age)
+            _drop(job, result, keep_id=bool(record) or not note.blocked)
+        elif is_new and age.may_be_repeat():
+            _hold(job, result, _SAME_EVENT.format(name))
+        else:
+            return False
+        return True
+
+    def _act_only_once(self, id: str, result: Result, age: Age) -> None:
+        """Takes the deletes from a repeat, whose first copy `dedupe` can no longer find.
+
+        A first copy is noted where a repeat could do harm: by a merge, or by seeming newer.
+        """
+        if age.knows(result.record, result.dedupe):
+            result.outputs = [
+                one
+                for one in result.outputs
+                if not (one.id in self._merges if one.absorbed_by else age.is_back)
+            ]
+        elif came_before(age.capture, age.note) or any(one.absorbed_by for one in result.outputs):
+            self._erased.add_traces(id, filter(None, [result.record, result.dedupe]))
+            self._found |= self._erased.find([id])
+
     def _may_be_unmerged(self, job: Job, id: str, *, is_old: bool) -> bool:
         """Whether a forgotten record's former id may be another person's again."""
-        if id not in self._former or _came_before(job, self._found[id]):
+        if not self._merges.get(id) or came_before(job.capture, self._found[id]):
             return False
         if is_old:  # but a list has it as it stands now
             return job.capture.is_listing
         survivors = merged_with(self._commit.transaction, self._commit.processor, [id]).survivors
         return any(row.blocked for row in self._erased.find(survivors).values())
-
-    def _is_repeat(self, result: Result, row: Any) -> bool:
-        return self._erased.digest(result.record) in row.traces.split()
-
-    def _is_old(self, job: Job, result: Result, row: Any, record: Any) -> bool:
-        """`row` is the note of its erasure, and `record` what is stored under its id now."""
-        if _came_before(job, row):
-            return True
-        is_back, mine = _is_back(row, record), version_of(result.version)
-        is_behind = not is_back or (bool(mine) and compare(mine, load_version(record.version)) < 0)
-        if self._is_repeat(result, row) and result.outcome != "retry":
-            may_differ = result.fetched is not None or not is_behind
-            if not (may_differ and result.outputs):  # whatever its version
-                return True
-        theirs = load_version(row.version)
-        is_time_of_read = job.capture.is_snapshot and self._commit.pipeline.times_reads
-        if mine and theirs and is_own(theirs) and not is_time_of_read:
-            if not same_value(mine, theirs):
-                return compare(mine, theirs) < 0
-            if is_behind:
-                return True
-        traces: list[Json] = [result.dedupe] if result.dedupe else []
-        if not is_back:  # or its values may really have changed back
-            traces += [one.data for one in result.outputs if not one.deleted]
-        is_its_row = any(one.anonymous for one in result.outputs)
-        return is_its_row or not {*row.traces.split()}.isdisjoint(map(self._erased.digest, traces))
 
 
 def _ids_of(result: Result) -> Iterator[str]:
@@ -174,33 +184,6 @@ def _keys_of(commit: Commit, result: Result) -> Iterator[str]:
             if table := as_table(commit.pipeline.destinations[name]):
                 with suppress(DataError):  # which makes its dead letter later
                     yield key_name(table.table, row_keys.of(table, payload))
-
-
-def _came_before(job: Job, row: Any) -> bool:
-    """Whether `forget` would have erased it, had it been in the store by then."""
-    return job.capture.received_at < (row.received_before or 0)
-
-
-def _is_back(row: Any, record: Any) -> bool:
-    return bool(record and record.data and time_of(record.capture_id) > row.erased_at)
-
-
-def _is_no_newer(job: Job, result: Result, row: Any) -> bool:
-    mine = version_of(result.version)
-    return _came_before(job, row) or (bool(mine) and compare(mine, load_version(row.version)) <= 0)
-
-
-def _is_news(job: Job, result: Result, row: Any, record: Any) -> bool:
-    """For the same body as an erased one: whether anything shows it to be more than a repeat."""
-    if job.capture.is_snapshot or result.dedupe:
-        return True
-    if not _is_back(row, record):
-        return False
-    if result.fetched is None:
-        return compare(version_of(result.version), load_version(record.version)) > 0
-    # Its reply is of the present, so only what its body says besides could be old.
-    values = result.record.values() if isinstance(result.record, dict) else [result.record]
-    return {*map(as_text, values)} <= {result.id, result.event_type}
 
 
 def _hold(job: Job, result: Result, why: str) -> None:

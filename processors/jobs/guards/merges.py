@@ -44,8 +44,8 @@ def hold_listed_former_ids(commit: Commit, batch: list[Job], stored: Mapping[str
             if not (has_own and compare(version_of(result.version), merge.version) > 0):
                 result.refuse(
                     f"The list has it, and also {private(merge.survivor)}, which `replaces` it. If "
-                    "the list keeps merged things, filter them with `when`. If the merge was "
-                    "undone, mend `replaces` or that record, and pull again.",
+                    "the list keeps merged things, mark them with `delete_when`. If the merge "
+                    "was undone, mend `replaces` or that record, and pull with --overwrite.",
                     Reason.MERGED,
                 )
 

@@ -565,6 +565,8 @@ def test_what_was_spooled_before_an_erasure_is_erased_on_arrival(rig, by):
     rig.forget("1", **by, delete=True)
     store_captures(rig.store, [spooled])
     rig.run()
+    if "processor" in by:
+        rig.run(ANN | {"v": 6})
     tidy(rig)
     assert warehouse(rig) == [] and "Annabel" not in bodies(rig)
 
@@ -577,3 +579,77 @@ def test_a_spool_that_has_drained_holds_no_bytes(rig, tmp_path):
             assert any(b"Annabel" in file.read_bytes() for file in spool.file.parent.iterdir())
             spool.remove(some)
         assert not any(b"Annabel" in file.read_bytes() for file in spool.file.parent.iterdir())
+
+
+@pytest.mark.parametrize("keys", ["", 'dedupe = "event"'])
+@pytest.mark.parametrize("when", ["before", "before a block", "during a block"])
+def test_a_retry_of_an_erased_merge_leaves_who_has_come_back(rig, keys, when):
+    rig.configure(to_table(f'replaces = "old"\n{keys}'))
+    if when == "during a block":
+        rig.forget("1", processor="people", block=True)
+    rig.run(merge := ANN | {"old": 7, "event": 1})
+    tidy(rig)
+    if when == "during a block":
+        maintenance.unblock(rig.config, rig.store, ["7"], "people")
+    rig.run({"id": 7, "name": "Bob", "event": 2})
+    if when != "during a block":
+        rig.forget("1", processor="people", block=when != "before", delete=True)
+    rig.clock.advance(5)
+    rig.run(merge)
+    tidy(rig)
+    assert warehouse(rig) == [(7, "Bob")] and "Annabel" not in bodies(rig)
+
+
+def test_a_retry_of_an_erased_delete_leaves_a_newer_record(rig):
+    rig.configure(to_table('dedupe = "event"'))
+    rig.run(ANN | {"event": 1}, delete := {"id": 1, "gone": True, "event": 2})
+    rig.forget("1", processor="people")
+    rig.clock.advance(5)
+    rig.run({"id": 1, "name": "Ann", "event": 3})
+    rig.run(delete)
+    assert warehouse(rig) == [(1, "Ann")]
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_record_that_absorbs_a_blocked_id_may_be_the_same_person(rig, is_news):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 7, "name": "Ann"})
+    rig.forget("7", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"old": 7})
+    assert warehouse(rig) == [] and "an id that is blocked" in rig.dead()[0]["error"]
+    decide(rig, "7", is_news=is_news)
+
+
+def test_unblocking_a_record_leaves_its_former_ids_own_block(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1, "name": "Ann", "old": 7})
+    for id in ("7", "1"):
+        rig.forget(id, processor="people", block=True, delete=True)
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.clock.advance(5)
+    rig.run(ANN | {"id": 7})
+    assert warehouse(rig) == []
+
+
+@pytest.mark.parametrize("now", [17, 18])
+def test_a_url_whose_record_is_back_or_anothers_loses_no_event(rig, endpoint, now):
+    def run(event, reply):
+        endpoint.respond = lambda request: (200, {}, {"person": reply}) if reply else 400
+        rig.clock.advance(5)
+        rig.run({"id": 1, "login": "a", "event": event})
+
+    keys = 'fetch = { api = "p", url = "${login}" }'
+    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
+    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
+    run(1, 17)
+    if now == 18:
+        run(2, 18)
+        run(3, None)
+    rig.forget("17", processor="people", block=now == 18)
+    if now == 17:
+        run(2, 17)
+        run(3, None)
+    run(1, None)
+    tidy(rig)
+    assert len(rig.dead()) == 2

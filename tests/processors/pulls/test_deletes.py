@@ -12,6 +12,7 @@ from operations.services.against_source import against_source
 from operations.services.pulls.held import dismiss, to_read_again
 from operations.services.pulls.outcome import outcome_of
 from processors.delivery.outbox.controls import set_paused
+from processors.jobs.reprocessing import Selection
 from tests.processors.pulls.conftest import BY_KEY, DELETING, query
 
 ONE_PAGE = 'url = "things"\nitems = "data"\ndeletes = true\n'
@@ -230,7 +231,11 @@ def test_a_listed_id_whose_fetch_finds_nothing_is_held(mirror, rig, endpoint):
 
 @pytest.mark.parametrize(
     ("paging", "more"),
-    [("", {"next": "/v1/things?page=2"}), ('next = { url = "nxt" }', {"has_more": True})],
+    [
+        ("", {"next": "/v1/things?page=2"}),
+        ('next = { url = "nxt" }', {"has_more": True}),
+        ('next = { url = "nxt" }', {"next_cursor": "10"}),
+    ],
 )
 def test_a_last_page_that_tells_of_more_deletes_nothing(mirror, rig, paging, more):
     mirror.configure(f"{ONE_PAGE}covers = true\n{paging}")
@@ -312,7 +317,7 @@ def test_a_thing_that_is_restored_at_its_old_version_comes_back(mirror, rig):
         rig.reprocess()
         rig.run()
     [held] = against_source(rig.config, rig.store, "table").held
-    assert "other values than are stored" in held
+    assert "stored as deleted" in held
 
 
 def test_a_list_that_is_cut_at_a_round_number_and_states_no_total_deletes_nothing(mirror, endpoint):
@@ -567,7 +572,7 @@ def test_a_cursor_that_the_api_renames_deletes_nothing(mirror, endpoint):
 
     field, endpoint.respond = "cursor", respond
     filled(mirror, 45, ONE_PAGE + 'next = { token = "cursor", query = "at" }')
-    field = "continuation"
+    field = "more_at"
     mirror.pull()
     mirror.assert_in_step()
     assert mirror.held() == [43, 44, 45]
@@ -592,9 +597,10 @@ def test_a_webhook_from_before_the_read_brings_nothing_back(mirror, rig, pruned)
     mirror.pull()
     rig.run(delayed)
     mirror.assert_in_step()
-    rig.reprocess()
-    rig.run()
-    mirror.assert_in_step()
+    for reset in (False, True):
+        rig.reprocess(selection=Selection(ids=("2",) * reset), reset_versions=reset)
+        rig.run()
+        mirror.assert_in_step()
     rig.run(stamp(2, "made again"))
     rig.reprocess()
     rig.run()
@@ -620,3 +626,44 @@ def test_an_id_that_is_listed_and_also_replaced_is_held(mirror, rig, version, su
     mirror.pull()
     mirror.assert_in_step()
     assert rig.dead() == []
+
+
+def test_a_merge_that_the_list_has_undone_is_reported_and_overwritten(mirror, rig):
+    filled(mirror, 4, DELETING, 'replaces = "old"\nversion = "rev"')
+    mirror.things[1] |= {"rev": 2, "old": 2}
+    mirror.pull()
+    del mirror.things[1]["old"]
+    mirror.pull()
+    assert "--overwrite" in against_source(rig.config, rig.store, "table").held[0]
+    mirror.pull(overwrite=True)
+    mirror.assert_in_step()
+
+
+def test_a_new_field_beside_the_list_holds_deletes_until_they_are_confirmed(mirror, rig, endpoint):
+    def respond(request):
+        return 200, {}, {"data": list(mirror.things.values())[:15], **beside}
+
+    beside, endpoint.respond = {}, respond
+    filled(mirror, 14, ONE_PAGE + 'covers = true\nnext = { token = "cursor", query = "at" }')
+    mirror.fill(17)
+    beside["resume_at"] = "15"
+    mirror.pull()
+    rig.run(mirror.things[16], mirror.things[17])
+    mirror.pull()
+    mirror.assert_in_step()
+    assert mirror.held() == [16, 17] and "new field" in mirror.why_held()
+    mirror.fill(15)
+    mirror.pull(confirm_deletes=True)
+    del mirror.things[7]
+    mirror.pull()
+    mirror.assert_in_step()
+
+
+def test_an_optional_field_that_a_whole_list_drops_clears_nothing(mirror, rig, endpoint):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
+    mirror.configure(ONE_PAGE)
+    mirror.things = {id: {"id": id} if id % 9 else {"id": id, "name": "a"} for id in range(1, 91)}
+    mirror.pull()
+    mirror.things = {id: {"id": id} for id in mirror.things}
+    mirror.pull()
+    assert list(mirror.table().values()).count("a") == len(rig.dead()) == 10

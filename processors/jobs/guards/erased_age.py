@@ -1,0 +1,80 @@
+"""Whether a record for an erased id is from before the erasure, or is news."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from capture.messages import Capture
+from forebay.clock import time_of
+from forebay.exact_json import Json, as_text
+from processors.rank import compare, is_own, load_version, same_value, version_of
+from processors.results import Result
+from processors.state.erased import Erased
+
+
+def came_before(capture: Capture, note: Any) -> bool:
+    """Whether `forget` would have erased it, had it been in the store by then."""
+    return capture.received_at < (note.received_before or 0)
+
+
+def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
+    """For a row that was erased by its key, whose events have nothing else in common."""
+    mine = version_of(result.version)
+    is_no_higher = bool(mine) and compare(mine, load_version(note.version)) <= 0
+    return is_no_higher or came_before(capture, note)
+
+
+@dataclass
+class Age:
+    erased: Erased
+    note: Any  # of the id's erasure
+    record: Any  # what is stored under the id now
+    capture: Capture
+    result: Result
+    times_reads: bool  # see `Pipeline`
+
+    @property
+    def is_back(self) -> bool:
+        """Whether the id has had a newer record since."""
+        record = self.record
+        return bool(record and record.data and time_of(record.capture_id) > self.note.erased_at)
+
+    def knows(self, *traces: Json) -> bool:
+        """Whether an erased event had any of these."""
+        digests = (self.erased.digest(one) for one in traces if one is not None)
+        return not set(self.note.traces.split()).isdisjoint(digests)
+
+    def is_old(self) -> bool:
+        if came_before(self.capture, self.note):
+            return True
+        result, mine = self.result, version_of(self.result.version)
+        is_behind = not self.is_back or (bool(mine) and self._against_record() < 0)
+        if self.knows(result.record) and result.outcome != "retry":
+            may_differ = result.fetched is not None or not is_behind
+            if not (may_differ and result.outputs):  # whatever its version
+                return True
+        theirs = load_version(self.note.version)
+        is_time_of_read = self.capture.is_snapshot and self.times_reads
+        if mine and theirs and is_own(theirs) and not is_time_of_read:
+            if not same_value(mine, theirs):
+                return compare(mine, theirs) < 0
+            if is_behind:
+                return True
+        # Once it is back, its values may really have changed back.
+        outputs = [one.data for one in result.outputs if not (one.deleted or self.is_back)]
+        return any(one.anonymous for one in result.outputs) or self.knows(result.dedupe, *outputs)
+
+    def may_be_repeat(self) -> bool:
+        """For one that is not old: it has an erased event's body, and nothing shows more."""
+        result = self.result
+        if not self.knows(result.record) or self.capture.is_snapshot or result.dedupe:
+            return False
+        if not self.is_back:
+            return True
+        if result.fetched is None:
+            return self._against_record() <= 0
+        # Its reply is of the present, so only what its body says besides could be old.
+        values = result.record.values() if isinstance(result.record, dict) else [result.record]
+        return not {*map(as_text, values)} <= {result.id, result.event_type}
+
+    def _against_record(self) -> int:
+        return compare(version_of(self.result.version), load_version(self.record.version))
