@@ -79,6 +79,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"They were merged into other ids, which this leaves: {' '.join(done.survivors)}. "
             "If those are the same person, forget them too."
         )
+    if done.unmerged:
+        remarks.append(
+            "Their dead or unprocessed events tell of merges with other ids, which this leaves: "
+            f"{' '.join(done.unmerged)}. If those are the same person, forget them too."
+        )
     if erasure.replies:
         remarks.append(f"Destinations' replies among those captures: {erasure.replies:,}.")
     if erasure.bystanders:

@@ -34,6 +34,7 @@ class Forgotten:
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged
+    unmerged: list[str]  # those that they would have absorbed, had their events been processed
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 
@@ -88,7 +89,8 @@ def forget(
     mentions = _mentions(config, store, found)
     absorbed = sorted({id for one in found for id in one.merged.absorbed})
     survivors = sorted({id for one in found for id in one.merged.survivors})
-    done = partial(Forgotten, erasure, names, searched, mentions, absorbed, survivors)
+    unmerged = sorted({id for one in found for id in one.unmerged})
+    done = partial(Forgotten, erasure, names, searched, mentions, absorbed, survivors, unmerged)
     try:
         if not choices.dry_run:
             forgetting.wipe_files(config, store)

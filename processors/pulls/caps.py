@@ -19,10 +19,14 @@ from processors.pulls.checkpoints import Checkpoint
 from processors.state.sightings import listed_by
 from processors.tables import Doubt, Missing, missing, sightings
 
-# Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids or
-# a lost end. So it does at the size of one page, which is all that is read if a cursor is renamed.
+# Lists are often cut at these sizes. Short lists have one by chance, so there it takes new ids too.
 _USUAL_LIMITS = {100, 200, 250, 300, 500, 1000, 2000, 2500, 5000, 10_000, 128, 256, 512, 1024}
 _SHORT_LIMITS = {10, 20, 25, 30, 50}
+# Whatever else a person might pick as a limit. That tells only once the list has lost an end.
+_ROUND = {
+    size * 10**power for size in (10, 12, 15, 20, 25, 30, 40, 50, 60, 75, 80) for power in range(5)
+}
+_ROUND |= {2**power for power in range(4, 20)} | {10**power - 1 for power in range(2, 6)}
 _END = 100  # ids
 
 
@@ -66,11 +70,11 @@ class Caps:
                 continue
             if not set(ends.span.fields) <= set(ends.usual_fields):
                 return Doubt.NEW_FIELD
-            if _has_pushed_out(ends, before, lost):
+            had = {id: lost[id] for id in self._ids(_pages_of(before.span)) if id in lost}
+            if _has_pushed_out(ends, before, lost, had):
                 return Doubt.PUSHED_OUT
-            if size in (*_SHORT_LIMITS, before.span.first_items) and _lost_an_end(
-                ends, before, lost
-            ):
+            is_round = size in _ROUND or size == before.span.first_items
+            if is_round and _lost_an_end(ends, before, lost):
                 return Doubt.CAPPED
         return None
 
@@ -94,13 +98,18 @@ class Caps:
             yield from ids
 
 
-def _has_pushed_out(now: Ends, before: Ends, lost: Mapping[str, str]) -> bool:
-    """Whether others have taken the place of ids that were at an end, or that an edit has moved."""
+def _has_pushed_out(
+    now: Ends, before: Ends, lost: Mapping[str, str], had: Mapping[str, str]
+) -> bool:
+    """Whether others have taken the place of ids that were at an end, or that an edit has moved.
+
+    `had` are those of the `lost` that the read before listed.
+    """
     if now.span.items < before.span.items:
         return False
     if (
         now.span.items == before.span.items
-        and max(lost.values(), default="") > before.span.last_page
+        and max(had.values(), default="") > before.span.last_page
     ):
         return True
     return _lost_an_end(now, before, lost)

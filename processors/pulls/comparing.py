@@ -54,6 +54,7 @@ class Comparison:
     failed: bool = False  # an item failed without showing its id
     listed: int = 0  # the live records that the read had
     cap: Doubt | None = None  # set if a limit of the API may have cut others off
+    whole: bool = False  # the config says that the list always is
     ends: str | None = None  # as JSON, by which the next read judges that
     written: set[str] = field(default_factory=set)  # those that it lacked, and that are newer
     # The live records that no pull has now, and nothing has written since, with their captures.
@@ -99,9 +100,9 @@ class Comparer:
         ):
             after = next(reversed(live))
             self._compare_some(live, found)
-        whole, last = self._settings.total is False, self.earlier.get(self._pull.name)
+        found.whole, last = self._settings.total is False, self.earlier.get(self._pull.name)
         ends = last.ends if last else None
-        caps = Caps(self._transaction, self._processor, self._pull, ends, whole=whole)
+        caps = Caps(self._transaction, self._processor, self._pull, ends, whole=found.whole)
         found.ends = exact_json.dumps(caps.ends)
         if found.absent:
             found.cap = caps.doubt(found.lost)

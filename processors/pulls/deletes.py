@@ -87,6 +87,8 @@ class Deletes:
             return False
         if row["pull"] != self._pull.name:
             return row["pull"] in self._comparer.other_pulls
+        if found.whole and row["doubt"] in (Doubt.PUSHED_OUT, Doubt.NEW_FIELD):
+            return False  # so it is judged anew
         return id in (found.unlisted if row["doubt"] == Doubt.UNLISTED else found.covered)
 
     def _add_new(self) -> None:

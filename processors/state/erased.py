@@ -5,7 +5,7 @@ store could only test a guess.
 """
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
@@ -24,6 +24,7 @@ _ANY = select(exists().where(_MINE))
 _ROWS = select(erased).where(_MINE)
 _SALT = select(salts.c.salt).filter_by(name="erased")
 _URL = "url "
+_HISTORY = "history "
 
 
 class Erased:
@@ -67,6 +68,21 @@ class Erased:
             digests = " ".join(sorted({*row.traces.split(), *map(self.digest, traces)}))
             self._transaction.upsert(erased, [row._asdict() | {"traces": digests}])
 
+    def histories_of(self, ids: Iterable[str]) -> dict[str, set[str]]:
+        """By id, the digests of its events that went with other people's, in erased requests."""
+        rows = self.find(_HISTORY + id for id in ids)
+        return {name[len(_HISTORY) :]: set(row.traces.split()) for name, row in rows.items()}
+
+    def note_histories(self, traces: Mapping[str, Iterable[Json]]) -> None:
+        """A blocked id needs none, and would get more with each of its events."""
+        blocked = {id for id, row in self.find(traces).items() if row.blocked}
+        earlier, rows = self.histories_of(traces), []
+        for id in traces.keys() - blocked:
+            digests = sorted({*earlier.get(id, ()), *map(self.digest, traces[id])})
+            row = {"processor": self._processor, "digest": self.digest(_HISTORY + id)}
+            rows.append(row | {"traces": " ".join(digests), "erased_at": self._transaction.now})
+        self._transaction.upsert(erased, rows)
+
     def note(
         self,
         id: str,
@@ -78,6 +94,10 @@ class Erased:
     ) -> None:
         """With `whole`, all that has been received for the id counts too, even in a spool."""
         digests, now = set(map(self.digest, traces)), self._transaction.now
+        if whole:
+            digests.update(self.histories_of([id]).get(id, ()))
+            history = [self.digest(_HISTORY + id)]
+            self._transaction.remove(erased.c.digest, history, processor=self._processor)
         if earlier := self.find([id]).get(id):
             digests.update(earlier.traces.split())
             block |= earlier.blocked

@@ -97,7 +97,7 @@ class Profile(_Head):
     def note_if_renamed(self, path: str, seen: "Shape", capture_id: str) -> None:
         """A field whose place another has taken is gone, however few records have had it."""
         if (known := self.fields.get(path)) and not seen.types.keys().isdisjoint(known.successors):
-            known.gone = known.gone or capture_id
+            self.note_gone([path], capture_id)
 
     def _note_successors(self, seen: "Shape") -> None:
         new = seen.types.keys() - self.fields.keys() - seen.mapped
@@ -124,9 +124,13 @@ class Profile(_Head):
             return False
         return kind not in _HOLDERS or _inside(old, self.fields) == _inside(new, seen.types)
 
-    def take_for_usual(self, paths: Iterable[str]) -> None:
+    def was_always_there(self, path: str) -> bool:
+        known = self.fields.get(path)
+        return bool(known and known.had >= self.records and not known.optional)
+
+    def note_gone(self, paths: Iterable[str], capture_id: str) -> None:
         for known in filter(None, map(self.fields.get, paths)):
-            known.had = USUAL
+            known.gone = known.gone or capture_id
 
     def accept(self) -> None:
         """A field that is gone is optional from then on, since a sorted list may have it again."""

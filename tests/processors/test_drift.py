@@ -223,3 +223,11 @@ def test_a_field_that_a_sorted_list_has_only_at_first_is_accepted_once(rig):
         rig.run([{"id": id, "name": "Ada"} if id < 70 else {"id": id} for id in range(100)])
         assert (changes(rig), rig.dead()) == (expected, [])
         drift.accept(rig.config, rig.store)
+
+
+def test_a_reply_that_lacks_several_usual_fields_clears_nothing(rig, reply):
+    rig.run([{"id": id} for id in range(10)])
+    reply.clear()
+    reply["ok"] = False
+    rig.run({"id": 1})
+    assert name_of(rig) == "Ada" and len(rig.dead()) == 1

@@ -18,9 +18,9 @@ from forebay.database import Store, Transaction
 from forebay.errors import ForebayError, StoreError
 from operations.config import Config
 from operations.field_names import FieldNames
-from operations.maintenance.forgetting.finding import Target, readers_of
+from operations.maintenance.forgetting.finding import Target
 from operations.maintenance.forgetting.items import erase_items, is_of
-from operations.maintenance.forgetting.reading import needs_fetch
+from operations.maintenance.forgetting.reading import needs_fetch, readers_of
 from operations.maintenance.forgetting.weighing import Erasure as Erasure
 from operations.maintenance.forgetting.weighing import (
     is_meant,
@@ -154,6 +154,8 @@ def _erase_all(
 ) -> Erasure:
     names, erasure = FieldNames(config.plan), Erasure()
     _erase_replies(transaction, replies, outboxes, names, erasure)
+    for target in targets:  # first, since the note of an erased id takes over its history
+        target.history.keep(transaction)
     for target in targets:
         _note_erased(transaction, config, target, choices.block)
         _erase(transaction, target, outboxes, names, erasure)

@@ -10,6 +10,7 @@ from forebay.bulk import among, unindexed
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
 from operations.maintenance.forgetting.finding import must_go_whole
+from operations.maintenance.forgetting.history import history_in
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import Items, by_page, items_at, records_in
 from operations.maintenance.retention import (
@@ -89,9 +90,13 @@ def erase_arrivals(plan: Plan, store: Store) -> None:
     for (page, source), positions in places.items():
         if not _erase_from_page(plan, store, page, source, positions):
             whole.add(page)
+    with store.read() as transaction:
+        ready = transaction.run(FINISHED, ids=whole).scalars().all()
+    history = history_in(plan, store, ready)
     with store.write() as transaction:
         _lock(transaction, store)
-        if finished := transaction.run(FINISHED, ids=whole).scalars().all():
+        if finished := transaction.run(FINISHED, ids=ready).scalars().all():
+            history.keep(transaction)
             remove_captures(transaction, finished)
         left = transaction.run(_PLACES).all()
     if store.file and (finished or len(left) < len(rows)):

@@ -9,20 +9,22 @@ from itertools import filterfalse, islice
 from sqlalchemy import exists, select, union
 
 from capture.tables import captures, inbox, pages, rejections
-from forebay.bulk import among, listed
+from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
 from operations.config import Config
+from operations.maintenance.forgetting.history import History, history_in
 from operations.maintenance.forgetting.reading import (
     Found,
     Items,
-    Kept,
     by_page,
     items_at,
     needs_fetch,
+    readers_of,
     records_for_rows,
     records_in,
+    replies_in,
 )
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table, row_keys
@@ -31,7 +33,7 @@ from processors.jobs.evaluation.replies import digest_of_fetch
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
 from processors.state.erased import Erased
-from processors.state.merges import Merged, merged_with
+from processors.state.merges import Merged, merged_with, survivors_of
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
@@ -43,7 +45,6 @@ from processors.tables import (
     entries,
     jobs,
     records,
-    replies,
 )
 
 _AT_ONCE = 20  # captures
@@ -68,6 +69,8 @@ class Target:
     versions: dict[str, Version | None] = field(default_factory=dict)  # by id, its highest
     # The URLs that gave these ids, each with its id, or None if it has since given another.
     urls: dict[str, str | None] = field(default_factory=dict)
+    history: History = field(default_factory=History)  # of all records in the captures that go
+    unmerged: Collection[str] = ()  # ids that they name in `replaces`, where that never took effect
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -138,6 +141,10 @@ def find_records(
         of_deletes = select(pages.c.capture_id).where(among(pages.c.capture_id, "ids"))
         kept = transaction.run(of_deletes.filter_by(kind="deletes"), ids=target.captures).scalars()
         target.captures -= {*kept, *target.items}
+    target.history = history_in(config.plan, store, target.captures)
+    named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
+    with store.read() as transaction:
+        target.unmerged = named.difference(ids, survivors_of(transaction, processor, named))
     return target
 
 
@@ -211,7 +218,7 @@ def _read_captures(
         named = _ids_at(transaction, target.captures, unchanged=True)[name]
         unnamed = _with_unnamed(transaction, name, source)
         # An event that would have fetched the same URL is taken to be of the same record.
-        kept = _replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
+        kept = replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
     every = records_in(plan, store, name, {*target.captures, *unnamed}, kept)
     for one in _named_by_url(store, name, target.ids, every):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}
@@ -258,12 +265,6 @@ def _named_by_url(
         yield from (one._replace(id=one.id or named.get(one.url or "")) for one in some)
 
 
-def readers_of(transaction: Transaction, capture_ids: Collection[str]) -> set[str]:
-    """The processors that have a job for any of these."""
-    readers = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
-    return set(transaction.run(readers, ids=capture_ids).scalars())
-
-
 def must_go_whole(
     transaction: Transaction, page_ids: Collection[str], processors: Collection[str]
 ) -> set[str]:
@@ -288,17 +289,6 @@ def _ids_at(
         for item in items_of(page._mapping["items"]):
             found[page.processor][page.capture_id, item.position].add(item.id)
     return found
-
-
-def _replies_in(transaction: Transaction, processor: str, capture_ids: Collection[str]) -> Kept:
-    """To the requests that these have made, whichever capture made them."""
-    found = select(*replies.c["url", "capture_id", "body"]).filter_by(processor=processor)
-    found = found.where(replies.c.status.not_in((404, 410))).order_by(replies.c.capture_id)
-    own = select(replies.c.url).where(among(replies.c.capture_id, "ids"))
-    urls, kept = set(transaction.run(own, ids=capture_ids).scalars()), defaultdict(list)
-    for url, capture_id, body in transaction.run(found.where(listed(replies.c.url, "of")), of=urls):
-        kept[url].append((capture_id, body))
-    return kept
 
 
 def _in_bundles(

@@ -2,16 +2,19 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, cast
 
+from sqlalchemy import select
+
 from capture.messages import Capture
 from capture.tables import load_captures
 from forebay import exact_json
+from forebay.bulk import among, listed
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
@@ -26,10 +29,12 @@ from processors.rank import Version, version_of
 from processors.results import NotFound, Output, Reason
 from processors.state.merging import Layer
 from processors.state.records import Records
+from processors.tables import jobs, replies
 
 _AT_ONCE = 20  # captures
 _PAGE = 1000  # records
-_LEFT_OUT = ("when", "schema_file", "delete_when", "replaces", "map", "transform")
+_LEFT_OUT = ("schema_file", "transform")
+_ONLY_IF_MAPPED = ("when", "delete_when", "replaces", "map")
 
 # By a request's digest, the replies that found something, each after its capture's id and in order.
 Kept = Mapping[str, list[tuple[str, bytes]]]
@@ -43,6 +48,7 @@ class Found(NamedTuple):
     record: Json
     version: Version | None = None
     url: str | None = None  # what it would fetch, where its id needs that
+    outputs: Sequence[Output] = ()
 
 
 @dataclass
@@ -61,19 +67,21 @@ def records_in(
     store: Store,
     name: str,
     capture_ids: Iterable[str],
-    replies: Kept | None = None,
+    kept: Kept | None = None,
+    *,
+    mapped: bool = False,
 ) -> Iterator[Found]:
-    """`replies` stand in for the API where an id needs a fetch.
+    """`kept` stands in for the API, where an id needs a fetch or the records are to be `mapped`.
 
     Raises ConfigError if the processor has left the config.
     """
     ids = sorted(capture_ids)
-    with closing(_bare(plan, name)) as pipeline:
+    with closing(_bare(plan, name, mapped=mapped)) as pipeline:
         for at in range(0, len(ids), _AT_ONCE):
             with store.read() as transaction:
                 some = load_captures(transaction, ids[at : at + _AT_ONCE])
             for capture in some:
-                fetch = partial(_kept_reply, pipeline, replies or {}, capture.id)
+                fetch = partial(_kept_reply, pipeline, kept or {}, capture.id)
                 yield from _records_of(pipeline, capture, fetch)
 
 
@@ -114,6 +122,24 @@ def _outputs_of(transaction: Transaction, processor: str) -> Iterator[tuple[Outp
         after = ids[-1]
 
 
+def readers_of(transaction: Transaction, capture_ids: Collection[str]) -> set[str]:
+    """The processors that have a job for any of these."""
+    readers = select(jobs.c.processor).where(among(jobs.c.capture_id, "ids")).distinct()
+    return set(transaction.run(readers, ids=capture_ids).scalars())
+
+
+def replies_in(transaction: Transaction, processor: str, capture_ids: Collection[str]) -> Kept:
+    """To the requests that these have made, whichever capture made them."""
+    found = select(*replies.c["url", "capture_id", "body"]).filter_by(processor=processor)
+    found = found.where(replies.c.status.not_in((404, 410))).order_by(replies.c.capture_id)
+    own = select(replies.c.url).where(among(replies.c.capture_id, "ids"))
+    urls, kept = set(transaction.run(own, ids=capture_ids).scalars()), defaultdict(list)
+    rows = transaction.run(found.where(listed(replies.c.url, "of")), of=urls) if urls else ()
+    for url, capture_id, body in rows:
+        kept[url].append((capture_id, body))
+    return kept
+
+
 def needs_fetch(plan: Plan, name: str) -> bool:
     return any(calls(text, "fetched") for text in plan.processor(name).id)
 
@@ -136,20 +162,21 @@ def by_page(found: Iterable[Found]) -> dict[str, set[int]]:
     return places
 
 
-def _bare(plan: Plan, name: str) -> Pipeline:
+def _bare(plan: Plan, name: str, *, mapped: bool) -> Pipeline:
     off: dict[str, object] = {"dedupe": False, "workers": 1, "to": ()}
-    version = plan.processor(name).version
-    off |= {"version": False} if "fetched" in str(version) else {}
-    off |= {} if needs_fetch(plan, name) else {"fetch": None}
+    if not mapped:
+        off |= dict.fromkeys(_ONLY_IF_MAPPED)
+        off |= {"version": False} if "fetched" in str(plan.processor(name).version) else {}
+        off |= {} if needs_fetch(plan, name) else {"fetch": None}
     settings = plan.processor(name).model_copy(update=dict.fromkeys(_LEFT_OUT) | off)
     return replace(plan, processors={name: settings}).pipeline(name)
 
 
-def _kept_reply(pipeline: Pipeline, replies: Kept, capture_id: str, url: str) -> Json:
+def _kept_reply(pipeline: Pipeline, kept: Kept, capture_id: str, url: str) -> Json:
     """The last before it, or else the first, since a URL may pass from one record to another."""
     settings = pipeline.settings.fetch
     assert settings
-    if not (found := replies.get(digest_of_fetch(settings, url))):
+    if not (found := kept.get(digest_of_fetch(settings, url))):
         raise NotFound
     at = bisect_right(found, capture_id, key=itemgetter(0))
     return read_body(settings.api, found[max(at - 1, 0)][1])
@@ -168,7 +195,7 @@ def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[
             if isinstance(one, Candidate):
                 read = pipeline.finish(one, fetch)
                 id, version = read.id or read.apparent_id, version_of(read.version)
-                yield Found(*at, id, one.record, version, read.url)
+                yield Found(*at, id, one.record, version, read.url, read.outputs)
             elif one.reason is not Reason.ERASED:
                 yield Found(*at, None, one.record, url=one.url)
         start += len(selected)

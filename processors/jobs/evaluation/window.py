@@ -266,7 +266,9 @@ class Window:
             kept = None if task.url else self.replies.kept(job, digest)
             status, body = reply = kept or self._call_api(task, url, digest)
             task.fetched = digest, status, None if status in (404, 410) else read_body(api, body)
-            if not kept:  # only now, so that garbage is not kept
+            # Only now, so that garbage is not kept. A dead letter's retry asks again.
+            is_dead = status in (404, 410) and self.pipeline.settings.fetch.not_found == "dead"
+            if not (kept or is_dead):
                 growth = 0 if digest in job.replies else len(body)
                 job.replies[digest] = reply
                 job.size += growth

@@ -21,7 +21,7 @@ from processors.results import Output, Reason, Result
 from processors.state.profiles import Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
-_FEW = 2  # items of a list that may lose a field which no other item has
+_FEW = 10  # records
 _EMPTY: tuple[Json, ...] = (None, "", [], {})
 _PLACE = itemgetter(0)
 
@@ -69,12 +69,15 @@ class _Watcher:
         looks = bool(self._mapped.outputs) and not self._settings.partial
         absent_in = self._mapped.absent if looks else lambda *_: set[str]()
         lacked = [(job, one, absent_in(one.record, one.fetched)) for job, one in records]
-        if lost := self._lost_by_list(lacked):
-            profiles[kind].take_for_usual(lost)
+        items = [one for one in lacked if one[0].capture.is_snapshot and not one[0].generation]
+        if items and (by_all := set.intersection(*(absent for *_, absent in items))):
+            self._note_lost_by_list(profiles[kind], items, by_all)
         unobserved = 0
         for job, result, absent in lacked:
             clearing = self._clearing(job, result, absent) if absent else ()
             if not job.generation:  # a rerun says nothing about what the sender sends now
+                if len(clearing) > 1:
+                    _note_lost_together(profiles[kind], job, clearing)
                 for path in absent:
                     profiles[kind].note_absent(path, job.capture.id, unobserved)
                 unobserved += 1
@@ -86,17 +89,16 @@ class _Watcher:
             if clearing and self._settings.drift != "ignore":
                 self._hold_if_gone(profiles[kind], result, clearing)
 
-    def _lost_by_list(self, records: list[tuple[Job, Result, set[str]]]) -> list[str]:
-        """The mapped fields that no item has, and several had. That takes no history."""
-        items = [one for one in records if one[0].capture.is_snapshot and not one[0].generation]
-        if not (items and (by_all := set.intersection(*(absent for *_, absent in items)))):
-            return []
+    def _note_lost_by_list(
+        self, profile: Profile, items: list[tuple[Job, Result, set[str]]], absent: set[str]
+    ) -> None:
+        """No item has these fields. One that comes and goes may well leave a few items at once."""
         cleared = Counter(
-            path for job, one, _ in items for path in self._clearing(job, one, by_all)
+            path for job, one, _ in items for path in self._clearing(job, one, absent)
         )
-        return [
-            path for path, count in cleared.items() if count > min(max(len(items) / 2, 1), _FEW)
-        ]
+        for path, count in cleared.items():
+            if count > (1 if profile.was_always_there(path) else _FEW):
+                profile.note_gone([path], items[0][0].capture.id)
 
     def _observe(
         self, profile: Profile, job: Job, result: Result, count: int, clearing: Collection[str]
@@ -154,6 +156,13 @@ class _Watcher:
         if not record or record.data == output.as_json():  # as for most items of a pull
             return None
         return exact_json.loads(record.data or "null")
+
+
+def _note_lost_together(profile: Profile, job: Job, clearing: Collection[str]) -> None:
+    """Several fields at once take fewer records to tell, as when a reply is an error's."""
+    usual = list(filter(profile.was_always_there, clearing))
+    if len(usual) > 1 and profile.records >= _FEW:
+        profile.note_gone(usual, job.capture.id)
 
 
 def _loses(old: Json, new: Json) -> bool:

@@ -19,7 +19,7 @@ from processors.jobs.guards.erased_age import Age, came_before, is_no_newer
 from processors.jobs.queue import Job, Place
 from processors.results import Reason, Result
 from processors.state.erased import Erased, key_name, row_name
-from processors.state.merges import merged_with, survivors_of
+from processors.state.merges import UNDONE, merged_with, survivors_of
 from processors.tables import unwanted
 
 _NOTED = select(unwanted.c.capture_id, unwanted.c.position).where(
@@ -36,6 +36,11 @@ _UNMERGED = (
 )
 _FORMER_ID = f"{_UNMERGED} and retry. {_DISCARD}. To erase later ones too, use --block."
 _LISTED_FORMER_ID = f"{_UNMERGED}, and pull with --overwrite. Otherwise use --block."
+_MERGES_AGAIN = (
+    "It is a forgotten record that `replaces` an id which has come back since their merge. If they "
+    "are merged again, run `forebay forget ID --processor {0} --delete` for that id. "
+    f"{_DISCARD}."
+)
 _ABSORBS = (
     "It `replaces` an id that is blocked, so it may be the same person. If so, forget its own id "
     f"with --block. Otherwise {_UNBLOCK} for the blocked id, and retry."
@@ -71,6 +76,7 @@ class _Judge:
         ]
         self._found = erased.find(name for *_, ids, keys in self._named for name in ids + keys)
         self._owners = erased.owners_of(one.url for _, one in results if one.url)
+        self._histories = erased.histories_of(one.id for _, one in results if one.id and one.dedupe)
         absorbed = {one.id for _, result in results for one in result.outputs if one.absorbed_by}
         self._blocked = {id for id, row in erased.find(absorbed).items() if row.blocked}
         self._merges = survivors_of(commit.transaction, commit.processor, {*self._found, *absorbed})
@@ -84,9 +90,21 @@ class _Judge:
             is_new = not job.generation or place in self._commit.revived or place in noted
             if self._stops(job, result, ids, keys, is_new=is_new):
                 places.add(place)
+            elif id in self._histories and not job.generation:
+                self._find_duplicate(result, self._histories[id])
             if id and result.url and result.fetched is not None and is_new:
                 self._follow_url(result.url, id if place in places else None)
         return places
+
+    def _find_duplicate(self, result: Result, history: set[str]) -> None:
+        """Of an event whose entry went with somebody else's, so that `dedupe` has missed it."""
+        if result.dedupe and self._erased.digest(result.dedupe) in history:
+            result.outcome, result.outputs, result.error, result.mapped = (
+                "duplicate",
+                [],
+                None,
+                False,
+            )
 
     def _follow_url(self, url: str, id: str | None) -> None:
         """A fetch has shown whether it is an erased record's now."""
@@ -133,7 +151,10 @@ class _Judge:
             _hold(job, result, (_LISTED_FORMER_ID if is_old else _FORMER_ID).format(name))
         elif note.blocked or is_old:
             self._act_only_once(id, result, age)
-            _drop(job, result, keep_id=bool(record) or not note.blocked)
+            if any(self._merges.get(one.id) == UNDONE for one in result.outputs if one.absorbed_by):
+                _hold(job, result, _MERGES_AGAIN.format(name))
+            else:
+                _drop(job, result, keep_id=bool(record) or not note.blocked)
         elif is_new and age.may_be_repeat():
             _hold(job, result, _SAME_EVENT.format(name))
         else:

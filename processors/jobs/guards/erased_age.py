@@ -64,9 +64,10 @@ class Age:
         return any(one.anonymous for one in result.outputs) or self.knows(result.dedupe, *outputs)
 
     def may_be_repeat(self) -> bool:
-        """For one that is not old: it has an erased event's body, and nothing shows more."""
+        """For one that is not old: it has an erased event's values, and nothing shows more."""
         result = self.result
-        if not self.knows(result.record) or self.capture.is_snapshot or result.dedupe:
+        own = [one.data for one in result.outputs if not one.deleted and result.fetched is None]
+        if not self.knows(result.record, *own) or self.capture.is_snapshot or result.dedupe:
             return False
         if not self.is_back:
             return True

@@ -653,3 +653,67 @@ def test_a_url_whose_record_is_back_or_anothers_loses_no_event(rig, endpoint, no
     run(1, None)
     tidy(rig)
     assert len(rig.dead()) == 2
+
+
+@pytest.mark.parametrize("keys", ["", 'dedupe = "event"'])
+@pytest.mark.parametrize("block_first", [False, True])
+def test_a_replay_is_known_though_its_request_went_with_somebody_else(rig, keys, block_first):
+    def replay():
+        rig.clock.advance(5)
+        rig.run([{"id": 2, "name": "Bob", "event": 1}, ANN | {"event": 2}], newer)
+        tidy(rig)
+
+    rig.configure(to_table(keys))
+    newer = {"id": 1, "name": "Ann", "event": 3}
+    if not block_first:
+        replay()
+    rig.forget("2", processor="people", block=True, delete=True)
+    replay()
+    replay()
+    assert warehouse(rig) == [(1, "Ann")]
+    rig.forget("1", processor="people", delete=True)
+    replay()
+    assert warehouse(rig) == [] and "Annabel" not in bodies(rig)
+
+
+def test_an_earlier_output_stays_erased_in_another_envelope(rig):
+    rig.configure(to_table('map = { id = "id", name = "name" }'))
+    rig.run(ANN, ANN | {"name": "Ann"})
+    rig.forget("1", processor="people", delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"attempt": 2})
+    tidy(rig)
+    assert warehouse(rig) == [] and "Annabel" not in bodies(rig)
+    rig.run({"id": 1, "name": "Anna"})
+    rig.run(ANN | {"attempt": 3})
+    assert warehouse(rig) == [(1, "Anna")] and len(rig.dead()) == 1
+
+
+def test_a_blocked_record_that_merges_again_takes_nobody_unasked(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1, "old": 7}, {"id": 7, "name": "Bob"})
+    rig.forget("1", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"old": 7})
+    decide(rig, "1", is_news=False)
+    assert warehouse(rig) == [(7, "Bob")]
+
+
+def test_it_names_the_ids_that_only_a_dead_letter_has_absorbed(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.forget("7", processor="people", block=True)
+    rig.run({"id": 8}, {"id": 1, "old": [8, 7]})
+    by = {"processor": "people"}
+    done = maintenance.forget(rig.config, rig.store, ["1"], maintenance.Choices(), **by)
+    assert done.unmerged == ["7", "8"]
+
+
+def test_a_retry_asks_again_for_what_was_not_found(rig, endpoint):
+    keys = 'fetch = { api = "p", url = "x/${id}" }'
+    rig.configure(to_table(keys) + f'[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = lambda request: 404
+    rig.run(ANN)
+    endpoint.respond = lambda request: (200, {}, {})
+    rig.retry()
+    rig.run()
+    assert warehouse(rig) == [(1, "Annabel")]

@@ -8,6 +8,7 @@ import pytest
 from forebay.clock import instant
 from forebay.errors import DataError, ForebayError
 from operations.maintenance.restoring import hold_back
+from operations.services import drift
 from operations.services.against_source import against_source
 from operations.services.pulls.held import dismiss, to_read_again
 from operations.services.pulls.outcome import outcome_of
@@ -554,11 +555,11 @@ def test_retracting_takes_the_rows_that_later_reads_found_unchanged(mirror, rig,
     assert sorted(mirror.table()) == [2, 3]
 
 
-@pytest.mark.parametrize("kept", [slice(25), slice(3, None)])
-def test_a_short_list_that_loses_an_end_down_to_a_usual_cap_deletes_nothing(mirror, endpoint, kept):
+@pytest.mark.parametrize("kept", [slice(40), slice(3, None)])
+def test_a_list_that_loses_an_end_down_to_a_round_size_deletes_nothing(mirror, endpoint, kept):
     shown = slice(None)
     endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())[shown]})
-    filled(mirror, 28, ONE_PAGE)
+    filled(mirror, 43, ONE_PAGE)
     shown = kept
     mirror.pull()
     mirror.assert_in_step()
@@ -662,8 +663,40 @@ def test_a_new_field_beside_the_list_holds_deletes_until_they_are_confirmed(mirr
 def test_an_optional_field_that_a_whole_list_drops_clears_nothing(mirror, rig, endpoint):
     endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
     mirror.configure(ONE_PAGE)
-    mirror.things = {id: {"id": id} if id % 9 else {"id": id, "name": "a"} for id in range(1, 91)}
+    mirror.things = {id: {"id": id} if id % 9 else {"id": id, "name": "a"} for id in range(1, 109)}
     mirror.pull()
     mirror.things = {id: {"id": id} for id in mirror.things}
     mirror.pull()
-    assert list(mirror.table().values()).count("a") == len(rig.dead()) == 10
+    assert list(mirror.table().values()).count("a") == len(rig.dead()) == 12
+
+
+def test_accepted_drift_lets_no_whole_list_drop_its_field(mirror, rig, endpoint):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
+    filled(mirror, 61, ONE_PAGE)
+    del mirror.things[61]["name"]
+    mirror.pull()
+    drift.accept(rig.config, rig.store)
+    rig.retry()
+    mirror.things = {id: {"id": id} for id in mirror.things}
+    mirror.pull()
+    assert mirror.table()[1] == "n1" and len(rig.dead()) == 60
+
+
+def test_a_row_that_a_late_webhook_brought_back_was_not_pushed_out(mirror, rig):
+    filled(mirror, 14)
+    late = mirror.things.pop(5)
+    mirror.pull()
+    rig.run(late)
+    mirror.pull()
+    mirror.assert_in_step()
+
+
+def test_saying_that_a_list_is_whole_releases_what_seemed_pushed_out(mirror):
+    filled(mirror, 24)
+    mirror.fill(25)
+    del mirror.things[1]
+    mirror.pull()
+    assert mirror.held() == [1]
+    mirror.configure(DELETING + "total = false")
+    mirror.pull()
+    mirror.assert_in_step()
