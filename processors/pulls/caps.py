@@ -24,7 +24,7 @@ _USUAL_LIMITS = {100, 200, 250, 300, 500, 1000, 2000, 2500, 5000, 10_000, 128, 2
 _SHORT_LIMITS = {10, 20, 25, 30, 50}
 # Whatever else a person might pick as a limit. That tells only once the list has lost an end.
 _ROUND = {
-    size * 10**power for size in (10, 12, 15, 20, 25, 30, 40, 50, 60, 75, 80) for power in range(5)
+    size * 10**power for size in (10, 15, 20, 25, 30, 40, 50, 60, 75, 80) for power in range(5)
 }
 _ROUND |= {2**power for power in range(4, 20)} | {10**power - 1 for power in range(2, 6)}
 _END = 100  # ids
