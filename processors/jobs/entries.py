@@ -234,7 +234,7 @@ class Entries:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
                 one.earlier = earlier and self._overwrites.apply(output.id, earlier)
                 one.rank = self._overwrites.apply(output.id, one.rank)
-            if not is_snapshot and (lowered := self._late.lowered(output.id, one.rank)):
+            if version and not is_snapshot and (lowered := self._late.lowered(output.id, one.rank)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
             one.overwrites = overwrites
             if not output.payloads:

@@ -6,6 +6,7 @@ that the edit was before the read. A counter cannot tell it from a thing that wa
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from capture.tables import pulled_among
@@ -18,9 +19,14 @@ from processors.rank import Rank, compare, is_time, version_of
 class LateEvents:
     def __init__(self, transaction: Transaction, stored: Mapping[str, Any]) -> None:
         """`stored` has the rows of a batch's records, as `Records.fetch` gives them."""
-        deleted = [row for row in stored.values() if row and row.deleted and row.version]
-        inferred = pulled_among(transaction, {row.capture_id for row in deleted}, "deletes")
-        self._deletes = {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
+        self._transaction = transaction
+        self._stored = stored
+
+    @cached_property
+    def _deletes(self) -> dict[str, Rank]:
+        deleted = [row for row in self._stored.values() if row and row.deleted and row.version]
+        inferred = pulled_among(self._transaction, {row.capture_id for row in deleted}, "deletes")
+        return {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
 
     def lowered(self, id: str, rank: Rank) -> Rank | None:
         """For an event from before the read, the rank just below that read's delete."""

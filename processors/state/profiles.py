@@ -35,7 +35,7 @@ _COUNT = select(func.count()).where(_MINE)
 _PROFILES = select(profiles.c.event_type, profiles.c.fields).where(_MINE)
 
 
-class Field(Struct, array_like=True, gc=False):
+class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     types: list[str]
     had: int = 0  # how many records in a row have had it, up to USUAL
     optional: bool = False  # a person has accepted that it comes and goes
@@ -48,16 +48,22 @@ class Field(Struct, array_like=True, gc=False):
     successors: Sequence[str] = ()
 
 
-class _Head(Struct, array_like=True):
+class Outline(Struct, array_like=True):
+    """A profile, with its fields left undecoded."""
+
+    records: int = 0
+    fields: msgspec.Raw = msgspec.Raw()
+    lacked: frozenset[str] = frozenset()
+
+
+class Profile(Struct, array_like=True):
     records: int = 0  # up to USUAL
+    fields: dict[str, Field] = field(default_factory=dict)  # by path
+    lacked: list[str] = field(default_factory=list)  # mapped fields, since they were last observed
 
     @property
     def is_learning(self) -> bool:
         return self.records < USUAL
-
-
-class Profile(_Head):
-    fields: dict[str, Field] = field(default_factory=dict)  # by path
 
     def observe(
         self, seen: "Shape", capture_id: str, count: int, *, types: bool, absences: bool
@@ -65,6 +71,7 @@ class Profile(_Head):
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
         self._note_successors(seen)
+        self.lacked = [path for path in self.lacked if path not in seen.types]
         for path, kind in seen.types.items():
             if not (known := fields.get(path)):
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
@@ -88,6 +95,8 @@ class Profile(_Head):
 
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
+        if path not in self.lacked:
+            self.lacked.append(path)
         if not (known := self.fields.get(path)):
             return
         if known.had + unobserved >= USUAL and not (known.optional or known.gone):
@@ -100,9 +109,9 @@ class Profile(_Head):
             self.note_gone([path], capture_id)
 
     def _note_successors(self, seen: "Shape") -> None:
+        if seen.types.keys() <= self.fields.keys() or len(self.fields) >= _MOST_FIELDS:
+            return  # a full profile cannot tell what is new
         new = seen.types.keys() - self.fields.keys() - seen.mapped
-        if not new or len(self.fields) >= _MOST_FIELDS:  # a full one cannot tell what is new
-            return
         for path in self.fields.keys() & seen.mapped:
             if path in seen.types:
                 found = [one for one in new if seen.repeats(path, one)]
@@ -146,7 +155,7 @@ class Profile(_Head):
         for one in usual.values():
             one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):
-            self.fields, self.records = usual, 0
+            self.fields, self.records, self.lacked = usual, 0, []
 
 
 class Shape:
@@ -201,11 +210,10 @@ class Profiles:
             self._loaded[name] = _decode(self._stored.get(name, "[]"))
         return self._loaded[name]
 
-    def is_learning(self, event_type: str) -> bool:
-        """Without decoding its fields."""
+    def outline(self, event_type: str) -> Outline | Profile:
         if event_type in self._pooled:
-            return self[event_type].is_learning
-        return _decode_head(self._stored.get(event_type, "[]")).is_learning
+            return self[event_type]
+        return _decode_outline(self._stored.get(event_type, "[]"))
 
     def flush(self) -> None:
         changed = {}
@@ -247,4 +255,4 @@ def _is_name(name: str) -> bool:
 
 
 _decode = msgspec.json.Decoder(Profile).decode
-_decode_head = msgspec.json.Decoder(_Head).decode
+_decode_outline = msgspec.json.Decoder(Outline).decode

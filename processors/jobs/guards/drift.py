@@ -4,11 +4,9 @@ Mapped fields are looked for in every record. The whole shape is taken from a sa
 costs as much as mapping the record.
 """
 
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from operator import itemgetter
 from typing import Any
 
 from forebay import exact_json
@@ -16,14 +14,13 @@ from forebay.exact_json import Json
 from forebay.private import private
 from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
-from processors.jobs.queue import Job, Place
+from processors.jobs.queue import Job
 from processors.results import Output, Reason, Result
-from processors.state.profiles import Profile, Profiles, Shape
+from processors.state.profiles import USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 _FEW = 10  # records
 _EMPTY: tuple[Json, ...] = (None, "", [], {})
-_PLACE = itemgetter(0)
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -51,51 +48,96 @@ class _Watcher:
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
         self._batch = batch
+        self._suspects: set[tuple[object, ...]] = set()
 
     @cached_property
-    def _by_id(self) -> dict[str, list[tuple[Place, Result]]]:
-        found = defaultdict(list)
-        for job in sorted(self._batch, key=lambda job: job.capture.id):
+    def _earlier(self) -> dict[tuple[int, str], Result]:
+        """By a result's identity and an id, the result that gave that id before it in the batch."""
+        found, last = {}, dict[str, Result]()
+        for job in self._batch:
             for result in job.results:
                 for output in result.outputs:
-                    found[output.id].append(((job.capture.id, result.position), result))
+                    if (before := last.get(output.id, result)) is not result:
+                        found[id(result), output.id] = before
+                    last[output.id] = result
         return found
 
     def watch(self, profiles: Profiles, kind: str, records: list[tuple[Job, Result]]) -> None:
         """Reading a profile costs more than a record, so one that is not needed is left unread."""
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profiles[kind].fields)
-        learning = profiles.is_learning(kind)
-        looks = bool(self._mapped.outputs) and not self._settings.partial
-        absent_in = self._mapped.absent if looks else lambda *_: set[str]()
-        lacked = [(job, one, absent_in(one.record, one.fetched)) for job, one in records]
-        items = [one for one in lacked if one[0].capture.is_snapshot and not one[0].generation]
-        if items and (by_all := set.intersection(*(absent for *_, absent in items))):
-            self._note_lost_by_list(profiles[kind], items, by_all)
+        outline, lacking = profiles.outline(kind), self._lacking(records)
+        learning = outline.records < USUAL
+        # So few records, none of them in the sample, cannot make a field usual again.
+        is_minor = not learning and len(records) < min(self._to_skip, USUAL)
+        if is_minor and all(
+            absent.issubset(outline.lacked) and not self._clearing(*records[at], absent)
+            for at, absent in lacking.items()
+        ):
+            lacking = {}
+        if lacking:
+            self._note_lost_by_list(profiles[kind], records, lacking)
         unobserved = 0
-        for job, result, absent in lacked:
-            clearing = self._clearing(job, result, absent) if absent else ()
+        for at, (job, result) in enumerate(records):
+            clearing: Collection[str] = ()
+            if at in lacking:
+                clearing = self._note_absent(profiles[kind], job, result, lacking[at], unobserved)
             if not job.generation:  # a rerun says nothing about what the sender sends now
-                if len(clearing) > 1:
-                    _note_lost_together(profiles[kind], job, clearing)
-                for path in absent:
-                    profiles[kind].note_absent(path, job.capture.id, unobserved)
                 unobserved += 1
                 self._to_skip -= 1
-                if self._to_skip <= 0 or learning or clearing:
+                is_suspect = clearing and self._is_suspect(profiles[kind], result, clearing)
+                if self._to_skip <= 0 or learning or is_suspect:
                     fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if clearing and self._settings.drift != "ignore":
                 self._hold_if_gone(profiles[kind], result, clearing)
 
+    def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
+        """Whether to look for a renamed field in it. One record stands for those like it."""
+        tops = (tuple(one) for one in (result.record, result.fetched) if type(one) is dict)
+        if (like := (result.event_type, *clearing, *tops)) not in self._suspects:
+            self._suspects.add(like)
+            return True
+        return any(known.successors for known in map(profile.fields.get, clearing) if known)
+
+    def _lacking(self, records: list[tuple[Job, Result]]) -> dict[int, set[str]]:
+        """By their place among these, the mapped fields that some records lack."""
+        if self._settings.partial or not self._mapped.outputs:
+            return {}
+        absent_in = self._mapped.absent
+        return {
+            at: absent
+            for at, (_, one) in enumerate(records)
+            if (absent := absent_in(one.record, one.fetched))
+        }
+
+    def _note_absent(
+        self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
+    ) -> set[str]:
+        """Returns those of these fields that it would clear."""
+        clearing = self._clearing(job, result, absent)
+        if not job.generation:
+            # Several at once take fewer records to tell, as when a reply is an error's.
+            if len(clearing) > 1 and profile.records >= _FEW:
+                usual = list(filter(profile.was_always_there, clearing))
+                profile.note_gone(usual if usual[1:] else (), job.capture.id)
+            for path in absent:
+                profile.note_absent(path, job.capture.id, unobserved)
+        return clearing
+
     def _note_lost_by_list(
-        self, profile: Profile, items: list[tuple[Job, Result, set[str]]], absent: set[str]
+        self, profile: Profile, records: list[tuple[Job, Result]], lacking: dict[int, set[str]]
     ) -> None:
-        """No item has these fields. One that comes and goes may well leave a few items at once."""
-        cleared = Counter(
-            path for job, one, _ in items for path in self._clearing(job, one, absent)
-        )
+        """Fields that no item has. One that comes and goes may well leave a few items at once."""
+        items, by_all = [], None
+        for at, (job, result) in enumerate(records):
+            if job.capture.is_snapshot and not job.generation:
+                absent = lacking.get(at, set())
+                if not (by_all := absent if by_all is None else by_all & absent):
+                    return
+                items.append((job, result))
+        cleared = Counter(path for one in items for path in self._clearing(*one, by_all or ()))
         for path, count in cleared.items():
             if count > (1 if profile.was_always_there(path) else _FEW):
                 profile.note_gone([path], items[0][0].capture.id)
@@ -138,31 +180,24 @@ class _Watcher:
                 for path in absent:
                     names = self._mapped.outputs[path]
                     unknown = self._settings.transform or "" in names  # which fields depend on it
-                    if any(_loses(old.get(n), new.get(n)) for n in (old if unknown else names)):
-                        found.add(path)
+                    for name in old if unknown else names:
+                        if (value := old.get(name)) is not None and _loses(value, new.get(name)):
+                            found.add(path)
         return found
 
     def _held(self, job: Job, result: Result, output: Output) -> Json:
         """What the record holds that this output would replace."""
-        record, id = self._stored[output.id], output.id
-        if record and job.generation and record.capture_id > job.capture.id:
+        record = self._stored[output.id]
+        if job.generation and record and record.capture_id > job.capture.id:
             return None
-        given = self._by_id[id]
-        for at in reversed(
-            range(bisect_left(given, (job.capture.id, result.position), key=_PLACE))
-        ):
-            if outputs := given[at][1].outputs:
-                return next(one.data for one in outputs if one.id == id)
-        if not record or record.data == output.as_json():  # as for most items of a pull
+        earlier: Result | None = result
+        while earlier := self._earlier.get((id(earlier), output.id)):
+            for one in earlier.outputs:  # it has none if it has been held
+                if one.id == output.id:
+                    return one.data
+        if not record or (data := record.data) == output.as_json():  # as for most items of a pull
             return None
-        return exact_json.loads(record.data or "null")
-
-
-def _note_lost_together(profile: Profile, job: Job, clearing: Collection[str]) -> None:
-    """Several fields at once take fewer records to tell, as when a reply is an error's."""
-    usual = list(filter(profile.was_always_there, clearing))
-    if len(usual) > 1 and profile.records >= _FEW:
-        profile.note_gone(usual, job.capture.id)
+        return exact_json.loads(data or "null")
 
 
 def _loses(old: Json, new: Json) -> bool:
