@@ -117,6 +117,14 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"{name}: {counted(count, 'delivery')} made from the same captures by other "
             "processors. Look for the data there too."
         )
+    if others := _others_destinations(config, done) - {
+        *erasure.delivered_by_others,
+        *erasure.delivered,
+    }:
+        remarks.append(
+            f"Other processors of the same source send to {', '.join(sorted(others))}. "
+            "Look for the data there too."
+        )
     for name, count in erasure.kept.items():
         remarks.append(
             f"{name} keeps {counted(count, 'record')} from the same captures. "
@@ -141,6 +149,14 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     if choices.block and not dry_run:
         say("Any later record with such an id is erased as it comes, until `forget --unblock`.")
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
+
+
+def _others_destinations(config: "Config", done: "Forgotten") -> set[str]:
+    """What they were sent from requests that are pruned or erased can no longer be told."""
+    every = config.plan.processors
+    sources = {every[name].source for name in done.processors if name in every}
+    others = (one for name, one in every.items() if name not in done.processors)
+    return {name for one in others if one.source in sources for name in one.to}
 
 
 def _what_is_left(config: "Config", name: str) -> str:

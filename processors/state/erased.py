@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, exists, select
 
@@ -25,6 +25,13 @@ _ROWS = select(erased).where(_MINE)
 _SALT = select(salts.c.salt).filter_by(name="erased")
 _URL = "url "
 _HISTORY = "history "
+
+
+class Link(NamedTuple):
+    """Whose a URL is, where an id needs a fetch."""
+
+    digest: str  # of the id. Empty once that has come back, or the URL has given another
+    owner: Any  # the id's row, if it is erased
 
 
 class Erased:
@@ -47,17 +54,19 @@ class Erased:
         rows = self._transaction.lookup(_ROWS, erased.c.digest, by_digest, by=self._processor)
         return {by_digest[row.digest]: row for row in rows}
 
-    def owners_of(self, urls: Iterable[str]) -> dict[str, Any]:
-        """By URL, the row of the erased id that its reply has. None if it only used to."""
-        links = self.find(_URL + url for url in urls)
+    def links_of(self, urls: Iterable[str]) -> dict[str, Link]:
+        links = self.find(map(url_name, urls))
         digests = {link.traces for link in links.values()}
         rows = self._transaction.lookup(_ROWS, erased.c.digest, digests, by=self._processor)
         owners = {row.digest: row for row in rows}
-        return {name[len(_URL) :]: owners.get(link.traces) for name, link in links.items()}
+        return {
+            name[len(_URL) :]: Link(link.traces, owners.get(link.traces))
+            for name, link in links.items()
+        }
 
     def note_url(self, url: str, id: str | None) -> None:
-        """Its reply has this erased id, or no longer has one."""
-        link = self.digest(name := _URL + url)
+        """Its reply has this id, which is or may yet be erased, or it no longer has."""
+        link = self.digest(name := url_name(url))
         self._transaction.remove(erased.c.digest, [link], processor=self._processor)
         self.note(name, None, [id] if id else [], block=False)
         if id:
@@ -120,6 +129,9 @@ class Erased:
         outputs = [row_name(layer.fields) for layer in layers if layer.kind is Kind.UPSERT]
         for output in outputs:
             self.note(output, None, (), block=False)
+        earlier = self.histories_of([name]).get(name, ())  # the digests of further such names
+        noted = {"processor": self._processor, "traces": "", "erased_at": self._transaction.now}
+        self._transaction.upsert(erased, [noted | {"digest": digest} for digest in earlier])
         version = next((one.rank.version for one in layers if is_own(one.rank.version)), None)
         self.note(name, version, [*outputs, *ids], block=False, whole=True)
 
@@ -144,3 +156,7 @@ def row_name(fields: Json) -> str:
 def key_name(table: str, key: str) -> str:
     """Stands in for the ids of the records that have yet to come for a row erased by its key."""
     return f"key {exact_json.digest([table, key])}"
+
+
+def url_name(url: str) -> str:
+    return _URL + url

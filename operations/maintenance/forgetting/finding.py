@@ -19,6 +19,7 @@ from operations.maintenance.forgetting.reading import (
     Found,
     Items,
     by_page,
+    is_last_fetched_by,
     items_at,
     needs_fetch,
     readers_of,
@@ -29,7 +30,6 @@ from operations.maintenance.forgetting.reading import (
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
-from processors.jobs.evaluation.replies import digest_of_fetch
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
 from processors.state.erased import Erased
@@ -233,10 +233,8 @@ def _read_captures(
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
         found += [one._replace(record=None)] if noted else []
-    fetch = plan.processor(name).fetch
     for url in target.urls:
-        later = fetch and kept.get(digest_of_fetch(fetch, url))
-        if later and later[-1][0] not in target.captures:
+        if not is_last_fetched_by(plan, name, kept, url, target.captures):
             target.urls[url] = None
     listing = by_page(found)
     with store.read() as transaction:
@@ -253,15 +251,15 @@ def _read_captures(
 def _named_by_url(
     store: Store, processor: str, ids: Collection[str], found: Iterator[Found]
 ) -> Iterator[Found]:
-    """Gives the records of ids that were erased before their id, as no reply is left to tell."""
+    """Gives records their ids where an earlier erasure has taken the reply that would tell."""
     while some := list(islice(found, _RECORDS_AT_ONCE)):
         named = {}
         if urls := {one.url for one in some if one.url and not one.id}:
             with store.read() as transaction:
                 if not (erased := Erased(transaction, processor)).is_empty():
                     by_digest = {erased.digest(id): id for id in ids}
-                    owners = erased.owners_of(urls).items()
-                    named = {url: by_digest.get(row.digest) for url, row in owners if row}
+                    links = erased.links_of(urls).items()
+                    named = {url: by_digest.get(link.digest) for url, link in links}
         yield from (one._replace(id=one.id or named.get(one.url or "")) for one in some)
 
 

@@ -140,6 +140,15 @@ def replies_in(transaction: Transaction, processor: str, capture_ids: Collection
     return kept
 
 
+def is_last_fetched_by(
+    plan: Plan, name: str, kept: Kept, url: str, capture_ids: Collection[str]
+) -> bool:
+    """False if a later capture has a reply from that URL, which may be of another record."""
+    fetch = plan.processor(name).fetch
+    found = fetch and kept.get(digest_of_fetch(fetch, url))
+    return not found or found[-1][0] in capture_ids
+
+
 def needs_fetch(plan: Plan, name: str) -> bool:
     return any(calls(text, "fetched") for text in plan.processor(name).id)
 

@@ -75,7 +75,7 @@ class _Judge:
             (job, one, [*_ids_of(one)], [*_keys_of(commit, one)]) for job, one in results
         ]
         self._found = erased.find(name for *_, ids, keys in self._named for name in ids + keys)
-        self._owners = erased.owners_of(one.url for _, one in results if one.url)
+        self._links = erased.links_of(one.url for _, one in results if one.url)
         self._histories = erased.histories_of(one.id for _, one in results if one.id and one.dedupe)
         absorbed = {one.id for _, result in results for one in result.outputs if one.absorbed_by}
         self._blocked = {id for id, row in erased.find(absorbed).items() if row.blocked}
@@ -93,7 +93,7 @@ class _Judge:
             elif id in self._histories and not job.generation:
                 self._find_duplicate(result, self._histories[id])
             if id and result.url and result.fetched is not None and is_new:
-                self._follow_url(result.url, id if place in places else None)
+                self._follow_url(result.url, id, is_erased=place in places and id in self._found)
         return places
 
     def _find_duplicate(self, result: Result, history: set[str]) -> None:
@@ -106,12 +106,13 @@ class _Judge:
                 False,
             )
 
-    def _follow_url(self, url: str, id: str | None) -> None:
-        """A fetch has shown whether it is an erased record's now."""
-        row, owner = self._found.get(id or ""), self._owners.get(url)
-        if (row and row.digest) != (owner and owner.digest):
-            self._erased.note_url(url, id if row else None)
-            self._owners[url] = row
+    def _follow_url(self, url: str, id: str, *, is_erased: bool) -> None:
+        """A fetch has shown whose it is now."""
+        link, digest = self._links.get(url), self._erased.digest(id)
+        is_outdated = link and link.digest and (link.owner or link.digest != digest)
+        if (not link or link.digest != digest) if is_erased else is_outdated:
+            self._erased.note_url(url, id if is_erased else None)
+            self._links |= self._erased.links_of([url])
 
     def _stops(
         self, job: Job, result: Result, ids: list[str], keys: list[str], *, is_new: bool
@@ -122,8 +123,8 @@ class _Judge:
         ):
             _drop(job, result, keep_id=True)
             return True
-        if result.url in self._owners and not result.id:
-            owner = self._owners[result.url]
+        if result.url in self._links and not result.id:
+            owner = self._links[result.url].owner
             if owner and (owner.blocked or (is_new and came_before(job.capture, owner))):
                 if result.outcome != "retry":  # or its fetch may yet show that it is another's
                     _drop(job, result, keep_id=False)

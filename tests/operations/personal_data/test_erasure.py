@@ -717,3 +717,37 @@ def test_a_retry_asks_again_for_what_was_not_found(rig, endpoint):
     rig.retry()
     rig.run()
     assert warehouse(rig) == [(1, "Annabel")]
+
+
+def test_a_row_without_an_id_stays_erased_though_its_request_went_with_another(rig):
+    rig.configure(to_table().replace('id = "id"\ndelete_when = "gone"', ""))
+    rig.run(batch := [{"id": 2, "name": "Bob"}, ANN, {"id": 3, "name": "Cy"}])
+    for key in ("2", "1"):
+        rig.forget(key, destination="warehouse", delete=True)
+    rig.clock.advance(5)
+    rig.run(batch)
+    tidy(rig)
+    assert warehouse(rig) == [(3, "Cy")] and "Annabel" not in bodies(rig)
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.run(ANN)
+    assert (1, "Annabel") in warehouse(rig)
+
+
+@pytest.mark.parametrize("passed_on", [False, True])
+def test_a_url_is_known_though_its_reply_went_with_another_record(rig, endpoint, passed_on):
+    keys = 'when = "!quiet"\nfetch = { api = "p", url = "${login}" }'
+    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
+    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
+    people = {"/a": 17, "/b": 18}
+    endpoint.respond = lambda request: (200, {}, {"person": people[request.path]})
+    rig.run([{"id": 1, "login": "a"}, {"id": 2, "login": "b"}])
+    rig.forget("18", processor="people", block=True)
+    if passed_on:
+        people["/a"] = 19
+        rig.run({"id": 3, "login": "a"})
+    rig.run(ANN | {"login": "a", "quiet": True})
+    rig.forget("17", processor="people", block=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"login": "a", "quiet": True, "v": 6})
+    tidy(rig)
+    assert len(rig.sql("SELECT id FROM forebay_captures")) == 3 * passed_on
