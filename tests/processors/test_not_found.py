@@ -68,3 +68,14 @@ def test_a_confirmation_deletes_those_that_are_still_not_found(rig, gone):
     rig.retry(confirm_deletes=True)
     rig.run()
     assert [id for id, _ in warehouse(rig)] == [3, *range(30, 40)]
+
+
+def test_a_dead_letters_retry_asks_again(rig, endpoint):
+    keys = 'fetch = { api = "p", url = "x/${id}" }'
+    rig.configure(to_table(keys) + f'[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = lambda request: 404
+    rig.run({"id": 1, "name": "Ada"})
+    endpoint.respond = lambda request: (200, {}, {})
+    rig.retry()
+    rig.run()
+    assert warehouse(rig) == [(1, "Ada")]

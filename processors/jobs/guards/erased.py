@@ -26,7 +26,7 @@ _NOTED = select(unwanted.c.capture_id, unwanted.c.position).where(
     among(unwanted.c.capture_id, "ids"), unwanted.c.processor == bindparam("by")
 )
 _UNBLOCK = "run `forebay forget ID --processor {0} --unblock`"
-_DISCARD = "Otherwise discard it, and it is erased once its capture has no other work"
+_DISCARD = "Otherwise discard it, and pruning erases it"
 _SAME_EVENT = (
     f"It is the same as an event that was erased. If it is no repeat, {_UNBLOCK} and retry. "
     f"{_DISCARD}."

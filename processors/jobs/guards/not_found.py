@@ -24,7 +24,10 @@ _CURE = (
     "If the API was at fault, mend that and retry. If the record is gone, run "
     "`forebay dead retry --confirm-deletes`."
 )
-_MANY = f"Its delete is held, since so many fetches have found nothing. {_CURE}"
+_MANY = (
+    f"Its delete is held, since so many fetches have found nothing. {_CURE} To ask again about "
+    "those that were deleted before it, run `forebay reprocess` with --since and --refetch."
+)
 _LISTED = f"Its delete is held, since the list has it though its fetch finds nothing. {_CURE}"
 
 _RECENT = select(processors.c.not_found).where(processors.c.name == bindparam("by"))

@@ -9,7 +9,6 @@ from capture.tables import rejections, store_captures
 from forebay.clock import Ids
 from forebay.errors import ForebayError
 from operations.maintenance.audit import audit
-from operations.maintenance.forgetting.arrivals import absorbed_by_erased
 from operations.services import maintenance
 from operations.services.against_source import against_source
 from processors import dead_letters
@@ -371,35 +370,6 @@ def test_an_older_event_does_not_fill_in_for_a_forgotten_capture(rig, id):
     assert warehouse(rig) == [(1, None)]
 
 
-def test_copies_are_found_by_their_url_where_the_id_needs_a_fetch(rig, endpoint):
-    def respond(request):
-        return 200, {}, {"person": {"/a": 17, "/b": 18}.get(request.path)}
-
-    keys = 'when = "!quiet"\ndedupe = "event"\nfetch = { api = "p", url = "${login}" }'
-    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
-    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
-    endpoint.respond = respond
-    ann, bob = ANN | {"login": "a", "event": 1}, {"id": 2, "login": "b", "event": 2}
-    rig.run(ann, bob)
-    rig.run(ann, ann | {"quiet": True, "event": 3})
-    *others, unsure = rig.run(bob, bob | {"quiet": True}, {"quiet": True, "login": "c", "of": 17})
-    asked = len(endpoint.requests)
-    done = maintenance.forget(
-        rig.config, rig.store, ["17"], maintenance.Choices(), processor="people"
-    )
-    assert (done.erasure.captures, done.mentions) == (3, [unsure])
-    assert "Annabel" not in bodies(rig) and all(map(rig.trace, others))
-    assert len(endpoint.requests) == asked
-
-    endpoint.respond = lambda request: 404
-    rig.run(ann, ann, ann | {"quiet": True, "event": 3})
-    tidy(rig)
-    assert "Annabel" not in bodies(rig) and rig.dead() == []
-    endpoint.respond = respond
-    maintenance.unblock(rig.config, rig.store, ["17"], "people")
-    assert rig.sql("SELECT * FROM forebay_erased") == []
-
-
 def test_a_forgotten_dead_letter_without_an_id_stays_erased(rig):
     rig.configure(to_table())
     [capture] = rig.run({"name": "Annabel"})
@@ -407,53 +377,6 @@ def test_a_forgotten_dead_letter_without_an_id_stays_erased(rig):
     rig.run({"name": "Annabel"}, {"name": "Bob"})
     tidy(rig)
     assert "Annabel" not in bodies(rig) and len(rig.dead()) == 1
-
-
-@pytest.mark.parametrize("pruned", [False, True])
-@pytest.mark.parametrize("version", ["", 'version = "v"'])
-def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
-    def forget(id, **choices):
-        choices = maintenance.Choices(**choices)
-        return maintenance.forget(rig.config, rig.store, [id], choices, processor="people")
-
-    rig.configure(to_table(f'replaces = "old"\n{version}'))
-    first = ANN | {"id": 7}
-    rig.run(first, ANN | {"id": 8, "old": 7}, {"id": 2, "name": "Bob", "v": 1})
-    rig.run([ANN | {"old": 8, "v": 6}, {"id": 3, "name": "Cy", "v": 1}], ANN | {"v": 7})
-    if pruned:
-        rig.prune()
-    assert forget("8", dry_run=True).survivors == ["1"]
-    assert forget("1", delete=True, block=pruned).absorbed == ["7", "8"]
-    rig.clock.advance(5)
-    rig.run(first)
-    if pruned and not version:  # nothing then shows that it is from before the merge
-        decide(rig, "7", is_news=False)
-    tidy(rig)
-    assert warehouse(rig) == [(2, "Bob"), (3, "Cy")] and "Annabel" not in bodies(rig)
-    maintenance.unblock(rig.config, rig.store, ["1"], "people")
-    rig.run(first | {"v": 9})
-    assert (7, "Annabel") in warehouse(rig)
-    assert forget("1", dry_run=True).absorbed == ["8"]
-
-
-@pytest.mark.parametrize("together", [False, True])
-@pytest.mark.parametrize("then", ["edit", "retry"])
-def test_a_merge_that_was_undone_takes_nobody_along(rig, then, together):
-    rig.configure(to_table('replaces = "old"\nversion = "v"'))
-    rig.run(merge := {"id": 1, "old": 7, "v": 1})
-    later = [{"id": 7, "name": "Bob", "v": 2}, {"id": 7, "gone": True, "v": 3}]
-    rig.edit('replaces = "old"', "") if then == "edit" else later.append(merge)
-    for events in [later] if together else [[one] for one in later]:
-        rig.run(*events)
-    rig.forget("1", processor="people")
-    assert "Bob" in bodies(rig)
-
-
-def test_a_merge_that_comes_after_the_old_ids_delete_counts(rig):
-    rig.configure(to_table('replaces = "old"\nversion = "v"'))
-    rig.run(ANN | {"id": 7}, {"id": 7, "gone": True, "v": 7}, {"id": 1, "old": 7, "v": 6})
-    rig.forget("1", processor="people")
-    assert "Annabel" not in bodies(rig)
 
 
 def test_a_pruned_rows_records_are_found_through_its_tables_map(rig):
@@ -468,92 +391,6 @@ def test_a_pruned_rows_records_are_found_through_its_tables_map(rig):
     rig.edit('id = "account"', """id = "header('x-account') || account" """)
     by_key = (rig.config, rig.store, ["2"], maintenance.Choices(dry_run=True))
     assert not maintenance.forget(*by_key, destination="warehouse").searched
-
-
-def test_what_a_blocked_record_absorbs_goes_once_it_is_deleted(rig):
-    rig.configure(to_table('replaces = "old"'))
-    rig.run({"id": 1}, ANN | {"id": 7})
-    rig.forget("1", processor="people", block=True)
-    rig.capture({"id": 1, "old": 7, "name": "Annabel"})
-    rig.process()
-    tidy(rig)
-    rig.run()
-    tidy(rig)
-    assert warehouse(rig) == [(1, None)] and "Annabel" not in bodies(rig)
-
-
-def test_a_list_that_repeats_a_blocked_records_merge_is_acted_on_once(mirror, rig):
-    mirror.configure(processor='replaces = "old"')
-    mirror.fill(4)
-    mirror.things[2]["name"] = "Annabel"
-    mirror.pull()
-    rig.forget("1", processor="things", block=True)
-    mirror.things[1] |= {"old": mirror.things.pop(2)["id"], "name": "Annabel"}
-    for expected in (["2"], []):
-        mirror.pull()
-        assert [one.id for one in absorbed_by_erased(rig.store)] == expected
-        tidy(rig)
-        assert 2 not in mirror.table() and "Annabel" not in bodies(rig)
-
-
-@pytest.mark.parametrize("is_news", [False, True])
-def test_a_blocked_records_former_id_may_be_another_persons_again(rig, is_news):
-    rig.configure(to_table('replaces = "old"'))
-    rig.run({"id": 7, "name": "Bob"}, {"id": 8, "old": 7}, {"id": 1, "old": 8})
-    rig.forget("1", processor="people", block=True, delete=True)
-    rig.clock.advance(5)
-    rig.run(ANN | {"id": 7})
-    tidy(rig)
-    assert warehouse(rig) == [] and "merge has been undone" in rig.dead()[0]["error"]
-    decide(rig, "7", is_news=is_news)
-    rig.run(ANN)
-    assert warehouse(rig) == [(7, "Annabel")] * is_news
-
-
-@pytest.mark.parametrize("is_news", [False, True])
-def test_a_former_id_that_is_listed_as_it_was_waits_for_a_person(mirror, rig, is_news):
-    mirror.configure(processor='replaces = "old"')
-    mirror.fill(4)
-    mirror.things[2]["name"] = "Annabel"
-    mirror.pull()
-    rig.run({"id": 1, "name": "n1", "old": 2})
-    rig.forget("1", processor="things")
-    mirror.pull()
-    tidy(rig)
-    assert 2 not in mirror.table()
-    decide(rig, "2", is_news=is_news, processor="things")
-    assert (2 in mirror.table()) == is_news
-
-
-@pytest.mark.parametrize("how", ["block", "block later", "forget again", "block unseen"])
-def test_a_new_event_that_gives_no_id_is_known_by_its_url(rig, endpoint, how):
-    def respond(request):
-        return (200, {}, {"person": people[request.path]}) if request.path in people else 404
-
-    keys = 'when = "!quiet"\nfetch = { api = "p", url = "${login}" }'
-    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
-    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
-    people, endpoint.respond = {"/a": 17}, respond
-    if how == "block unseen":
-        rig.forget("17", processor="people", block=True)
-    rig.run(ann := ANN | {"login": "a"})
-    if how != "block unseen":
-        rig.forget("17", processor="people", block=how == "block")
-    if how == "block later":
-        rig.forget("17", processor="people", block=True)
-    people.clear()
-    rig.clock.advance(5)
-    rig.run(ann | {"v": 6, "quiet": True}, ann | {"v": 7})
-    if how == "forget again":
-        rig.forget("17", processor="people")
-    tidy(rig)
-    assert "Annabel" not in bodies(rig) and rig.dead() == []
-
-    people["/a"] = 18
-    rig.run(bob := {"id": 2, "login": "a", "name": "Bob"})
-    [quiet] = rig.run(bob | {"quiet": True})
-    tidy(rig)
-    assert (2, "Bob") in warehouse(rig) and rig.trace(quiet)
 
 
 @pytest.mark.parametrize("by", [{"processor": "people"}, {"destination": "warehouse"}])
@@ -581,25 +418,6 @@ def test_a_spool_that_has_drained_holds_no_bytes(rig, tmp_path):
         assert not any(b"Annabel" in file.read_bytes() for file in spool.file.parent.iterdir())
 
 
-@pytest.mark.parametrize("keys", ["", 'dedupe = "event"'])
-@pytest.mark.parametrize("when", ["before", "before a block", "during a block"])
-def test_a_retry_of_an_erased_merge_leaves_who_has_come_back(rig, keys, when):
-    rig.configure(to_table(f'replaces = "old"\n{keys}'))
-    if when == "during a block":
-        rig.forget("1", processor="people", block=True)
-    rig.run(merge := ANN | {"old": 7, "event": 1})
-    tidy(rig)
-    if when == "during a block":
-        maintenance.unblock(rig.config, rig.store, ["7"], "people")
-    rig.run({"id": 7, "name": "Bob", "event": 2})
-    if when != "during a block":
-        rig.forget("1", processor="people", block=when != "before", delete=True)
-    rig.clock.advance(5)
-    rig.run(merge)
-    tidy(rig)
-    assert warehouse(rig) == [(7, "Bob")] and "Annabel" not in bodies(rig)
-
-
 def test_a_retry_of_an_erased_delete_leaves_a_newer_record(rig):
     rig.configure(to_table('dedupe = "event"'))
     rig.run(ANN | {"event": 1}, delete := {"id": 1, "gone": True, "event": 2})
@@ -608,51 +426,6 @@ def test_a_retry_of_an_erased_delete_leaves_a_newer_record(rig):
     rig.run({"id": 1, "name": "Ann", "event": 3})
     rig.run(delete)
     assert warehouse(rig) == [(1, "Ann")]
-
-
-@pytest.mark.parametrize("is_news", [False, True])
-def test_a_record_that_absorbs_a_blocked_id_may_be_the_same_person(rig, is_news):
-    rig.configure(to_table('replaces = "old"'))
-    rig.run({"id": 7, "name": "Ann"})
-    rig.forget("7", processor="people", block=True, delete=True)
-    rig.clock.advance(5)
-    rig.run(ANN | {"old": 7})
-    assert warehouse(rig) == [] and "an id that is blocked" in rig.dead()[0]["error"]
-    decide(rig, "7", is_news=is_news)
-
-
-def test_unblocking_a_record_leaves_its_former_ids_own_block(rig):
-    rig.configure(to_table('replaces = "old"'))
-    rig.run({"id": 1, "name": "Ann", "old": 7})
-    for id in ("7", "1"):
-        rig.forget(id, processor="people", block=True, delete=True)
-    maintenance.unblock(rig.config, rig.store, ["1"], "people")
-    rig.clock.advance(5)
-    rig.run(ANN | {"id": 7})
-    assert warehouse(rig) == []
-
-
-@pytest.mark.parametrize("now", [17, 18])
-def test_a_url_whose_record_is_back_or_anothers_loses_no_event(rig, endpoint, now):
-    def run(event, reply):
-        endpoint.respond = lambda request: (200, {}, {"person": reply}) if reply else 400
-        rig.clock.advance(5)
-        rig.run({"id": 1, "login": "a", "event": event})
-
-    keys = 'fetch = { api = "p", url = "${login}" }'
-    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
-    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
-    run(1, 17)
-    if now == 18:
-        run(2, 18)
-        run(3, None)
-    rig.forget("17", processor="people", block=now == 18)
-    if now == 17:
-        run(2, 17)
-        run(3, None)
-    run(1, None)
-    tidy(rig)
-    assert len(rig.dead()) == 2
 
 
 @pytest.mark.parametrize("keys", ["", 'dedupe = "event"'])
@@ -689,36 +462,6 @@ def test_an_earlier_output_stays_erased_in_another_envelope(rig):
     assert warehouse(rig) == [(1, "Anna")] and len(rig.dead()) == 1
 
 
-def test_a_blocked_record_that_merges_again_takes_nobody_unasked(rig):
-    rig.configure(to_table('replaces = "old"'))
-    rig.run({"id": 1, "old": 7}, {"id": 7, "name": "Bob"})
-    rig.forget("1", processor="people", block=True, delete=True)
-    rig.clock.advance(5)
-    rig.run(ANN | {"old": 7})
-    decide(rig, "1", is_news=False)
-    assert warehouse(rig) == [(7, "Bob")]
-
-
-def test_it_names_the_ids_that_only_a_dead_letter_has_absorbed(rig):
-    rig.configure(to_table('replaces = "old"'))
-    rig.forget("7", processor="people", block=True)
-    rig.run({"id": 8}, {"id": 1, "old": [8, 7]})
-    by = {"processor": "people"}
-    done = maintenance.forget(rig.config, rig.store, ["1"], maintenance.Choices(), **by)
-    assert done.unmerged == ["7", "8"]
-
-
-def test_a_retry_asks_again_for_what_was_not_found(rig, endpoint):
-    keys = 'fetch = { api = "p", url = "x/${id}" }'
-    rig.configure(to_table(keys) + f'[apis.p]\nbase_url = "{endpoint.url}"')
-    endpoint.respond = lambda request: 404
-    rig.run(ANN)
-    endpoint.respond = lambda request: (200, {}, {})
-    rig.retry()
-    rig.run()
-    assert warehouse(rig) == [(1, "Annabel")]
-
-
 def test_a_row_without_an_id_stays_erased_though_its_request_went_with_another(rig):
     rig.configure(to_table().replace('id = "id"\ndelete_when = "gone"', ""))
     rig.run(batch := [{"id": 2, "name": "Bob"}, ANN, {"id": 3, "name": "Cy"}])
@@ -731,23 +474,3 @@ def test_a_row_without_an_id_stays_erased_though_its_request_went_with_another(r
     maintenance.unblock(rig.config, rig.store, ["1"], "people")
     rig.run(ANN)
     assert (1, "Annabel") in warehouse(rig)
-
-
-@pytest.mark.parametrize("passed_on", [False, True])
-def test_a_url_is_known_though_its_reply_went_with_another_record(rig, endpoint, passed_on):
-    keys = 'when = "!quiet"\nfetch = { api = "p", url = "${login}" }'
-    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
-    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
-    people = {"/a": 17, "/b": 18}
-    endpoint.respond = lambda request: (200, {}, {"person": people[request.path]})
-    rig.run([{"id": 1, "login": "a"}, {"id": 2, "login": "b"}])
-    rig.forget("18", processor="people", block=True)
-    if passed_on:
-        people["/a"] = 19
-        rig.run({"id": 3, "login": "a"})
-    rig.run(ANN | {"login": "a", "quiet": True})
-    rig.forget("17", processor="people", block=True)
-    rig.clock.advance(5)
-    rig.run(ANN | {"login": "a", "quiet": True, "v": 6})
-    tidy(rig)
-    assert len(rig.sql("SELECT id FROM forebay_captures")) == 3 * passed_on

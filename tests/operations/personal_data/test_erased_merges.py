@@ -1,0 +1,173 @@
+"""An erasure follows merges, and asks where one may have been undone."""
+
+import pytest
+
+from operations.maintenance.forgetting.arrivals import absorbed_by_erased
+from operations.services import maintenance
+from tests.operations.personal_data.test_erasure import ANN, bodies, decide, tidy
+from tests.processors.projects import to_table, warehouse
+from tests.processors.pulls.conftest import mirror
+
+__all__ = ["mirror"]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
+    def forget(id, **choices):
+        choices = maintenance.Choices(**choices)
+        return maintenance.forget(rig.config, rig.store, [id], choices, processor="people")
+
+    rig.configure(to_table(f'replaces = "old"\n{version}'))
+    first = ANN | {"id": 7}
+    rig.run(first, ANN | {"id": 8, "old": 7}, {"id": 2, "name": "Bob", "v": 1})
+    rig.run([ANN | {"old": 8, "v": 6}, {"id": 3, "name": "Cy", "v": 1}], ANN | {"v": 7})
+    if pruned:
+        rig.prune()
+    assert forget("8", dry_run=True).survivors == ["1"]
+    assert forget("1", delete=True, block=pruned).absorbed == ["7", "8"]
+    rig.clock.advance(5)
+    rig.run(first)
+    if pruned and not version:  # nothing then shows that it is from before the merge
+        decide(rig, "7", is_news=False)
+    tidy(rig)
+    assert warehouse(rig) == [(2, "Bob"), (3, "Cy")] and "Annabel" not in bodies(rig)
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.run(first | {"v": 9})
+    assert (7, "Annabel") in warehouse(rig)
+    assert forget("1", dry_run=True).absorbed == ["8"]
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("then", ["edit", "retry"])
+def test_a_merge_that_was_undone_takes_nobody_along(rig, then, together):
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(merge := {"id": 1, "old": 7, "v": 1})
+    later = [{"id": 7, "name": "Bob", "v": 2}, {"id": 7, "gone": True, "v": 3}]
+    rig.edit('replaces = "old"', "") if then == "edit" else later.append(merge)
+    for events in [later] if together else [[one] for one in later]:
+        rig.run(*events)
+    rig.forget("1", processor="people")
+    assert "Bob" in bodies(rig)
+
+
+def test_a_merge_that_comes_after_the_old_ids_delete_counts(rig):
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(ANN | {"id": 7}, {"id": 7, "gone": True, "v": 7}, {"id": 1, "old": 7, "v": 6})
+    rig.forget("1", processor="people")
+    assert "Annabel" not in bodies(rig)
+
+
+def test_what_a_blocked_record_absorbs_goes_once_it_is_deleted(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1}, ANN | {"id": 7})
+    rig.forget("1", processor="people", block=True)
+    rig.capture({"id": 1, "old": 7, "name": "Annabel"})
+    rig.process()
+    tidy(rig)
+    rig.run()
+    tidy(rig)
+    assert warehouse(rig) == [(1, None)] and "Annabel" not in bodies(rig)
+
+
+def test_a_list_that_repeats_a_blocked_records_merge_is_acted_on_once(mirror, rig):
+    mirror.configure(processor='replaces = "old"')
+    mirror.fill(4)
+    mirror.things[2]["name"] = "Annabel"
+    mirror.pull()
+    rig.forget("1", processor="things", block=True)
+    mirror.things[1] |= {"old": mirror.things.pop(2)["id"], "name": "Annabel"}
+    for expected in (["2"], []):
+        mirror.pull()
+        assert [one.id for one in absorbed_by_erased(rig.store)] == expected
+        tidy(rig)
+        assert 2 not in mirror.table() and "Annabel" not in bodies(rig)
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_blocked_records_former_id_may_be_another_persons_again(rig, is_news):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 7, "name": "Bob"}, {"id": 8, "old": 7}, {"id": 1, "old": 8})
+    rig.forget("1", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"id": 7})
+    tidy(rig)
+    assert warehouse(rig) == [] and "merge has been undone" in rig.dead()[0]["error"]
+    decide(rig, "7", is_news=is_news)
+    rig.run(ANN)
+    assert warehouse(rig) == [(7, "Annabel")] * is_news
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_former_id_that_is_listed_as_it_was_waits_for_a_person(mirror, rig, is_news):
+    mirror.configure(processor='replaces = "old"')
+    mirror.fill(4)
+    mirror.things[2]["name"] = "Annabel"
+    mirror.pull()
+    rig.run({"id": 1, "name": "n1", "old": 2})
+    rig.forget("1", processor="things")
+    mirror.pull()
+    tidy(rig)
+    assert 2 not in mirror.table()
+    decide(rig, "2", is_news=is_news, processor="things")
+    assert (2 in mirror.table()) == is_news
+
+
+@pytest.mark.parametrize("keys", ["", 'dedupe = "event"'])
+@pytest.mark.parametrize("when", ["before", "before a block", "during a block"])
+def test_a_retry_of_an_erased_merge_leaves_who_has_come_back(rig, keys, when):
+    rig.configure(to_table(f'replaces = "old"\n{keys}'))
+    if when == "during a block":
+        rig.forget("1", processor="people", block=True)
+    rig.run(merge := ANN | {"old": 7, "event": 1})
+    tidy(rig)
+    if when == "during a block":
+        maintenance.unblock(rig.config, rig.store, ["7"], "people")
+    rig.run({"id": 7, "name": "Bob", "event": 2})
+    if when != "during a block":
+        rig.forget("1", processor="people", block=when != "before", delete=True)
+    rig.clock.advance(5)
+    rig.run(merge)
+    tidy(rig)
+    assert warehouse(rig) == [(7, "Bob")] and "Annabel" not in bodies(rig)
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_a_record_that_absorbs_a_blocked_id_may_be_the_same_person(rig, is_news):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 7, "name": "Ann"})
+    rig.forget("7", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"old": 7})
+    assert warehouse(rig) == [] and "an id that is blocked" in rig.dead()[0]["error"]
+    decide(rig, "7", is_news=is_news)
+
+
+def test_unblocking_a_record_leaves_its_former_ids_own_block(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1, "name": "Ann", "old": 7})
+    for id in ("7", "1"):
+        rig.forget(id, processor="people", block=True, delete=True)
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    rig.clock.advance(5)
+    rig.run(ANN | {"id": 7})
+    assert warehouse(rig) == []
+
+
+def test_a_blocked_record_that_merges_again_takes_nobody_unasked(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run({"id": 1, "old": 7}, {"id": 7, "name": "Bob"})
+    rig.forget("1", processor="people", block=True, delete=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"old": 7})
+    decide(rig, "1", is_news=False)
+    assert warehouse(rig) == [(7, "Bob")]
+
+
+def test_it_names_the_ids_that_only_a_dead_letter_has_absorbed(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.forget("7", processor="people", block=True)
+    rig.run({"id": 8}, {"id": 1, "old": [8, 7]})
+    by = {"processor": "people"}
+    done = maintenance.forget(rig.config, rig.store, ["1"], maintenance.Choices(), **by)
+    assert done.unmerged == ["7", "8"]
