@@ -128,10 +128,20 @@ def _forget_absorbed(config: Config, store: Store) -> None:
         if one.is_deleted:
             by_processor[one.processor].add(one.id)
     for processor, ids in by_processor.items():
-        try:
-            done = forget(config, store, ids, Choices(), processor=processor)
-        except ForebayError as error:
-            log.warning("Ids that a forgotten record has absorbed stay for now. %s", error)
-        else:
-            if done.wipe_error:
-                raise done.wipe_error
+        _forget_each(config, store, processor, sorted(ids))
+
+
+def _forget_each(config: Config, store: Store, processor: str, ids: list[str]) -> None:
+    """Together if it can, since each erasure rewrites a SQLite store."""
+    try:
+        done = forget(config, store, ids, Choices(), processor=processor)
+    except StoreError:
+        raise
+    except ForebayError as error:
+        if not ids[1:]:
+            log.warning("An id that a forgotten record has absorbed stays for now. %s", error)
+        for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]) if ids[1:] else ():
+            _forget_each(config, store, processor, half)
+    else:
+        if done.wipe_error:
+            raise done.wipe_error

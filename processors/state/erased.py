@@ -25,6 +25,7 @@ _ROWS = select(erased).where(_MINE)
 _SALT = select(salts.c.salt).filter_by(name="erased")
 _URL = "url "
 _HISTORY = "history "
+_LONGEST_HISTORY = 600  # digests, of which an event has up to three
 
 
 class Link(NamedTuple):
@@ -77,17 +78,18 @@ class Erased:
             digests = " ".join(sorted({*row.traces.split(), *map(self.digest, traces)}))
             self._transaction.upsert(erased, [row._asdict() | {"traces": digests}])
 
-    def histories_of(self, ids: Iterable[str]) -> dict[str, set[str]]:
-        """By id, the digests of its events that went with other people's, in erased requests."""
+    def histories_of(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        """By id, digests of its last events that went with other people's erased requests."""
         rows = self.find(_HISTORY + id for id in ids)
-        return {name[len(_HISTORY) :]: set(row.traces.split()) for name, row in rows.items()}
+        return {name[len(_HISTORY) :]: row.traces.split() for name, row in rows.items()}
 
     def note_histories(self, traces: Mapping[str, Iterable[Json]]) -> None:
         """A blocked id needs none, and would get more with each of its events."""
         blocked = {id for id, row in self.find(traces).items() if row.blocked}
         earlier, rows = self.histories_of(traces), []
         for id in traces.keys() - blocked:
-            digests = sorted({*earlier.get(id, ()), *map(self.digest, traces[id])})
+            every = dict.fromkeys([*earlier.get(id, ()), *map(self.digest, traces[id])])
+            digests = list(every)[-_LONGEST_HISTORY:]
             row = {"processor": self._processor, "digest": self.digest(_HISTORY + id)}
             rows.append(row | {"traces": " ".join(digests), "erased_at": self._transaction.now})
         self._transaction.upsert(erased, rows)

@@ -150,8 +150,12 @@ class Profile(Struct, array_like=True):
             known.successors = ()
 
     def drop_rare_fields(self) -> None:
-        """Goes back to learning, with only the fields that all records have had."""
-        usual = {path: one for path, one in self.fields.items() if one.had >= USUAL or one.gone}
+        """Goes back to learning, with only the fields that all records have, or once had."""
+        usual = {
+            path: one
+            for path, one in self.fields.items()
+            if one.had >= USUAL or one.gone or one.optional
+        }
         for one in usual.values():
             one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):

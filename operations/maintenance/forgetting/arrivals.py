@@ -61,13 +61,17 @@ def absorbed_by_erased(store: Store) -> list[Absorbed]:
         for name, some in by_processor.items():
             survivors = survivors_of(transaction, name, {one.record_id for one in some})
             erased = Erased(transaction, name).find({*survivors, *survivors.values()})
+            unsent = {
+                (id, one.record_id)
+                for id in {entry.capture_id for entry in some if entry.record_id in survivors}
+                for one in deliveries_of(transaction, [id], name)
+                if one.state in UNFINISHED
+            }
             for id, _, _, record_id, outcome in some:
                 if not (survivor := erased.get(survivors.get(record_id, ""))):
                     continue
                 if record_id not in erased or (survivor.blocked and outcome != Outcome.DUPLICATE):
-                    sent = deliveries_of(transaction, [id], name)
-                    waits = any(o.record_id == record_id and o.state in UNFINISHED for o in sent)
-                    found.append(Absorbed(id, name, record_id, not waits))
+                    found.append(Absorbed(id, name, record_id, (id, record_id) not in unsent))
     return found
 
 

@@ -26,13 +26,21 @@ from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import as_table
 from processors.plan import Plan
 from processors.state.erased import Erased, key_name, row_name, url_name
-from processors.tables import Outcome, entries
+from processors.tables import DeliveryState, Outcome, bundles, deliveries, entries
 
-_PASSED = select(*entries.c["processor", "record_id", "dedupe"]).where(
+_PASSED = select(*entries.c["processor", "capture_id", "position", "record_id", "dedupe"]).where(
     among(entries.c.capture_id, "ids"),
     entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT)),
     entries.c.dedupe.is_not(None),
     entries.c.part == 0,
+)
+_OWED = select(*deliveries.c["processor", "capture_id", "position"]).where(
+    among(deliveries.c.capture_id, "ids"),
+    deliveries.c.state.not_in((DeliveryState.DELIVERED, DeliveryState.SUPERSEDED)),
+    ~deliveries.c.replaced,
+)
+_OWED_BUNDLES = select(*bundles.c["processor", "capture_id"]).where(
+    among(bundles.c.capture_id, "ids"), bundles.c.due_at.is_not(None)
 )
 
 
@@ -57,8 +65,15 @@ class History:
 def history_in(plan: Plan, store: Store, capture_ids: Collection[str]) -> History:
     history = History()
     with store.read(within=3600) as transaction:
-        for processor, id, dedupe in transaction.run(_PASSED, ids=capture_ids):
-            history.traces[processor, id].append(dedupe)
+        # The sender's retry is the only way to get what has not been delivered.
+        owed = set(map(tuple, transaction.run(_OWED, ids=capture_ids)))
+        owed_whole = set(map(tuple, transaction.run(_OWED_BUNDLES, ids=capture_ids)))
+        for processor, capture_id, at, id, dedupe in transaction.run(_PASSED, ids=capture_ids):
+            if (processor, capture_id, at) not in owed and (
+                processor,
+                capture_id,
+            ) not in owed_whole:
+                history.traces[processor, id].append(dedupe)
         names = readers_of(transaction, capture_ids) & plan.processors.keys()
         kept = {name: replies_in(transaction, name, capture_ids) for name in names}
         for name in names:

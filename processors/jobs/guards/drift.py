@@ -146,10 +146,7 @@ class _Watcher:
         self, profile: Profile, job: Job, result: Result, count: int, clearing: Collection[str]
     ) -> int:
         """Returns how many fields the record has."""
-        shape = Shape(self._mapped.outputs.keys())
-        shape.add(result.record)
-        shape.add(result.fetched, REPLY)
-        partial = self._settings.partial
+        shape, partial = self._shape(result), self._settings.partial
         profile.observe(
             shape, job.capture.id, count, types=not result.textual, absences=not partial
         )
@@ -157,15 +154,20 @@ class _Watcher:
             profile.note_if_renamed(path, shape, job.capture.id)
         return len(shape.types)
 
+    def _shape(self, result: Result) -> Shape:
+        shape = Shape(self._mapped.outputs.keys())
+        shape.add(result.record)
+        shape.add(result.fetched, REPLY)
+        return shape
+
     def _hold_if_gone(self, profile: Profile, result: Result, clearing: Collection[str]) -> None:
         gone = sorted(path for path in clearing if (one := profile.fields.get(path)) and one.gone)
         if gone:
-            new = ", ".join(
-                sorted({one for path in gone for one in profile.fields[path].successors})
-            )
+            successors = {one for path in gone for one in profile.fields[path].successors}
+            new = ", ".join(sorted(successors and successors & self._shape(result).types.keys()))
             result.refuse(
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}, so it would clear what "
-                f"is stored.{f' The sender now has {private(new)}.' if new else ''} If it was "
+                f"is stored.{f' It has the new {private(new)}.' if new else ''} If it was "
                 "renamed, map `new || old` and retry. If it is rightly absent, run "
                 "`forebay drift accept`.",
                 Reason.DRIFT,

@@ -96,7 +96,7 @@ class _Judge:
                 self._follow_url(result.url, id, is_erased=place in places and id in self._found)
         return places
 
-    def _find_duplicate(self, result: Result, history: set[str]) -> None:
+    def _find_duplicate(self, result: Result, history: list[str]) -> None:
         """Of an event whose entry went with somebody else's, so that `dedupe` has missed it."""
         if result.dedupe and self._erased.digest(result.dedupe) in history:
             result.outcome, result.outputs, result.error, result.mapped = (

@@ -4,6 +4,7 @@ import pytest
 
 from operations.maintenance.forgetting.arrivals import absorbed_by_erased
 from operations.services import maintenance
+from processors import dead_letters
 from tests.operations.personal_data.test_erasure import ANN, bodies, decide, tidy
 from tests.processors.projects import to_table, warehouse
 from tests.processors.pulls.conftest import mirror
@@ -171,3 +172,15 @@ def test_it_names_the_ids_that_only_a_dead_letter_has_absorbed(rig):
     by = {"processor": "people"}
     done = maintenance.forget(rig.config, rig.store, ["1"], maintenance.Choices(), **by)
     assert done.unmerged == ["7", "8"]
+
+
+def test_one_absorbed_id_that_must_wait_holds_up_no_other(rig):
+    rig.configure(to_table('replaces = "old"'))
+    rig.run([{"id": 7, "name": "Bob"}, {"name": "dead"}], ANN | {"id": 8})
+    rig.forget("1", "2", processor="people", block=True)
+    rig.run({"id": 1, "old": 7}, {"id": 2, "old": 8})
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and "Bob" in bodies(rig)
+    dead_letters.discard(rig.store, [rig.dead()[0]["id"]])
+    tidy(rig)
+    assert "Bob" not in bodies(rig)

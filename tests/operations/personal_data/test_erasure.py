@@ -474,3 +474,15 @@ def test_a_row_without_an_id_stays_erased_though_its_request_went_with_another(r
     maintenance.unblock(rig.config, rig.store, ["1"], "people")
     rig.run(ANN)
     assert (1, "Annabel") in warehouse(rig)
+
+
+@pytest.mark.parametrize("to_a_table", [False, True])
+def test_a_retry_brings_the_work_that_was_given_up_with_an_erasure(rig, endpoint, to_a_table):
+    keys = 'dedupe = "event"'
+    rig.configure(to_table(keys) if to_a_table else to_http(endpoint, keys))
+    bob = {"id": 2, "name": "Bob", "event": 2}
+    rig.capture([ANN | {"event": 1}, bob])
+    rig.process()
+    rig.forget("1", processor="people", force=True)
+    rig.run(bob)
+    assert warehouse(rig) == [(2, "Bob")] if to_a_table else sent(endpoint, "name") == ["Bob"]
