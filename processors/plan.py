@@ -64,7 +64,17 @@ class Plan:
         settings = self.processor(name)
         to = {destination: self.destinations[destination] for destination in settings.to}
         source = self.sources[settings.source]
-        return Pipeline(name, settings, source, to, self.file.parent, self.max_body, self.lookups)
+        pulls = (one for one in self.pulls.values() if one.source == settings.source)
+        return Pipeline(
+            name,
+            settings,
+            source,
+            to,
+            self.file.parent,
+            self.max_body,
+            self.lookups,
+            is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
+        )
 
     def fetched_list(self, name: str) -> "FetchedList | None":
         """None unless the processor's fetch reads a list."""

@@ -119,7 +119,7 @@ class Entries:
         self._commit = commit
         self._earlier = earlier
         self._overwrites = Overwrites(commit.transaction, commit.processor, batch)
-        self._late = LateEvents(commit.transaction, stored)
+        self._late = LateEvents(commit, stored)
         self._rows: list[_Entry] = []
         self._unsettled: list[tuple[_Entry, RankedOutput]] = []  # routing has a say in these
         # For each id with a record to try again: its first such record, and when.

@@ -3,6 +3,7 @@
 Say a thing is edited at 01:00 and removed at 01:30, and the read of 02:00 deletes it. The edit's
 webhook then comes, with a higher version than the record had. If that version is a time, it shows
 that the edit was before the read. A counter cannot tell it from a thing that was made again.
+Nor does this apply if `covers` is a condition, where the edit may be why the list lost the thing.
 """
 
 from collections.abc import Mapping
@@ -11,16 +12,16 @@ from typing import Any
 
 from capture.tables import pulled_among
 from forebay.clock import time_of
-from forebay.database import Transaction
+from processors.jobs.context import Commit
 from processors.jobs.records_table import LIST_LAG
 from processors.rank import Rank, compare, is_time, version_of
 
 
 class LateEvents:
-    def __init__(self, transaction: Transaction, stored: Mapping[str, Any]) -> None:
+    def __init__(self, commit: Commit, stored: Mapping[str, Any]) -> None:
         """`stored` has the rows of a batch's records, as `Records.fetch` gives them."""
-        self._transaction = transaction
-        self._stored = stored
+        self._transaction = commit.transaction
+        self._stored = {} if commit.pipeline.is_listed_in_part else stored
 
     @cached_property
     def _deletes(self) -> dict[str, Rank]:

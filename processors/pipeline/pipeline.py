@@ -70,8 +70,11 @@ class Pipeline:
         folder: Path,
         max_body: int = LARGEST_BODY,
         lookups: Mapping[str, LookupSettings] | None = None,
+        *,
+        is_listed_in_part: bool = False,
     ) -> None:
         self.name = name
+        self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
         self.settings = settings
         self.destinations = destinations
         self._max_body = max_body

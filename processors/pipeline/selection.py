@@ -136,7 +136,7 @@ class Selector:
         self._own_dedupe = [compiler("dedupe", text) for text in settings.dedupe or ()]
         dedupe = defaults.dedupe if settings.dedupe is None else ()
         self._default_dedupe = [sender.bare("dedupe", text) for text in dedupe]
-        self.url = settings.fetch and FetchUrl(settings.fetch, compiler)
+        self.url = FetchUrl(settings.fetch, compiler) if settings.fetch else None
         self.id_is_fetched = any(calls(text, "fetched") for text in settings.id)
         ids = () if self.id_is_fetched else settings.id
         self._id = [compiler.bare("id", text, compile_required) for text in ids]

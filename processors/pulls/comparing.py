@@ -40,6 +40,10 @@ _FAILED = select(func.count()).where(
     entries.c.processor == bindparam("by"), entries.c.outcome.in_((Outcome.DEAD, Outcome.DISCARDED))
 )
 _NAMELESS = _FAILED.where(unindexed(entries.c.record_id).is_(None))
+_UNFINISHED = select(entries.c.record_id).where(
+    unindexed(entries.c.processor) == bindparam("by"),
+    unindexed(entries.c.outcome).in_((Outcome.DEAD, Outcome.WAITING)),
+)
 _MINE = records.c.processor == bindparam("by")
 _LIVE = select(records.c.id, records.c.capture_id).where(
     _MINE, records.c.id > bindparam("after"), ~records.c.deleted, ~records.c.anonymous
@@ -131,9 +135,13 @@ class Comparer:
         found.lost |= {id: live[id] for id in absent - unlisted}
         covers = self._settings.covers
         if isinstance(covers, str):
-            found.covered.update(covered := set(self._covered(absent)))
-            if absent - covered and not found.covered:
+            covered = set(self._covered(absent))
+            if absent - covered and not (covered or found.covered):
                 self._refuse_useless_covers(listed)
+            # An event that is dead or waiting may say that its record is no longer covered.
+            by = self._processor
+            behind = self._transaction.lookup(_UNFINISHED, entries.c.record_id, covered, by=by)
+            found.covered |= covered.difference(id for (id,) in behind)
         else:
             found.covered |= absent if covers else absent - unlisted
         if covers is None:

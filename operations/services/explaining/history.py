@@ -20,7 +20,7 @@ from processors.delivery.rows import DeliveryRow, unfinished_with_keys
 from processors.destinations.sql import as_table
 from processors.pipeline.delete_keys import key_includes_id
 from processors.plan import Plan
-from processors.rank import Rank
+from processors.rank import Rank, readable
 from processors.state.merging import MergedRow
 from processors.tables import Outcome, entries
 
@@ -71,6 +71,13 @@ class History:
         sent = sorted({one.id: one for one in (*unfinished, *found)}.values(), key=_when_queued)
         self.deliveries = sent  # in the order queued
         events = list(map(_of_delivery, sent, describe(transaction, sent)))
+        # One that ranks below its own version, such as a webhook from before a read, shows that.
+        own = {
+            (one.processor, Rank.of(one).arrival): readable(Rank.of(one).version) for one in entered
+        }
+        for event, one in zip(events, sent, strict=True):
+            if not one.replaced and (version := own.get((one.processor, one.rank.arrival))):
+                event["version"] = version
         events += [_of_entry(entry) for entry in entered if entry.outcome != Outcome.ROUTED]
         self.events = sorted(events, key=itemgetter("capture", "position"))[::-1]
 

@@ -168,7 +168,7 @@ class _Watcher:
             result.refuse(
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}, so it would clear what "
                 f"is stored.{f' It has the new {private(new)}.' if new else ''} If it was "
-                "renamed, map `new || old` and retry. If it is rightly absent, run "
+                "renamed, map `new || old` and reprocess. If it is rightly absent, run "
                 "`forebay drift accept`.",
                 Reason.DRIFT,
             )

@@ -522,3 +522,24 @@ def test_accepted_drift_lets_no_whole_list_drop_its_field(mirror, rig, endpoint)
     mirror.things = {id: {"id": id} for id in mirror.things}
     mirror.pull()
     assert mirror.table()[1] == "n1" and len(rig.dead()) == 60
+
+
+@pytest.mark.parametrize("how", ["late", "dead"])
+def test_a_thing_that_has_only_left_what_covers_selects_keeps_its_row(mirror, rig, how):
+    mirror.configure(DELETING + """covers = "name != 'shut'" """, 'version = "at"')
+    at = instant(rig.clock())
+    mirror.things = {id: {"id": id, "name": "open", "at": at} for id in range(1, 5)}
+    mirror.pull()
+    rig.clock.advance(100)
+    del mirror.things[2]
+    shut = {"id": 2, "at": instant(rig.clock())}
+    if how == "dead":
+        rig.run(shut | {"title": "shut"})
+    rig.clock.advance(100)
+    mirror.pull()
+    if how == "dead":
+        rig.edit('name = "name"', 'name = "title || name"')
+        rig.retry()
+    rig.run(*[shut | {"name": "shut"}] * (how == "late"))
+    mirror.pull()
+    assert mirror.table()[2] == "shut"
