@@ -117,10 +117,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"{name}: {counted(count, 'delivery')} made from the same captures by other "
             "processors. Look for the data there too."
         )
-    if others := _others_destinations(config, done) - {
-        *erasure.delivered_by_others,
-        *erasure.delivered,
-    }:
+    named = {*erasure.delivered, *erasure.delivered_by_others}
+    if others := _others_destinations(config, done) - named:
         remarks.append(
             f"Other processors of the same source send to {', '.join(sorted(others))}. "
             "Look for the data there too."

@@ -138,10 +138,11 @@ def _forget_each(config: Config, store: Store, processor: str, ids: list[str]) -
     except StoreError:
         raise
     except ForebayError as error:
-        if not ids[1:]:
+        if half := len(ids) // 2:
+            _forget_each(config, store, processor, ids[:half])
+            _forget_each(config, store, processor, ids[half:])
+        else:
             log.warning("An id that a forgotten record has absorbed stays for now. %s", error)
-        for half in (ids[: len(ids) // 2], ids[len(ids) // 2 :]) if ids[1:] else ():
-            _forget_each(config, store, processor, half)
     else:
         if done.wipe_error:
             raise done.wipe_error

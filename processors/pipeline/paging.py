@@ -58,9 +58,11 @@ class Cursor(Bookmark):
         spans = {span.part: span for span in self.spans}
         so_far = spans.get(self.part) or Span(self.part, id, id, 0, False, items)
         spans[self.part] = so_far._replace(
-            last_page=id, items=so_far.items + items, counted=self.totals[-1] is not None
+            last_page=id,
+            items=so_far.items + items,
+            counted=self.totals[-1] is not None,
+            fields=sorted({*so_far.fields, *fields}),
         )
-        spans[self.part] = spans[self.part]._replace(fields=sorted({*so_far.fields, *fields}))
         return replace(self, spans=list(spans.values()))
 
 

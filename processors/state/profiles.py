@@ -48,22 +48,24 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     successors: Sequence[str] = ()
 
 
-class Outline(Struct, array_like=True):
-    """A profile, with its fields left undecoded."""
-
-    records: int = 0
-    fields: msgspec.Raw = msgspec.Raw()
-    lacked: frozenset[str] = frozenset()
-
-
-class Profile(Struct, array_like=True):
+class _Head(Struct, array_like=True):
     records: int = 0  # up to USUAL
-    fields: dict[str, Field] = field(default_factory=dict)  # by path
-    lacked: list[str] = field(default_factory=list)  # mapped fields, since they were last observed
 
     @property
     def is_learning(self) -> bool:
         return self.records < USUAL
+
+
+class Outline(_Head):
+    """A profile, with its fields left undecoded."""
+
+    fields: msgspec.Raw = msgspec.Raw()
+    lacked: frozenset[str] = frozenset()
+
+
+class Profile(_Head):
+    fields: dict[str, Field] = field(default_factory=dict)  # by path
+    lacked: list[str] = field(default_factory=list)  # fields found absent, and not observed since
 
     def observe(
         self, seen: "Shape", capture_id: str, count: int, *, types: bool, absences: bool

@@ -69,10 +69,8 @@ def history_in(plan: Plan, store: Store, capture_ids: Collection[str]) -> Histor
         owed = set(map(tuple, transaction.run(_OWED, ids=capture_ids)))
         owed_whole = set(map(tuple, transaction.run(_OWED_BUNDLES, ids=capture_ids)))
         for processor, capture_id, at, id, dedupe in transaction.run(_PASSED, ids=capture_ids):
-            if (processor, capture_id, at) not in owed and (
-                processor,
-                capture_id,
-            ) not in owed_whole:
+            is_owed = (processor, capture_id, at) in owed or (processor, capture_id) in owed_whole
+            if not is_owed:
                 history.traces[processor, id].append(dedupe)
         names = readers_of(transaction, capture_ids) & plan.processors.keys()
         kept = {name: replies_in(transaction, name, capture_ids) for name in names}

@@ -67,7 +67,7 @@ class _Watcher:
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profiles[kind].fields)
         outline, lacking = profiles.outline(kind), self._lacking(records)
-        learning = outline.records < USUAL
+        learning = outline.is_learning
         # So few records, none of them in the sample, cannot make a field usual again.
         is_minor = not learning and len(records) < min(self._to_skip, USUAL)
         if is_minor and all(
@@ -121,7 +121,8 @@ class _Watcher:
             # Several at once take fewer records to tell, as when a reply is an error's.
             if len(clearing) > 1 and profile.records >= _FEW:
                 usual = list(filter(profile.was_always_there, clearing))
-                profile.note_gone(usual if usual[1:] else (), job.capture.id)
+                if len(usual) > 1:
+                    profile.note_gone(usual, job.capture.id)
             for path in absent:
                 profile.note_absent(path, job.capture.id, unobserved)
         return clearing

@@ -83,7 +83,9 @@ class _Judge:
 
     def unwanted(self, noted: set[Place]) -> set[Place]:
         """Drops or holds those results, and returns their places. `noted` are of earlier runs."""
-        places = set()
+        places: set[Place] = set()
+        if not (self._found or self._links or self._histories or self._blocked):
+            return places
         for job, result, ids, keys in self._named:
             place, id = (job.capture.id, result.position), result.id
             # Any other capture that is run again was not among those that were erased.
@@ -99,18 +101,17 @@ class _Judge:
     def _find_duplicate(self, result: Result, history: list[str]) -> None:
         """Of an event whose entry went with somebody else's, so that `dedupe` has missed it."""
         if result.dedupe and self._erased.digest(result.dedupe) in history:
-            result.outcome, result.outputs, result.error, result.mapped = (
-                "duplicate",
-                [],
-                None,
-                False,
-            )
+            result.outcome, result.outputs = "duplicate", []
+            result.error, result.mapped = None, False
 
     def _follow_url(self, url: str, id: str, *, is_erased: bool) -> None:
         """A fetch has shown whose it is now."""
         link, digest = self._links.get(url), self._erased.digest(id)
-        is_outdated = link and link.digest and (link.owner or link.digest != digest)
-        if (not link or link.digest != digest) if is_erased else is_outdated:
+        if is_erased:
+            is_outdated = not link or link.digest != digest
+        else:  # its erased record has come back, or it has passed to another
+            is_outdated = bool(link and link.digest and (link.owner or link.digest != digest))
+        if is_outdated:
             self._erased.note_url(url, id if is_erased else None)
             self._links |= self._erased.links_of([url])
 
