@@ -31,7 +31,7 @@ from forebay.keyring import NO_KEY, Keyring, lacking
 from forebay.pools import Guard, Pool, PoolSettings, deadline, describe
 from forebay.revisions import PostgresRevisions, SqliteRevisions
 
-FORMAT = "0014"  # the newest migration's number
+FORMAT = "0015"  # the newest migration's number
 VERSION_TABLE = "forebay_version"
 metadata = MetaData()  # every name starts with forebay_, so the database can hold other things
 

@@ -14,6 +14,7 @@ from forebay.errors import cause
 from forebay.secrets import scrub
 from operations.advice import advice
 from operations.config import Config
+from operations.maintenance.forgetting.withheld import awaiting_others
 from operations.store_keys import unfinished_rekeying
 from operations.waiting import Detail, Reasons
 from operations.wording import counted, duration, quoted, verdict
@@ -47,6 +48,7 @@ def conditions(
     yield from _processes(found)
     if text := unfinished_rekeying(transaction, transaction.keyring):
         yield Condition("encryption", "store", text, "warning", alerts=False)
+    yield _erasure(awaiting_others(transaction))
     newest_rejections = _newest_rejections(transaction, list(found["sources"]))
     for name, source in found["sources"].items():
         if source["configured"]:
@@ -194,6 +196,17 @@ def _pull(name: str, one: Detail) -> Iterator[Condition]:
     yield Condition("deletes", subject, text if held else None, amount=held)
     yield Condition("versions", subject, older_text(name) if one["older_in"] else None)
     yield _failing(subject, error)
+
+
+def _erasure(capture_ids: list[str]) -> Condition:
+    if not capture_ids:
+        return Condition("erasure", "store", None)
+    text = (
+        f"A forgotten record has come again in {counted(len(capture_ids), 'request')}, where it "
+        "cannot be erased while other records are waiting or dead. Let those finish, or discard "
+        f"them. The oldest such capture is {capture_ids[0]}."
+    )
+    return Condition("erasure", "store", text, delay=_ALERT_DELAY, amount=len(capture_ids))
 
 
 def _failing(subject: str, failure: str | None) -> Condition:

@@ -193,6 +193,7 @@ processors = Table(
     Column("hold_until", Double, info=DUE),  # no retry starts before this, since its API is out
     Column("overwritten_at", Key),  # the last page of `pull --overwrite` that it has run
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
+    _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
 )
 
 # One capture, for one processor.
@@ -587,6 +588,7 @@ erased = Table(
     _flag("blocked"),
     Column("erased_at", Double, nullable=False),
     Column("received_before", Double),  # when its whole record was last forgotten
+    _flag("has_gaps"),  # it may have had events that are not among its traces
 )
 
 salts = Table(

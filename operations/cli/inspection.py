@@ -157,7 +157,7 @@ def show(
     It also shows versions, idempotency keys and kept replies.
     """
     from operations.cli import output, reports
-    from operations.services.trace import find_capture, find_rejection, trace
+    from operations.services.trace import find_body, find_capture, find_rejection, trace
 
     with project(config_file) as (config, store):
         if rejection := find_rejection(config, store, id):
@@ -165,10 +165,10 @@ def show(
                 raise UsageError("That request was rejected. Show it without --raw.")
             (output.as_json if as_json else reports.print_rejection)(rejection)
             return
-        capture = find_capture(config, store, id)
         if raw:
-            output.write([capture.body])
+            output.write([find_body(config, store, id).body])
         else:
+            capture = find_capture(config, store, id)
             (output.as_json if as_json else reports.print_trace)(trace(config, store, capture))
 
 

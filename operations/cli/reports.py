@@ -118,6 +118,8 @@ def print_trace(trace: dict[str, Any]) -> None:
     else:
         say(f"Received {trace['received_at']} from {trace['client']}{verified}\n")
         _print_request(trace)
+    if trace["withheld"]:
+        say(trace["withheld"], "yellow")
     if len(trace["body"]) > _SHOWN_BODY:
         say(f"… {trace['bytes']:,} bytes in all. See them with --raw.", "dim")
     if not trace["processors"]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, true, tuple_
+from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, true, tuple_, update
 
 from capture import rejections
 from capture.tables import add_to_totals, backdated, captures, inbox, pages, rechecked
@@ -33,6 +33,7 @@ from processors.tables import (
     pulls,
     records,
     replies,
+    subscriptions,
     unwanted,
 )
 
@@ -93,6 +94,11 @@ _LISTINGS = (
     .order_by(pages.c.capture_id)
     .limit(_BATCH_PAGES)
 )
+_WITH_EVENTS = select(captures.c.source).where(
+    among(captures.c.id, "ids"), ~_has(pages, pages.c.kind != "events")
+)
+_READERS = select(subscriptions.c.processor).where(subscriptions.c.source.in_(_WITH_EVENTS))
+_NOTE_GAPS = update(processors).where(~processors.c.has_gaps, processors.c.name.in_(_READERS))
 
 
 def lock_processors(transaction: Transaction) -> None:
@@ -147,6 +153,7 @@ def _prune_captures(store: Store, age: float) -> bool:
                 break
         lock_processors(transaction)
         if finished := transaction.run(EXPIRED, ids=ids, kept_from=now - age).scalars().all():
+            transaction.run(_NOTE_GAPS.values(has_gaps=True), ids=finished)
             remove_captures(transaction, finished)
         began = sweep.taken_at if sweep.swept_to else now
         transaction.update(turns, [{"name": _NAME, "swept_to": ids[-1], "taken_at": began}])

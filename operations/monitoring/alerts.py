@@ -28,6 +28,7 @@ _CLEARED = {
     "deletes": "The {} no longer holds any deletes.",
     "versions": "The {} no longer lists lower versions than are stored.",
     "drift": "The {} no longer maps a field that has changed.",
+    "erasure": "The {} no longer has to keep a request with a forgotten record.",
     "breaker": "The breaker of the {} has closed.",
     "paused": "The {} is no longer held by Forebay.",
     "backlog": "The {} no longer has an ageing backlog.",

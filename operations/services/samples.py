@@ -5,11 +5,11 @@ from pathlib import Path
 
 from capture.messages import Capture
 from capture.sources import SOURCE_TYPES, Source
-from capture.tables import load_captures
 from forebay.database import Store
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from operations.config import Config
+from operations.maintenance.forgetting.withheld import load_showable
 from operations.services.listings import Window, list_captures
 from processors.decoding import content_type_of
 from processors.pipeline.inference import infer_schema, mark_children
@@ -30,7 +30,7 @@ def from_store(config: Config, store: Store, source: str, since: float | None) -
     window = Window(since, newest_first=True, limit=1000)
     for row in list_captures(config, store, window, source=source):
         with store.read() as transaction:
-            found = load_captures(transaction, [row["id"]])
+            found = load_showable(transaction, [row["id"]])
         yield from found
 
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from itertools import islice
 
 from capture.masking import masked_body
-from capture.tables import load_captures
 from forebay import exact_json
 from forebay.database import Store
 from forebay.errors import ConfigError
 from operations.config import Config
 from operations.maintenance.forgetting.reading import records_in
+from operations.maintenance.forgetting.withheld import load_showable, withheld_among
 from operations.payloads import require_look
 from operations.services.bodies import content_of, readings
 from operations.services.listings import Row, Window, list_captures
@@ -65,10 +65,10 @@ class TextSearch:
     def _matches(self) -> Iterator[Row]:
         for batch in self._batches():
             with self._store.read() as transaction:
-                loaded = {capture.id: capture for capture in load_captures(transaction, batch)}
+                loaded = {capture.id: capture for capture in load_showable(transaction, batch)}
             for id, row in batch.items():
                 self.looked, self.last = self.looked + 1, row
-                if id in loaded:  # else pruned meanwhile
+                if id in loaded:  # else withheld, or pruned meanwhile
                     masked = masked_body(loaded[id], self._sources)
                     if _holds(*content_of(masked, loaded[id].headers), self._text):
                         yield row
@@ -94,6 +94,9 @@ def positions_with(
 ) -> set[int]:
     """Of the capture's records that hold a text as they came, whatever their map leaves out."""
     require_look("search")
+    with store.read() as transaction:
+        if withheld_among(transaction, [capture_id]):
+            return set()
     try:
         return {
             one.position

@@ -16,6 +16,7 @@ from forebay.errors import ForebayError
 from forebay.secrets import scrub, storable
 from operations.config import Config
 from operations.field_names import FieldNames
+from operations.maintenance.forgetting.withheld import WITHHELD, withheld_among
 from operations.payloads import look, reasons_only, require_look
 from operations.services.bodies import body_text
 from operations.services.deliveries import describe, hide_values
@@ -35,21 +36,29 @@ def find_capture(config: Config, store: Store, id: str) -> Capture:
         id = storable(id.strip())
         letter = transaction.run(select(LETTERS.c.capture).where(LETTERS.c.id == id)).scalar()
         found = load_captures(transaction, [letter or id])
+        withheld = withheld_among(transaction, [letter or id])
     if not found:
         raise ForebayError(f"There is no capture {id!r}. `forebay captures` lists them.")
-    return _as_shown(config, found[0], "capture")
+    return _emptied(found[0]) if withheld else _as_shown(config, found[0], "capture")
 
 
 def find_body(config: Config, store: Store, id: str) -> Capture:
     """Like `find_capture`, for one who wants nothing but the body."""
     capture = find_capture(config, store, id)
     require_look("capture", capture.id)
+    with store.read() as transaction:
+        if withheld_among(transaction, [capture.id]):
+            raise ForebayError(WITHHELD)
     return capture
 
 
 def _as_shown(config: Config, request: Capture, kind: str) -> Capture:
     if look(kind, request.id):
         return replace(request, body=masked_body(request, config.plan.sources))
+    return _emptied(request)
+
+
+def _emptied(request: Capture) -> Capture:
     return replace(request, url=request.url.partition("?")[0], headers={}, body=b"")
 
 
@@ -89,6 +98,7 @@ def trace(config: Config, store: Store, capture: Capture) -> dict[str, Any]:
         sent.sort(key=attrgetter("destination", "seq"))
         described = list(describe(transaction, sent))
         kept = replies_of(config, transaction, capture.id)
+        withheld = withheld_among(transaction, [capture.id])
     runs = sorted(runs, key=attrgetter("processor"))
     listed = [(one.position, one.part, one.processor, _record(one)) for one in entered]
     listed += [
@@ -143,9 +153,10 @@ def trace(config: Config, store: Store, capture: Capture) -> dict[str, Any]:
         "client": capture.client,
         "secret": capture.secret,
         "headers": capture.headers,
-        "bytes": None if hidden else len(capture.body),
+        "bytes": None if hidden or withheld else len(capture.body),
         "body": body_text(capture.body, capture.headers),
         "hidden": hidden,
+        "withheld": WITHHELD if withheld else None,
         "processors": processors,
     }
 

@@ -17,11 +17,12 @@ from forebay.database import Transaction
 from forebay.exact_json import Json
 from processors.rank import Version, compare, is_own, load_version
 from processors.state.merging import Kind, Layer
-from processors.tables import erased, salts
+from processors.tables import erased, processors, salts
 
 _MINE = erased.c.processor == bindparam("by")
 _ANY = select(exists().where(_MINE))
 _ROWS = select(erased).where(_MINE)
+_HAS_GAPS = select(processors.c.has_gaps).where(processors.c.name == bindparam("by"))
 _SALT = select(salts.c.salt).filter_by(name="erased")
 _URL = "url "
 _HISTORY = "history "
@@ -44,6 +45,11 @@ class Erased:
 
     def is_empty(self) -> bool:
         return not self._transaction.run(_ANY, by=self._processor).scalar()
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether a record that is forgotten now may have had events that are no longer stored."""
+        return bool(self._transaction.run(_HAS_GAPS, by=self._processor).scalar())
 
     def digest(self, value: Json) -> str:
         """Of an id, or of a trace: an event's dedupe value, its record or its output."""
@@ -105,19 +111,22 @@ class Erased:
     ) -> None:
         """With `whole`, all that has been received for the id counts too, even in a spool."""
         digests, now = set(map(self.digest, traces)), self._transaction.now
+        has_gaps = False
         if whole:
-            digests.update(self.histories_of([id]).get(id, ()))
-            history = [self.digest(_HISTORY + id)]
-            self._transaction.remove(erased.c.digest, history, processor=self._processor)
+            digests.update(history := self.histories_of([id]).get(id, ()))
+            has_gaps = self.has_gaps or len(history) == _LONGEST_HISTORY
+            noted = [self.digest(_HISTORY + id)]
+            self._transaction.remove(erased.c.digest, noted, processor=self._processor)
         if earlier := self.find([id]).get(id):
             digests.update(earlier.traces.split())
             block |= earlier.blocked
+            has_gaps |= earlier.has_gaps
             if compare(load_version(earlier.version), version) > 0:
                 version = load_version(earlier.version)
         row = {"processor": self._processor, "digest": self.digest(id), "blocked": block}
         row |= {"version": version and version.stored, "traces": " ".join(sorted(digests))}
-        row |= {"erased_at": now, "received_before": now} if whole else {"erased_at": now}
-        self._transaction.upsert(erased, [row])
+        row |= {"erased_at": now, "has_gaps": has_gaps}
+        self._transaction.upsert(erased, [row | {"received_before": now} if whole else row])
 
     def note_events(self, traces: Iterable[Json]) -> list[str]:
         """For events that may come again and give no id. Returns the names that `drop` needs."""

@@ -3,16 +3,17 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import and_, delete, exists, select, text
+from sqlalchemy import delete, select, text
 
 from capture.tables import captures, pages
-from forebay.bulk import among, unindexed
+from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
 from operations.maintenance.forgetting.finding import must_go_whole
 from operations.maintenance.forgetting.history import history_in
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import Items, by_page, items_at, records_in
+from operations.maintenance.forgetting.withheld import IS_DECIDED
 from operations.maintenance.retention import (
     FINISHED,
     UNFINISHED,
@@ -27,12 +28,11 @@ from processors.state.erased import Erased
 from processors.state.merges import survivors_of
 from processors.tables import Outcome, entries, unwanted
 
-_ITS_ENTRY = and_(*(entries.c[name] == column for name, column in unwanted.c.items()))
 _PLACES = (
     select(unwanted, captures.c.source, pages.c.kind)
     .join(captures, captures.c.id == unwanted.c.capture_id)
     .outerjoin(pages, pages.c.capture_id == unwanted.c.capture_id)
-    .where(~exists().where(_ITS_ENTRY, unindexed(entries.c.outcome).in_(UNFINISHED)))
+    .where(IS_DECIDED)
 )
 # What such a place still gives are its deletes.
 _OUTPUTS = select(*entries.c["capture_id", "processor", "position", "record_id", "outcome"]).where(

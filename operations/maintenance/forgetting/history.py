@@ -84,6 +84,8 @@ def history_in(plan: Plan, store: Store, capture_ids: Collection[str]) -> Histor
                 if one.id and url and is_last_fetched_by(plan, name, replies, url, capture_ids):
                     history.urls[name, url] = one.id
                     history.traces[name, one.id].append(url_name(url))  # for `unblock` to find it
+                if one.id and not one.outputs:
+                    history.traces[name, one.id].append(one.record)
                 for output in one.outputs:
                     if output.absorbed_by:
                         history.absorbed[name, output.absorbed_by].add(output.id)

@@ -1,5 +1,6 @@
 """Writes a source's captures as JSON Lines, and reads them into this store or another."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ from forebay.errors import DataError
 from forebay.secrets import storable
 from operations.action_log import recorded
 from operations.config import Config
+from operations.maintenance.forgetting.withheld import WITHHELD, withheld_among
 from operations.services import Progress
 from operations.services.deliveries import targets_by_destination
 from operations.services.files.reading import batches, checked_first
@@ -36,6 +38,8 @@ from operations.services.kept_replies import KeptReply, keep_replies, replies_of
 from operations.services.listings import Window, list_captures
 from processors.rank import load_version, readable
 from processors.tables import deliveries, entries, replies
+
+log = logging.getLogger(__name__)
 
 _BATCH, _BATCH_BYTES = 500, 4 * 2**20
 _CLOCKS_DIFFER = 60
@@ -103,7 +107,11 @@ def export_captures(config: Config, store: Store, source: str, window: Window) -
         with store.read() as transaction:
             loaded, records = load_captures(transaction, ids), _records_of(transaction, ids)
             with_replies = set(transaction.run(_WITH_REPLIES, ids=ids).scalars())
+            withheld = withheld_among(transaction, ids)
         for capture in loaded:
+            if capture.id in withheld:
+                log.warning("%s is left out. %s", capture.id, WITHHELD)
+                continue
             line = _to_line(replace(capture, body=masked_body(capture, config.plan.sources)))
             line.records = records[capture.id]
             if capture.id in with_replies:  # one at a time, since they may dwarf their captures

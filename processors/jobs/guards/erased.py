@@ -15,7 +15,7 @@ from forebay.bulk import among
 from forebay.errors import DataError
 from processors.destinations.sql import as_table, row_keys
 from processors.jobs.context import Commit
-from processors.jobs.guards.erased_age import Age, came_before, is_no_newer
+from processors.jobs.guards.erased_age import Age, came_before, is_no_newer, may_be_in_gap
 from processors.jobs.queue import Job, Place
 from processors.results import Reason, Result
 from processors.state.erased import Erased, key_name, row_name
@@ -29,6 +29,11 @@ _UNBLOCK = "run `forebay forget ID --processor {0} --unblock`"
 _DISCARD = "Otherwise discard it, and pruning erases it"
 _SAME_EVENT = (
     f"It is the same as an event that was erased. If it is no repeat, {_UNBLOCK} and retry. "
+    f"{_DISCARD}."
+)
+_IN_GAP = (
+    "Its record or row was forgotten, and no version shows that it is newer than the events that "
+    f"had been pruned by then. If it is no replay, {_UNBLOCK} (for a row, with its key) and retry. "
     f"{_DISCARD}."
 )
 _UNMERGED = (
@@ -136,6 +141,11 @@ class _Judge:
                 return True
         if any(self._stops_for(id, job, result, is_new=is_new) for id in found.keys() & ids):
             return True
+        if is_new and any(
+            may_be_in_gap(job.capture, result, found[key]) for key in found.keys() & keys
+        ):
+            _hold(job, result, _IN_GAP.format(self._commit.processor))
+            return True
         # A person may have forgotten only the former id, so that a merge which was known is fine.
         absorbs = (one for one in result.outputs if one.absorbed_by and one.id in self._blocked)
         if is_new and any(self._merges.get(one.id) != one.absorbed_by for one in absorbs):
@@ -159,6 +169,8 @@ class _Judge:
                 _drop(job, result, keep_id=bool(record) or not note.blocked)
         elif is_new and age.may_be_repeat():
             _hold(job, result, _SAME_EVENT.format(name))
+        elif is_new and age.may_be_in_gap():
+            _hold(job, result, _IN_GAP.format(name))
         else:
             return False
         return True

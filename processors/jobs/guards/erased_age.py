@@ -23,6 +23,13 @@ def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
     return is_no_higher or came_before(capture, note)
 
 
+def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:
+    """Whether it may be the replay of an event that was no longer stored at the erasure."""
+    mine, theirs = version_of(result.version), load_version(note.version)
+    is_higher = bool(mine and theirs) and compare(mine, theirs) > 0
+    return note.has_gaps and not (is_higher or capture.is_snapshot)
+
+
 @dataclass
 class Age:
     erased: Erased
@@ -54,10 +61,10 @@ class Age:
                 return True
         theirs = load_version(self.note.version)
         is_time_of_read = self.capture.is_snapshot and self.times_reads
-        if mine and theirs and is_own(theirs) and not is_time_of_read:
-            if not same_value(mine, theirs):
+        if mine and theirs and not is_time_of_read:
+            if not same_value(mine, theirs) and (is_own(theirs) or compare(mine, theirs) < 0):
                 return compare(mine, theirs) < 0
-            if is_behind:
+            if is_behind and is_own(theirs):
                 return True
         # Once it is back, its values may really have changed back.
         outputs = [one.data for one in result.outputs if not (one.deleted or self.is_back)]
@@ -73,9 +80,18 @@ class Age:
             return True
         if result.fetched is None:
             return self._against_record() <= 0
-        # Its reply is of the present, so only what its body says besides could be old.
+        return not self._is_of_present()
+
+    def may_be_in_gap(self) -> bool:
+        is_harmless = self.is_back and self._is_of_present()
+        return may_be_in_gap(self.capture, self.result, self.note) and not is_harmless
+
+    def _is_of_present(self) -> bool:
+        """A reply is, so only what its event's body says besides could be old."""
+        result = self.result
         values = result.record.values() if isinstance(result.record, dict) else [result.record]
-        return not {*map(as_text, values)} <= {result.id, result.event_type}
+        says_no_more = {*map(as_text, values)} <= {result.id, result.event_type}
+        return says_no_more and result.fetched is not None
 
     def _against_record(self) -> int:
         return compare(version_of(self.result.version), load_version(self.record.version))
