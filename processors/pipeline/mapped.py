@@ -1,6 +1,6 @@
 """The fields of a processor's records and fetched replies that its maps and child tables read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +10,8 @@ from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
 from processors.expressions.reads import RECORD, REPLY, FieldPath, Reads, spell
 from processors.settings import ProcessorSettings
+
+Null = tuple[str, dict[str, Json]]  # a null field's path, and the object that has it
 
 
 class _Branch:
@@ -27,19 +29,22 @@ class _Branch:
         if names[1:]:
             self.deeper.setdefault(names[0], _Branch(f"{path}.")).add(names[1:])
 
-    def absent(self, value: Json) -> set[str]:
-        """In a list, a field is absent if none of the items has it."""
-        if type(value) is list:
-            items = [item for item in value if type(item) is dict]
-            return set.intersection(*map(self.absent, items)) if items else set()
-        if type(value) is not dict:
-            return set()
-        found = set()
-        if not self.fields.keys() <= value.keys():
-            found = {self.fields[name] for name in self.fields.keys() - value.keys()}
-        for name, branch in self.deeper.items():
-            found |= branch.absent(value.get(name))
-        return found
+    def look(self, value: Json, absent: list[str], null: list[Null]) -> None:
+        """Adds the fields that it lacks. In a list, one is absent if none of the items has it."""
+        if type(value) is dict:
+            for name, path in self.fields.items():
+                if name not in value:
+                    absent.append(path)
+                elif (inner := value[name]) is None:
+                    null.append((path, value))
+                elif name in self.deeper:
+                    self.deeper[name].look(inner, absent, null)
+        elif type(value) is list and (items := [item for item in value if type(item) is dict]):
+            by_each: list[str] = []
+            for item in items:
+                self.look(item, by_each, null)
+            if by_each:
+                absent += [path for path, count in Counter(by_each).items() if count == len(items)]
 
 
 class MappedFields:
@@ -82,10 +87,14 @@ class MappedFields:
         parent, _, name = path.rpartition(".")
         return path if path in self._stated else f"{parent}.{private(name)}"
 
-    def absent(self, record: Json, reply: Json) -> set[str]:
-        """Of a field that is absent along with those inside it, only the outermost."""
-        found = self._roots[RECORD].absent(record)
-        return found if reply is None else found | self._roots[REPLY].absent(reply)
+    def lacking(self, record: Json, reply: Json) -> tuple[list[str], list[Null]]:
+        """Those that are absent, and those that are null. Of nested ones, only the outermost."""
+        absent: list[str] = []
+        null: list[Null] = []
+        self._roots[RECORD].look(record, absent, null)
+        if reply is not None:
+            self._roots[REPLY].look(reply, absent, null)
+        return absent, null
 
     def _add(self, paths: Iterable[FieldPath], output: str) -> None:
         for path in paths:

@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Collection, Container, Iterable, Sequence, Set
 from functools import lru_cache
 
 import msgspec
@@ -47,6 +47,9 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     # New fields that may be this one by another name: each came in its place, or with its value.
     successors: Sequence[str] = ()
 
+    def add_successors(self, paths: Iterable[str]) -> None:
+        self.successors = [*dict.fromkeys([*self.successors, *sorted(paths)])][-_MOST_SUCCESSORS:]
+
 
 class _Head(Struct, array_like=True):
     records: int = 0  # up to USUAL
@@ -80,7 +83,7 @@ class Profile(_Head):
                     kinds = [kind] if kind and types else []
                     fields[path] = Field(kinds, 1, new="" if learning else capture_id)
                 continue
-            if known.successors:
+            if known.successors and kind:
                 known.successors = [one for one in known.successors if seen.repeats(path, one)]
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
@@ -120,8 +123,7 @@ class Profile(_Head):
             else:
                 found = [one for one in new if self._could_become(path, one, seen)]
             if found:
-                known = self.fields[path]
-                known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
+                self.fields[path].add_successors(found)
 
     def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
         """A field that is renamed or moved keeps its type, its fields, and its place or name."""
@@ -134,6 +136,21 @@ class Profile(_Head):
         if place != parent and name != new_name:
             return False
         return kind not in _HOLDERS or _inside(old, self.fields) == _inside(new, seen.types)
+
+    def new_beside(self, path: str, names: Iterable[str], mapped: Container[str]) -> list[str]:
+        """Those of these fields of its object that may have come lately, and that no map reads."""
+        if not (own := self.fields.get(path)):
+            return []
+
+        def is_new(other: str) -> bool:
+            if not (known := self.fields.get(other)):
+                return len(self.fields) < _MOST_FIELDS
+            came_later = self.is_learning and known.had < self.records and not own.optional
+            return bool(known.new or came_later or other in own.successors)
+
+        prefix = path[: path.rfind(".") + 1]
+        others = (name for name in names if prefix + name not in mapped and _is_name(name))
+        return [name for name in others if is_new(prefix + name)]
 
     def was_always_there(self, path: str) -> bool:
         known = self.fields.get(path)
@@ -174,9 +191,8 @@ class Shape:
         self._values: dict[str, Json] = {}
 
     def repeats(self, path: str, other: str) -> bool:
-        """Whether both have one value, and that is not so common as to be chance."""
         value = self._values.get(path)
-        return bool(value) and value is not True and value == self._values.get(other)
+        return is_telling(value) and value == self._values.get(other)
 
     def add(self, value: Json, path: str = "", depth: int = 0) -> None:
         if type(value) is list:
@@ -249,6 +265,11 @@ def erase_rare_fields(transaction: Transaction, processor: str) -> None:
     for event_type in event_types:
         kept[event_type].drop_rare_fields()
     kept.flush()
+
+
+def is_telling(value: Json) -> bool:
+    """False if it is so common that two fields may share it by chance."""
+    return bool(value) and value is not True
 
 
 def _inside(parent: str, paths: Iterable[str]) -> set[str]:

@@ -231,3 +231,59 @@ def test_a_reply_that_lacks_several_usual_fields_clears_nothing(rig, reply):
     reply["ok"] = False
     rig.run({"id": 1})
     assert name_of(rig) == "Ada" and len(rig.dead()) == 1
+
+
+@pytest.mark.parametrize("count", [3, 50])
+@pytest.mark.parametrize("first", [[], [{"id": 99, "name": None, "full_name": "Cy"}]])
+def test_a_rename_that_leaves_a_null_clears_nothing(rig, count, first):
+    learn(rig, count=count)
+    rig.run(*first, {"id": 1, "name": None, "full_name": "Ada"})
+    rig.run({"id": 2, "name": None, "full_name": "Bo"}, {"id": 0, "name": None, "full_name": None})
+    assert [name_of(rig, id) for id in (0, 1, 2)] == [None, "Ada", "Ada"]
+    assert len(rig.dead()) == 2 and ("name", "gone", True) in changes(rig)
+    rig.edit('name = "name"', 'name = "full_name || name"')
+    rig.retry()
+    rig.run()
+    assert (name_of(rig, 2), rig.dead()) == ("Bo", [])
+
+
+def test_a_null_after_two_names_for_a_while_clears_nothing(rig):
+    learn(rig)
+    rig.run({"id": 1, "name": "Ada", "full_name": "Ada"})
+    rig.run({"id": 7, "name": None, "full_name": None})
+    rig.run({"id": 1, "name": None, "full_name": "Ada Lark"})
+    assert (name_of(rig), name_of(rig, 7), len(rig.dead())) == ("Ada", None, 1)
+
+
+@pytest.mark.parametrize("count", [3, 50])
+def test_a_null_beside_its_old_value_is_accepted_once(rig, count):
+    learn(rig, count=count)
+    rig.run({"id": 1, "name": None, "was": "Ada"})
+    drift.accept(rig.config, rig.store)
+    rig.retry()
+    rig.run({"id": 2, "name": None, "was": "Ada"})
+    assert (name_of(rig), name_of(rig, 2), rig.dead()) == (None, None, [])
+
+
+@pytest.mark.parametrize("count", [3, 50])
+@pytest.mark.parametrize("more", [{}, {"reason": "asked"}, {"previous": {"name": "Ada"}}])
+def test_any_other_null_clears_its_value(rig, count, more):
+    learn(rig, count=count, login="Ada")
+    rig.run({"id": 1, "name": None, "login": "Ada", **more})
+    assert (name_of(rig), rig.dead()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": None, "fullName": "Ada"},
+        {"jobs": None, "positions": [{"title": "Dean"}]},
+        {"jobs": [{"title": None, "position": "Dean"}]},
+    ],
+)
+def test_a_null_in_a_reply_or_its_lines_is_watched_too(rig, reply, change):
+    rig.run({"id": 1}, {"id": 2})
+    reply.update(change)
+    rig.run({"id": 1})
+    assert name_of(rig) == "Ada" and warehouse(rig, "SELECT count(title) FROM jobs") == [(2,)]
+    assert len(rig.dead()) == 1

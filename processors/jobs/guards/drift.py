@@ -6,21 +6,20 @@ costs as much as mapping the record.
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
-from forebay import exact_json
-from forebay.exact_json import Json
 from forebay.private import private
 from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
+from processors.jobs.guards.clearing import Clearing
+from processors.jobs.guards.nulls import Nulls
 from processors.jobs.queue import Job
-from processors.results import Output, Reason, Result
+from processors.pipeline.mapped import Null
+from processors.results import Reason, Result
 from processors.state.profiles import USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 _FEW = 10  # records
-_EMPTY: tuple[Json, ...] = (None, "", [], {})
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -32,46 +31,37 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
     if not by_type:
         return
     profiles = Profiles(commit.transaction, commit.processor, by_type)
-    watcher = _Watcher(commit, batch, stored, records=sum(map(len, by_type.values())))
+    clearing = Clearing(commit.pipeline, batch, stored)
+    watcher = _Watcher(commit, profiles, clearing, records=sum(map(len, by_type.values())))
     for kind, some in by_type.items():
-        watcher.watch(profiles, kind, some)
+        watcher.watch(kind, some)
     profiles.flush()
 
 
 class _Watcher:
     def __init__(
-        self, commit: Commit, batch: list[Job], stored: Mapping[str, Any], records: int
+        self, commit: Commit, profiles: Profiles, clearing: Clearing, records: int
     ) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
-        self._stored = stored
+        self._profiles = profiles
+        self._clearing = clearing
+        self._nulls = Nulls(self._mapped, profiles, clearing)
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
-        self._batch = batch
         self._suspects: set[tuple[object, ...]] = set()
 
-    @cached_property
-    def _earlier(self) -> dict[tuple[int, str], Result]:
-        """By a result's identity and an id, the result that gave that id before it in the batch."""
-        found, last = {}, dict[str, Result]()
-        for job in self._batch:
-            for result in job.results:
-                for output in result.outputs:
-                    if (before := last.get(output.id, result)) is not result:
-                        found[id(result), output.id] = before
-                    last[output.id] = result
-        return found
-
-    def watch(self, profiles: Profiles, kind: str, records: list[tuple[Job, Result]]) -> None:
+    def watch(self, kind: str, records: list[tuple[Job, Result]]) -> None:
         """Reading a profile costs more than a record, so one that is not needed is left unread."""
+        profiles = self._profiles
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profiles[kind].fields)
-        outline, lacking = profiles.outline(kind), self._lacking(records)
+        outline, (lacking, nulls) = profiles.outline(kind), self._lacking(records)
         learning = outline.is_learning
         # So few records, none of them in the sample, cannot make a field usual again.
         is_minor = not learning and len(records) < min(self._to_skip, USUAL)
         if is_minor and all(
-            absent.issubset(outline.lacked) and not self._clearing(*records[at], absent)
+            absent.issubset(outline.lacked) and not self._clearing.among(*records[at], absent)
             for at, absent in lacking.items()
         ):
             lacking = {}
@@ -82,16 +72,17 @@ class _Watcher:
             clearing: Collection[str] = ()
             if at in lacking:
                 clearing = self._note_absent(profiles[kind], job, result, lacking[at], unobserved)
+            renamed = self._nulls.renamed(kind, job, result, nulls[at]) if at in nulls else ()
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
                 self._to_skip -= 1
                 is_suspect = clearing and self._is_suspect(profiles[kind], result, clearing)
-                if self._to_skip <= 0 or learning or is_suspect:
+                if self._to_skip <= 0 or learning or is_suspect or renamed:
                     fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if clearing and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, clearing)
+            if (clearing or renamed) and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, {*clearing, *renamed})
 
     def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
         """Whether to look for a renamed field in it. One record stands for those like it."""
@@ -101,22 +92,24 @@ class _Watcher:
             return True
         return any(known.successors for known in map(profile.fields.get, clearing) if known)
 
-    def _lacking(self, records: list[tuple[Job, Result]]) -> dict[int, set[str]]:
-        """By their place among these, the mapped fields that some records lack."""
-        if self._settings.partial or not self._mapped.outputs:
-            return {}
-        absent_in = self._mapped.absent
-        return {
-            at: absent
-            for at, (_, one) in enumerate(records)
-            if (absent := absent_in(one.record, one.fetched))
-        }
+    def _lacking(
+        self, records: list[tuple[Job, Result]]
+    ) -> tuple[dict[int, set[str]], dict[int, list[Null]]]:
+        """By their place among these, the mapped fields that some records lack or have as null."""
+        lacking, nulls = {}, {}
+        for at, (_, one) in enumerate(records if self._mapped.outputs else ()):
+            absent, null = self._mapped.lacking(one.record, one.fetched)
+            if absent and not self._settings.partial:
+                lacking[at] = set(absent)
+            if null:
+                nulls[at] = null
+        return lacking, nulls
 
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
     ) -> set[str]:
         """Returns those of these fields that it would clear."""
-        clearing = self._clearing(job, result, absent)
+        clearing = self._clearing.among(job, result, absent)
         if not job.generation:
             # Several at once take fewer records to tell, as when a reply is an error's.
             if len(clearing) > 1 and profile.records >= _FEW:
@@ -138,7 +131,8 @@ class _Watcher:
                 if not (by_all := absent if by_all is None else by_all & absent):
                     return
                 items.append((job, result))
-        cleared = Counter(path for one in items for path in self._clearing(*one, by_all or ()))
+        paths = by_all or ()
+        cleared = Counter(path for one in items for path in self._clearing.among(*one, paths))
         for path, count in cleared.items():
             if count > (1 if profile.was_always_there(path) else _FEW):
                 profile.note_gone([path], items[0][0].capture.id)
@@ -173,40 +167,3 @@ class _Watcher:
                 "`forebay drift accept`.",
                 Reason.DRIFT,
             )
-
-    def _clearing(self, job: Job, result: Result, absent: Collection[str]) -> set[str]:
-        """Those of these fields whose absence would clear a stored value."""
-        found = set()
-        for output in result.outputs:
-            old, new = self._held(job, result, output), output.data
-            if isinstance(old, dict) and isinstance(new, dict) and not output.deleted:
-                for path in absent:
-                    names = self._mapped.outputs[path]
-                    unknown = self._settings.transform or "" in names  # which fields depend on it
-                    for name in old if unknown else names:
-                        if (value := old.get(name)) is not None and _loses(value, new.get(name)):
-                            found.add(path)
-        return found
-
-    def _held(self, job: Job, result: Result, output: Output) -> Json:
-        """What the record holds that this output would replace."""
-        record = self._stored[output.id]
-        if job.generation and record and record.capture_id > job.capture.id:
-            return None
-        earlier: Result | None = result
-        while earlier := self._earlier.get((id(earlier), output.id)):
-            for one in earlier.outputs:  # it has none if it has been held
-                if one.id == output.id:
-                    return one.data
-        if not record or (data := record.data) == output.as_json():  # as for most items of a pull
-            return None
-        return exact_json.loads(data or "null")
-
-
-def _loses(old: Json, new: Json) -> bool:
-    """Whether a value, or anything inside it, would be emptied."""
-    if old in _EMPTY or new in _EMPTY:
-        return old not in _EMPTY
-    if isinstance(old, dict):
-        return not isinstance(new, dict) or any(_loses(old[name], new.get(name)) for name in old)
-    return isinstance(old, list) and (not isinstance(new, list) or any(map(_loses, old, new)))
