@@ -131,8 +131,12 @@ def newest(ranks: Iterable[Rank]) -> Rank:
 def overwritten(rank: Rank, item: Rank) -> Rank:
     """Puts an output that arrived before this item just below it, if its version is higher."""
     if item.version and rank.arrival < item.arrival and compare(rank.version, item.version) > 0:
-        return rank._replace(version=version_of((*item.version.parts, Decimal(-1))))
+        return rank._replace(version=just_below(item.version))
     return rank
+
+
+def just_below(version: Version) -> Version | None:
+    return version_of((*version.parts, Decimal(-1)))
 
 
 def is_own(version: Version | None) -> bool:

@@ -119,7 +119,7 @@ class Entries:
         self._commit = commit
         self._earlier = earlier
         self._overwrites = Overwrites(commit.transaction, commit.processor, batch)
-        self._late = LateEvents(commit, stored)
+        self._late = LateEvents(commit, stored, earlier.ids)
         self._rows: list[_Entry] = []
         self._unsettled: list[tuple[_Entry, RankedOutput]] = []  # routing has a say in these
         # For each id with a record to try again: its first such record, and when.
@@ -234,7 +234,7 @@ class Entries:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
                 one.earlier = earlier and self._overwrites.apply(output.id, earlier)
                 one.rank = self._overwrites.apply(output.id, one.rank)
-            if version and not is_snapshot and (lowered := self._late.lowered(output.id, one.rank)):
+            if version and not is_snapshot and (lowered := self._late.lowered(job, one)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
             one.overwrites = overwrites
             if not output.payloads:

@@ -1,36 +1,63 @@
-"""Keeps a delayed webhook from bringing back what a later read has found gone.
+"""Keeps a delayed or repeated webhook from undoing what a later read has found.
 
 Say a thing is edited at 01:00 and removed at 01:30, and the read of 02:00 deletes it. The edit's
 webhook then comes, with a higher version than the record had. If that version is a time, it shows
 that the edit was before the read. A counter cannot tell it from a thing that was made again.
 Nor does this apply if `covers` is a condition, where the edit may be why the list lost the thing.
+
+Or a read finds other values at the version that a webhook gave, and that webhook comes again. It
+would win the tie by arrival, but its first copy shows that it is the older.
 """
 
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from capture.tables import pulled_among
+from sqlalchemy import bindparam, select
+
+from capture.tables import load_captures, pulled_among
+from forebay.bulk import unindexed
 from forebay.clock import time_of
-from processors.jobs.context import Commit
+from processors.jobs.context import Commit, RankedOutput
+from processors.jobs.queue import Job
 from processors.jobs.records_table import LIST_LAG
-from processors.rank import Rank, compare, is_time, version_of
+from processors.rank import Rank, compare, is_time, just_below, version_of
+from processors.tables import entries
+
+_WITH_VERSION = select(entries.c.capture_id).where(
+    entries.c.record_id == bindparam("id"),
+    unindexed(entries.c.processor) == bindparam("by"),
+    entries.c.version == bindparam("version"),
+    unindexed(entries.c.capture_id) < bindparam("before"),
+)
 
 
 class LateEvents:
-    def __init__(self, commit: Commit, stored: Mapping[str, Any]) -> None:
-        """`stored` has the rows of a batch's records, as `Records.fetch` gives them."""
+    def __init__(
+        self, commit: Commit, stored: Mapping[str, Any], earlier_ids: Mapping[str, set[str]]
+    ) -> None:
+        """`stored` has the rows of a batch's records, as `Records.fetch` gives them.
+
+        `earlier_ids` are those of each capture that is run again, and so has no entries just now.
+        """
+        self._earlier_ids = earlier_ids
         self._transaction = commit.transaction
-        self._stored = {} if commit.pipeline.is_listed_in_part else stored
+        self._pipeline = commit.pipeline
+        self._stored = stored
 
-    @cached_property
-    def _deletes(self) -> dict[str, Rank]:
-        deleted = [row for row in self._stored.values() if row and row.deleted and row.version]
-        inferred = pulled_among(self._transaction, {row.capture_id for row in deleted}, "deletes")
-        return {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
+    def lowered(self, job: Job, event: RankedOutput) -> Rank | None:
+        """For an event from before a read, the rank just below what that read found."""
+        id, rank = event.output.id, event.rank
+        if not ((record := self._stored.get(id)) and rank.version):
+            return None
+        if record.deleted:
+            return self._below_delete(id, rank)
+        is_tie = record.version == rank.version.stored and record.data != event.json
+        if is_tie and self._is_repeat(job, record):
+            return rank._replace(version=just_below(rank.version))
+        return None
 
-    def lowered(self, id: str, rank: Rank) -> Rank | None:
-        """For an event from before the read, the rank just below that read's delete."""
+    def _below_delete(self, id: str, rank: Rank) -> Rank | None:
         delete, version = self._deletes.get(id), rank.version
         if not (delete and delete.version and version and is_time(version.parts[0])):
             return None
@@ -38,3 +65,29 @@ class LateEvents:
         if would_revive and version.seconds < time_of(delete.capture_id) - LIST_LAG:
             return rank._replace(version=version_of(delete.version.parts))
         return None
+
+    def _is_repeat(self, job: Job, record: Any) -> bool:
+        """Not if it has a reply, which is of the present, or a `dedupe` value to call it new."""
+        if self._pipeline.settings.fetch or job.results[0].dedupe:
+            return False
+        if record.capture_id > job.capture.id or record.capture_id not in self._listings:
+            return False
+        its = {"id": record.id, "version": record.version, "before": record.capture_id}
+        earlier = set(self._transaction.run(_WITH_VERSION, **its, by=self._pipeline.name).scalars())
+        reruns = self._earlier_ids.items()
+        earlier.update(one for one, ids in reruns if record.id in ids and one < record.capture_id)
+        copies = load_captures(self._transaction, earlier)
+        return any(one.body == job.capture.body for one in copies)
+
+    @cached_property
+    def _deletes(self) -> dict[str, Rank]:
+        rows = () if self._pipeline.is_listed_in_part else self._stored.values()
+        deleted = [row for row in rows if row and row.deleted and row.version]
+        inferred = pulled_among(self._transaction, {row.capture_id for row in deleted}, "deletes")
+        return {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
+
+    @cached_property
+    def _listings(self) -> set[str]:
+        """The pulled pages among the captures that have last written these records."""
+        captures = {row.capture_id for row in self._stored.values() if row}
+        return pulled_among(self._transaction, captures, "state")

@@ -73,7 +73,8 @@ class Caps:
             had = {id: lost[id] for id in self._ids(_pages_of(before.span)) if id in lost}
             if _has_pushed_out(ends, before, lost, had):
                 return Doubt.PUSHED_OUT
-            is_round = size in _ROUND or size == before.span.first_items
+            pages = size / (before.span.first_items or size)
+            is_round = size in _ROUND or pages in _ROUND or size == before.span.first_items
             if is_round and _lost_an_end(ends, before, lost):
                 return Doubt.CAPPED
         return None

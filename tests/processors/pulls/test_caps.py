@@ -182,3 +182,17 @@ def test_saying_that_a_list_is_whole_releases_what_seemed_pushed_out(mirror):
     mirror.configure(DELETING + "total = false")
     mirror.pull()
     mirror.assert_in_step()
+
+
+def test_a_list_that_ends_after_a_round_number_of_pages_deletes_nothing(mirror, endpoint):
+    def respond(request):
+        at = int(query(request).get("at", 0))
+        rest = list(mirror.things.values())[at:most]
+        return 200, {}, {"data": rest[:7], "cursor": at + 7 if rest[7:] else None}
+
+    most, endpoint.respond = None, respond
+    filled(mirror, 73, ONE_PAGE + 'next = { token = "cursor", query = "at" }')
+    most = 70
+    mirror.pull()
+    mirror.assert_in_step()
+    assert mirror.held() == [71, 72, 73]

@@ -1,5 +1,7 @@
 """An item that equals its record is noted with its page, and nowhere else."""
 
+import pytest
+
 from processors.delivery.outbox.controls import set_paused
 from tests.processors.pulls.test_items import as_stripe, event
 
@@ -83,3 +85,17 @@ def test_forgetting_by_force_leaves_no_other_row_of_the_page_behind(mirror, rig)
     rig.run()
     assert erasure.cancelled == {}
     mirror.assert_in_step()
+
+
+@pytest.mark.parametrize("is_repeat", [False, True])
+def test_a_repeated_webhook_does_not_undo_what_a_read_found_at_its_version(mirror, rig, is_repeat):
+    mirror.configure(processor='version = "rev"')
+    rig.run(event := {"id": 1, "name": "first", "rev": 1})
+    mirror.fill(1)
+    mirror.pull()
+    for _ in range(2):
+        rig.run(event if is_repeat else event | {"name": "third"})
+    assert mirror.table() == {1: "n1" if is_repeat else "third"}
+    rig.reprocess()
+    rig.deliver()
+    assert mirror.table() == {1: "n1" if is_repeat else "third"}
