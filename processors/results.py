@@ -23,7 +23,7 @@ class Reason(StrEnum):
     SLICES = "slices"  # it stands for the records of a large capture that are not yet committed
     STRAY = "stray"  # its processor has another source now
     DRIFT = "drift"  # it lacks a mapped field, and would clear a value
-    NOT_FOUND = "not found"  # its delete is held, as one of many
+    NOT_FOUND = "not found"  # its delete is held, as unproven or one of many
     LISTED_NOT_FOUND = "listed, not found"  # its delete is held, since a list has its id
     MERGED = "merged"  # a list has it, and another item that `replaces` it
     ERASED = "erased"  # it was forgotten, and has come again
@@ -64,6 +64,10 @@ class TransientError(ForebayError):
 
 class NotFound(ForebayError):
     """A fetch was answered with 404 or 410."""
+
+
+class UnprovenError(NotFound):
+    """The API finds no other record either."""
 
 
 class Output(Struct):
@@ -108,6 +112,7 @@ class Result(Struct):
     textual: bool = False  # its values have no types of their own
     fetched: Json = None
     not_found: bool = False  # it is a delete because its fetch found nothing
+    unproven: bool = False  # and nothing shows that the API would have found it
     reason: Reason | None = None  # for one that was refused
     letter: str | None = None  # its id as a dead letter, once it has been entered
 

@@ -24,6 +24,7 @@ class Call(Generic[T]):
     asked: int = 0
     answered: int = 0
     since: float | None = None
+    is_recheck: bool = False  # of a 404, which is then believed
 
     def begin(self) -> None:
         self.begun = True

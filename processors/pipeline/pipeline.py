@@ -39,7 +39,14 @@ from processors.pipeline.schemas import Schema
 from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
 from processors.pipeline.workers import Workers
 from processors.rank import Instant, UnixTime, VersionValue, may_be_time
-from processors.results import WHOLE_CAPTURE, NotFound, Output, Result, TransientError
+from processors.results import (
+    WHOLE_CAPTURE,
+    NotFound,
+    Output,
+    Result,
+    TransientError,
+    UnprovenError,
+)
 from processors.settings import LookupSettings, ProcessorSettings
 
 __all__ = ["Candidate", "Fetch", "Pipeline"]
@@ -204,6 +211,10 @@ class Pipeline:
         except Exception:  # `finish` will say why
             return ""
 
+    def url_of(self, candidate: Candidate) -> str | None:
+        """What it would fetch."""
+        return self._selector.apparent_url(candidate.node, candidate.scope)
+
     def note_whose(self, result: Result, candidate: Candidate) -> None:
         self._selector.note_whose(result, candidate.node, candidate.scope)
 
@@ -259,7 +270,7 @@ class Pipeline:
                     ) from None
                 if policy == "filter":
                     return []
-                gone = policy == "delete"
+                gone, result.unproven = policy == "delete", isinstance(error, UnprovenError)
         result.id = id = self._identify(candidate)
         if self._own_version or self._usual_version:
             result.version = self._version(candidate, gone)

@@ -1,7 +1,6 @@
 """The first half of the pipeline: decode, `records`, `when`, `schema` and `dedupe`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import countOf
@@ -166,12 +165,17 @@ class Selector:
         except Exception:  # the record may be anything, and already has its outcome
             return None
 
+    def apparent_url(self, node: Json, scope: Scope) -> str | None:
+        try:
+            return self.url(node, scope) if self.url else None
+        except Exception:  # as for its id
+            return None
+
     def note_whose(self, result: Result, node: Json, scope: Scope) -> None:
         """Notes what a record is found by if it gets no id."""
         result.apparent_id = self.apparent_id(node, scope)
-        if self.url and self.id_is_fetched:
-            with suppress(Exception):  # as for its id
-                result.url = self.url(node, scope)
+        if self.id_is_fetched:
+            result.url = self.apparent_url(node, scope)
 
     def select_items(self, page: Capture, find: Find) -> list[Candidate | Result]:
         """Each item is read as one body."""

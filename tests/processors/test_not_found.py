@@ -50,11 +50,62 @@ def test_a_404_for_everyone_is_held_until_the_api_is_back(rig, gone):
     assert (len(warehouse(rig)), rig.dead()) == (39, [])
 
 
-def test_one_at_a_time_no_more_than_ten_go_and_those_come_back(rig, gone):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_first_404_is_checked_against_other_records(rig, gone, pruned):
+    if pruned:
+        rig.prune()
+    gone.add(3)
+    touch(rig, [3])
     gone.update(range(40))
-    for id in range(40):
+    touch(rig, [5])
+    assert [id for id, _ in warehouse(rig)] == [0, 1, 2, *range(4, 40)]
+    assert "not found any other record" in rig.dead()[0]["error"]
+    assert "holds 1 delete" in against_source(rig.config, rig.store, "warehouse").held[0]
+    rig.retry(confirm_deletes=True)
+    rig.run()
+    assert (len(warehouse(rig)), rig.dead()) == (38, [])
+
+
+def test_a_404_that_ends_before_its_check_deletes_nothing(rig, endpoint, gone):
+    replies = iter([404])
+    endpoint.respond = lambda request: next(replies, (200, {}, {"name": "Bo"}))
+    touch(rig, [5])
+    assert (dict(warehouse(rig))[5], rig.dead()) == ("Bo", [])
+
+
+def test_a_mistyped_url_deletes_nothing(rig, endpoint, gone):
+    found = endpoint.respond
+    endpoint.respond = lambda request: found(request) if "people" in request.path else 404
+    rig.edit("people/${id}", "peeple/${id}")
+    touch(rig, [5])
+    assert (len(warehouse(rig)), len(rig.dead())) == (40, 1)
+
+
+def test_a_404_waits_while_its_check_fails(rig, endpoint, gone):
+    found = endpoint.respond
+    endpoint.respond = lambda request: 404 if request.path.endswith("/5") else 500
+    [capture] = rig.run({"id": 5})
+    assert (len(warehouse(rig)), rig.outcomes(capture)) == (40, ["waiting"])
+    assert "people/" not in repr(rig.trace(capture))
+    gone.add(5)
+    endpoint.respond = found
+    rig.later(60)
+    assert (len(warehouse(rig)), rig.dead()) == (39, [])
+
+
+def test_the_only_record_goes_on_its_404(rig, endpoint):
+    rig.configure(to_table(FETCH) + f'[apis.hr]\nbase_url = "{endpoint.url}"')
+    for reply in ((200, {}, {"name": "Ada"}), 404):
+        endpoint.respond = lambda request, reply=reply: reply
+        touch(rig, [1])
+    assert (warehouse(rig), rig.dead()) == ([], [])
+
+
+def test_one_at_a_time_no_more_than_ten_go_and_those_come_back(rig, gone):
+    gone.update(range(20))
+    for id in range(20):
         touch(rig, [id])
-    assert (len(warehouse(rig)), len(rig.dead())) == (30, 30)
+    assert (len(warehouse(rig)), len(rig.dead())) == (30, 10)
     gone.clear()
     rig.reprocess(refetch=True)
     rig.deliver()

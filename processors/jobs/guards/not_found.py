@@ -28,6 +28,7 @@ _MANY = (
     f"Its delete is held, since so many fetches have found nothing. {_CURE} To ask again about "
     "those that were deleted before it, run `forebay reprocess` with --since and --refetch."
 )
+_UNPROVEN = f"Its delete is held, since the API has not found any other record either. {_CURE}"
 _LISTED = f"Its delete is held, since the list has it though its fetch finds nothing. {_CURE}"
 
 _RECENT = select(processors.c.not_found).where(processors.c.name == bindparam("by"))
@@ -69,6 +70,9 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
                 if job.capture.is_snapshot and (record or result.id in written):
                     _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
                     continue
+                if result.unproven:
+                    _hold(job, result, _UNPROVEN, Reason.NOT_FOUND)
+                    continue
                 suspects.append((job, result))
                 recent.in_a_row += 1
                 longest = max(longest, recent.in_a_row)
@@ -92,7 +96,7 @@ def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bo
     """False if it is confirmed, or has nothing left to delete."""
     if job.pending_at(result.position).confirmed:
         return False
-    if not record or result.id in written:
+    if not record or result.id in written or result.unproven:
         return True
     is_kept_and_older = result.reply not in job.replies and record.capture_id > job.capture.id
     return not (record.deleted or is_kept_and_older)
