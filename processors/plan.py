@@ -74,6 +74,7 @@ class Plan:
             self.max_body,
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
+            siblings=self.processors_of(settings.source),
         )
 
     def fetched_list(self, name: str) -> "FetchedList | None":

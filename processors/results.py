@@ -23,14 +23,15 @@ class Reason(StrEnum):
     SLICES = "slices"  # it stands for the records of a large capture that are not yet committed
     STRAY = "stray"  # its processor has another source now
     DRIFT = "drift"  # it lacks a mapped field, and would clear a value
-    NOT_FOUND = "not found"  # its delete is held, as unproven or one of many
+    NOT_FOUND = "not found"  # its delete is held, as one of many
+    UNPROVEN = "unproven"  # its delete is held, since its 404 did not pass its check
     LISTED_NOT_FOUND = "listed, not found"  # its delete is held, since a list has its id
     MERGED = "merged"  # a list has it, and another item that `replaces` it
     ERASED = "erased"  # it was forgotten, and has come again
     CONFIRMED = "confirmed"  # a person has said that its held delete may go
 
 
-HELD_DELETES = (Reason.NOT_FOUND, Reason.LISTED_NOT_FOUND)
+HELD_DELETES = (Reason.NOT_FOUND, Reason.UNPROVEN, Reason.LISTED_NOT_FOUND)
 
 
 class Retry(NamedTuple):
@@ -67,7 +68,7 @@ class NotFound(ForebayError):
 
 
 class UnprovenError(NotFound):
-    """The API finds no other record either."""
+    """It says why its 404 may well be false."""
 
 
 class Output(Struct):
@@ -112,7 +113,8 @@ class Result(Struct):
     textual: bool = False  # its values have no types of their own
     fetched: Json = None
     not_found: bool = False  # it is a delete because its fetch found nothing
-    unproven: bool = False  # and nothing shows that the API would have found it
+    doubt: str | None = None  # why that 404 may be false
+    recovered: bool = False  # its fetch found it, just after a 404
     reason: Reason | None = None  # for one that was refused
     letter: str | None = None  # its id as a dead letter, once it has been entered
 

@@ -194,6 +194,7 @@ processors = Table(
     Column("overwritten_at", Key),  # the last page of `pull --overwrite` that it has run
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
     _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
+    Column("restored_at", Double),
 )
 
 # One capture, for one processor.
@@ -589,6 +590,7 @@ erased = Table(
     Column("erased_at", Double, nullable=False),
     Column("received_before", Double),  # when its whole record was last forgotten
     _flag("has_gaps"),  # it may have had events that are not among its traces
+    _flag("after_restore"),  # those may even be newer than all that the store had of it
 )
 
 salts = Table(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -29,7 +29,7 @@ from processors.http.client import HttpResponse
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.evaluation.paged_fetch import get_list
-from processors.jobs.evaluation.recheck import recheck
+from processors.jobs.evaluation.recheck import Check
 from processors.jobs.follower import Follower
 from processors.jobs.queue import Job
 from processors.jobs.registry import register
@@ -310,12 +310,12 @@ class Worker:
                 self._loop.call_soon_threadsafe(dispatcher.wake.set)
 
     def _start_fetch(
-        self, api: str, listed: FetchedList | None, url: str, controls: Sequence[str]
+        self, api: str, listed: FetchedList | None, url: str, check: Check | None
     ) -> Call[tuple[int, bytes]]:
-        call: Call[tuple[int, bytes]] = Call(self.plan.apis[api].timeout, is_recheck=bool(controls))
+        call: Call[tuple[int, bytes]] = Call(self.plan.apis[api].timeout, is_recheck=bool(check))
         get = partial(get_list, self._apis[api], listed) if listed else self._apis[api].get
         fetch = partial(get, url, call.begin)
-        fetching = recheck(self._apis[api], controls, call.begin, fetch) if controls else fetch()
+        fetching = check.run(self._apis[api], call.begin, fetch) if check else fetch()
         call.future = asyncio.run_coroutine_threadsafe(fetching, self._loop)
         return call
 

@@ -107,6 +107,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
                 f"{name} is written by the same records, which have no id. Unless you already "
                 f"have, forget its row too, with --destination {name}."
             )
+        elif name not in erasure.delivered:
+            remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
     for name in sorted(erasure.shared):
         remarks.append(
             f"Other records have values in the same rows of {name}. To erase those too, forget "

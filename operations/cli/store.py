@@ -65,12 +65,12 @@ def restore(file: File, config_file: ConfigFile = DEFAULT_CONFIG) -> None:
         "The backup's unfinished work for tables could overwrite newer rows, so it is set aside as "
         f"dead letters: {done.set_aside:,} now, and any that its unprocessed captures give.\n"
         "Next:\n"
-        "  1. Start Forebay, and have senders replay what they sent after the backup, or run "
+        "  1. `forebay forget` again whatever was forgotten after the backup.\n"
+        "  2. Start Forebay, and have senders replay what they sent after the backup, or run "
         "each pull with --full.\n"
-        "  2. `forebay resume DESTINATION`, for each.\n"
-        "  3. For each table, `forebay dead retry --all --destination DESTINATION`, "
-        "then `forebay verify DESTINATION`.\n"
-        "  4. `forebay forget` again whatever was forgotten after the backup."
+        "  3. `forebay resume DESTINATION`, for each.\n"
+        "  4. For each table, `forebay dead retry --all --destination DESTINATION`, "
+        "then `forebay verify DESTINATION`."
     )
     if done.tokens:
         output.say(

@@ -28,7 +28,8 @@ def hold_back(transaction: Transaction, plan: Plan) -> int:
     restores.pause_restored(transaction, reason, last)
     in_step = [name for name, one in plan.destinations.items() if one.send == "latest"]
     restores.doubt_watermarks(transaction, in_step)
-    transaction.run(update(processors).values(lease=None, has_gaps=True))
+    behind = {"has_gaps": True, "restored_at": transaction.now}
+    transaction.run(update(processors).values(lease=None, **behind))
     return restores.set_aside(transaction)
 
 

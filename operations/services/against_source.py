@@ -18,11 +18,12 @@ from operations.services.pulls.outcome import effects_of
 from operations.services.pulls.standing import pull_standing
 from operations.services.status import rows_left
 from operations.wording import counted
-from processors.results import Reason
+from processors.results import HELD_DELETES, Reason
 from processors.tables import DEAD_RECORD, entries, pulls, sightings
 
 _LETTERS = {
-    Reason.NOT_FOUND: "The processor {} holds {}, since their fetches found nothing.",
+    Reason.NOT_FOUND: "The processor {} holds {}, since so many fetches found nothing.",
+    Reason.UNPROVEN: "The processor {} holds {}, since the API's 404 may be false.",
     Reason.DRIFT: "The processor {} holds {}, since a mapped field is gone.",
     Reason.MERGED: "The processor {} holds {}, which the list has and also says were merged.",
     Reason.ERASED: "The processor {} holds {}, which may bring back what was erased.",
@@ -76,7 +77,7 @@ def _held(transaction: Transaction, config: Config, name: str, writers: list[str
     letters = select(entries.c.processor, entries.c.reason, func.count()).where(DEAD_RECORD)
     for processor, reason, count in transaction.run(letters.group_by("processor", "reason")):
         if processor in writers and reason in _LETTERS:
-            noun = "delete" if reason == Reason.NOT_FOUND else "record"
+            noun = "delete" if reason in HELD_DELETES else "record"
             see = advice("See `forebay dead`.", console="See Dead letters.")
             held.append(f"{_LETTERS[reason].format(processor, counted(count, noun))} {see}")
     for pull, one in pull_standing(transaction, config).items():

@@ -55,6 +55,7 @@ class RankedOutput(Struct, gc=False):
     restates: bool = False
     repeats: bool = False  # it is such an event, which no event destination needs twice
     overwrites: bool = False  # it is an item of `pull --overwrite`
+    is_fetched: bool = False  # so it is of the time of its fetch, whatever its event's
     predates_read: bool = False  # so it ranks below what that read found, and not by its version
     is_newest: bool = True  # of its id, when it came
     outdated: Collection[str] = ()  # fields that a newer output of its id would now have set too

@@ -236,10 +236,10 @@ class Entries:
                 one.rank = self._overwrites.apply(output.id, one.rank)
             if version and not is_snapshot and (lowered := self._late.lowered(job, one)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
-            one.overwrites = overwrites
+            one.overwrites, one.is_fetched = overwrites, result.fetched is not None
             if not output.payloads:
                 entry.data = pack(json)
-            if one.restates or job.capture.page or version is None:
+            if one.restates or one.is_fetched or job.capture.page or version is None:
                 self._unsettled.append((entry, one))
         return made
 

@@ -9,6 +9,7 @@ Or a read finds other values at the version that a webhook gave, and that webhoo
 would win the tie by arrival, but its first copy shows that it is the older.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -22,6 +23,7 @@ from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.records_table import LIST_LAG
 from processors.rank import Rank, compare, is_time, just_below, version_of
+from processors.state.sightings import pages_with
 from processors.tables import entries
 
 _WITH_VERSION = select(entries.c.capture_id).where(
@@ -30,6 +32,7 @@ _WITH_VERSION = select(entries.c.capture_id).where(
     entries.c.version == bindparam("version"),
     unindexed(entries.c.capture_id) < bindparam("before"),
 )
+_WITH_VERSION = _WITH_VERSION.order_by(unindexed(entries.c.capture_id).desc()).limit(20)
 
 
 class LateEvents:
@@ -70,7 +73,7 @@ class LateEvents:
         """Not if it has a reply, which is of the present, or a `dedupe` value to call it new."""
         if self._pipeline.settings.fetch or job.results[0].dedupe:
             return False
-        if record.capture_id > job.capture.id or record.capture_id not in self._listings:
+        if not any(record.capture_id <= page < job.capture.id for page in self._pages[record.id]):
             return False
         its = {"id": record.id, "version": record.version, "before": record.capture_id}
         earlier = set(self._transaction.run(_WITH_VERSION, **its, by=self._pipeline.name).scalars())
@@ -87,7 +90,12 @@ class LateEvents:
         return {row.id: Rank.of(row) for row in deleted if row.capture_id in inferred}
 
     @cached_property
-    def _listings(self) -> set[str]:
-        """The pulled pages among the captures that have last written these records."""
-        captures = {row.capture_id for row in self._stored.values() if row}
-        return pulled_among(self._transaction, captures, "state")
+    def _pages(self) -> dict[str, list[str]]:
+        """By id, the pulled pages that have written its record, or listed it as it stood."""
+        found = [(row.id, row.capture_id) for row in self._stored.values() if row]
+        found += pages_with(self._transaction, self._stored, self._pipeline.name)
+        pulled = pulled_among(self._transaction, {page for _, page in found}, "state")
+        by_id: dict[str, list[str]] = defaultdict(list)
+        for id, page in found:
+            by_id[id] += [page] if page in pulled else []
+        return by_id

@@ -14,7 +14,7 @@ from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import Rank, compare, is_own, may_be_same
+from processors.rank import Rank, compare, is_own, may_be_same, same_value
 from processors.state.merges import UNDONE, note_merges, survivors_of
 from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
@@ -86,6 +86,8 @@ class _Merger:
             _meet_unversioned(ranked, row.layers[0].rank)
             if job.capture.page and job.capture.page.pull:
                 _meet_higher(ranked, row.layers[0].rank)
+        elif ranked.is_fetched and row.layers[0].kind is Kind.DELETE:
+            _meet_not_found(ranked, row.layers[0].rank)
         rank, layer, was = ranked.rank, self._layer(ranked), self._held(ranked)
         self.ties += row.ties_with(layer)
         if rank.version is None:
@@ -143,6 +145,8 @@ class _Merger:
             revision.row.make_way_for(self._layer(ranked))
         if job.capture.is_snapshot and ranked.earlier and ranked.rank.version:
             _stay_unversioned(ranked, ranked.earlier, revision.row)
+        elif ranked.is_fetched and ranked.earlier:
+            _meet_not_found(ranked, ranked.earlier)
         revision.prepare(ranked, layer := self._layer(ranked), ranked.earlier)
         ranked.rank = layer.rank
         was_run = ranked.earlier and ranked.earlier.arrival == ranked.rank.arrival
@@ -248,6 +252,13 @@ def _meet_unversioned(item: RankedOutput, held: Rank) -> None:
         held.arrival > item.rank.arrival or may_be_same(item.rank.version, held.version)
     ):
         item.rank = item.rank._replace(version=None)
+
+
+def _meet_not_found(reply: RankedOutput, held: Rank) -> None:
+    """A delete that was inferred has no version, and a later reply may show the thing unchanged."""
+    is_later = reply.rank.arrival >= held.arrival
+    if is_later and not is_own(held.version) and same_value(reply.rank.version, held.version):
+        reply.rank = reply.rank._replace(version=None)
 
 
 def _meet_higher(item: RankedOutput, held: Rank) -> None:

@@ -35,7 +35,7 @@ class _Branch:
             for name, path in self.fields.items():
                 if name not in value:
                     absent.append(path)
-                elif (inner := value[name]) is None:
+                elif not (inner := value[name]) and inner in (None, "", []):
                     null.append((path, value))
                 elif name in self.deeper:
                     self.deeper[name].look(inner, absent, null)
@@ -88,7 +88,7 @@ class MappedFields:
         return path if path in self._stated else f"{parent}.{private(name)}"
 
     def lacking(self, record: Json, reply: Json) -> tuple[list[str], list[Null]]:
-        """Those that are absent, and those that are null. Of nested ones, only the outermost."""
+        """Those that are absent, and those null or empty. Of nested ones, only the outermost."""
         absent: list[str] = []
         null: list[Null] = []
         self._roots[RECORD].look(record, absent, null)

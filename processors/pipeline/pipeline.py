@@ -37,6 +37,7 @@ from processors.pipeline.mapped import MappedFields
 from processors.pipeline.routes import Route
 from processors.pipeline.schemas import Schema
 from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
+from processors.pipeline.siblings import Sibling
 from processors.pipeline.workers import Workers
 from processors.rank import Instant, UnixTime, VersionValue, may_be_time
 from processors.results import (
@@ -79,7 +80,9 @@ class Pipeline:
         lookups: Mapping[str, LookupSettings] | None = None,
         *,
         is_listed_in_part: bool = False,
+        siblings: Mapping[str, ProcessorSettings] | None = None,
     ) -> None:
+        """`siblings` are all the processors of its source."""
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
         self.settings = settings
@@ -88,6 +91,12 @@ class Pipeline:
         self._refuse_contradictions()
         self._lookups = Lookups(lookups or {}, folder)
         self._selector = Selector(name, settings, source, max_body, self._lookups)
+        # Without an id of its own, it goes by what those with one have forgotten.
+        self.siblings = [
+            Sibling(other, theirs, source, max_body, Lookups(lookups or {}, folder))
+            for other, theirs in (siblings or {}).items()
+            if theirs.id and not settings.id
+        ]
 
         compiler = self._selector.compiler
         self._url, self._reply_schema = self._selector.url, None
@@ -270,7 +279,8 @@ class Pipeline:
                     ) from None
                 if policy == "filter":
                     return []
-                gone, result.unproven = policy == "delete", isinstance(error, UnprovenError)
+                gone = policy == "delete"
+                result.doubt = str(error) if isinstance(error, UnprovenError) else None
         result.id = id = self._identify(candidate)
         if self._own_version or self._usual_version:
             result.version = self._version(candidate, gone)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, exists, select
 
 from forebay import exact_json
+from forebay.bulk import among
 from forebay.database import Transaction
 from forebay.exact_json import Json
 from processors.rank import Version, compare, is_own, load_version
@@ -21,8 +22,13 @@ from processors.tables import erased, processors, salts
 
 _MINE = erased.c.processor == bindparam("by")
 _ANY = select(exists().where(_MINE))
+_WITH_ANY = select(processors.c.name).where(
+    among(processors.c.name, "names"), exists().where(erased.c.processor == processors.c.name)
+)
 _ROWS = select(erased).where(_MINE)
 _HAS_GAPS = select(processors.c.has_gaps).where(processors.c.name == bindparam("by"))
+_RESTORED = select(exists().where(processors.c.restored_at > bindparam("after")))
+_CATCHING_UP = 30 * 86400  # seconds after a restore, which is as far back as most senders replay
 _SALT = select(salts.c.salt).filter_by(name="erased")
 _URL = "url "
 _HISTORY = "history "
@@ -45,11 +51,6 @@ class Erased:
 
     def is_empty(self) -> bool:
         return not self._transaction.run(_ANY, by=self._processor).scalar()
-
-    @cached_property
-    def has_gaps(self) -> bool:
-        """Whether a record that is forgotten now may have had events that are no longer stored."""
-        return bool(self._transaction.run(_HAS_GAPS, by=self._processor).scalar())
 
     def digest(self, value: Json) -> str:
         """Of an id, or of a trace: an event's dedupe value, its record or its output."""
@@ -111,21 +112,24 @@ class Erased:
     ) -> None:
         """With `whole`, all that has been received for the id counts too, even in a spool."""
         digests, now = set(map(self.digest, traces)), self._transaction.now
-        has_gaps = False
+        has_gaps = after_restore = False
         if whole:
             digests.update(history := self.histories_of([id]).get(id, ()))
-            has_gaps = self.has_gaps or len(history) == _LONGEST_HISTORY
+            has_gaps = len(history) == _LONGEST_HISTORY
+            has_gaps |= bool(self._transaction.run(_HAS_GAPS, by=self._processor).scalar())
+            after_restore = is_catching_up(self._transaction)
             noted = [self.digest(_HISTORY + id)]
             self._transaction.remove(erased.c.digest, noted, processor=self._processor)
         if earlier := self.find([id]).get(id):
             digests.update(earlier.traces.split())
             block |= earlier.blocked
             has_gaps |= earlier.has_gaps
+            after_restore |= earlier.after_restore
             if compare(load_version(earlier.version), version) > 0:
                 version = load_version(earlier.version)
         row = {"processor": self._processor, "digest": self.digest(id), "blocked": block}
         row |= {"version": version and version.stored, "traces": " ".join(sorted(digests))}
-        row |= {"erased_at": now, "has_gaps": has_gaps}
+        row |= {"erased_at": now, "has_gaps": has_gaps, "after_restore": after_restore}
         self._transaction.upsert(erased, [row | {"received_before": now} if whole else row])
 
     def note_events(self, traces: Iterable[Json]) -> list[str]:
@@ -157,6 +161,16 @@ class Erased:
             salt = os.urandom(32).hex()
             self._transaction.insert(salts, [{"name": "erased", "salt": salt}])
         return bytes.fromhex(salt)
+
+
+def with_erasures(transaction: Transaction, names: Collection[str]) -> set[str]:
+    """Those of these processors that have erased anything."""
+    return set(transaction.run(_WITH_ANY, names=names).scalars()) if names else set()
+
+
+def is_catching_up(transaction: Transaction) -> bool:
+    """Whether the store was restored so lately that events after its backup may yet be replayed."""
+    return bool(transaction.run(_RESTORED, after=transaction.now - _CATCHING_UP).scalar())
 
 
 def row_name(fields: Json) -> str:

@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Container, Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from functools import lru_cache
 
 import msgspec
@@ -19,6 +19,7 @@ from forebay.exact_json import Json
 from processors.tables import profiles
 
 USUAL = 50  # records in a row, after which a field counts as always there
+FEW = 10  # records, which are too few to show what is usual
 _MOST_EVENT_TYPES = 200
 _OTHER_TYPES = "(others)"
 _MOST_FIELDS = 1000  # besides the mapped ones
@@ -27,6 +28,8 @@ _DEEPEST = 8
 _MOST_ITEMS = 10  # that are looked at in each list
 # Some senders use addresses or ids as names. Those are values, and are left out.
 _NAME = re.compile(r"(?!.*\d{4})[@#$]?[^\W\d][\w -]{0,63}")
+# Where a change is told with the value that it replaced, as in `previous_attributes.name`.
+_OF_THE_PAST = re.compile(r"(?i:prev|prior|former|before|change)|(?<![A-Za-z])old|Old")
 _TYPES = {str: "text", bool: "boolean", dict: "object", list: "list", type(None): ""}
 _HOLDERS = ("object", "list")
 
@@ -46,9 +49,7 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     new_type: str = ""
     # New fields that may be this one by another name: each came in its place, or with its value.
     successors: Sequence[str] = ()
-
-    def add_successors(self, paths: Iterable[str]) -> None:
-        self.successors = [*dict.fromkeys([*self.successors, *sorted(paths)])][-_MOST_SUCCESSORS:]
+    nullable: bool = False  # a record has had it null or empty
 
 
 class _Head(Struct, array_like=True):
@@ -81,9 +82,15 @@ class Profile(_Head):
             if not (known := fields.get(path)):
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
                     kinds = [kind] if kind and types else []
-                    fields[path] = Field(kinds, 1, new="" if learning else capture_id)
+                    new, is_empty = "" if learning else capture_id, path not in seen.filled
+                    fields[path] = Field(kinds, 1, new=new, nullable=is_empty)
                 continue
-            if known.successors and kind:
+            if path not in seen.filled:
+                is_usual = known.had >= USUAL and not (known.nullable or known.optional)
+                if is_usual and not seen.filled.isdisjoint(known.successors):
+                    known.gone = known.gone or capture_id
+                known.nullable = True
+            elif known.successors:
                 known.successors = [one for one in known.successors if seen.repeats(path, one)]
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
@@ -118,39 +125,40 @@ class Profile(_Head):
             return  # a full profile cannot tell what is new
         new = seen.types.keys() - self.fields.keys() - seen.mapped
         for path in self.fields.keys() & seen.mapped:
-            if path in seen.types:
+            if path in seen.filled:
                 found = [one for one in new if seen.repeats(path, one)]
             else:
                 found = [one for one in new if self._could_become(path, one, seen)]
             if found:
-                self.fields[path].add_successors(found)
+                known = self.fields[path]
+                known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
 
     def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
         """A field that is renamed or moved keeps its type, its fields, and its place or name."""
         kinds, kind = self.fields[old].types, seen.types[new]
-        if kinds and kind not in kinds:
-            return False
         (parent, _, name), (place, _, new_name) = old.rpartition("."), new.rpartition(".")
+        is_plural = kind == "list" and new_name.startswith(name)
+        if kinds and kind and kind not in kinds and not is_plural:
+            return False
+        if _OF_THE_PAST.search(new.removeprefix(parent)) and not _OF_THE_PAST.search(name):
+            return False
         while place != parent and place and place not in self.fields:  # an object that is new too
             place = place.rpartition(".")[0]
         if place != parent and name != new_name:
             return False
-        return kind not in _HOLDERS or _inside(old, self.fields) == _inside(new, seen.types)
+        return (
+            is_plural
+            or kind not in _HOLDERS
+            or _inside(old, self.fields) == _inside(new, seen.types)
+        )
 
-    def new_beside(self, path: str, names: Iterable[str], mapped: Container[str]) -> list[str]:
-        """Those of these fields of its object that may have come lately, and that no map reads."""
-        if not (own := self.fields.get(path)):
-            return []
+    def with_successors(self, paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if (one := self.fields.get(path)) and one.successors]
 
-        def is_new(other: str) -> bool:
-            if not (known := self.fields.get(other)):
-                return len(self.fields) < _MOST_FIELDS
-            came_later = self.is_learning and known.had < self.records and not own.optional
-            return bool(known.new or came_later or other in own.successors)
-
-        prefix = path[: path.rfind(".") + 1]
-        others = (name for name in names if prefix + name not in mapped and _is_name(name))
-        return [name for name in others if is_new(prefix + name)]
+    def lacks_any(self, prefix: str, names: Iterable[str]) -> bool:
+        """Whether one of these fields of an object would be new to it."""
+        is_new = (prefix + name not in self.fields and _is_name(name) for name in names)
+        return len(self.fields) < _MOST_FIELDS and any(is_new)
 
     def was_always_there(self, path: str) -> bool:
         known = self.fields.get(path)
@@ -188,11 +196,15 @@ class Shape:
         self.mapped = mapped
         self.types: dict[str, str] = {}
         self.objects: set[str] = set()  # the paths of those that hold fields
+        self.filled: set[str] = set()  # those that are neither null nor empty
         self._values: dict[str, Json] = {}
 
     def repeats(self, path: str, other: str) -> bool:
-        value = self._values.get(path)
-        return is_telling(value) and value == self._values.get(other)
+        return self.has(other, self._values.get(path))
+
+    def has(self, path: str, value: Json) -> bool:
+        """False also if the value is so common as to be there by chance."""
+        return bool(value) and value is not True and value == self._values.get(path)
 
     def add(self, value: Json, path: str = "", depth: int = 0) -> None:
         if type(value) is list:
@@ -206,6 +218,8 @@ class Shape:
                     at, kind = prefix + name, _TYPES.get(type(inner), "number")
                     types[at] = kind or types.get(at, "")
                     self._values[at] = inner
+                    if inner or inner not in (None, "", []):
+                        self.filled.add(at)
                     if kind in _HOLDERS:
                         self.add(inner, at, depth + 1)
 
@@ -265,11 +279,6 @@ def erase_rare_fields(transaction: Transaction, processor: str) -> None:
     for event_type in event_types:
         kept[event_type].drop_rare_fields()
     kept.flush()
-
-
-def is_telling(value: Json) -> bool:
-    """False if it is so common that two fields may share it by chance."""
-    return bool(value) and value is not True
 
 
 def _inside(parent: str, paths: Iterable[str]) -> set[str]:

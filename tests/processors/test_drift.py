@@ -265,8 +265,44 @@ def test_a_null_beside_its_old_value_is_accepted_once(rig, count):
     assert (name_of(rig), name_of(rig, 2), rig.dead()) == (None, None, [])
 
 
-@pytest.mark.parametrize("count", [3, 50])
-@pytest.mark.parametrize("more", [{}, {"reason": "asked"}, {"previous": {"name": "Ada"}}])
+@pytest.mark.parametrize("empty", [None, ""])
+@pytest.mark.parametrize(
+    "new",
+    [
+        {"full_name": "Ada Lark"},
+        {"profile": {"name": "Ada"}},
+        {"names": ["Ada"]},
+        {"first": "Ada", "last": "Lark"},
+    ],
+)
+def test_a_null_in_whose_place_a_field_has_come_clears_nothing(rig, new, empty):
+    learn(rig, MAP.replace('name = "name"', 'name = "upper(name)"'))
+    rig.run({"id": 99, "name": empty, **new})
+    assert ("name", "gone", True) in changes(rig)
+    rig.run({"id": 1, "name": empty, **new})
+    assert (name_of(rig), len(rig.dead())) == ("ADA", 1)
+
+
+def test_a_new_field_that_others_have_beside_a_value_holds_no_null(rig):
+    learn(rig)
+    rig.run({"id": 0, "name": None})
+    rig.run({"id": 0, "name": None, "motto": "Onward"})
+    rig.run({"id": 2, "name": "Ada", "motto": "Upward"})
+    rig.run({"id": 1, "name": None, "motto": "Inward"})
+    assert (name_of(rig), rig.dead()) == (None, [])
+    assert changes(rig) == [("motto", "new", False)]
+
+
+@pytest.mark.parametrize(
+    ("count", "more"),
+    [
+        (3, {"reason": "asked"}),
+        (50, {}),
+        (50, {"hidden": True}),
+        (50, {"previous": {"name": "Ada"}}),
+        (50, {"old_name": "Ada"}),
+    ],
+)
 def test_any_other_null_clears_its_value(rig, count, more):
     learn(rig, count=count, login="Ada")
     rig.run({"id": 1, "name": None, "login": "Ada", **more})
@@ -278,6 +314,7 @@ def test_any_other_null_clears_its_value(rig, count, more):
     [
         {"name": None, "fullName": "Ada"},
         {"jobs": None, "positions": [{"title": "Dean"}]},
+        {"jobs": [], "positions": [{"title": "Dean"}]},
         {"jobs": [{"title": None, "position": "Dean"}]},
     ],
 )

@@ -130,3 +130,63 @@ def test_a_dead_letters_retry_asks_again(rig, endpoint):
     rig.retry()
     rig.run()
     assert warehouse(rig) == [(1, "Ada")]
+
+
+def test_a_false_404_holds_the_deletes_of_the_next_ten_minutes(rig, endpoint, gone):
+    found, replies = endpoint.respond, iter([404])
+    endpoint.respond = lambda request: next(replies, None) or found(request)
+    touch(rig, [5])
+    gone.update([6, 7])
+    touch(rig, [6])
+    assert len(warehouse(rig)) == 40 and "then found" in rig.dead()[0]["error"]
+    rig.clock.advance(601)
+    touch(rig, [7])
+    assert (len(warehouse(rig)), len(rig.dead())) == (39, 1)
+
+
+def test_a_url_that_has_never_found_anything_is_doubted(rig, endpoint):
+    endpoint.respond = lambda request: 404
+    rig.configure(to_table(FETCH) + f'[apis.hr]\nbase_url = "{endpoint.url}"')
+    for id in range(3):
+        touch(rig, [id])
+    assert len(rig.dead()) == 2
+
+
+def test_an_event_with_a_bad_link_deletes_nothing(rig, endpoint, gone):
+    found = endpoint.respond
+    endpoint.respond = lambda request: 404 if "v1" in request.path else found(request)
+    rig.edit('"people/${id}"', '"link"')
+    rig.run(*({"id": id, "link": f"people/{id}"} for id in range(40)))
+    gone.add(6)
+    rig.run({"id": 5, "link": "v1/people/5"}, {"id": 6, "link": "v1/people/6"})
+    assert [id for id, _ in warehouse(rig)] == [*range(6), *range(7, 40)]
+    assert "its last event gave" in rig.dead()[0]["error"]
+
+
+def test_a_new_thing_is_given_a_moment_to_reach_the_api(rig, gone, monkeypatch):
+    async def sleep(seconds):
+        waits.append(seconds)
+        gone.clear()
+
+    waits = []
+    monkeypatch.setattr(rig.worker._apis["hr"], "sleep", sleep)
+    gone.add(40)
+    rig.capture({"id": 40})
+    rig.later(2)
+    assert (len(warehouse(rig)), waits) == (41, [3])
+
+
+@pytest.mark.parametrize("refetch", [False, True])
+def test_a_thing_that_is_found_again_at_its_old_version_comes_back(rig, endpoint, refetch):
+    rig.configure(
+        to_table(FETCH + 'version = "fetched().v"') + f'[apis.hr]\nbase_url = "{endpoint.url}"'
+    )
+    found = (200, {}, {"name": "Ada", "v": 1})
+    for reply, rows in ((found, 1), (404, 0), (found, 1), (404, 0), (found, 1)):
+        endpoint.respond = lambda request, reply=reply: reply
+        touch(rig, [1])
+        assert len(warehouse(rig)) == rows
+        rig.clock.advance(3700)
+    rig.reprocess(refetch=refetch)
+    rig.deliver()
+    assert (warehouse(rig), rig.dead()) == ([(1, "Ada")], [])

@@ -303,7 +303,7 @@ def _erase_rows(
     erase_layers(transaction, state, keys, lambda layer: True, names.is_stated)
     for key in keys:
         row = state.rows[key]
-        if send_deletes and not (row.deleted or row.marks):
+        if send_deletes and row.layers and not (row.deleted or row.marks):
             table.check_deletes()
             newest = row.layers[0].rank
             after = _after(transaction, [newest.capture_id])

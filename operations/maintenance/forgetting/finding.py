@@ -32,7 +32,7 @@ from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
-from processors.state.erased import Erased
+from processors.state.erased import Erased, is_catching_up
 from processors.state.merges import Merged, merged_with, survivors_of
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
@@ -100,8 +100,9 @@ def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
 def find_records(
     config: Config, store: Store, processor: str, ids: Collection[str], *, unseen: bool = False
 ) -> Target:
-    """With `unseen`, an id need not have come yet."""
+    """With `unseen`, an id need not have come yet. Nor need it after a restore."""
     with store.read() as transaction:
+        unseen |= is_catching_up(transaction)
         merged = merged_with(transaction, processor, ids)
         if not (erased := Erased(transaction, processor)).is_empty():
             blocked = {id for id, row in erased.find(merged.survivors).items() if row.blocked}
@@ -135,7 +136,8 @@ def find_records(
         config.plan.processor(processor)
         if not unseen:
             raise ForebayError(
-                f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`."
+                f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
+                "To keep it from coming, add --block."
             )
     with store.read() as transaction:  # those hold only ids
         of_deletes = select(pages.c.capture_id).where(among(pages.c.capture_id, "ids"))
@@ -158,8 +160,11 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         fold = folder(keying_of(transaction, table).folding) if table else str
         wanted = {fold(row_keys.from_texts(settings, name, [key])): key for key in keys}
         rows = TableState(transaction, table or "").load(wanted).rows
+        senders = [one for one, its in config.plan.processors.items() if name in its.to]
         for key, given in wanted.items():
-            if not rows[key].layers:
+            if is_catching_up(transaction):  # any of them may have written it after the backup
+                by_key[key].update({processor: set() for processor in senders})
+            elif not rows[key].layers:
                 raise ForebayError(f"Forebay has written no row with the key {given!r} to {name}.")
             for layer in rows[key].layers:
                 by_key[key][layer.processor].update(filter(None, [layer.record_id]))
@@ -167,7 +172,7 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         for key, processor, id in _senders_to(transaction, name, wanted):
             by_key[key][processor].add(id)
         rest = Target(set(), tables=_tables(config), rows=(name, by_key))
-        for processor in (one for one, its in config.plan.processors.items() if name in its.to):
+        for processor in senders:
             try:
                 for key, id in records_for_rows(transaction, config.plan, processor, name):
                     if (key := fold(key)) in wanted:

@@ -10,10 +10,13 @@ revision = "0015"
 down_revision = "0014"
 
 
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.text("false"))
+
+
 def upgrade() -> None:
     for table in ("forebay_processors", "forebay_erased"):
-        op.add_column(
-            table,
-            sa.Column("has_gaps", sa.Boolean(), nullable=False, server_default=sa.text("false")),
-        )
+        op.add_column(table, _flag("has_gaps"))
         op.execute(f"UPDATE {table} SET has_gaps = true")
+    op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
+    op.add_column("forebay_erased", _flag("after_restore"))

@@ -10,7 +10,7 @@ from forebay.database import Store
 from processors.jobs.answers import Answers
 from processors.jobs.duplicates import Duplicates
 from processors.jobs.evaluation.collecting import collect, is_failed_probe
-from processors.jobs.evaluation.recheck import Controls
+from processors.jobs.evaluation.recheck import Checks
 from processors.jobs.evaluation.replies import Replies
 from processors.jobs.evaluation.slow_calls import SlowCalls
 from processors.jobs.evaluation.window import StartFetch, Window
@@ -133,7 +133,7 @@ class Evaluator:
                 replies=self._replies,
                 duplicates=duplicates,
                 start_fetch=self.start_fetch,
-                controls=Controls(self.store, self.pipeline, batch[0].capture.id),
+                checks=Checks(self.store, self.pipeline, batch[0].capture.id),
                 width=width,
                 stopping=self.stopping,
                 slow=slow,

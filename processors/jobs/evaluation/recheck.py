@@ -5,77 +5,117 @@ for this one again, in case the fault ended just before.
 """
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from urllib.parse import quote
 
 from sqlalchemy import bindparam, select
 
+from capture.messages import Capture
 from capture.tables import captures, load_captures
 from forebay.bulk import among, unindexed
-from forebay.database import Store
+from forebay.database import Store, Transaction
 from forebay.errors import DataError
 from processors.http.apis import Api
 from processors.jobs.evaluation.replies import Reply
+from processors.jobs.queue import Place
 from processors.pipeline.pipeline import Candidate, Pipeline
-from processors.results import TransientError, UnprovenError
+from processors.results import Result, TransientError, UnprovenError
 from processors.tables import records
 
 _CONTROLS = 5
 _CHOSEN_FROM = 500  # captures, and then records
+_API_LAG = 5  # seconds for which an API may not yet have a thing whose webhook has come
+_NO_OTHER = "the API has not found any other record either"
+_MOVED = "the API still finds it at the URL that its last event gave"
 
+_MINE = records.c.processor == bindparam("by")
 _HAS_DATA = records.c.data.is_not(None) & ~records.c.deleted
+_PLACES = select(*records.c["capture_id", "position"]).where(_HAS_DATA)
 _LATEST = select(captures.c.id).where(
     captures.c.source == bindparam("source"), captures.c.id < bindparam("before")
 )
 _LATEST = _LATEST.order_by(captures.c.id.desc()).limit(_CHOSEN_FROM)
-_WRITTEN = select(*records.c["id", "capture_id", "position"]).where(
-    among(records.c.capture_id, "ids"), unindexed(records.c.processor) == bindparam("by"), _HAS_DATA
-)
-_LIVE = select(records.c.id).where(records.c.processor == bindparam("by"), _HAS_DATA).order_by("id")
+_WRITTEN_BY = _PLACES.where(
+    among(records.c.capture_id, "ids"), unindexed(records.c.processor) == bindparam("by")
+).limit(_CHOSEN_FROM)
+_OWN = _PLACES.where(_MINE, records.c.id == bindparam("id"))
+_LIVE = select(records.c.id).where(_MINE, _HAS_DATA).order_by("id").limit(_CHOSEN_FROM)
 
 
-class Controls:
+@dataclass
+class Check:
+    controls: Sequence[str]
+    former: Sequence[str]  # the URL by which its record was last fetched, if that was another
+    wait: float  # seconds
+
+    async def run(
+        self, api: Api, begin: Callable[[], object], fetch: Callable[[], Awaitable[Reply]]
+    ) -> Reply:
+        """What `fetch` gives once a control is found. Raises UnprovenError or TransientError."""
+        if await _finds_any(api, self.former, begin):
+            raise UnprovenError(_MOVED)
+        if self.wait:
+            begin()
+            await api.sleep(self.wait)
+        if self.controls and not await _finds_any(api, self.controls, begin):
+            raise UnprovenError(_NO_OTHER)
+        return await fetch()
+
+
+class Checks:
     """For one batch, whose first capture is `first`."""
 
     def __init__(self, store: Store, pipeline: Pipeline, first: str) -> None:
-        self.have_failed = False
         self._store = store
         self._pipeline = pipeline
         self._first = first
+        self._have_failed = False
 
-    def beside(self, id: str, url: str) -> list[str]:
-        """The URLs that can vouch for a 404 from this one. Empty if no other record is live."""
+    def of(self, id: str, url: str, capture: Capture) -> Check | None:
+        """None if there is nothing to check it against."""
         others = [one for one in self._live if one != id]
-        urls = [one for one in self._urls if one != url]
+        with self._store.read() as transaction:
+            own = transaction.run(_OWN, by=self._pipeline.name, id=id).all()
+            former = [one for one in self._urls_at(transaction, map(tuple, own)) if one != url]
+            age = transaction.now - capture.received_at
+        controls = [one for one in self._controls if one != url and one not in former]
         around = re.split(rf"(?<![\w%]){re.escape(quote(id, safe=''))}(?![\w%])", url)
-        if not urls and len(around) == 2:
+        if not controls and len(around) == 2:
             # Their captures are pruned, but their URLs are likely to differ only by the id.
-            urls = [quote(one, safe="").join(around) for one in others]
-        if self.have_failed or (others and not urls):
-            raise UnprovenError
-        return urls
+            controls = [quote(one, safe="").join(around) for one in others]
+        if self._have_failed or (others and not controls):
+            raise UnprovenError(_NO_OTHER)
+        wait = 0 if own else min(max(_API_LAG - age, 0), _API_LAG)
+        return Check(controls, former, wait) if controls or former else None
+
+    def note(self, result: Result, *, is_recheck: bool) -> None:
+        """Once the controls have failed, the rest of the batch is spared their calls."""
+        self._have_failed |= result.doubt == _NO_OTHER
+        result.recovered = is_recheck and result.fetched is not None
 
     @cached_property
     def _live(self) -> Sequence[str]:
         with self._store.read() as transaction:
-            ids = transaction.run(_LIVE.limit(_CHOSEN_FROM), by=self._pipeline.name).scalars().all()
+            ids = transaction.run(_LIVE, by=self._pipeline.name).scalars().all()
         return [ids[at] for at in _spread(len(ids))]
 
     @cached_property
-    def _urls(self) -> list[str]:
-        """By today's config, so that a mistyped `url` fails for the controls too."""
+    def _controls(self) -> list[str]:
         name, source = self._pipeline.name, self._pipeline.settings.source
         with self._store.read() as transaction:
             ids = transaction.run(_LATEST, source=source, before=self._first).scalars().all()
-            rows = transaction.run(_WRITTEN.limit(_CHOSEN_FROM), ids=ids, by=name).all()
-            rows = sorted(rows, key=lambda row: row[1:], reverse=True)
-            chosen = {rows[at][1:] for at in _spread(len(rows))}
-            loaded = load_captures(transaction, {capture_id for capture_id, _ in chosen})
+            places = sorted(map(tuple, transaction.run(_WRITTEN_BY, ids=ids, by=name)))[::-1]
+            return self._urls_at(transaction, (places[at] for at in _spread(len(places))))
+
+    def _urls_at(self, transaction: Transaction, places: Iterable[Place]) -> list[str]:
+        """By today's config, so that a mistyped `url` fails for the controls too."""
+        chosen = set(places)
         found = (
             self._pipeline.url_of(one)
-            for capture in loaded[::-1]
+            for capture in load_captures(transaction, {id for id, _ in chosen})[::-1]
             for one in self._pipeline.select(capture)
             if isinstance(one, Candidate) and (capture.id, one.position) in chosen
         )
@@ -87,15 +127,9 @@ def _spread(count: int) -> Iterator[int]:
     return islice(range(0, count, max(count // _CONTROLS, 1)), _CONTROLS)
 
 
-async def recheck(
-    api: Api,
-    controls: Sequence[str],
-    begin: Callable[[], object],
-    fetch: Callable[[], Awaitable[Reply]],
-) -> Reply:
-    """What `fetch` gives once a control is found. Raises UnprovenError if none is."""
+async def _finds_any(api: Api, urls: Sequence[str], begin: Callable[[], object]) -> bool:
     failure = None
-    for url in controls:
+    for url in urls:
         try:
             status, _ = await api.get(url, begin)
         except TransientError as error:
@@ -104,8 +138,8 @@ async def recheck(
             continue
         else:
             if status < 300:
-                return await fetch()
-    if failure:  # whose own message has another record's URL
-        problem = "Its fetch found nothing, and the API failed when asked for other records."
+                return True
+    if failure:  # whose own message may have another record's URL
+        problem = "Its fetch found nothing, and the API failed while that was being checked."
         raise TransientError(problem, failure.retry)
-    raise UnprovenError
+    return False

@@ -7,7 +7,7 @@ until it needs a call that has no answer yet, and then again from its start once
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,7 @@ from forebay.private import private
 from processors.expressions import Scope
 from processors.jobs.duplicates import Duplicates
 from processors.jobs.evaluation.collecting import collect, is_failed_probe
-from processors.jobs.evaluation.recheck import Controls
+from processors.jobs.evaluation.recheck import Check, Checks
 from processors.jobs.evaluation.replies import Replies, Reply, digest_of_fetch, read_body
 from processors.jobs.evaluation.slow_calls import SlowCalls
 from processors.jobs.queue import BATCH_BYTES, Job, Place
@@ -28,7 +28,7 @@ from processors.pipeline.calls import Blocked, Call
 from processors.pipeline.pipeline import Candidate, Pipeline
 from processors.results import NotFound, Output, Reason, Result, Retry, TransientError
 
-StartFetch = Callable[[str, Sequence[str]], Call[Reply]]  # from a URL, and any controls for it
+StartFetch = Callable[[str, Check | None], Call[Reply]]
 
 _LOOK_SECONDS = 0.1  # how soon a stop or a slow call is noticed
 _GRACE_SECONDS = 1
@@ -82,7 +82,7 @@ class Window:
     replies: Replies
     duplicates: Duplicates
     start_fetch: StartFetch
-    controls: Controls
+    checks: Checks
     width: int  # how many calls can be under way
     stopping: Callable[[], bool]
     slow: SlowCalls | None  # without it, every call is waited for
@@ -237,7 +237,7 @@ class Window:
         task.judged = True
         fetch, transform = partial(self._fetch, task), partial(self._transform, task)
         result = self.pipeline.finish(item, fetch, transform)
-        self.controls.have_failed |= result.unproven
+        self.checks.note(result, is_recheck=bool(task.fetch and task.fetch.is_recheck))
         if result.retry.unfinished:
             result.id = task.id  # so that later ones with it wait
         elif result.id and not task.transform:
@@ -289,23 +289,23 @@ class Window:
                 raise Blocked
             if (call := shared.get(digest)) and _has_failed(call):
                 call = None
-            start = partial(self.start_fetch, url, ())
+            start = partial(self.start_fetch, url, None)
             task.fetch = shared[digest] = self._resume(task, digest) or call or self._start(start)
         reply: Reply = self._await(task, digest, task.fetch)
-        if reply[0] in (404, 410) and (controls := self._controls_for(task, url)):
-            start = partial(self.start_fetch, url, controls)
+        if reply[0] in (404, 410) and (check := self._check_for(task, url)):
+            start = partial(self.start_fetch, url, check)
             task.fetch = shared[digest] = self._start(start)
             reply = self._await(task, digest, task.fetch)
         task.fetch.answered = task.fetch.answered or next(_steps)
         return reply
 
-    def _controls_for(self, task: _Task, url: str) -> list[str]:
-        """Empty if its 404 needs no check, or has had it."""
+    def _check_for(self, task: _Task, url: str) -> Check | None:
+        """None if its 404 needs no check, or has had it."""
         fetch, job = self.pipeline.settings.fetch, task.capture.job
         if not (fetch and fetch.not_found == "delete" and task.id and task.fetch):
-            return []
+            return None
         is_believed = task.fetch.is_recheck or job.pending_at(task.candidate.position).confirmed
-        return [] if is_believed else self.controls.beside(task.id, url)
+        return None if is_believed else self.checks.of(task.id, url, job.capture)
 
     def _transform(self, task: _Task, given: Output, scope: Scope) -> list[Output]:
         if not task.transform:

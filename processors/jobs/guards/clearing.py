@@ -1,6 +1,6 @@
 """Which stored values a record would clear."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -15,27 +15,24 @@ _EMPTY: tuple[Json, ...] = (None, "", [], {})
 
 class Clearing:
     def __init__(self, pipeline: Pipeline, batch: list[Job], stored: Mapping[str, Any]) -> None:
-        self._pipeline = pipeline
+        self._outputs = pipeline.mapped.outputs
+        self._has_transform = bool(pipeline.settings.transform)
         self._batch = batch
         self._stored = stored
 
-    def among(self, job: Job, result: Result, paths: Collection[str]) -> set[str]:
-        """Those of these fields, which it lacks, on which a value that it would clear depends."""
-        return {path for path, _ in self.values(job, result, paths)}
-
-    def values(
-        self, job: Job, result: Result, paths: Collection[str]
-    ) -> Iterator[tuple[str, Json]]:
-        """Each such field with each such value, which may lie inside a field of the output."""
+    def among(self, job: Job, result: Result, paths: Collection[str]) -> dict[str, list[Json]]:
+        """Those of these fields, which it lacks, that would clear any values, with those values."""
+        found: dict[str, list[Json]] = {}
         for output in result.outputs:
             old, new = self._held(job, result, output), output.data
             if isinstance(old, dict) and isinstance(new, dict) and not output.deleted:
                 for path in paths:
-                    names = self._pipeline.mapped.outputs[path]
+                    names = self._outputs[path]
                     # With a transform or without a map, any field of the output may depend on it.
-                    for name in old if self._pipeline.settings.transform or "" in names else names:
-                        if (value := old.get(name)) is not None:
-                            yield from ((path, lost) for lost in _lost(value, new.get(name)))
+                    for name in old if self._has_transform or "" in names else names:
+                        if name in old and (lost := _lost(old[name], new.get(name))):
+                            found[path] = found.get(path, []) + lost
+        return found
 
     @cached_property
     def _earlier(self) -> dict[tuple[int, str], Result]:
@@ -44,9 +41,9 @@ class Clearing:
         for job in self._batch:
             for result in job.results:
                 for output in result.outputs:
-                    if (before := last.get(output.id, result)) is not result:
-                        found[id(result), output.id] = before
-                    last[output.id] = result
+                    if (key := output.id) in last and last[key] is not result:
+                        found[id(result), key] = last[key]
+                    last[key] = result
         return found
 
     def _held(self, job: Job, result: Result, output: Output) -> Json:
@@ -55,7 +52,7 @@ class Clearing:
         if job.generation and record and record.capture_id > job.capture.id:
             return None
         earlier: Result | None = result
-        while earlier := self._earlier.get((id(earlier), output.id)):
+        while self._earlier and (earlier := self._earlier.get((id(earlier), output.id))):
             for one in earlier.outputs:  # it has none if it has been held
                 if one.id == output.id:
                     return one.data
@@ -64,15 +61,14 @@ class Clearing:
         return exact_json.loads(data or "null")
 
 
-def _lost(old: Json, new: Json) -> Iterator[Json]:
+def _lost(old: Json, new: Json) -> list[Json]:
     """The value, or those inside it, that would be emptied."""
-    if old in _EMPTY:
-        return
-    if isinstance(old, dict) and isinstance(new, dict) and new:
-        for name, inner in old.items():
-            yield from _lost(inner, new.get(name))
-    elif isinstance(old, list) and isinstance(new, list) and new:
-        for pair in zip(old, new, strict=False):
-            yield from _lost(*pair)
-    elif new in _EMPTY or isinstance(old, dict | list):
-        yield old
+    if not old and old in _EMPTY:
+        return []
+    if not new and new in _EMPTY:
+        return [old]
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [lost for name, inner in old.items() for lost in _lost(inner, new.get(name))]
+    if isinstance(old, list) and isinstance(new, list):
+        return [lost for pair in zip(old, new, strict=False) for lost in _lost(*pair)]
+    return [old] if isinstance(old, dict | list) else []

@@ -16,10 +16,9 @@ from processors.jobs.guards.nulls import Nulls
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Null
 from processors.results import Reason, Result
-from processors.state.profiles import USUAL, Profile, Profiles, Shape
+from processors.state.profiles import FEW, USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
-_FEW = 10  # records
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -46,7 +45,7 @@ class _Watcher:
         self._mapped = commit.pipeline.mapped
         self._profiles = profiles
         self._clearing = clearing
-        self._nulls = Nulls(self._mapped, profiles, clearing)
+        self._nulls = Nulls(clearing, self._shape)
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
         self._suspects: set[tuple[object, ...]] = set()
@@ -72,25 +71,29 @@ class _Watcher:
             clearing: Collection[str] = ()
             if at in lacking:
                 clearing = self._note_absent(profiles[kind], job, result, lacking[at], unobserved)
-            renamed = self._nulls.renamed(kind, job, result, nulls[at]) if at in nulls else ()
+            null = nulls.get(at)
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
                 self._to_skip -= 1
-                is_suspect = clearing and self._is_suspect(profiles[kind], result, clearing)
-                if self._to_skip <= 0 or learning or is_suspect or renamed:
+                is_suspect = bool(clearing) and self._is_suspect(profiles[kind], result, clearing)
+                if null and not is_suspect:
+                    is_suspect = self._nulls.have_new_neighbours(profiles[kind], result, null)
+                if self._to_skip <= 0 or learning or is_suspect:
                     fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if (clearing or renamed) and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, {*clearing, *renamed})
+            if null:
+                clearing = {*clearing, *self._nulls.renamed(profiles[kind], job, result, null)}
+            if clearing and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, clearing)
 
     def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
         """Whether to look for a renamed field in it. One record stands for those like it."""
-        tops = (tuple(one) for one in (result.record, result.fetched) if type(one) is dict)
+        tops = [tuple(one) for one in (result.record, result.fetched) if type(one) is dict]
         if (like := (result.event_type, *clearing, *tops)) not in self._suspects:
             self._suspects.add(like)
             return True
-        return any(known.successors for known in map(profile.fields.get, clearing) if known)
+        return bool(profile.with_successors(clearing))
 
     def _lacking(
         self, records: list[tuple[Job, Result]]
@@ -107,12 +110,12 @@ class _Watcher:
 
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
-    ) -> set[str]:
+    ) -> Collection[str]:
         """Returns those of these fields that it would clear."""
         clearing = self._clearing.among(job, result, absent)
         if not job.generation:
             # Several at once take fewer records to tell, as when a reply is an error's.
-            if len(clearing) > 1 and profile.records >= _FEW:
+            if len(clearing) > 1 and profile.records >= FEW:
                 usual = list(filter(profile.was_always_there, clearing))
                 if len(usual) > 1:
                     profile.note_gone(usual, job.capture.id)
@@ -134,7 +137,7 @@ class _Watcher:
         paths = by_all or ()
         cleared = Counter(path for one in items for path in self._clearing.among(*one, paths))
         for path, count in cleared.items():
-            if count > (1 if profile.was_always_there(path) else _FEW):
+            if count > (1 if profile.was_always_there(path) else FEW):
                 profile.note_gone([path], items[0][0].capture.id)
 
     def _observe(
@@ -159,11 +162,12 @@ class _Watcher:
         gone = sorted(path for path in clearing if (one := profile.fields.get(path)) and one.gone)
         if gone:
             successors = {one for path in gone for one in profile.fields[path].successors}
-            new = ", ".join(sorted(successors and successors & self._shape(result).types.keys()))
+            its = self._shape(result).types.keys() if successors else set[str]()
+            new, is_there = ", ".join(sorted(successors & its)), not its.isdisjoint(gone)
             result.refuse(
-                f"It lacks {', '.join(map(self._mapped.in_message, gone))}, so it would clear what "
-                f"is stored.{f' It has the new {private(new)}.' if new else ''} If it was "
-                "renamed, map `new || old` and reprocess. If it is rightly absent, run "
-                "`forebay drift accept`.",
+                f"It lacks {', '.join(map(self._mapped.in_message, gone))}"
+                f"{' or has it empty' * is_there}, so it would clear what is stored."
+                f"{f' It has the new {private(new)}.' if new else ''} If it was renamed, map "
+                "`new || old` and reprocess. If that is right, run `forebay drift accept`.",
                 Reason.DRIFT,
             )

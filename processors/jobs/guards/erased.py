@@ -16,6 +16,7 @@ from forebay.errors import DataError
 from processors.destinations.sql import as_table, row_keys
 from processors.jobs.context import Commit
 from processors.jobs.guards.erased_age import Age, came_before, is_no_newer, may_be_in_gap
+from processors.jobs.guards.erased_elsewhere import drop_erased_elsewhere
 from processors.jobs.queue import Job, Place
 from processors.results import Reason, Result
 from processors.state.erased import Erased, key_name, row_name
@@ -32,9 +33,8 @@ _SAME_EVENT = (
     f"{_DISCARD}."
 )
 _IN_GAP = (
-    "Its record or row was forgotten, and no version shows that it is newer than the events that "
-    f"had been pruned by then. If it is no replay, {_UNBLOCK} (for a row, with its key) and retry. "
-    f"{_DISCARD}."
+    "Its record or row was forgotten, and it may repeat an event that had been pruned by then, or "
+    f"lost in a restore. If it is news, {_UNBLOCK} (for a row, with its key) and retry. {_DISCARD}."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -58,6 +58,7 @@ def drop_erased(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
     rows = transaction.run(_NOTED, ids=reruns, by=commit.processor) if reruns else ()
     noted: set[Place] = {(capture_id, position) for capture_id, position in rows}
     places = set() if erased.is_empty() else _Judge(commit, erased, batch, stored).unwanted(noted)
+    places.update(drop_erased_elsewhere(commit, batch))
     mine = {"processor": commit.processor}
     transaction.upsert(unwanted, [mine | {"capture_id": id, "position": at} for id, at in places])
     if retried := noted & commit.revived - places:

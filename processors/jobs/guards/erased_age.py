@@ -27,7 +27,7 @@ def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:
     """Whether it may be the replay of an event that was no longer stored at the erasure."""
     mine, theirs = version_of(result.version), load_version(note.version)
     is_higher = bool(mine and theirs) and compare(mine, theirs) > 0
-    return note.has_gaps and not (is_higher or capture.is_snapshot)
+    return bool(note.after_restore or (note.has_gaps and not (is_higher or capture.is_snapshot)))
 
 
 @dataclass

@@ -20,15 +20,19 @@ from processors.tables import DEAD_RECORD, entries, processors, records
 _FEW = 10
 _MOST_IN_A_ROW = 50  # a tenth of a large table is too much to lose before anyone is asked
 _MINUTES = 60
+_DISTRUST_SECONDS = 600
 _CURE = (
     "If the API was at fault, mend that and retry. If the record is gone, run "
     "`forebay dead retry --confirm-deletes`."
 )
-_MANY = (
-    f"Its delete is held, since so many fetches have found nothing. {_CURE} To ask again about "
-    "those that were deleted before it, run `forebay reprocess` with --since and --refetch."
+_EARLIER = (
+    "To ask again about those that were deleted before it, run `forebay reprocess` with --since "
+    "and --refetch."
 )
-_UNPROVEN = f"Its delete is held, since the API has not found any other record either. {_CURE}"
+_MANY = f"Its delete is held, since so many fetches have found nothing. {_CURE} {_EARLIER}"
+_BEHIND = f"Its delete is held, as are earlier ones of which there were too many. {_CURE}"
+_UNRELIABLE = "the API has just answered 404 for a record that it then found"
+_DOUBTED = "Its delete is held, since {}. " + _CURE
 _LISTED = f"Its delete is held, since the list has it though its fetch finds nothing. {_CURE}"
 
 _RECENT = select(processors.c.not_found).where(processors.c.name == bindparam("by"))
@@ -46,6 +50,7 @@ _LIVE = select(func.count()).select_from(_SOME_LIVE.limit(bindparam("limit")).su
 class _Recent(Struct):
     in_a_row: int = 0  # fetches that found nothing, since the last that found something
     deleted: dict[int, int] = field(default_factory=dict)  # records, by the minute
+    false_at: float = 0  # when a 404 for a live record last proved false
 
 
 def are_too_many(deletes: int, records: int) -> bool:
@@ -58,6 +63,10 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
     recent = msgspec.json.decode(before, type=_Recent)
     minute = int(transaction.now // 60)
     recent.deleted = {at: n for at, n in recent.deleted.items() if minute - at <= _MINUTES}
+    recovered = (stored.get(one.id or "") for job in batch for one in job.results if one.recovered)
+    if any(record and not record.deleted for record in recovered):
+        recent.false_at = transaction.now
+    distrust = _UNRELIABLE if transaction.now - recent.false_at < _DISTRUST_SECONDS else None
     written: set[str] = set()  # by this batch
     doomed: set[str] = set()  # the ids of records that it would delete
     suspects, longest = [], 0
@@ -70,8 +79,8 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
                 if job.capture.is_snapshot and (record or result.id in written):
                     _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
                     continue
-                if result.unproven:
-                    _hold(job, result, _UNPROVEN, Reason.NOT_FOUND)
+                if doubt := result.doubt or distrust:
+                    _hold(job, result, _DOUBTED.format(doubt), Reason.UNPROVEN)
                     continue
                 suspects.append((job, result))
                 recent.in_a_row += 1
@@ -79,13 +88,14 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
                 doomed.update([result.id] if result.id and (record or result.id in written) else [])
     if suspects:
         gone = sum(recent.deleted.values())
-        limit = 10 * (count := gone + len(doomed))
+        limit = 10 * (count := gone + len(doomed)) + 1
         known = transaction.run(_LIVE, by=name, limit=limit).scalar_one() + gone
         known += sum(not stored[id] for id in written)
-        many = are_too_many(count, known) or longest > _MOST_IN_A_ROW
+        # With no record to check them against, a second in a row may mean a mistyped `url`.
+        many = are_too_many(count, known) or longest > (_MOST_IN_A_ROW if known else 1)
         if many or transaction.run(_HOLDS, by=name).scalar():
             for job, result in suspects:
-                _hold(job, result, _MANY, Reason.NOT_FOUND)
+                _hold(job, result, _MANY if many else _BEHIND, Reason.NOT_FOUND)
         elif doomed:
             recent.deleted[minute] = recent.deleted.get(minute, 0) + len(doomed)
     if (after := msgspec.json.encode(recent).decode()) != before:
@@ -96,7 +106,7 @@ def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bo
     """False if it is confirmed, or has nothing left to delete."""
     if job.pending_at(result.position).confirmed:
         return False
-    if not record or result.id in written or result.unproven:
+    if not record or result.id in written or result.doubt:
         return True
     is_kept_and_older = result.reply not in job.replies and record.capture_id > job.capture.id
     return not (record.deleted or is_kept_and_older)

@@ -1,53 +1,50 @@
-"""Finds a rename that leaves the old field in place, as null.
+"""Finds a rename that leaves the old field in place, but empty.
 
-A null is usually the sender's word that there is no value. It is not if the very value that it
-would clear stands beside it under a new name, as in `{"name": null, "fullName": "Ada"}`.
+A null is usually the sender's word that there is no value. It is not if a new field has come in
+its place, as in `{"name": null, "fullName": "Ada"}`. Empty text and lists count as null here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
-from forebay.exact_json import Json
+from processors.expressions.reads import REPLY
 from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
-from processors.pipeline.mapped import MappedFields, Null
+from processors.pipeline.mapped import Null
 from processors.results import Result
-from processors.state.profiles import Profile, Profiles, is_telling
+from processors.state.profiles import FEW, Profile, Shape
 
 
 class Nulls:
-    def __init__(self, mapped: MappedFields, profiles: Profiles, clearing: Clearing) -> None:
-        self._mapped = mapped
-        self._profiles = profiles
+    def __init__(self, clearing: Clearing, shape_of: Callable[[Result], Shape]) -> None:
         self._clearing = clearing
-        # By event type, null field and the names beside it, those of the names that are new.
-        self._new_beside: dict[tuple[str, ...], list[str]] = {}
+        self._shape_of = shape_of
+        self._seen: set[tuple[object, ...]] = set()
 
-    def renamed(self, kind: str, job: Job, result: Result, nulls: list[Null]) -> set[str]:
-        """Its null fields whose values have gone to another, which are then noted as gone."""
-        found = set()
-        for path, holder in nulls:
-            if (names := self._new_beside.get(like := (kind, path, *holder))) is None:
-                names = self._profiles[kind].new_beside(path, holder, self._mapped.outputs)
-                self._new_beside[like] = names
-            new = names and {name: holder[name] for name in names if holder[name] is not None}
-            if new and self._has_moved(self._profiles[kind], job, result, path, new):
-                found.add(path)
-        return found
-
-    def _has_moved(
-        self, profile: Profile, job: Job, result: Result, path: str, new: Mapping[str, Json]
-    ) -> bool:
-        """Once one record has shown where the field went, the values of others may differ."""
-        lost = [value for _, value in self._clearing.values(job, result, [path])]
-        if not (lost and (known := profile.fields.get(path))):
+    def have_new_neighbours(self, profile: Profile, result: Result, nulls: list[Null]) -> bool:
+        """Beside them or at the top. One record stands for those like it."""
+        holders = {path[: path.rfind(".") + 1]: holder for path, holder in nulls}
+        for prefix, top in (("", result.record), (f"{REPLY}.", result.fetched)):
+            if type(top) is dict:
+                holders[prefix] = top
+        if (like := (result.event_type, *map(tuple, holders.values()))) in self._seen:
             return False
-        prefix = path[: path.rfind(".") + 1]
-        heirs = [
-            prefix + name
-            for name, value in new.items()
-            if prefix + name in known.successors or (is_telling(value) and value in lost)
-        ]
-        if heirs:
-            known.add_successors(heirs)
-            profile.note_gone([path], job.capture.id)
-        return bool(heirs)
+        self._seen.add(like)
+        return any(profile.lacks_any(prefix, holder) for prefix, holder in holders.items())
+
+    def renamed(self, profile: Profile, job: Job, result: Result, nulls: list[Null]) -> set[str]:
+        """Those that would clear a value, which a successor has now. They are noted as gone."""
+        paths = profile.with_successors(dict(nulls))
+        if not (paths and (lost := self._clearing.among(job, result, paths))):
+            return set()
+        shape, found = self._shape_of(result), set()
+        for path, values in lost.items():
+            known = profile.fields[path]
+            heirs = shape.filled.intersection(known.successors)
+            # Among the first few records any field may be new, so it takes the value to tell.
+            is_clear = known.gone or profile.records > FEW
+            if heirs and (
+                is_clear or any(shape.has(heir, one) for heir in heirs for one in values)
+            ):
+                found.add(path)
+        profile.note_gone(found, job.capture.id)
+        return found

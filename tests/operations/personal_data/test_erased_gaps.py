@@ -2,6 +2,7 @@
 
 import pytest
 
+from forebay.errors import ForebayError
 from operations.maintenance.restoring import hold_back
 from processors.state import erased
 from tests.operations.personal_data.test_erasure import ANN, bodies, decide, tidy
@@ -24,7 +25,7 @@ def test_the_replay_of_a_pruned_event_waits_for_a_person(rig, id, keys, is_news)
     rig.clock.advance(5)
     rig.run(ANN | {"attempt": 2, "v": 4}, {"id": 2, "name": "Bob", "v": 7})
     tidy(rig)
-    assert warehouse(rig) == [(2, "Bob")] and "pruned by then" in rig.dead()[0]["error"]
+    assert warehouse(rig) == [(2, "Bob")] and "had been pruned" in rig.dead()[0]["error"]
     decide(rig, "1", is_news=is_news)
     assert warehouse(rig) == [(1, "Annabel")] * is_news + [(2, "Bob")]
 
@@ -61,15 +62,22 @@ def test_a_list_brings_news_and_its_pruned_pages_leave_no_gap(mirror, rig):
     assert (mirror.table(), rig.dead()) == ({1: "Ann", 2: "Bo"}, [])
 
 
-def test_an_event_that_a_restore_has_lost_waits_for_a_person(rig):
-    rig.configure(to_table())
-    rig.run(NEWER)
+@pytest.mark.parametrize("in_backup", [False, True])
+@pytest.mark.parametrize("id", ['id = "id"', ""])
+def test_an_event_that_a_restore_has_lost_waits_for_a_person(rig, id, in_backup):
+    rig.configure(to_table('version = "v"').replace('id = "id"\ndelete_when = "gone"', id))
+    rig.run({"id": 2, "v": 1}, *[NEWER | {"v": 1}] * in_backup)
     with rig.store.write() as transaction:
         hold_back(transaction, rig.config.plan)
-    rig.forget("1", processor="people")
+    by = {"processor": "people"} if id else {"destination": "warehouse"}
+    rig.forget("1", **by, delete=True)
     rig.clock.advance(5)
     rig.run(ANN)
-    assert rig.records() == {} and len(rig.dead()) == 1
+    assert "Annabel" not in repr(rig.records()) and "restore" in rig.dead()[0]["error"]
+
+    rig.clock.advance(31 * 86400)
+    with pytest.raises(ForebayError, match=r"no (record|row)"):
+        rig.forget("3", **by)
 
 
 def test_an_event_beyond_the_history_that_is_kept_waits_for_a_person(rig, monkeypatch):

@@ -87,11 +87,13 @@ def test_forgetting_by_force_leaves_no_other_row_of_the_page_behind(mirror, rig)
     mirror.assert_in_step()
 
 
+@pytest.mark.parametrize("was_sent", [False, True])
 @pytest.mark.parametrize("is_repeat", [False, True])
-def test_a_repeated_webhook_does_not_undo_what_a_read_found_at_its_version(mirror, rig, is_repeat):
+def test_a_repeated_webhook_does_not_undo_what_a_read_found(mirror, rig, is_repeat, was_sent):
     mirror.configure(processor='version = "rev"')
     rig.run(event := {"id": 1, "name": "first", "rev": 1})
     mirror.fill(1)
+    rig.run(*[mirror.things[1]] * was_sent)
     mirror.pull()
     for _ in range(2):
         rig.run(event if is_repeat else event | {"name": "third"})

@@ -1,0 +1,78 @@
+"""A processor without an id does not pass on what another of its source has forgotten."""
+
+import pytest
+
+from operations.services import maintenance
+from processors import dead_letters
+from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
+from tests.processors.projects import sent, to_table
+
+BOB = {"id": 2, "name": "Bob"}
+
+
+def configure(rig, endpoint, keys="", people=""):
+    log = f'[processors.log]\nsource = "hr"\nto = "crm"\n{keys}\n'
+    crm = f'[destinations.crm]\ntype = "http"\nurl = "{endpoint.url}/log"\n'
+    rig.configure(log + crm + to_table(people) + f'[apis.p]\nbase_url = "{endpoint.url}"')
+
+
+def send(rig, *events):
+    rig.clock.advance(5)
+    rig.run(*events)
+    rig.later(5)
+    tidy(rig)
+
+
+@pytest.mark.parametrize("block", [False, True])
+def test_it_goes_by_what_the_other_decides(rig, endpoint, block):
+    configure(rig, endpoint)
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=block)
+    send(rig, [ANN, BOB])
+    assert sent(endpoint, "name") == ["Annabel", "Bob"] and "Annabel" not in bodies(rig)
+    send(rig, {"id": 1, "name": "Ann"})
+    assert sent(endpoint, "name")[2:] == ["Ann"] * (not block) and rig.dead() == []
+
+
+@pytest.mark.parametrize("is_news", [False, True])
+def test_it_waits_while_the_other_holds_the_record(rig, endpoint, is_news):
+    configure(rig, endpoint)
+    rig.run(ANN | {"name": "Ann"})
+    rig.prune()
+    rig.forget("1", processor="people")
+    send(rig, ANN)
+    [letter] = rig.dead()
+    assert sent(endpoint, "name") == ["Ann"]
+    if is_news:
+        maintenance.unblock(rig.config, rig.store, ["1"], "people")
+        rig.retry()
+    else:
+        dead_letters.discard(rig.store, [letter["id"]])
+    send(rig)
+    assert sent(endpoint, "name")[1:] == ["Annabel"] * is_news
+    assert ("Annabel" in bodies(rig)) == is_news
+
+
+def test_it_goes_by_the_url_where_the_id_needs_a_fetch(rig, endpoint):
+    configure(rig, endpoint, people='fetch = { api = "p", url = "x/${id}" }')
+    rig.edit('id = "id"', 'id = "fetched().key"')
+    endpoint.respond = lambda request: (200, {}, {"key": request.path[-1]})
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=True)
+    send(rig, ANN | {"v": 6}, BOB)
+    assert [one.json["name"] for one in endpoint.requests if "log" in one.path] == [
+        "Annabel",
+        "Bob",
+    ]
+
+
+def test_a_relay_holds_a_request_that_has_others_too(rig, endpoint):
+    configure(rig, endpoint, "raw = true")
+    rig.forget("1", processor="people", block=True)
+    send(rig, ANN, [ANN, BOB], BOB)
+    assert [one.json for one in endpoint.requests] == [BOB]
+    assert ["beside others" in letter["error"] for letter in rig.dead()] == [True]
+    rig.retry()
+    send(rig)
+    assert [one.json for one in endpoint.requests] == [BOB, [ANN, BOB]]
+    assert "Annabel" not in bodies(rig)
