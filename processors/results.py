@@ -113,6 +113,7 @@ class Result(Struct):
     textual: bool = False  # its values have no types of their own
     fetched: Json = None
     not_found: bool = False  # it is a delete because its fetch found nothing
+    refusal: Literal["data", "page", "proxy"] | None = None  # the form of that 404, if it is new
     doubt: str | None = None  # why that 404 may be false
     recovered: bool = False  # its fetch found it, just after a 404
     reason: Reason | None = None  # for one that was refused

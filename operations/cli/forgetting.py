@@ -101,6 +101,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         gets_delete = choices.delete and name not in erasure.not_followed
         then = _what_is_left(config, name) if gets_delete else "Erase the data there."
         remarks.append(f"{name}: {counted(count, 'delivery')} already made. {then}")
+    for name in sorted(erasure.unsure):
+        then = _what_is_left(config, name) if choices.delete else "Look for the data there."
+        remarks.append(f"{name} may have been sent it after the backup that was restored. {then}")
     for name in sorted(erasure.not_followed):
         if getattr(config.plan.destinations.get(name), "policy", None) == "state":
             remarks.append(

@@ -89,7 +89,9 @@ class Processing:
             for (_, name), fault in worker.faults.items():
                 entry.outcome = Outcome.FAILED
                 yield ProcessorRun(name, RunStats(), error=fault)
-            for name, runner in worker.runners.items():
+            # Those without an id may have to wait for what the others make of a forgotten record.
+            for name in sorted(worker.runners, key=lambda one: not worker.plan.processors[one].id):
+                runner = worker.runners[name]
                 try:
                     if skipped := self._skips(name):
                         worker.process_now(name, new=False)

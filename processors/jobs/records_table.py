@@ -145,8 +145,10 @@ class _Merger:
             revision.row.make_way_for(self._layer(ranked))
         if job.capture.is_snapshot and ranked.earlier and ranked.rank.version:
             _stay_unversioned(ranked, ranked.earlier, revision.row)
-        elif ranked.is_fetched and ranked.earlier:
-            _meet_not_found(ranked, ranked.earlier)
+        elif ranked.is_fetched:
+            deletes = (one.rank for one in revision.row.layers[:1] if one.kind is Kind.DELETE)
+            for held in filter(None, [ranked.earlier, *deletes]):
+                _meet_not_found(ranked, held)
         revision.prepare(ranked, layer := self._layer(ranked), ranked.earlier)
         ranked.rank = layer.rank
         was_run = ranked.earlier and ranked.earlier.arrival == ranked.rank.arrival

@@ -215,9 +215,7 @@ class Runner:
         if slow := [one for one in put_off if one.retry.unfinished is Reason.SLOW]:
             log.info("Records in %s wait for a slow call. %s", self.name, slow[0].error)
         if put_off := [one for one in put_off if not one.retry.unfinished]:
-            log.warning(
-                "Records in %s wait for an API or a database. %s", self.name, put_off[0].error
-            )
+            log.warning("Records in %s wait. %s", self.name, put_off[0].error)
         self._committed(sum(not (job.more_slices or job.gave_way) for job in group))
         return bool(group)
 

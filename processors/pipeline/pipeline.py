@@ -251,6 +251,8 @@ class Pipeline:
         for position, id in enumerate(loads(capture.body)):
             output = Output(id, {}, deleted=True, filtered_by=everywhere)
             output.payloads = dict.fromkeys(told, output.data)
+            for keys in self._delete_keys:
+                keys.fill([output])
             yield Result(position, "output", id=id, version=version, outputs=[output])
 
     def _time_read(self, capture: Capture) -> Instant | None:

@@ -30,6 +30,7 @@ _MOST_ITEMS = 10  # that are looked at in each list
 _NAME = re.compile(r"(?!.*\d{4})[@#$]?[^\W\d][\w -]{0,63}")
 # Where a change is told with the value that it replaced, as in `previous_attributes.name`.
 _OF_THE_PAST = re.compile(r"(?i:prev|prior|former|before|change)|(?<![A-Za-z])old|Old")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
 _TYPES = {str: "text", bool: "boolean", dict: "object", list: "list", type(None): ""}
 _HOLDERS = ("object", "list")
 
@@ -86,12 +87,12 @@ class Profile(_Head):
                     fields[path] = Field(kinds, 1, new=new, nullable=is_empty)
                 continue
             if path not in seen.filled:
-                is_usual = known.had >= USUAL and not (known.nullable or known.optional)
+                is_usual = self.records > FEW and self.was_always_there(path) and not known.nullable
                 if is_usual and not seen.filled.isdisjoint(known.successors):
                     known.gone = known.gone or capture_id
                 known.nullable = True
             elif known.successors:
-                known.successors = [one for one in known.successors if seen.repeats(path, one)]
+                known.successors = [one for one in known.successors if seen.echoes(path, one)]
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
             if kind and types and kind not in known.types:
@@ -126,7 +127,7 @@ class Profile(_Head):
         new = seen.types.keys() - self.fields.keys() - seen.mapped
         for path in self.fields.keys() & seen.mapped:
             if path in seen.filled:
-                found = [one for one in new if seen.repeats(path, one)]
+                found = [one for one in new if seen.echoes(path, one)]
             else:
                 found = [one for one in new if self._could_become(path, one, seen)]
             if found:
@@ -173,8 +174,8 @@ class Profile(_Head):
         for known in self.fields.values():
             known.optional |= bool(known.gone)
             known.types += [known.new_type] if known.retyped else []
+            known.successors = () if known.gone else known.successors
             known.new = known.gone = known.retyped = known.new_type = ""
-            known.successors = ()
 
     def drop_rare_fields(self) -> None:
         """Goes back to learning, with only the fields that all records have, or once had."""
@@ -199,8 +200,10 @@ class Shape:
         self.filled: set[str] = set()  # those that are neither null nor empty
         self._values: dict[str, Json] = {}
 
-    def repeats(self, path: str, other: str) -> bool:
-        return self.has(other, self._values.get(path))
+    def echoes(self, path: str, other: str) -> bool:
+        """Whether the other has its value, or may have it in a new form under a longer name."""
+        is_alike = other in self.filled and self.types[other] == self.types[path]
+        return (is_alike and is_named_after(path, other)) or self.has(other, self._values[path])
 
     def has(self, path: str, value: Json) -> bool:
         """False also if the value is so common as to be there by chance."""
@@ -279,6 +282,14 @@ def erase_rare_fields(transaction: Transaction, processor: str) -> None:
     for event_type in event_types:
         kept[event_type].drop_rare_fields()
     kept.flush()
+
+
+def is_named_after(path: str, other: str) -> bool:
+    """Whether it stands beside it, with its name and one more word, as `fullName` has `name`."""
+    (parent, _, name), (place, _, longer) = path.rpartition("."), other.rpartition(".")
+    words, more = ({word.lower() for word in _WORD.findall(one)} for one in (name, longer))
+    is_longer = place == parent and words <= more and len(more - words) <= 1
+    return is_longer and not _OF_THE_PAST.search(longer)
 
 
 def _inside(parent: str, paths: Iterable[str]) -> set[str]:

@@ -324,3 +324,30 @@ def test_a_null_in_a_reply_or_its_lines_is_watched_too(rig, reply, change):
     rig.run({"id": 1})
     assert name_of(rig) == "Ada" and warehouse(rig, "SELECT count(title) FROM jobs") == [(2,)]
     assert len(rig.dead()) == 1
+
+
+def learn_with_nulls(rig):
+    learn(rig)
+    rig.run({"id": 0, "name": None})
+
+
+def test_a_rename_is_held_though_its_new_field_was_accepted(rig):
+    learn_with_nulls(rig)
+    rig.run({"id": 0, "name": None, "label": None})
+    drift.accept(rig.config, rig.store)
+    rig.run({"id": 1, "name": None, "label": "Ada Lark"})
+    assert (name_of(rig), len(rig.dead())) == ("Ada", 1)
+
+
+def test_a_rename_is_held_after_an_overlap_in_another_form(rig):
+    learn_with_nulls(rig)
+    rig.run([{"id": id, "name": "Ada", "displayName": "ADA"} for id in range(1, 60)])
+    rig.run({"id": 1, "name": None, "displayName": "ADA"})
+    assert (name_of(rig), len(rig.dead())) == ("Ada", 1)
+
+
+def test_a_field_that_is_often_null_is_cleared_just_after_an_unrelated_one_has_come(rig):
+    learn_with_nulls(rig)
+    rig.run({"id": 0, "name": None, "locale": "en"})
+    rig.run({"id": 1, "name": None, "locale": "en"})
+    assert (name_of(rig), rig.dead()) == (None, [])

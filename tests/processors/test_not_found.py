@@ -59,7 +59,7 @@ def test_a_first_404_is_checked_against_other_records(rig, gone, pruned):
     gone.update(range(40))
     touch(rig, [5])
     assert [id for id, _ in warehouse(rig)] == [0, 1, 2, *range(4, 40)]
-    assert "not found any other record" in rig.dead()[0]["error"]
+    assert "none of the other records" in rig.dead()[0]["error"]
     assert "holds 1 delete" in against_source(rig.config, rig.store, "warehouse").held[0]
     rig.retry(confirm_deletes=True)
     rig.run()
@@ -190,3 +190,40 @@ def test_a_thing_that_is_found_again_at_its_old_version_comes_back(rig, endpoint
     rig.reprocess(refetch=refetch)
     rig.deliver()
     assert (warehouse(rig), rig.dead()) == ([(1, "Ada")], [])
+
+
+def test_a_thing_comes_back_also_by_a_fetch_that_was_retried(rig, endpoint):
+    rig.configure(
+        to_table(FETCH + 'version = "fetched().v"') + f'[apis.hr]\nbase_url = "{endpoint.url}"'
+    )
+    found = (200, {}, {"name": "Ada", "v": 1})
+    replies = iter([found, 404, 500, found])
+    endpoint.respond = lambda request: next(replies)
+    for _ in range(3):
+        touch(rig, [1])
+    assert warehouse(rig) == []
+    rig.later(5)
+    assert warehouse(rig) == [(1, "Ada")]
+
+
+@pytest.mark.parametrize("page", [b"<html>404 nginx</html>", b"<html>Not found</html>"])
+def test_a_404_that_looks_like_a_gateways_is_held_until_one_is_confirmed(rig, endpoint, gone, page):
+    gone.add(1)
+    touch(rig, [1])
+    found, reply = endpoint.respond, (404, {"Content-Type": "text/html"}, page)
+    endpoint.respond = lambda request: (
+        reply if request.path[-2:] in ("/5", "/6") else found(request)
+    )
+    touch(rig, [5])
+    assert len(warehouse(rig)) == 39 and "web page" in rig.dead()[0]["error"]
+    rig.retry(confirm_deletes=True)
+    touch(rig, [6])
+    assert (len(warehouse(rig)), rig.dead()) == (37, [])
+
+
+def test_ids_that_were_never_stored_hold_no_delete(rig, gone):
+    gone.update([*range(100, 160), 7])
+    rig.capture([{"id": id} for id in range(100, 160)])
+    rig.later(10)
+    touch(rig, [7])
+    assert (len(warehouse(rig)), rig.dead()) == (39, [])

@@ -1,7 +1,7 @@
 """Erases captures, or records with all that holds them, and sees that they stay erased."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from capture.pages import store_page
 from capture.tables import add_to_totals, captures, inbox, rejections
 from forebay import exact_json
 from forebay.bulk import among
-from forebay.clock import Ids, time_of
+from forebay.clock import Ids, instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import ForebayError, StoreError
 from operations.config import Config
@@ -39,12 +39,12 @@ from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.sql import SqlDestination, as_table
 from processors.jobs.queue import IS_NEW
-from processors.rank import Rank, above, compare
+from processors.rank import OLDEST, Rank, above, compare
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
-from processors.state.erased import Erased, key_name
+from processors.state.erased import Erased, is_catching_up, key_name
 from processors.state.erasure import erase_captures, erase_layers, erase_records, tables_shared
 from processors.state.merges import merged_with
-from processors.state.merging import Kind
+from processors.state.merging import Kind, Layer
 from processors.state.profiles import erase_rare_fields
 from processors.state.records import Records
 from processors.state.targets import lock_all_targets
@@ -76,7 +76,7 @@ def forget(config: Config, store: Store, targets: Sequence[Target], choices: Cho
             if not (busy := _in_flight(outboxes.values(), sent)):
                 erasure = _erase_all(transaction, config, targets, replies, outboxes, choices)
                 if erasure.unfinished and not (choices.force or choices.dry_run):
-                    raise ForebayError(_refusal(erasure.unfinished))
+                    raise ForebayError(_refusal(erasure.unfinished, is_catching_up(transaction)))
                 return erasure
         if time.monotonic() > deadline:
             raise ForebayError(
@@ -166,6 +166,8 @@ def _erase_all(
     for target in targets:  # only now, since one may have erased another's neighbours
         if target.processor:
             erasure.shared |= tables_shared(transaction, target.processor, target.ids)
+    if is_catching_up(transaction):
+        erasure.unsure = reached(config, targets, erasure) - erasure.delivered.keys()
     for name in reached(config, targets, erasure) & outboxes.keys():
         outboxes[name].mend_after_erasure(())
         outboxes[name].flush()
@@ -272,7 +274,8 @@ def _erase(
     erasure.captures += transaction.run(rejected, ids=ids).rowcount
     for name, queue in queues.items():
         if name in owed:
-            _write_from_state(outboxes[name], target.tables[name], owed[name])
+            lost = _write_from_state(outboxes[name], target.tables[name], owed[name])
+            erasure.cancelled += Counter({name: lost})
         outboxes[name].mend_after_erasure(queue)
         outboxes[name].flush()
 
@@ -303,12 +306,18 @@ def _erase_rows(
     erase_layers(transaction, state, keys, lambda layer: True, names.is_stated)
     for key in keys:
         row = state.rows[key]
-        if send_deletes and row.layers and not (row.deleted or row.marks):
+        if send_deletes and keys[key] and not (row.layers and (row.deleted or row.marks)):
             table.check_deletes()
-            newest = row.layers[0].rank
-            after = _after(transaction, [newest.capture_id])
+            # After a restore the table may have a row that the state lacks.
+            like = (
+                row.layers[0]
+                if row.layers
+                else Layer(OLDEST, Kind.DELETE, None, min(keys[key]), "", name)
+            )
+            newest = like.rank
+            after = _after(transaction, filter(None, [newest.capture_id]))
             rank = Rank(above([newest.version]), Ids().new(after), 0, 0)
-            state.add(key, gone := as_delete(table, replace(row.layers[0], rank=rank)))
+            state.add(key, gone := as_delete(table, replace(like, rank=rank)))
             queue_layer(outbox, table, key, gone, 0)
     state.flush()
     outbox.flush()
@@ -330,18 +339,27 @@ def _after(transaction: Transaction, capture_ids: Iterable[str]) -> float:
     return max([transaction.now, *(time_of(id) + 0.001 for id in capture_ids)])
 
 
-def _write_from_state(outbox: Outbox, table: SqlDestination, keys: Collection[str]) -> None:
-    """The state counts these rows as written, so no later pull would send them again."""
+def _write_from_state(outbox: Outbox, table: SqlDestination, keys: Collection[str]) -> int:
+    """The state counts these rows as written, so no later pull would send them again.
+
+    Returns how many have gone with their captures, as those of records without an id do.
+    """
     rows = state_of(outbox).load(keys).rows
-    for key in keys:
-        if rows[key].layers and rows[key].layers[0].kind is not Kind.ERASED:
-            queue_row(outbox, table, key, rows[key])
+    left = [key for key in keys if rows[key].layers and rows[key].layers[0].kind is not Kind.ERASED]
+    for key in left:
+        queue_row(outbox, table, key, rows[key])
+    return len(keys) - len(left)
 
 
-def _refusal(unfinished: set[str]) -> str:
+def _refusal(unfinished: set[str], is_restored: bool) -> str:
     some = ", ".join(sorted(unfinished)[:5]) + (" and more" if len(unfinished) > 5 else "")
+    cure = "Let that work finish (`forebay show ID` has it), or give it up with --force."
+    if is_restored:
+        cure = (
+            "After a restore that work may send the record again, so give it up with --force, and "
+            f"have the sender replay from {instant(time_of(min(unfinished)))[:19]}Z."
+        )
     return (
         "Nothing was erased. These captures hold the record, but are not yet processed or have "
-        f"other records that are waiting or dead: {some}. Let that work finish "
-        "(`forebay show ID` has it), or give it up with --force."
+        f"other records that are waiting or dead: {some}. {cure}"
     )

@@ -35,6 +35,7 @@ class Erasure:
     rows: int = 0  # of a table, that were forgotten by their keys
     # Where the outputs of those rows went too, with no id by which to erase or delete them there.
     not_followed: set[str] = field(default_factory=set)
+    unsure: set[str] = field(default_factory=set)  # where it may have gone after a restored backup
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
 
 

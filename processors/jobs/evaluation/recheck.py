@@ -19,8 +19,10 @@ from forebay.bulk import among, unindexed
 from forebay.database import Store, Transaction
 from forebay.errors import DataError
 from processors.http.apis import Api
+from processors.http.replies import is_page
 from processors.jobs.evaluation.replies import Reply
 from processors.jobs.queue import Place
+from processors.pipeline.calls import Call
 from processors.pipeline.pipeline import Candidate, Pipeline
 from processors.results import Result, TransientError, UnprovenError
 from processors.tables import records
@@ -28,8 +30,10 @@ from processors.tables import records
 _CONTROLS = 5
 _CHOSEN_FROM = 500  # captures, and then records
 _API_LAG = 5  # seconds for which an API may not yet have a thing whose webhook has come
-_NO_OTHER = "the API has not found any other record either"
+_NO_OTHER = "the API found none of the other records that it was asked for as a check"
 _MOVED = "the API still finds it at the URL that its last event gave"
+
+_PROXY = re.compile(rb"nginx|apache|openresty|cloudflare|cloudfront|gateway|varnish", re.IGNORECASE)
 
 _MINE = records.c.processor == bindparam("by")
 _HAS_DATA = records.c.data.is_not(None) & ~records.c.deleted
@@ -91,10 +95,14 @@ class Checks:
         wait = 0 if own else min(max(_API_LAG - age, 0), _API_LAG)
         return Check(controls, former, wait) if controls or former else None
 
-    def note(self, result: Result, *, is_recheck: bool) -> None:
-        """Once the controls have failed, the rest of the batch is spared their calls."""
+    def note(self, result: Result, call: Call[Reply]) -> None:
+        """Tells a result what its call has shown. Controls that fail are not asked for again."""
         self._have_failed |= result.doubt == _NO_OTHER
-        result.recovered = is_recheck and result.fetched is not None
+        result.recovered = call.is_recheck and result.fetched is not None
+        if result.not_found and not result.doubt:
+            _, body = call.future.result()
+            is_proxys = is_page(body) and _PROXY.search(body)
+            result.refusal = "proxy" if is_proxys else "page" if is_page(body) else "data"
 
     @cached_property
     def _live(self) -> Sequence[str]:

@@ -237,7 +237,8 @@ class Window:
         task.judged = True
         fetch, transform = partial(self._fetch, task), partial(self._transform, task)
         result = self.pipeline.finish(item, fetch, transform)
-        self.checks.note(result, is_recheck=bool(task.fetch and task.fetch.is_recheck))
+        if task.fetch:
+            self.checks.note(result, task.fetch)
         if result.retry.unfinished:
             result.id = task.id  # so that later ones with it wait
         elif result.id and not task.transform:

@@ -159,6 +159,9 @@ class _Judge:
         age = Age(
             self._erased, note, record, job.capture, result, self._commit.pipeline.times_reads
         )
+        if note.after_restore and (page := job.capture.page) and page.processor and not page.pull:
+            for output in result.outputs:  # the delete of `forget`. Its id may have been anywhere
+                output.filtered_by = frozenset()
         is_old = is_new and age.is_old()
         if not note.blocked and is_new and self._may_be_unmerged(job, id, is_old=is_old):
             _hold(job, result, (_LISTED_FORMER_ID if is_old else _FORMER_ID).format(name))

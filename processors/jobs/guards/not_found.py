@@ -31,7 +31,6 @@ _EARLIER = (
 )
 _MANY = f"Its delete is held, since so many fetches have found nothing. {_CURE} {_EARLIER}"
 _BEHIND = f"Its delete is held, as are earlier ones of which there were too many. {_CURE}"
-_UNRELIABLE = "the API has just answered 404 for a record that it then found"
 _DOUBTED = "Its delete is held, since {}. " + _CURE
 _LISTED = f"Its delete is held, since the list has it though its fetch finds nothing. {_CURE}"
 
@@ -49,8 +48,18 @@ _LIVE = select(func.count()).select_from(_SOME_LIVE.limit(bindparam("limit")).su
 
 class _Recent(Struct):
     in_a_row: int = 0  # fetches that found nothing, since the last that found something
+    deleted_in_a_row: int = 0  # those of them that had a record to delete
     deleted: dict[int, int] = field(default_factory=dict)  # records, by the minute
     false_at: float = 0  # when a 404 for a live record last proved false
+    refusal: str = ""  # the form of the last 404 that was believed
+
+    def doubt_about(self, result: Result, now: float) -> str | None:
+        if now - self.false_at < _DISTRUST_SECONDS:
+            return "the API has just answered 404 for a record that it then found"
+        is_unlike = result.refusal == "page" and self.refusal == "data"
+        if is_unlike or (result.refusal == "proxy" and self.refusal != "proxy"):
+            return "its 404 is a web page, which may be a gateway's and not the API's"
+        return None
 
 
 def are_too_many(deletes: int, records: int) -> bool:
@@ -66,7 +75,6 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
     recovered = (stored.get(one.id or "") for job in batch for one in job.results if one.recovered)
     if any(record and not record.deleted for record in recovered):
         recent.false_at = transaction.now
-    distrust = _UNRELIABLE if transaction.now - recent.false_at < _DISTRUST_SECONDS else None
     written: set[str] = set()  # by this batch
     doomed: set[str] = set()  # the ids of records that it would delete
     suspects, longest = [], 0
@@ -74,25 +82,32 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
         for result in job.results:
             if not result.not_found:
                 written.update(one.id for one in result.outputs if not one.deleted)
-                recent.in_a_row *= result.fetched is None
+                if result.fetched is not None:
+                    recent.in_a_row = recent.deleted_in_a_row = 0
+            elif job.pending_at(result.position).confirmed:
+                recent.refusal = result.refusal or recent.refusal
             elif _is_unjudged(job, result, record := stored[result.id or ""], written):
                 if job.capture.is_snapshot and (record or result.id in written):
                     _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
                     continue
-                if doubt := result.doubt or distrust:
+                if doubt := result.doubt or recent.doubt_about(result, transaction.now):
                     _hold(job, result, _DOUBTED.format(doubt), Reason.UNPROVEN)
                     continue
                 suspects.append((job, result))
+                recent.refusal = result.refusal or recent.refusal
                 recent.in_a_row += 1
-                longest = max(longest, recent.in_a_row)
-                doomed.update([result.id] if result.id and (record or result.id in written) else [])
+                if result.id and (record or result.id in written):
+                    doomed.add(result.id)
+                    recent.deleted_in_a_row += 1
+                longest = max(longest, recent.deleted_in_a_row)
     if suspects:
         gone = sum(recent.deleted.values())
         limit = 10 * (count := gone + len(doomed)) + 1
         known = transaction.run(_LIVE, by=name, limit=limit).scalar_one() + gone
         known += sum(not stored[id] for id in written)
+        many = are_too_many(count, known) or longest > _MOST_IN_A_ROW
         # With no record to check them against, a second in a row may mean a mistyped `url`.
-        many = are_too_many(count, known) or longest > (_MOST_IN_A_ROW if known else 1)
+        many |= not known and recent.in_a_row > 1
         if many or transaction.run(_HOLDS, by=name).scalar():
             for job, result in suspects:
                 _hold(job, result, _MANY if many else _BEHIND, Reason.NOT_FOUND)
@@ -103,9 +118,7 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
 
 
 def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bool:
-    """False if it is confirmed, or has nothing left to delete."""
-    if job.pending_at(result.position).confirmed:
-        return False
+    """False if it has nothing left to delete."""
     if not record or result.id in written or result.doubt:
         return True
     is_kept_and_older = result.reply not in job.replies and record.capture_id > job.capture.id

@@ -76,3 +76,28 @@ def test_a_relay_holds_a_request_that_has_others_too(rig, endpoint):
     send(rig)
     assert [one.json for one in endpoint.requests] == [BOB, [ANN, BOB]]
     assert "Annabel" not in bodies(rig)
+
+
+def test_a_reprocessing_does_not_relay_what_is_held(rig, endpoint):
+    configure(rig, endpoint, "raw = true")
+    rig.forget("1", processor="people", block=True)
+    send(rig, [ANN, BOB])
+    rig.reprocess("log")
+    send(rig)
+    assert (endpoint.requests, len(rig.dead())) == ([], 1)
+
+
+def test_what_was_discarded_stays_so_after_its_id_is_unblocked(rig, endpoint):
+    configure(rig, endpoint)
+    rig.run(ANN | {"name": "Ann"})
+    rig.prune()
+    rig.forget("1", processor="people")
+    send(rig, ANN, ANN | {"name": "Anna"})
+    first = min(rig.dead(), key=lambda letter: letter["capture"])
+    dead_letters.discard(rig.store, [first["id"]])
+    maintenance.unblock(rig.config, rig.store, ["1"], "people")
+    send(rig)
+    assert sent(endpoint, "name") == ["Ann"]
+    rig.retry()
+    send(rig)
+    assert sent(endpoint, "name") == ["Ann", "Anna"] and "Annabel" not in bodies(rig)

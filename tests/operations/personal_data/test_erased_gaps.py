@@ -89,3 +89,26 @@ def test_an_event_beyond_the_history_that_is_kept_waits_for_a_person(rig, monkey
     rig.clock.advance(5)
     rig.run(ANN | {"v": 0})
     assert rig.records() == {} and len(rig.dead()) == 1
+
+
+@pytest.mark.parametrize("id", ['id = "id"', ""])
+def test_a_delete_reaches_a_row_that_the_restored_store_never_had(rig, id):
+    rig.configure(to_table().replace('id = "id"\ndelete_when = "gone"', id))
+    rig.run({"id": 2, "name": "Bob"})
+    warehouse(rig, "INSERT INTO people (id, name) VALUES (1, 'Annabel')")
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    rig.sql("UPDATE forebay_destinations SET paused = false")
+    rig.clock.advance(5)
+    by = {"processor": "people"} if id else {"destination": "warehouse"}
+    erasure = rig.forget("1", **by, delete=True)
+    rig.run()
+    assert {*erasure.unsure, *erasure.delivered} == {"warehouse"}
+    assert warehouse(rig) == [(2, "Bob")]
+
+
+def test_it_counts_the_rows_without_an_id_that_force_gives_up(rig):
+    rig.configure(to_table().replace('id = "id"\ndelete_when = "gone"', ""))
+    rig.capture([ANN, {"id": 2, "name": "Bob"}])
+    rig.process()
+    assert rig.forget("1", destination="warehouse", force=True).cancelled == {"warehouse": 2}
