@@ -234,13 +234,13 @@ def why_paused(destination: Detail) -> str | None:
 
 
 def _record_error(processor: str | ColumnElement[str], *, slow: bool = False) -> Select[Any]:
-    """Why a record waits: a failure, or with `slow` a call that is still under way."""
+    """Why a record waits: a failure, or with `slow` a call or another processor."""
     failed = select(readable(entries.c.error)).limit(1)
     return failed.where(
         entries.c.processor == processor,
         is_(entries.c.outcome, Outcome.WAITING),
         entries.c.error.is_not(None),
-        entries.c.reason == Reason.SLOW if slow else entries.c.reason.is_(None),
+        entries.c.reason.in_((Reason.SLOW, Reason.SIBLING)) if slow else entries.c.reason.is_(None),
     )
 
 

@@ -94,8 +94,9 @@ def _run_again(
 ) -> None:
     lock_processor(transaction, name)
     waiting = {"outcome": Outcome.WAITING, "attempts": 0, "hold_back": hold_back, "letter": None}
-    is_held = entries.c.reason.in_(HELD_DELETES)
-    waiting |= {"reason": case((is_held, Reason.CONFIRMED)) if confirm else None}
+    # Its reason stays only to say what a person has agreed to.
+    agreed = {Reason.MIXED: Reason.MIXED} | dict.fromkeys(HELD_DELETES * confirm, Reason.CONFIRMED)
+    waiting |= {"reason": case(agreed, value=entries.c.reason)}
     due = {"state": JobState.WAITING, "retry_at": transaction.now}
     for capture_id, position in places:
         job = {"capture_id": capture_id, "processor": name}

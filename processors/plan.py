@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from processors.pipeline.fetched_lists import FetchedList
     from processors.pipeline.mapped import MappedFields
     from processors.pipeline.pipeline import Pipeline
+    from processors.pipeline.siblings import Sibling
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,19 @@ class Plan:
             self.max_body,
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
-            siblings=self.processors_of(settings.source),
+            siblings=() if settings.id else self._siblings(settings.source),
         )
+
+    def _siblings(self, source: str) -> "list[Sibling]":
+        from processors.pipeline.lookups import Lookups
+        from processors.pipeline.siblings import Sibling
+
+        lookups = Lookups(self.lookups, self.file.parent)
+        return [
+            Sibling(name, one, self.sources[source], self.destinations, self.max_body, lookups)
+            for name, one in self.processors_of(source).items()
+            if one.id
+        ]
 
     def fetched_list(self, name: str) -> "FetchedList | None":
         """None unless the processor's fetch reads a list."""

@@ -28,6 +28,8 @@ class Reason(StrEnum):
     LISTED_NOT_FOUND = "listed, not found"  # its delete is held, since a list has its id
     MERGED = "merged"  # a list has it, and another item that `replaces` it
     ERASED = "erased"  # it was forgotten, and has come again
+    SIBLING = "sibling"  # it may be of a record that another processor has forgotten
+    MIXED = "mixed"  # its request holds such a record, beside others
     CONFIRMED = "confirmed"  # a person has said that its held delete may go
 
 

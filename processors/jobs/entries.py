@@ -234,9 +234,11 @@ class Entries:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
                 one.earlier = earlier and self._overwrites.apply(output.id, earlier)
                 one.rank = self._overwrites.apply(output.id, one.rank)
-            if version and not is_snapshot and (lowered := self._late.lowered(job, one)):
+            if version and not is_snapshot and (lowered := self._late.lowered(job, result, one)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
-            one.overwrites, one.is_fetched = overwrites, result.fetched is not None
+            one.overwrites = overwrites
+            if result.fetched is not None and not one.predates_read:
+                one.is_fetched = self._commit.pipeline.replies_restore
             if not output.payloads:
                 entry.data = pack(json)
             if one.restates or one.is_fetched or job.capture.page or version is None:
@@ -278,5 +280,5 @@ class Entries:
             result.event_type,
             result.original,
         )
-        entry.attempts, entry.hold_back, _ = job.pending_at(position)
+        entry.attempts, entry.hold_back, *_ = job.pending_at(position)
         return entry

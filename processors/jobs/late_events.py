@@ -23,6 +23,7 @@ from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.records_table import LIST_LAG
 from processors.rank import Rank, compare, is_time, just_below, version_of
+from processors.results import Result
 from processors.state.sightings import pages_with
 from processors.tables import entries
 
@@ -47,8 +48,9 @@ class LateEvents:
         self._transaction = commit.transaction
         self._pipeline = commit.pipeline
         self._stored = stored
+        self._bodies: dict[str, int] = {}  # the hashes of those that have been read, by capture
 
-    def lowered(self, job: Job, event: RankedOutput) -> Rank | None:
+    def lowered(self, job: Job, result: Result, event: RankedOutput) -> Rank | None:
         """For an event from before a read, the rank just below what that read found."""
         id, rank = event.output.id, event.rank
         if not ((record := self._stored.get(id)) and rank.version):
@@ -56,7 +58,9 @@ class LateEvents:
         if record.deleted:
             return self._below_delete(id, rank)
         is_tie = record.version == rank.version.stored and record.data != event.json
-        if is_tie and self._is_repeat(job, record):
+        # A reply is of the present, and a `dedupe` value that has passed shows a new event.
+        is_news = result.fetched is not None or result.dedupe
+        if is_tie and not is_news and self._is_repeat(job, record):
             return rank._replace(version=just_below(rank.version))
         return None
 
@@ -70,17 +74,24 @@ class LateEvents:
         return None
 
     def _is_repeat(self, job: Job, record: Any) -> bool:
-        """Not if it has a reply, which is of the present, or a `dedupe` value to call it new."""
-        if self._pipeline.settings.fetch or job.results[0].dedupe:
-            return False
         if not any(record.capture_id <= page < job.capture.id for page in self._pages[record.id]):
             return False
         its = {"id": record.id, "version": record.version, "before": record.capture_id}
         earlier = set(self._transaction.run(_WITH_VERSION, **its, by=self._pipeline.name).scalars())
-        reruns = self._earlier_ids.items()
-        earlier.update(one for one, ids in reruns if record.id in ids and one < record.capture_id)
-        copies = load_captures(self._transaction, earlier)
-        return any(one.body == job.capture.body for one in copies)
+        earlier.update(one for one in self._reruns[record.id] if one < record.capture_id)
+        if unread := earlier - self._bodies.keys():
+            self._bodies |= {
+                one.id: hash(one.body) for one in load_captures(self._transaction, unread)
+            }
+        return hash(job.capture.body) in map(self._bodies.get, earlier)
+
+    @cached_property
+    def _reruns(self) -> dict[str, list[str]]:
+        by_id = defaultdict(list)
+        for capture_id, ids in self._earlier_ids.items():
+            for id in ids:
+                by_id[id].append(capture_id)
+        return by_id
 
     @cached_property
     def _deletes(self) -> dict[str, Rank]:

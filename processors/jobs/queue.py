@@ -50,6 +50,7 @@ class Pending(NamedTuple):
     attempts: int = 0
     hold_back: bool = False
     confirmed: bool = False  # if its fetch finds nothing, it may delete
+    released: bool = False  # a person has retried it, knowing that it holds a forgotten record
 
 
 @dataclass
@@ -284,7 +285,8 @@ def next_jobs(
             for job in batch:
                 job.pending = {}
             for entry in transaction.run(_WAITING, ids=by_id, processor=processor):
-                pending = Pending(entry.attempts, entry.hold_back, entry.reason == Reason.CONFIRMED)
+                consents = entry.reason == Reason.CONFIRMED, entry.reason == Reason.MIXED
+                pending = Pending(entry.attempts, entry.hold_back, *consents)
                 by_id[entry.capture_id].pending[entry.position] = pending
     return batch
 

@@ -4,10 +4,10 @@
 the rest for one record. Neither raises for any body.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from capture.messages import Capture
@@ -24,6 +24,7 @@ from processors.expressions import (
     Expression,
     Origin,
     Scope,
+    calls,
     compile_flag,
     compile_required,
 )
@@ -80,9 +81,9 @@ class Pipeline:
         lookups: Mapping[str, LookupSettings] | None = None,
         *,
         is_listed_in_part: bool = False,
-        siblings: Mapping[str, ProcessorSettings] | None = None,
+        siblings: Sequence[Sibling] = (),
     ) -> None:
-        """`siblings` are all the processors of its source."""
+        self.siblings = siblings  # without an id of its own, it goes by what these have forgotten
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
         self.settings = settings
@@ -91,12 +92,6 @@ class Pipeline:
         self._refuse_contradictions()
         self._lookups = Lookups(lookups or {}, folder)
         self._selector = Selector(name, settings, source, max_body, self._lookups)
-        # Without an id of its own, it goes by what those with one have forgotten.
-        self.siblings = [
-            Sibling(other, theirs, source, max_body, Lookups(lookups or {}, folder))
-            for other, theirs in (siblings or {}).items()
-            if theirs.id and not settings.id
-        ]
 
         compiler = self._selector.compiler
         self._url, self._reply_schema = self._selector.url, None
@@ -145,6 +140,13 @@ class Pipeline:
     def times_reads(self) -> bool:
         """Whether an item's version is the time at which its page was read."""
         return bool(self._tick)
+
+    @cached_property
+    def replies_restore(self) -> bool:
+        """Whether a 404's delete has no version, so that a later reply must undo it by arrival."""
+        fetch, version = self.settings.fetch, self.settings.version or ()
+        is_fetched = any(calls(text, "fetched") for text in version)
+        return bool(fetch and fetch.not_found == "delete" and is_fetched)
 
     @property
     def lets_requests_pass(self) -> bool:

@@ -1,14 +1,16 @@
 """For a processor without an `id`: whose records a capture has, by a processor that has one."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 from capture.messages import Capture
 from capture.sources import Source
+from processors.destinations.base import Destination
+from processors.destinations.sql import as_table
+from processors.pipeline.delete_keys import key_includes_id
 from processors.pipeline.lookups import Lookups
 from processors.pipeline.selection import Candidate, Selector
-from processors.results import Result
 from processors.settings import ProcessorSettings
 
 _UNFILTERED = {"when": None, "schema_file": None, "dedupe": False}
@@ -21,6 +23,7 @@ class Sibling:
     name: str
     settings: ProcessorSettings
     source: Source
+    destinations: Mapping[str, Destination]
     limit: int
     lookups: Lookups
 
@@ -29,15 +32,22 @@ class Sibling:
         unfiltered = self.settings.model_copy(update=_UNFILTERED)
         return Selector(self.name, unfiltered, self.source, self.limit, self.lookups)
 
+    @cached_property
+    def is_opaque(self) -> bool:
+        """Whether it takes more than an id in the body to tell that a record is a forgotten one."""
+        tables = filter(None, (as_table(self.destinations[name]) for name in self.settings.to))
+        has_other_keys = not all(key_includes_id(table, self.settings) for table in tables)
+        return has_other_keys or self._selector.id_is_fetched or bool(self.settings.transform)
+
     def splits_like(self, other: ProcessorSettings) -> bool:
         """Whether a position in a capture is the same record for both."""
         return (self.settings.records, self.settings.raw) == (other.records, other.raw)
 
-    def records_in(self, capture: Capture) -> Iterator[Result]:
-        """Each with only its position, and the id or URL by which it is found."""
+    def ids_in(self, capture: Capture) -> dict[int, str | None]:
+        """By position. None for one that cannot be read without a fetch."""
         select = self._selector.select_items if capture.page else self._selector.select
-        for one in select(capture, partial(self.lookups.find, None)):
-            if isinstance(one, Candidate):
-                found = Result(one.position, "filtered")
-                self._selector.note_whose(found, one.node, one.scope)
-                yield found
+        return {
+            one.position: self._selector.apparent_id(one.node, one.scope)
+            for one in select(capture, partial(self.lookups.find, None))
+            if isinstance(one, Candidate)
+        }

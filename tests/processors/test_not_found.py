@@ -227,3 +227,12 @@ def test_ids_that_were_never_stored_hold_no_delete(rig, gone):
     rig.later(10)
     touch(rig, [7])
     assert (len(warehouse(rig)), rig.dead()) == (39, [])
+
+
+def test_records_whose_captures_are_pruned_serve_as_checks_too(rig, gone):
+    rig.edit("people/${id}", "org/3/people/${id}")
+    rig.prune()
+    touch(rig, [3, 4])
+    gone.update([3, 4])
+    touch(rig, [3, 4])
+    assert (len(warehouse(rig)), rig.dead()) == (38, [])

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from threading import Event
 from urllib.parse import quote
 
 from sqlalchemy import bindparam, select
@@ -31,6 +32,7 @@ _CONTROLS = 5
 _CHOSEN_FROM = 500  # captures, and then records
 _API_LAG = 5  # seconds for which an API may not yet have a thing whose webhook has come
 _NO_OTHER = "the API found none of the other records that it was asked for as a check"
+_NO_URL = "no other record's URL is known by which to check the API"
 _MOVED = "the API still finds it at the URL that its last event gave"
 
 _PROXY = re.compile(rb"nginx|apache|openresty|cloudflare|cloudfront|gateway|varnish", re.IGNORECASE)
@@ -54,6 +56,7 @@ class Check:
     controls: Sequence[str]
     former: Sequence[str]  # the URL by which its record was last fetched, if that was another
     wait: float  # seconds
+    failed: Event  # which it sets if no control is found
 
     async def run(
         self, api: Api, begin: Callable[[], object], fetch: Callable[[], Awaitable[Reply]]
@@ -65,6 +68,7 @@ class Check:
             begin()
             await api.sleep(self.wait)
         if self.controls and not await _finds_any(api, self.controls, begin):
+            self.failed.set()
             raise UnprovenError(_NO_OTHER)
         return await fetch()
 
@@ -76,28 +80,32 @@ class Checks:
         self._store = store
         self._pipeline = pipeline
         self._first = first
-        self._have_failed = False
+        self._failed = Event()
+        self._urls: dict[str, dict[int, str | None]] = {}  # by capture and position
 
     def of(self, id: str, url: str, capture: Capture) -> Check | None:
         """None if there is nothing to check it against."""
+        if self._failed.is_set():  # which spares the rest of the batch those calls
+            raise UnprovenError(_NO_OTHER)
         others = [one for one in self._live if one != id]
         with self._store.read() as transaction:
             own = transaction.run(_OWN, by=self._pipeline.name, id=id).all()
             former = [one for one in self._urls_at(transaction, map(tuple, own)) if one != url]
             age = transaction.now - capture.received_at
         controls = [one for one in self._controls if one != url and one not in former]
-        around = re.split(rf"(?<![\w%]){re.escape(quote(id, safe=''))}(?![\w%])", url)
-        if not controls and len(around) == 2:
-            # Their captures are pruned, but their URLs are likely to differ only by the id.
-            controls = [quote(one, safe="").join(around) for one in others]
-        if self._have_failed or (others and not controls):
-            raise UnprovenError(_NO_OTHER)
+        # Most records' captures may be pruned, but URLs are likely to differ only by the id.
+        if around := re.fullmatch(
+            rf"(.*)(?<![\w%]){re.escape(quote(id, safe=''))}(?![\w%])(.*)", url
+        ):
+            guessed = (quote(one, safe="").join(around.groups()) for one in others)
+            controls = [*dict.fromkeys([*controls, *guessed])][:_CONTROLS]
+        if others and not controls:
+            raise UnprovenError(_NO_URL)
         wait = 0 if own else min(max(_API_LAG - age, 0), _API_LAG)
-        return Check(controls, former, wait) if controls or former else None
+        return Check(controls, former, wait, self._failed) if controls or former else None
 
     def note(self, result: Result, call: Call[Reply]) -> None:
-        """Tells a result what its call has shown. Controls that fail are not asked for again."""
-        self._have_failed |= result.doubt == _NO_OTHER
+        """Tells a result what its call has shown."""
         result.recovered = call.is_recheck and result.fetched is not None
         if result.not_found and not result.doubt:
             _, body = call.future.result()
@@ -120,13 +128,13 @@ class Checks:
 
     def _urls_at(self, transaction: Transaction, places: Iterable[Place]) -> list[str]:
         """By today's config, so that a mistyped `url` fails for the controls too."""
-        chosen = set(places)
-        found = (
-            self._pipeline.url_of(one)
-            for capture in load_captures(transaction, {id for id, _ in chosen})[::-1]
-            for one in self._pipeline.select(capture)
-            if isinstance(one, Candidate) and (capture.id, one.position) in chosen
-        )
+        chosen = list(places)
+        for capture in load_captures(transaction, {id for id, _ in chosen} - self._urls.keys()):
+            candidates = (one for one in self._pipeline.select(capture) if type(one) is Candidate)
+            self._urls[capture.id] = {
+                one.position: self._pipeline.url_of(one) for one in candidates
+            }
+        found = (self._urls.get(id, {}).get(position) for id, position in chosen)
         return list(dict.fromkeys(filter(None, found)))
 
 

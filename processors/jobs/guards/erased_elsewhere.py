@@ -8,24 +8,32 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
-from forebay.bulk import among
+from forebay.bulk import among, unindexed
 from forebay.database import Transaction
 from processors.jobs.context import Commit
-from processors.jobs.queue import Job, Pending, Place
+from processors.jobs.queue import Job, Place
 from processors.pipeline.siblings import Sibling
 from processors.results import Reason, Result, Retry
 from processors.state.erased import Erased, with_erasures
 from processors.tables import Outcome, entries, jobs, unwanted
 
-_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 5  # seconds
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 60  # seconds
 _UNDECIDED = "It may be of a record that {0} has forgotten, and {0} has yet to deal with it."
 _MIXED = (
     "Its request holds a record that {0} has forgotten, beside others, and this processor does not "
     "split it as {0} does. Retry it to send it as it is, or discard it."
 )
 _UNWANTED = select(unwanted).where(among(unwanted.c.capture_id, "ids"))
+_RUN = select(jobs.c.capture_id).where(
+    among(jobs.c.capture_id, "ids"), jobs.c.processor == bindparam("by"), jobs.c.generation > 0
+)
+_UNFINISHED = select(*entries.c["capture_id", "position", "outcome"]).where(
+    among(entries.c.capture_id, "ids"),
+    entries.c.processor == bindparam("by"),
+    unindexed(entries.c.outcome).in_((Outcome.WAITING, Outcome.DEAD)),
+)
 
 
 class _Verdict(NamedTuple):
@@ -54,47 +62,47 @@ def drop_erased_elsewhere(commit: Commit, batch: list[Job]) -> Iterator[Place]:
 def _verdicts(
     transaction: Transaction, sibling: Sibling, batch: list[Job], marked: set[Place]
 ) -> Iterator[tuple[Job, _Verdict]]:
-    """For the jobs that have a record of a forgotten id."""
+    """For the jobs that may have a record of a forgotten id."""
+    theirs = [(job, sibling.ids_in(job.capture)) for job in batch]
     erased = Erased(transaction, sibling.name)
-    theirs = [(job, list(sibling.records_in(job.capture))) for job in batch]
-    every = [one for _, some in theirs for one in some]
-    notes = erased.find(one.apparent_id for one in every if one.apparent_id)
-    links = erased.links_of(one.url for one in every if one.url)
-    notes |= {url: link.owner for url, link in links.items() if link.owner}
-    for job, some in theirs if notes or marked else ():
-        noted = {one.position: notes.get(one.apparent_id or one.url or "") for one in some}
-        gone = {at for at in noted if (job.capture.id, at) in marked}
-        if not (gone or any(noted.values())):
-            continue
-        blocked = {at for at, note in noted.items() if note and note.blocked}
-        undecided = gone.union(at for at, note in noted.items() if note) - blocked
-        its = {"capture_id": job.capture.id, "processor": sibling.name}
-        if transaction.run(select(jobs.c.generation).filter_by(**its)).scalar():
-            unfinished = entries.c.outcome.in_((Outcome.WAITING, Outcome.DEAD))
-            open_entries = select(entries.c.position).filter_by(**its).where(unfinished)
-            undecided &= set(transaction.run(open_entries).scalars())
-        yield job, _Verdict(set(noted), blocked | (gone - undecided), undecided)
+    notes = erased.find(id for _, ids in theirs for id in ids.values() if id)
+    if not (notes or marked or sibling.is_opaque):
+        return
+    its = {"ids": [job.capture.id for job in batch], "by": sibling.name}
+    run = set(transaction.run(_RUN, **its).scalars())
+    unfinished = {(id, at): outcome for id, at, outcome in transaction.run(_UNFINISHED, **its)}
+    for job, ids in theirs:
+        verdict = _Verdict(set(ids), set(), set())
+        for at, id in ids.items():
+            place, note = (job.capture.id, at), notes.get(id or "")
+            outcome = unfinished.get(place) if job.capture.id in run else Outcome.WAITING
+            if (note and note.blocked) or (place in marked and not outcome):
+                verdict.erased.add(at)
+            elif place in marked or (outcome == Outcome.WAITING and (note or sibling.is_opaque)):
+                verdict.undecided.add(at)
+        if verdict.erased or verdict.undecided:
+            yield job, verdict
 
 
 def _follow(commit: Commit, sibling: Sibling, job: Job, verdict: _Verdict) -> Iterator[Place]:
     is_split_alike = sibling.splits_like(commit.pipeline.settings)
     age = commit.transaction.now - job.capture.received_at
+    wait = min(max(age / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
     for result in job.results:
-        at = result.position
+        at, has_values = result.position, result.outputs or result.error
         its = {at} if is_split_alike else verdict.every
-        is_retried = not job.whole and job.pending_at(at).hold_back
         if its <= verdict.erased:
             _empty(job, result)
             result.outcome, result.error, result.reason = "filtered", None, Reason.ERASED
             yield job.capture.id, at
-        elif (result.outputs or result.error) and not verdict.undecided.isdisjoint(its):
+        elif has_values and not verdict.undecided.isdisjoint(its):
             _empty(job, result)
             result.outcome, result.error = "retry", _UNDECIDED.format(sibling.name)
-            result.retry = Retry(free=min(max(age / 10, _SHORTEST_WAIT), _LONGEST_WAIT))
-            job.pending = job.pending | {at: Pending()}  # so that its next run is nobody's retry
-        elif result.outputs and not (verdict.erased.isdisjoint(its) or is_retried):
+            result.retry = Retry(free=wait, unfinished=Reason.SIBLING)
+        elif has_values and not (verdict.erased.isdisjoint(its) or job.pending_at(at).released):
             _empty(job, result)
-            result.refuse(_MIXED.format(sibling.name), Reason.ERASED)
+            result.retry = Retry()
+            result.refuse(_MIXED.format(sibling.name), Reason.MIXED)
 
 
 def _empty(job: Job, result: Result) -> None:

@@ -101,3 +101,29 @@ def test_what_was_discarded_stays_so_after_its_id_is_unblocked(rig, endpoint):
     rig.retry()
     send(rig)
     assert sent(endpoint, "name") == ["Ann", "Anna"] and "Annabel" not in bodies(rig)
+
+
+@pytest.mark.parametrize("by", ["fetch", "key"])
+def test_it_waits_for_one_that_takes_more_than_the_body_to_tell(rig, endpoint, by):
+    fetch = 'fetch = { api = "p", url = "x/${v}" }' * (by == "fetch")
+    configure(rig, endpoint, people=f'version = "v"\n{fetch}')
+    rig.edit('\nid = "id"', '\nid = "fetched().key"' if fetch else '\nid = "v"')
+    endpoint.respond = lambda request: (200, {}, {"key": 2 if request.path[-1] == "9" else 1})
+    rig.run(ANN | {"name": "Ann"})
+    whose = {"processor": "people", "block": True} if fetch else {"destination": "warehouse"}
+    rig.forget("1", **whose)
+    send(rig, ANN | {"v": 4}, BOB | {"v": 9})
+    assert [one.json["name"] for one in endpoint.requests if "log" in one.path] == ["Ann", "Bob"]
+
+
+@pytest.mark.parametrize("resend", [False, True])
+def test_a_request_with_others_is_held_though_it_fails_too(rig, endpoint, resend):
+    configure(rig, endpoint, 'version = "typo"', 'records = "people"')
+    rig.forget("1", processor="people", block=True)
+    send(rig, {"people": [ANN, BOB], "v": 1})
+    [letter] = rig.dead()
+    assert "beside others" in letter["error"] and "Annabel" not in repr(rig.trace(letter["id"]))
+    rig.edit("typo", "v")
+    rig.retry(resend=resend)
+    send(rig)
+    assert sent(endpoint, "v") == [1]

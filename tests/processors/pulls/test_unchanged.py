@@ -101,3 +101,14 @@ def test_a_repeated_webhook_does_not_undo_what_a_read_found(mirror, rig, is_repe
     rig.reprocess()
     rig.deliver()
     assert mirror.table() == {1: "n1" if is_repeat else "third"}
+
+
+def test_a_fetch_that_only_adds_to_a_stale_webhook_brings_nothing_back(mirror, rig, endpoint):
+    endpoint.respond = lambda one: (200, {}, {}) if "teams" in one.path else mirror.listing(one)
+    mirror.configure(processor='version = "rev"\nfetch = { api = "hr", url = "teams/${rev}" }')
+    mirror.fill(3)
+    mirror.pull()
+    stale = mirror.things.pop(2)
+    mirror.pull()
+    rig.run(stale)
+    mirror.assert_in_step()
