@@ -123,7 +123,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             "processors. Look for the data there too."
         )
     named = {*erasure.delivered, *erasure.delivered_by_others}
-    if others := _others_destinations(config, done) - named:
+    # What they were sent from requests that are pruned or erased can no longer be told.
+    siblings = {name: config.plan.processor(name) for name in _other_processors(config, done)}
+    if others := {name for one in siblings.values() for name in one.to} - named:
         remarks.append(
             f"Other processors of the same source send to {', '.join(sorted(others))}. "
             "Look for the data there too."
@@ -151,15 +153,17 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         say("Ids and versions stay, so that nothing older can take an erased record's place.")
     if choices.block and not dry_run:
         say("Any later record with such an id is erased as it comes, until `forget --unblock`.")
+        if own := ", ".join(name for name, one in siblings.items() if one.id):
+            say(f"These have ids of their own, and go on taking such events: {own}.", "yellow")
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
 
 
-def _others_destinations(config: "Config", done: "Forgotten") -> set[str]:
-    """What they were sent from requests that are pruned or erased can no longer be told."""
+def _other_processors(config: "Config", done: "Forgotten") -> list[str]:
     every = config.plan.processors
     sources = {every[name].source for name in done.processors if name in every}
-    others = (one for name, one in every.items() if name not in done.processors)
-    return {name for one in others if one.source in sources for name in one.to}
+    return [
+        name for name, one in every.items() if one.source in sources and name not in done.processors
+    ]
 
 
 def _what_is_left(config: "Config", name: str) -> str:

@@ -5,7 +5,7 @@ on a field can be new, gone or retyped, until a person accepts that.
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from functools import lru_cache
 
 import msgspec
@@ -87,7 +87,7 @@ class Profile(_Head):
                     fields[path] = Field(kinds, 1, new=new, nullable=is_empty)
                 continue
             if path not in seen.filled:
-                is_usual = self.records > FEW and self.was_always_there(path) and not known.nullable
+                is_usual = known.had > FEW and self.was_always_there(path) and not known.nullable
                 if is_usual and not seen.filled.isdisjoint(known.successors):
                     known.gone = known.gone or capture_id
                 known.nullable = True
@@ -163,7 +163,7 @@ class Profile(_Head):
 
     def was_always_there(self, path: str) -> bool:
         known = self.fields.get(path)
-        return bool(known and known.had >= self.records and not known.optional)
+        return bool(known and known.had >= max(self.records, 1) and not known.optional)
 
     def note_gone(self, paths: Iterable[str], capture_id: str) -> None:
         for known in filter(None, map(self.fields.get, paths)):
@@ -177,12 +177,15 @@ class Profile(_Head):
             known.successors = () if known.gone else known.successors
             known.new = known.gone = known.retyped = known.new_type = ""
 
-    def drop_rare_fields(self) -> None:
-        """Goes back to learning, with only the fields that all records have, or once had."""
+    def drop_rare_fields(self, is_stated: Callable[[str], bool]) -> None:
+        """Goes back to learning, with only the fields that are stated, or that many have had."""
         usual = {
             path: one
             for path, one in self.fields.items()
-            if one.had >= USUAL or one.gone or one.optional
+            if (one.had > FEW and one.had >= self.records)
+            or one.gone
+            or one.optional
+            or all(map(is_stated, path.split(".")))
         }
         for one in usual.values():
             one.successors = [path for path in one.successors if path in usual]
@@ -275,12 +278,14 @@ def event_types_of(transaction: Transaction, processor: str, *, drifted: bool) -
     return sorted(transaction.run(names, by=processor).scalars())
 
 
-def erase_rare_fields(transaction: Transaction, processor: str) -> None:
+def erase_rare_fields(
+    transaction: Transaction, processor: str, is_stated: Callable[[str], bool]
+) -> None:
     """A name that few records have may be a value, as in `{"Ada Lark": {...}}`."""
     event_types = event_types_of(transaction, processor, drifted=False)
     kept = Profiles(transaction, processor, event_types)
     for event_type in event_types:
-        kept[event_type].drop_rare_fields()
+        kept[event_type].drop_rare_fields(is_stated)
     kept.flush()
 
 

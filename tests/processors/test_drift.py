@@ -351,3 +351,11 @@ def test_a_field_that_is_often_null_is_cleared_just_after_an_unrelated_one_has_c
     rig.run({"id": 0, "name": None, "locale": "en"})
     rig.run({"id": 1, "name": None, "locale": "en"})
     assert (name_of(rig), rig.dead()) == (None, [])
+
+
+@pytest.mark.parametrize("count", [3, 15])
+def test_an_erasure_leaves_a_young_profile_its_mapped_fields(rig, count):
+    learn(rig, count=count, team="x")
+    rig.forget("0", processor="people")
+    rig.run({"id": 1, "full_name": "Ada", "team": "x"})
+    assert (name_of(rig), len(rig.dead())) == ("Ada", 1)

@@ -265,7 +265,7 @@ def _erase(
         erasure.records += erase_captures(transaction, ids, names.is_stated)
         erase_digests(transaction, capture_ids=ids)
     for processor in readers_of(transaction, [*ids, *target.items]):
-        erase_rare_fields(transaction, processor)
+        erase_rare_fields(transaction, processor, names.is_stated)
     remove_captures(transaction, ids)
     for page, items in target.items.items():
         erase_items(transaction, page, items, {one.id for one in sent if one.capture_id == page})

@@ -34,7 +34,8 @@ _SAME_EVENT = (
 )
 _IN_GAP = (
     "Its record or row was forgotten, and it may repeat an event that had been pruned by then, or "
-    f"lost in a restore. If it is news, {_UNBLOCK} (for a row, with its key) and retry. {_DISCARD}."
+    f"lost in a restore. If it is news, {_UNBLOCK} (for a row, with its key) and retry. "
+    f"{_DISCARD}. To erase later ones too, forget the id with --block."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -165,7 +166,7 @@ class _Judge:
         is_old = is_new and age.is_old()
         if not note.blocked and is_new and self._may_be_unmerged(job, id, is_old=is_old):
             _hold(job, result, (_LISTED_FORMER_ID if is_old else _FORMER_ID).format(name))
-        elif note.blocked or is_old:
+        elif note.blocked or is_old or (is_new and age.only_deletes):
             self._act_only_once(id, result, age)
             if any(self._merges.get(one.id) == UNDONE for one in result.outputs if one.absorbed_by):
                 _hold(job, result, _MERGES_AGAIN.format(name))
@@ -190,7 +191,11 @@ class _Judge:
                 for one in result.outputs
                 if not (one.id in self._merges if one.absorbed_by else age.is_back)
             ]
-        elif came_before(age.capture, age.note) or any(one.absorbed_by for one in result.outputs):
+        elif (
+            came_before(age.capture, age.note)
+            or age.only_deletes
+            or any(one.absorbed_by for one in result.outputs)
+        ):
             self._erased.add_traces(id, filter(None, [result.record, result.dedupe]))
             self._found |= self._erased.find([id])
 

@@ -45,6 +45,13 @@ class Age:
         record = self.record
         return bool(record and record.data and time_of(record.capture_id) > self.note.erased_at)
 
+    @property
+    def only_deletes(self) -> bool:
+        """Whether it is an event that deletes what is erased. Its body may well have the values."""
+        outputs = self.result.outputs
+        is_delete = bool(outputs) and all(one.deleted for one in outputs)
+        return is_delete and not (self.is_back or self.capture.is_snapshot)
+
     def knows(self, *traces: Json) -> bool:
         """Whether an erased event had any of these."""
         digests = (self.erased.digest(one) for one in traces if one is not None)

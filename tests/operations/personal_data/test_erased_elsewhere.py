@@ -5,7 +5,7 @@ import pytest
 from operations.services import maintenance
 from processors import dead_letters
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
-from tests.processors.projects import sent, to_table
+from tests.processors.projects import sent, to_table, warehouse
 
 BOB = {"id": 2, "name": "Bob"}
 
@@ -127,3 +127,15 @@ def test_a_request_with_others_is_held_though_it_fails_too(rig, endpoint, resend
     rig.retry(resend=resend)
     send(rig)
     assert sent(endpoint, "v") == [1]
+
+
+def test_an_event_that_deletes_a_forgotten_id_leaves_no_values(rig, endpoint):
+    configure(rig, endpoint, people='dedupe = "v"')
+    rig.run(ANN | {"name": "Ann", "v": 1})
+    rig.forget("1", processor="people")
+    send(rig, delete := ANN | {"gone": True})
+    assert warehouse(rig) == [] and sent(endpoint, "name") == ["Ann"]
+    assert "Annabel" not in bodies(rig)
+    send(rig, {"id": 1, "name": "Anna", "v": 7})
+    send(rig, delete)
+    assert warehouse(rig) == [(1, "Anna")] and "Annabel" not in bodies(rig)
