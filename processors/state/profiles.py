@@ -121,6 +121,21 @@ class Profile(_Head):
         if (known := self.fields.get(path)) and not seen.types.keys().isdisjoint(known.successors):
             self.note_gone([path], capture_id)
 
+    @property
+    def has_news(self) -> bool:
+        return any(one.new for one in self.fields.values())
+
+    def note_if_replaced(self, path: str, seen: "Shape", capture_id: str) -> None:
+        """By a field that has been there beside it for a while, and that nobody has accepted."""
+        new = (
+            one for one in seen.filled - seen.mapped if one in self.fields and self.fields[one].new
+        )
+        if path in self.fields and (
+            heirs := [one for one in new if self._could_become(path, one, seen)]
+        ):
+            self.fields[path].successors = sorted(heirs)[:_MOST_SUCCESSORS]
+            self.note_gone([path], capture_id)
+
     def _note_successors(self, seen: "Shape") -> None:
         if seen.types.keys() <= self.fields.keys() or len(self.fields) >= _MOST_FIELDS:
             return  # a full profile cannot tell what is new

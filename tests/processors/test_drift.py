@@ -7,7 +7,10 @@ import pytest
 
 from operations.services import drift
 from tests.processors.projects import to_table, warehouse
+from tests.processors.pulls.conftest import mirror
 from tests.support.samples import sample
+
+__all__ = ["mirror"]
 
 MAP = 'map = { id = "id", name = "name" }\n'
 FETCHED = """
@@ -359,3 +362,15 @@ def test_an_erasure_leaves_a_young_profile_its_mapped_fields(rig, count):
     rig.forget("0", processor="people")
     rig.run({"id": 1, "full_name": "Ada", "team": "x"})
     assert (name_of(rig), len(rig.dead())) == ("Ada", 1)
+
+
+@pytest.mark.parametrize("more", [{}, {"label": "ADA"}])
+def test_a_list_that_nulls_a_field_is_held_if_it_has_lately_gained_one(mirror, rig, endpoint, more):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
+    mirror.configure()
+    mirror.fill(60)
+    for change in ({}, more, {"name": None}):
+        for thing in mirror.things.values():
+            thing.update(change)
+        mirror.pull()
+    assert (mirror.table()[60], len(rig.dead())) == (("n60", 60) if more else (None, 0))

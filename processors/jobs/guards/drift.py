@@ -66,6 +66,8 @@ class _Watcher:
             lacking = {}
         if lacking:
             self._note_lost_by_list(profiles[kind], records, lacking)
+        if nulls:
+            self._nulls.note_lost_by_list(profiles[kind], records, nulls)
         unobserved = 0
         for at, (job, result) in enumerate(records):
             clearing: Collection[str] = ()

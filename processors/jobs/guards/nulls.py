@@ -4,7 +4,7 @@ A null is usually the sender's word that there is no value. It is not if a new f
 its place, as in `{"name": null, "fullName": "Ada"}`. Empty text and lists count as null here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from processors.expressions.reads import REPLY
 from processors.jobs.guards.clearing import Clearing
@@ -30,6 +30,20 @@ class Nulls:
             return False
         self._seen.add(like)
         return any(profile.lacks_any(prefix, holder) for prefix, holder in holders.items())
+
+    def note_lost_by_list(
+        self, profile: Profile, records: list[tuple[Job, Result]], nulls: Mapping[int, list[Null]]
+    ) -> None:
+        """Fields that no item fills. Any that is still listed as new may be the successor then."""
+        places = [at for at, (job, _) in enumerate(records) if job.capture.is_snapshot]
+        if len(places) <= FEW or not (nulls.keys() >= set(places) and profile.has_news):
+            return
+        for path in set.intersection(*({path for path, _ in nulls[at]} for at in places)):
+            items = (records[at] for at in places if not records[at][0].generation)
+            clearing = [one for one in items if self._clearing.among(*one, [path])]
+            if len(clearing) > FEW:
+                job, result = clearing[0]
+                profile.note_if_replaced(path, self._shape_of(result), job.capture.id)
 
     def renamed(self, profile: Profile, job: Job, result: Result, nulls: list[Null]) -> set[str]:
         """Those that would clear a value, which a successor has now. They are noted as gone."""
