@@ -14,7 +14,7 @@ from forebay.errors import cause
 from forebay.secrets import scrub
 from operations.advice import advice
 from operations.config import Config
-from operations.maintenance.forgetting.withheld import awaiting_others
+from operations.maintenance.withheld import awaiting_others
 from operations.store_keys import unfinished_rekeying
 from operations.waiting import Detail, Reasons
 from operations.wording import counted, duration, quoted, verdict

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, delete, exists, func, select, true, tuple_, update
+from sqlalchemy import bindparam, delete, func, select, true, tuple_, update
 
 from capture import rejections
-from capture.tables import add_to_totals, backdated, captures, inbox, pages, rechecked
+from capture.tables import add_to_totals, backdated, captures, pages, rechecked
 from forebay.bulk import among, found_by
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from forebay.errors import StoreError
 from operations.config.settings import FOREVER, RetentionSettings
 from operations.locks import take_turn
+from operations.maintenance.finished import FINISHED, has
 from operations.maintenance.space import give_back
 from operations.tables import SPANS, actions, figures, heartbeats, turns
 from processors.delivery.outbox.removal import remove_deliveries, remove_rebuilt
@@ -21,13 +21,10 @@ from processors.jobs.queue import BATCH_BYTES, SIZE
 from processors.state import sightings
 from processors.state.answered import drop_spent_links
 from processors.tables import (
-    DeliveryState,
-    JobState,
     Outcome,
     bundles,
     deliveries,
     entries,
-    is_,
     jobs,
     processors,
     pulls,
@@ -42,13 +39,8 @@ _BATCH_ROWS = 2000
 _BATCH_PAGES = 20
 _DAY = 86400
 _PAGE_SWEEP_SECONDS = 3600
-UNFINISHED = ("waiting", "dead")
 _NAME = "retention"
 _QUIET_PAGES = "quiet pages"
-
-
-def _has(table: Any, condition: ColumnElement[bool]) -> ColumnElement[bool]:
-    return exists().where(table.c.capture_id == captures.c.id, condition).correlate(captures)
 
 
 _ROWS = select(func.sum(jobs.c.entries + jobs.c.deliveries)).filter_by(capture_id=captures.c.id)
@@ -58,34 +50,13 @@ _NEXT = (
     .order_by(captures.c.id)
     .limit(BATCH_CAPTURES)
 )
-# While a letter is dead, what was sent under its key is how `dead retry` knows to hold it back.
-_DEAD = deliveries.alias("dead")
-_BESIDE_DEAD = exists().where(
-    _DEAD.c.destination == deliveries.c.destination,
-    _DEAD.c.key == deliveries.c.key,
-    is_(_DEAD.c.state, DeliveryState.DEAD),
-    _DEAD.c.seq < deliveries.c.seq,
-)
-# One statement, so that a capture on its way from the inbox to its jobs is seen in one of them.
-FINISHED = select(captures.c.id).where(
-    among(captures.c.id, "ids"),
-    ~(
-        _has(inbox, inbox.c.source == captures.c.source)
-        | _has(jobs, jobs.c.state != JobState.DONE)
-        | _has(entries, entries.c.outcome.in_(UNFINISHED))
-        | _has(deliveries, deliveries.c.state.in_(UNFINISHED) | _BESIDE_DEAD)
-        | _has(bundles, bundles.c.due_at.is_not(None))
-    ),
-)
-
-
-EXPIRED = FINISHED.where(~_has(backdated, backdated.c.stored_at > bindparam("kept_from")))
+EXPIRED = FINISHED.where(~has(backdated, backdated.c.stored_at > bindparam("kept_from")))
 # Pages that changed nothing, and whose items a later read has listed again.
 _QUIET = FINISHED.where(
-    ~_has(deliveries, true()),
-    ~_has(bundles, true()),
-    ~_has(records, true()),
-    ~_has(entries, entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT))),
+    ~has(deliveries, true()),
+    ~has(bundles, true()),
+    ~has(records, true()),
+    ~has(entries, entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT))),
 )
 _LISTINGS = (
     select(pages.c.capture_id, pulls.c.full_read_at)
@@ -95,7 +66,7 @@ _LISTINGS = (
     .limit(_BATCH_PAGES)
 )
 _WITH_EVENTS = select(captures.c.source).where(
-    among(captures.c.id, "ids"), ~_has(pages, pages.c.kind != "events")
+    among(captures.c.id, "ids"), ~has(pages, pages.c.kind != "events")
 )
 _READERS = select(subscriptions.c.processor).where(subscriptions.c.source.in_(_WITH_EVENTS))
 _NOTE_GAPS = update(processors).where(~processors.c.has_gaps, processors.c.name.in_(_READERS))

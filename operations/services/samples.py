@@ -9,7 +9,7 @@ from forebay.database import Store
 from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from operations.config import Config
-from operations.maintenance.forgetting.withheld import load_showable
+from operations.maintenance.withheld import load_showable
 from operations.services.listings import Window, list_captures
 from processors.decoding import content_type_of
 from processors.pipeline.inference import infer_schema, mark_children

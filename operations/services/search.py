@@ -10,7 +10,7 @@ from forebay.database import Store
 from forebay.errors import ConfigError
 from operations.config import Config
 from operations.maintenance.forgetting.reading import records_in
-from operations.maintenance.forgetting.withheld import load_showable, withheld_among
+from operations.maintenance.withheld import load_showable, withheld_among
 from operations.payloads import require_look
 from operations.services.bodies import content_of, readings
 from operations.services.listings import Row, Window, list_captures

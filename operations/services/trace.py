@@ -16,7 +16,7 @@ from forebay.errors import ForebayError
 from forebay.secrets import scrub, storable
 from operations.config import Config
 from operations.field_names import FieldNames
-from operations.maintenance.forgetting.withheld import WITHHELD, withheld_among
+from operations.maintenance.withheld import WITHHELD, withheld_among
 from operations.payloads import look, reasons_only, require_look
 from operations.services.bodies import body_text
 from operations.services.deliveries import describe, hide_values

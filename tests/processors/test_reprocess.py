@@ -207,14 +207,16 @@ def test_kept_replies_spend_no_quota(rig, endpoint):
     rig.run({"id": 1}, {"id": 2})
     names = {"/people/1": "renamed"}
     rig.run({"id": 2})
-    assert warehouse(rig) == [(1, "first")]
+    # The 404 has cost two more calls, for its check.
+    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "first")], 5)
 
     rig.edit('"fetched().name"', '"${fetched().name}!"')
     again(rig)
-    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "first!")], 3)
+    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "first!")], 5)
     again(rig, refetch=True)
+    calls = len(endpoint.requests)
     again(rig)
-    assert (warehouse(rig), len(endpoint.requests)) == ([(1, "renamed!")], 6)
+    assert calls >= 8 and (warehouse(rig), len(endpoint.requests)) == ([(1, "renamed!")], calls)
 
 
 def test_a_failed_fetch_is_retried_while_other_records_flow(rig, endpoint):

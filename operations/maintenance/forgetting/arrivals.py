@@ -9,18 +9,14 @@ from capture.tables import captures, pages
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
+from operations.maintenance.finished import FINISHED, UNFINISHED
 from operations.maintenance.forgetting.finding import must_go_whole
 from operations.maintenance.forgetting.history import history_in
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import Items, by_page, items_at, records_in
-from operations.maintenance.forgetting.withheld import IS_DECIDED
-from operations.maintenance.retention import (
-    FINISHED,
-    UNFINISHED,
-    lock_processors,
-    remove_captures,
-)
+from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import empty_log
+from operations.maintenance.withheld import IS_DECIDED
 from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox
 from processors.plan import Plan

@@ -10,8 +10,8 @@ from sqlalchemy import select
 from forebay.bulk import among
 from forebay.database import Transaction
 from operations.config import Config
+from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
-from operations.maintenance.retention import UNFINISHED
 from processors.delivery.rows import DeliveryRow
 from processors.results import WHOLE_CAPTURE
 from processors.state.erasure import tables_with

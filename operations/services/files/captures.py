@@ -30,7 +30,7 @@ from forebay.errors import DataError
 from forebay.secrets import storable
 from operations.action_log import recorded
 from operations.config import Config
-from operations.maintenance.forgetting.withheld import WITHHELD, withheld_among
+from operations.maintenance.withheld import WITHHELD, withheld_among
 from operations.services import Progress
 from operations.services.deliveries import targets_by_destination
 from operations.services.files.reading import batches, checked_first

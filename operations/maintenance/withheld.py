@@ -12,7 +12,7 @@ from capture.messages import Capture
 from capture.tables import load_captures, pages
 from forebay.bulk import among, unindexed
 from forebay.database import Transaction
-from operations.maintenance.retention import FINISHED, UNFINISHED
+from operations.maintenance.finished import FINISHED, UNFINISHED
 from processors.tables import entries, unwanted
 
 WITHHELD = (
