@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import case, select, update
+from sqlalchemy import select, update
 
 from forebay.bulk import among
 from forebay.database import Store, Transaction
@@ -12,17 +12,15 @@ from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.rows import load_deliveries
 from processors.destinations.base import Destination
 from processors.jobs.commit import lock_processor
+from processors.jobs.retrying import run_again
 from processors.plan import Plan
-from processors.results import HELD_DELETES, Reason
 from processors.tables import (
     DEAD_DELIVERY,
     DEAD_RECORD,
     DeliveryState,
-    JobState,
     Outcome,
     deliveries,
     entries,
-    jobs,
 )
 
 _AT_ONCE = 500
@@ -71,7 +69,8 @@ def retry(
         for name, places in to_run.items():
             if name in plan.processors:
                 with store.write() as transaction:
-                    _run_again(
+                    lock_processor(transaction, name)
+                    run_again(
                         transaction, name, places, hold_back=not resend, confirm=confirm_deletes
                     )
             counts["queued" if name in plan.processors else "not in the config"] += len(places)
@@ -82,28 +81,6 @@ def retry(
             else:
                 counts["not in the config"] += len(letters)
     return counts
-
-
-def _run_again(
-    transaction: Transaction,
-    name: str,
-    places: list[tuple[str, int]],
-    *,
-    hold_back: bool,
-    confirm: bool,
-) -> None:
-    lock_processor(transaction, name)
-    waiting = {"outcome": Outcome.WAITING, "attempts": 0, "hold_back": hold_back, "letter": None}
-    # Its reason stays only to say what a person has agreed to.
-    agreed = {Reason.MIXED: Reason.MIXED} | dict.fromkeys(HELD_DELETES * confirm, Reason.CONFIRMED)
-    waiting |= {"reason": case(agreed, value=entries.c.reason)}
-    due = {"state": JobState.WAITING, "retry_at": transaction.now}
-    for capture_id, position in places:
-        job = {"capture_id": capture_id, "processor": name}
-        transaction.run(update(entries).filter_by(**job, position=position).values(waiting))
-        transaction.run(
-            update(jobs).filter_by(**job).values(generation=jobs.c.generation + 1, **due)
-        )
 
 
 def _send_again(

@@ -150,7 +150,7 @@ class Profile(_Head):
                 known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
 
     def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
-        """A field that is renamed or moved keeps its type, its fields, and its place or name."""
+        """A field that is renamed or moved keeps its type, most fields, and its place or name."""
         kinds, kind = self.fields[old].types, seen.types[new]
         (parent, _, name), (place, _, new_name) = old.rpartition("."), new.rpartition(".")
         is_plural = kind == "list" and new_name.startswith(name)
@@ -162,11 +162,10 @@ class Profile(_Head):
             place = place.rpartition(".")[0]
         if place != parent and name != new_name:
             return False
-        return (
-            is_plural
-            or kind not in _HOLDERS
-            or _inside(old, self.fields) == _inside(new, seen.types)
-        )
+        if is_plural or kind not in _HOLDERS:
+            return True
+        had, has = _inside(old, self.fields), _inside(new, seen.types)
+        return len(had & has) >= len(had ^ has)
 
     def with_successors(self, paths: Iterable[str]) -> list[str]:
         return [path for path in paths if (one := self.fields.get(path)) and one.successors]
@@ -221,7 +220,7 @@ class Shape:
     def echoes(self, path: str, other: str) -> bool:
         """Whether the other has its value, or may have it in a new form under a longer name."""
         is_alike = other in self.filled and self.types[other] == self.types[path]
-        return (is_alike and is_named_after(path, other)) or self.has(other, self._values[path])
+        return (is_alike and _is_named_after(path, other)) or self.has(other, self._values[path])
 
     def has(self, path: str, value: Json) -> bool:
         """False also if the value is so common as to be there by chance."""
@@ -304,7 +303,7 @@ def erase_rare_fields(
     kept.flush()
 
 
-def is_named_after(path: str, other: str) -> bool:
+def _is_named_after(path: str, other: str) -> bool:
     """Whether it stands beside it, with its name and one more word, as `fullName` has `name`."""
     (parent, _, name), (place, _, longer) = path.rpartition("."), other.rpartition(".")
     words, more = ({word.lower() for word in _WORD.findall(one)} for one in (name, longer))

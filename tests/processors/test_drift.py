@@ -349,11 +349,27 @@ def test_a_rename_is_held_after_an_overlap_in_another_form(rig):
     assert (name_of(rig), len(rig.dead())) == ("Ada", 1)
 
 
-def test_a_field_that_is_often_null_is_cleared_just_after_an_unrelated_one_has_come(rig):
+def test_a_field_that_is_often_null_is_held_if_it_has_had_no_value_since_another_came(rig):
+    learn_with_nulls(rig)
+    rig.run({"id": 1, "name": None, "label": "Ada Lark"})
+    assert (name_of(rig), len(rig.dead())) == ("Ada", 1)
+
+
+def test_a_field_that_is_often_null_is_cleared_once_it_has_had_a_value_beside_a_new_one(rig):
     learn_with_nulls(rig)
     rig.run({"id": 0, "name": None, "locale": "en"})
+    rig.run({"id": 2, "name": "Bo", "locale": "en"})
     rig.run({"id": 1, "name": None, "locale": "en"})
     assert (name_of(rig), rig.dead()) == (None, [])
+
+
+def test_a_renamed_list_whose_lines_have_a_further_field_keeps_them(rig, reply):
+    rig.run([{"id": id} for id in range(50)])
+    reply["jobs"] = []
+    rig.run({"id": 99})
+    reply["positions"] = [{"title": "Dean", "share": 1}]
+    rig.run({"id": 1})
+    assert warehouse(rig, "SELECT count(*) FROM jobs") == [(50,)] and len(rig.dead()) == 1
 
 
 @pytest.mark.parametrize("count", [3, 15])

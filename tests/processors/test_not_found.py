@@ -3,6 +3,7 @@
 import pytest
 
 from operations.services.against_source import against_source
+from processors import dead_letters
 from tests.processors.projects import to_table, warehouse
 
 FETCH = """
@@ -236,3 +237,26 @@ def test_records_whose_captures_are_pruned_serve_as_checks_too(rig, gone):
     gone.update([3, 4])
     touch(rig, [3, 4])
     assert (len(warehouse(rig)), rig.dead()) == (38, [])
+
+
+def test_a_held_delete_lapses_once_its_record_is_found(rig, gone):
+    gone.update(range(40))
+    touch(rig, [5, 6])
+    gone.clear()
+    touch(rig, [5])
+    assert (len(warehouse(rig)), len(rig.dead())) == (40, 1)
+
+
+def test_deletes_that_were_made_another_way_hold_no_later_one(rig, gone):
+    gone.update(range(20))
+    touch(rig, range(20))
+    assert len(rig.dead()) == 20
+    touch(rig, range(20))
+    later = sorted(rig.dead(), key=lambda letter: letter["capture"])[20:]
+    dead_letters.retry(
+        rig.store, rig.config.plan, [one["id"] for one in later], confirm_deletes=True
+    )
+    rig.run()
+    gone.add(30)
+    touch(rig, [30])
+    assert (len(warehouse(rig)), rig.dead()) == (19, [])

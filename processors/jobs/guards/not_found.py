@@ -1,7 +1,8 @@
 """Holds the deletes of `not_found = "delete"` where an API may be saying 404 to everything.
 
 A held delete is a dead letter. Retrying it fetches again, which also brings the change that the
-event told of, if the record is there after all.
+event told of, if the record is there after all. That happens by itself once another event or a
+pull has found or deleted the record.
 """
 
 from collections.abc import Mapping
@@ -9,12 +10,14 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import bindparam, func, select
 
-from forebay.bulk import unindexed
+from capture.tables import pulled_among
+from forebay.bulk import listed, unindexed
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
-from processors.results import Reason, Result
+from processors.jobs.retrying import run_again
+from processors.results import HELD_DELETES, Reason, Result
 from processors.tables import DEAD_RECORD, entries, processors, records
 
 _FEW = 10
@@ -22,8 +25,8 @@ _MOST_IN_A_ROW = 50  # a tenth of a large table is too much to lose before anyon
 _MINUTES = 60
 _DISTRUST_SECONDS = 600
 _CURE = (
-    "If the API was at fault, mend that and retry. If the record is gone, run "
-    "`forebay dead retry --confirm-deletes`."
+    "If the API was at fault, mend that and retry. If the record is gone, retry with "
+    "--confirm-deletes."
 )
 _EARLIER = (
     "To ask again about those that were deleted before it, run `forebay reprocess` with --since "
@@ -35,13 +38,14 @@ _DOUBTED = "Its delete is held, since {}. " + _CURE
 _LISTED = f"Its delete is held, since the list has it though its fetch finds nothing. {_CURE}"
 
 _RECENT = select(processors.c.not_found).where(processors.c.name == bindparam("by"))
-_HOLDS = select(
-    exists().where(
-        DEAD_RECORD,
-        unindexed(entries.c.processor) == bindparam("by"),
-        entries.c.reason == Reason.NOT_FOUND,
-    )
+_HELD = select(*entries.c["capture_id", "position"]).where(
+    DEAD_RECORD,
+    unindexed(entries.c.processor) == bindparam("by"),
+    entries.c.reason.in_((Reason.NOT_FOUND, Reason.UNPROVEN)),
 )
+_HOLDS_ANY = select(_HELD.exists())
+_HOLDS_MANY = select(_HELD.where(entries.c.reason == Reason.NOT_FOUND).exists())
+_HELD_FOR = _HELD.where(listed(entries.c.record_id, "ids"))
 _SOME_LIVE = select(records.c.id).where(records.c.processor == bindparam("by"), ~records.c.deleted)
 _LIVE = select(func.count()).select_from(_SOME_LIVE.limit(bindparam("limit")).subquery())
 
@@ -52,6 +56,7 @@ class _Recent(Struct):
     deleted: dict[int, int] = field(default_factory=dict)  # records, by the minute
     false_at: float = 0  # when a 404 for a live record last proved false
     refusal: str = ""  # the form of the last 404 that was believed
+    may_hold: bool = False  # it spares most commits a search of the dead letters
 
     def doubt_about(self, result: Result, now: float) -> str | None:
         if now - self.false_at < _DISTRUST_SECONDS:
@@ -86,10 +91,9 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
                     recent.in_a_row = recent.deleted_in_a_row = 0
             elif job.pending_at(result.position).confirmed:
                 recent.refusal = result.refusal or recent.refusal
-            elif _is_unjudged(job, result, record := stored[result.id or ""], written):
-                if job.capture.is_snapshot and (record or result.id in written):
-                    _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
-                    continue
+            elif _contradicts_list(commit, job, result, record := stored[result.id or ""], written):
+                _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
+            elif _is_unjudged(job, result, record, written):
                 if doubt := result.doubt or recent.doubt_about(result, transaction.now):
                     _hold(job, result, _DOUBTED.format(doubt), Reason.UNPROVEN)
                     continue
@@ -108,13 +112,43 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
         many = are_too_many(count, known) or longest > _MOST_IN_A_ROW
         # With no record to check them against, a second in a row may mean a mistyped `url`.
         many |= not known and recent.in_a_row > 1
-        if many or transaction.run(_HOLDS, by=name).scalar():
+        if many or transaction.run(_HOLDS_MANY, by=name).scalar():
             for job, result in suspects:
                 _hold(job, result, _MANY if many else _BEHIND, Reason.NOT_FOUND)
         elif doomed:
             recent.deleted[minute] = recent.deleted.get(minute, 0) + len(doomed)
+    recent.may_hold = recent.may_hold and _retry_settled(commit, batch)
+    recent.may_hold |= any(one.reason in HELD_DELETES for job in batch for one in job.results)
     if (after := msgspec.json.encode(recent).decode()) != before:
         transaction.update(processors, [{"name": name, "not_found": after}])
+
+
+def _retry_settled(commit: Commit, batch: list[Job]) -> bool:
+    """Retries the held deletes of the ids that this batch writes. Returns whether any is left."""
+    transaction, name = commit.transaction, commit.processor
+    ids = {one.id for job in batch for result in job.results for one in result.outputs}
+    own = {job.capture.id for job in batch}  # this commit has yet to write their jobs
+    held = transaction.run(_HELD_FOR, by=name, ids=ids).all()
+    places = [(capture_id, position) for capture_id, position in held if capture_id not in own]
+    run_again(transaction, name, places, hold_back=True, confirm=False)
+    return bool(transaction.run(_HOLDS_ANY, by=name).scalar())
+
+
+def _contradicts_list(
+    commit: Commit, job: Job, result: Result, record: Any, written: set[str]
+) -> bool:
+    """For an item that was not found. An import's ids may well be out of date, unlike a pull's."""
+    if not job.capture.is_snapshot:
+        return False
+    if result.id in written or (record and not record.deleted):
+        return _is_unjudged(job, result, record, written)
+    if not job.capture.is_listing or result.record is None:  # or it has been forgotten
+        return False
+    if not record:
+        return True
+    # A page deletes by a 404 only on a person's word, which goes on counting for later pages.
+    is_confirmed = pulled_among(commit.transaction, [record.capture_id], "state")
+    return record.capture_id < job.capture.id and not is_confirmed
 
 
 def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bool:

@@ -11,7 +11,7 @@ from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Null
 from processors.results import Result
-from processors.state.profiles import FEW, Profile, Shape, is_named_after
+from processors.state.profiles import FEW, Profile, Shape
 
 
 class Nulls:
@@ -55,15 +55,8 @@ class Nulls:
             known = profile.fields[path]
             heirs = shape.filled.intersection(known.successors)
             has_value = any(shape.has(heir, one) for heir in heirs for one in values)
-            if heirs and (known.gone or has_value or _resemble(profile, path, heirs)):
+            # Among a profile's first few records, any field may be new.
+            if heirs and (known.gone or has_value or profile.records > FEW):
                 found.add(path)
         profile.note_gone(found, job.capture.id)
         return found
-
-
-def _resemble(profile: Profile, path: str, heirs: set[str]) -> bool:
-    """A field that is often null is so beside any new one. Its own heir is often null too."""
-    if profile.records <= FEW:  # when any field may be new
-        return False
-    nullable = (known.nullable for known in map(profile.fields.get, heirs) if known)
-    return any(nullable) or any(is_named_after(path, heir) for heir in heirs)

@@ -213,7 +213,9 @@ def test_a_renamed_pull_still_covers_what_its_list_has_had(mirror, rig):
     mirror.assert_in_step()
 
 
-def test_a_listed_id_whose_fetch_finds_nothing_is_held(mirror, rig, endpoint):
+@pytest.fixture
+def lost(mirror, endpoint):
+    """The ids, of five things, for which the API answers 404."""
     fetch = 'fetch = { api = "hr", url = "things/${id}", not_found = "delete" }'
     lost = set()
 
@@ -224,10 +226,39 @@ def test_a_listed_id_whose_fetch_finds_nothing_is_held(mirror, rig, endpoint):
 
     endpoint.respond = respond
     filled(mirror, 5, BY_KEY, fetch)
+    return lost
+
+
+def test_a_listed_id_whose_fetch_finds_nothing_is_held(mirror, lost):
     lost.add("2")
     mirror.pull()
     mirror.assert_in_step()
     assert mirror.held() == [2] and "their fetch finds nothing" in mirror.why_held()
+
+
+@pytest.mark.parametrize("id", [2, 6])
+def test_a_listed_id_without_a_row_is_held_until_its_fetch_finds_it(mirror, rig, lost, id):
+    mirror.fill(6)
+    lost.add(str(id))
+    rig.run({"id": 2, "name": "n2"})
+    for _ in range(2):
+        mirror.pull()
+        assert id not in mirror.table() and mirror.held() == [id]
+    lost.clear()
+    mirror.pull()
+    mirror.assert_in_step()
+    assert rig.dead() == []
+
+
+@pytest.mark.parametrize("id", [2, 6])
+def test_a_listed_id_whose_delete_was_confirmed_is_not_held_again(mirror, rig, lost, id):
+    mirror.fill(6)
+    lost.add(str(id))
+    mirror.pull()
+    rig.retry(confirm_deletes=True)
+    for _ in range(3):
+        mirror.pull()
+        assert id not in mirror.table() and rig.dead() == []
 
 
 @pytest.mark.parametrize(
