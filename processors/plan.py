@@ -75,10 +75,11 @@ class Plan:
             self.max_body,
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
-            siblings=() if settings.id else self._siblings(settings.source),
+            siblings=() if settings.id else self._siblings(name, settings.source),
         )
 
-    def _siblings(self, source: str) -> "list[Sibling]":
+    def _siblings(self, own: str, source: str) -> "list[Sibling]":
+        """The others whose records can be forgotten: by an id, or by a table's key."""
         from processors.pipeline.lookups import Lookups
         from processors.pipeline.siblings import Sibling
 
@@ -86,7 +87,8 @@ class Plan:
         return [
             Sibling(name, one, self.sources[source], self.destinations, self.max_body, lookups)
             for name, one in self.processors_of(source).items()
-            if one.id
+            if name != own
+            if one.id or any(self.destinations[to].policy == "state" for to in one.to)
         ]
 
     def fetched_list(self, name: str) -> "FetchedList | None":

@@ -84,6 +84,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             "Their dead or unprocessed events tell of merges with other ids, which this leaves: "
             f"{' '.join(done.unmerged)}. If those are the same person, forget them too."
         )
+    if done.moved:
+        remarks.append(
+            "Other records had those keys earlier and have other rows now, so this leaves them: "
+            f"{' '.join(done.moved)}. If those are the same person, forget them too."
+        )
     if erasure.replies:
         remarks.append(f"Destinations' replies among those captures: {erasure.replies:,}.")
     if erasure.bystanders:
@@ -124,7 +129,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     named = {*erasure.delivered, *erasure.delivered_by_others}
     # What they were sent from requests that are pruned or erased can no longer be told.
-    siblings = {name: config.plan.processor(name) for name in _other_processors(config, done)}
+    siblings = {name: config.plan.processor(name) for name in done.others}
     if others := {name for one in siblings.values() for name in one.to} - named:
         remarks.append(
             f"Other processors of the same source send to {', '.join(sorted(others))}. "
@@ -156,14 +161,6 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         if own := ", ".join(name for name, one in siblings.items() if one.id):
             say(f"These have ids of their own, and go on taking such events: {own}.", "yellow")
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
-
-
-def _other_processors(config: "Config", done: "Forgotten") -> list[str]:
-    every = config.plan.processors
-    sources = {every[name].source for name in done.processors if name in every}
-    return [
-        name for name, one in every.items() if one.source in sources and name not in done.processors
-    ]
 
 
 def _what_is_left(config: "Config", name: str) -> str:

@@ -35,6 +35,8 @@ class Forgotten:
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that they would have absorbed, had their events been processed
+    moved: list[str]  # the ids that had these rows' keys earlier, and have other rows now
+    others: list[str]  # the other processors of their sources
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 
@@ -90,13 +92,24 @@ def forget(
     absorbed = sorted({id for one in found for id in one.merged.absorbed})
     survivors = sorted({id for one in found for id in one.merged.survivors})
     unmerged = sorted({id for one in found for id in one.unmerged})
-    done = partial(Forgotten, erasure, names, searched, mentions, absorbed, survivors, unmerged)
+    moved = sorted({id for one in found for id in one.moved})
+    related = absorbed, survivors, unmerged, moved
+    others = _other_processors(config, found)
+    done = partial(Forgotten, erasure, names, searched, mentions, *related, others)
     try:
         if not choices.dry_run:
             forgetting.wipe_files(config, store)
     except StoreError as error:  # the operator still needs to know where copies were delivered
         return done(error)
     return done(None)
+
+
+def _other_processors(config: Config, targets: Collection[finding.Target]) -> list[str]:
+    own = {one.processor for one in targets}
+    own.update(name for one in targets if one.rows for by in one.rows[1].values() for name in by)
+    every = config.plan.processors
+    sources = {one.source for name, one in every.items() if name in own}
+    return [name for name, one in every.items() if one.source in sources and name not in own]
 
 
 def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:

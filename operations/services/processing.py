@@ -82,7 +82,7 @@ class Processing:
 
     def finish(self, progress: Progress) -> Iterator[ProcessorRun]:
         """Runs each until nothing waits, as the caller iterates."""
-        worker, names = self._worker, self._names
+        worker, names, runners = self._worker, self._names, self._worker.runners
         # Cron names none, and what runs on a schedule is not recorded.
         with recorded("run", ", ".join(names)) if names else nullcontext(Entry()) as entry:
             worker.register()
@@ -90,8 +90,8 @@ class Processing:
                 entry.outcome = Outcome.FAILED
                 yield ProcessorRun(name, RunStats(), error=fault)
             # Those without an id may have to wait for what the others make of a forgotten record.
-            for name in sorted(worker.runners, key=lambda one: not worker.plan.processors[one].id):
-                runner = worker.runners[name]
+            for name in sorted(runners, key=lambda one: len(runners[one].pipeline.siblings)):
+                runner = runners[name]
                 try:
                     if skipped := self._skips(name):
                         worker.process_now(name, new=False)

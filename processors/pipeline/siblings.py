@@ -1,4 +1,4 @@
-"""For a processor without an `id`: whose records a capture has, by a processor that has one."""
+"""For a processor without an `id`: whose records a capture has, by another of its source."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from capture.messages import Capture
 from capture.sources import Source
+from forebay.exact_json import encode
 from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
 from processors.pipeline.delete_keys import key_includes_id
@@ -45,9 +46,14 @@ class Sibling:
 
     def ids_in(self, capture: Capture) -> dict[int, str | None]:
         """By position. None for one that cannot be read without a fetch."""
+        apparent_id = self._selector.apparent_id
+        return {one.position: apparent_id(one.node, one.scope) for one in self._records(capture)}
+
+    def items_in(self, page: Capture) -> dict[int, bytes]:
+        """By position, the item that gave each record, as JSON."""
+        return {one.position: encode(one.scope.item) for one in self._records(page)}
+
+    def _records(self, capture: Capture) -> list[Candidate]:
         select = self._selector.select_items if capture.page else self._selector.select
-        return {
-            one.position: self._selector.apparent_id(one.node, one.scope)
-            for one in select(capture, partial(self.lookups.find, None))
-            if isinstance(one, Candidate)
-        }
+        found = select(capture, partial(self.lookups.find, None))
+        return [one for one in found if isinstance(one, Candidate)]

@@ -69,6 +69,7 @@ class Forgotten(Struct):
     ]
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
+    moved: Annotated[list[str], Meta(description="Ids that had those keys earlier, and stay.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 
 
@@ -112,6 +113,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         mentions=done.mentions,
         absorbed=done.absorbed,
         survivors=done.survivors,
+        moved=done.moved,
         wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,
     )
 

@@ -74,6 +74,7 @@ class Target:
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
+    moved: Collection[str] = ()  # ids that had those keys before another record, and that stay
 
 
 def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
@@ -159,7 +160,8 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         table = transaction.run(select(destinations.c.target).filter_by(name=name)).scalar()
         fold = folder(keying_of(transaction, table).folding) if table else str
         wanted = {fold(row_keys.from_texts(settings, name, [key])): key for key in keys}
-        rows = TableState(transaction, table or "").load(wanted).rows
+        state = TableState(transaction, table or "")
+        rows = state.load(wanted).rows
         senders = [one for one, its in config.plan.processors.items() if name in its.to]
         for key, given in wanted.items():
             if is_catching_up(transaction):  # any of them may have written it after the backup
@@ -179,6 +181,7 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
                         by_key[key][processor].add(id)
             except ConfigError:
                 rest.searched = False
+        rest.moved = _leave_out_moved(state, by_key)
     writers: Writers = defaultdict(set)
     for some in by_key.values():
         for processor, ids in some.items():
@@ -189,6 +192,25 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         if ids
     ]
     return [*found, rest]
+
+
+def _leave_out_moved(state: TableState, by_key: Mapping[str, Writers]) -> set[str]:
+    """Takes out the records that have left a key to another, as an address that is reassigned.
+
+    Returns their ids.
+    """
+    moved = set()
+    for key, writers in by_key.items():
+        for processor, ids in writers.items():
+            last = state.rows[key].newest_of(processor)
+            earlier = ids - {last.record_id} if last else set()
+            state.load((), earlier)
+            for id in earlier:
+                others = (state.rows[k] for k in state.written_by(processor, id) if k not in by_key)
+                if any(not (row.deleted or row.marks) for row in others):
+                    ids.remove(id)
+                    moved.add(id)
+    return moved
 
 
 def _senders_to(

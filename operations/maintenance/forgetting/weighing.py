@@ -13,7 +13,7 @@ from operations.config import Config
 from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
 from processors.delivery.rows import DeliveryRow
-from processors.results import WHOLE_CAPTURE
+from processors.results import WHOLE_CAPTURE, Reason
 from processors.state.erasure import tables_with
 from processors.state.sightings import items_of, of_captures
 from processors.tables import DeliveryState, PageState, entries, records, watermarks
@@ -88,15 +88,21 @@ def is_meant(target: Target, row: Any) -> bool:
 def weigh_others(
     transaction: Transaction, target: Target, sent: list[DeliveryRow], erasure: Erasure
 ) -> None:
-    columns = entries.c["capture_id", "processor", "position", "record_id", "outcome"]
+    columns = entries.c["capture_id", "processor", "position", "record_id", "outcome", "reason"]
     query = select(*columns).where(among(entries.c.capture_id, "ids"))
+    shared, following = set[str](), set[str]()
     for entry in transaction.run(query, ids=target.captures).all():
         mine = entry.processor == target.processor
         unnamed = not entry.record_id and (entry.capture_id, entry.position) in target.unnamed
         if not (is_meant(target, entry) or (mine and unnamed)):
             erasure.bystanders += mine and entry.position != WHOLE_CAPTURE
+            if mine:
+                shared.add(entry.capture_id)
             if entry.outcome in UNFINISHED:
-                erasure.unfinished.add(entry.capture_id)
+                waiting = following if entry.reason == Reason.SIBLING else erasure.unfinished
+                waiting.add(entry.capture_id)
+    # Unless its request has others too, what waits for this processor's verdict is the same record.
+    erasure.unfinished |= following & shared
     for page in of_captures(transaction, target.captures):
         if page.processor == target.processor and page.page == PageState.STORED:
             unchanged = items_of(page._mapping["items"])

@@ -64,7 +64,10 @@ def drop_erased(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
     transaction.upsert(unwanted, [mine | {"capture_id": id, "position": at} for id, at in places])
     if retried := noted & commit.revived - places:
         taken = {
-            (job.capture.id, one.position) for job in batch for one in job.results if one.outputs
+            (job.capture.id, one.position)
+            for job in batch
+            for one in job.results
+            if one.outputs or one.retry.unfinished is Reason.SIBLING
         }
         for id, at in retried & taken:
             transaction.run(delete(unwanted).filter_by(**mine, capture_id=id, position=at))

@@ -6,6 +6,7 @@ an event is, and whether it is a repeat. So for one of Ann's, `log` goes by what
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
@@ -33,6 +34,8 @@ _UNFINISHED = select(*entries.c["capture_id", "position", "outcome"]).where(
     among(entries.c.capture_id, "ids"),
     entries.c.processor == bindparam("by"),
     unindexed(entries.c.outcome).in_((Outcome.WAITING, Outcome.DEAD)),
+    # One that waits only for a sibling has had its own verdict, and two may wait for each other.
+    entries.c.reason.is_distinct_from(Reason.SIBLING),
 )
 
 
@@ -85,13 +88,13 @@ def _verdicts(
 
 
 def _follow(commit: Commit, sibling: Sibling, job: Job, verdict: _Verdict) -> Iterator[Place]:
-    is_split_alike = sibling.splits_like(commit.pipeline.settings)
+    theirs = _their_positions(commit, sibling, job)
     age = commit.transaction.now - job.capture.received_at
     wait = min(max(age / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
     for result in job.results:
-        at, has_values = result.position, result.outputs or result.error
-        its = {at} if is_split_alike else verdict.every
-        if its <= verdict.erased:
+        at, its = result.position, theirs.get(result.position, verdict.every)
+        has_values = result.outputs or (result.error and result.reason is not Reason.ERASED)
+        if its and its <= verdict.erased:
             _empty(job, result)
             result.outcome, result.error, result.reason = "filtered", None, Reason.ERASED
             yield job.capture.id, at
@@ -103,6 +106,20 @@ def _follow(commit: Commit, sibling: Sibling, job: Job, verdict: _Verdict) -> It
             _empty(job, result)
             result.retry = Retry()
             result.refuse(_MIXED.format(sibling.name), Reason.MIXED)
+
+
+def _their_positions(commit: Commit, sibling: Sibling, job: Job) -> dict[int, set[int]]:
+    """By a record's position, those of the sibling's records in it, where that is not all."""
+    settings = commit.pipeline.settings
+    if sibling.splits_like(settings):
+        return {result.position: {result.position} for result in job.results}
+    if not job.capture.page:
+        return {}
+    by_item: dict[bytes, set[int]] = defaultdict(set)
+    for at, item in sibling.items_in(job.capture).items():
+        by_item[item].add(at)
+    own = replace(sibling, name=commit.processor, settings=settings).items_in(job.capture)
+    return {at: by_item[item] for at, item in own.items()}
 
 
 def _empty(job: Job, result: Result) -> None:

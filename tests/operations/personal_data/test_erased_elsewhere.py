@@ -139,3 +139,65 @@ def test_an_event_that_deletes_a_forgotten_id_leaves_no_values(rig, endpoint):
     send(rig, {"id": 1, "name": "Anna", "v": 7})
     send(rig, delete)
     assert warehouse(rig) == [(1, "Anna")] and "Annabel" not in bodies(rig)
+
+
+def without_ids(rig, endpoint):
+    configure(rig, endpoint)
+    rig.edit('id = "id"\ndelete_when = "gone"\n', "")
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_it_goes_by_a_row_that_another_without_an_id_has_forgotten(rig, endpoint, pruned):
+    without_ids(rig, endpoint)
+    rig.run(ANN)
+    if pruned:
+        rig.prune()
+    by_key = {"destination": "warehouse"}
+    done = maintenance.forget(rig.config, rig.store, ["1"], maintenance.Choices(), **by_key)
+    send(rig, [ANN, BOB])
+    assert sent(endpoint, "name") == ["Annabel", "Bob"] and "Annabel" not in bodies(rig)
+    assert done.others == ["log"]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_two_that_have_each_forgotten_a_row_do_not_wait_for_each_other(rig, endpoint, pruned):
+    without_ids(rig, endpoint)
+    copy = '[destinations.copy]\ntype = "sql"\nurl = "sqlite:///copy.db"\ntable = "p"\nkey = "id"\n'
+    rig.edit('to = "crm"\n', f'to = ["crm", "copy"]\n{copy}')
+    rig.run(ANN)
+    if pruned:
+        rig.prune()
+    for table in ("warehouse", "copy"):
+        rig.forget("1", destination=table)
+    send(rig, BOB, ANN | {"name": "Ann"})
+    assert len(rig.dead()) == 2 * pruned
+    if pruned:
+        for processor in ("people", "log"):
+            maintenance.unblock(rig.config, rig.store, ["1"], processor)
+        rig.retry()
+    send(rig)
+    send(rig)
+    assert sent(endpoint, "name") == ["Annabel", "Bob", "Ann"] and (1, "Ann") in warehouse(rig)
+
+
+def test_of_a_page_it_drops_only_the_forgotten_item(rig, endpoint):
+    configure(rig, endpoint, people='records = "people"')
+    pull = '[pulls.all]\nsource = "hr"\napi = "p"\nurl = "all"\nevent = { people = "[@]" }\n'
+    rig.edit("[apis.p]", f"{pull}[apis.p]")
+    endpoint.respond = lambda request: (200, {}, [ANN, BOB] if "all" in request.path else {})
+    rig.forget("1", processor="people", block=True)
+    rig.worker.pullers["all"].run()
+    send(rig)
+    assert [one.json for one in endpoint.requests if "log" in one.path] == [{"people": [BOB]}]
+    assert rig.dead() == []
+
+
+@pytest.mark.parametrize("alone", [False, True])
+def test_its_wait_for_a_verdict_is_no_reason_to_refuse_an_erasure(rig, endpoint, alone):
+    configure(rig, endpoint, "raw = true")
+    rig.run(ANN | {"name": "Ann"})
+    rig.prune()
+    rig.forget("1", processor="people")
+    send(rig, ANN if alone else [ANN, BOB])
+    erasure = rig.forget("1", processor="people", block=True, dry_run=True)
+    assert len(erasure.unfinished) == (not alone)

@@ -486,3 +486,20 @@ def test_a_retry_brings_the_work_that_was_given_up_with_an_erasure(rig, endpoint
     rig.forget("1", processor="people", force=True)
     rig.run(bob)
     assert warehouse(rig) == [(2, "Bob")] if to_a_table else sent(endpoint, "name") == ["Bob"]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_a_row_leaves_a_record_that_had_its_key_before_another(rig, pruned):
+    rig.configure(to_table(key='"mail"'))
+    rig.run({"id": 1, "name": "Ann", "mail": "dean"}, {"id": 1, "name": "Ann", "mail": "ann"})
+    rig.run({"id": 2, "name": "Bo", "mail": "dean"})
+    if pruned:
+        rig.prune()
+    choices = maintenance.Choices(delete=True)
+    done = maintenance.forget(rig.config, rig.store, ["dean"], choices, destination="warehouse")
+    rig.run()
+    assert warehouse(rig) == [(1, "Ann")] and "Bo" not in bodies(rig)
+    assert done.moved == ["1"] * (not pruned)  # only her captures tell that she had the key
+    rig.reprocess()
+    rig.run({"id": 1, "name": "Anna", "mail": "ann"})
+    assert warehouse(rig) == [(1, "Anna")]
