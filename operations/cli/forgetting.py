@@ -47,7 +47,7 @@ def forget(
 
     choices = maintenance.Choices(force, dry_run, delete, block)
     if unblock and (destination or choices != maintenance.Choices()):
-        raise UsageError("--unblock goes only with --processor.")
+        raise UsageError("--unblock takes --processor, and no other option.")
     with project(config_file) as (config, store):
         if unblock:
             maintenance.unblock(config, store, ids, processor)
@@ -142,7 +142,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if done.mentions:
         remarks.append(
-            "Requests that mention such an id, but were rejected or gave no id, stay: "
+            "Requests that mention such an id or key, but were rejected or did not give it, stay: "
             f"{' '.join(done.mentions)}. See each with `forebay show ID`, and erase it with "
             "`forebay forget ID`."
         )

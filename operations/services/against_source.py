@@ -27,6 +27,7 @@ _LETTERS = {
     Reason.DRIFT: "The processor {} holds {}, since a mapped field is gone.",
     Reason.MERGED: "The processor {} holds {}, which the list has and also says were merged.",
     Reason.ERASED: "The processor {} holds {}, which may bring back what was erased.",
+    Reason.SAME_KEY: "The processor {} holds {}, with the key of a row that was erased.",
     Reason.MIXED: "The processor {} holds {}, whose requests hold what was erased.",
 }
 

@@ -22,6 +22,7 @@ from operations.services.mentions import requests_mentioning
 from operations.services.status import spooled
 from operations.wording import counted
 from processors import retirement
+from processors.pipeline.delete_keys import key_includes_id
 
 log = logging.getLogger(__name__)
 
@@ -113,10 +114,15 @@ def _other_processors(config: Config, targets: Collection[finding.Target]) -> li
 
 
 def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:
-    found = set[str]()
+    found, search = set[str](), partial(requests_mentioning, config.plan, store)
     for target in targets:
         if target.processor and target.processor in config.plan.processors:
-            found.update(requests_mentioning(config.plan, store, target.processor, target.ids))
+            found.update(search(target.processor, target.ids, are_keys=False))
+        if target.rows:
+            table, keys = target.rows
+            for name, settings in config.plan.processors.items():
+                if table in settings.to and not key_includes_id(target.tables[table], settings):
+                    found.update(search(name, keys, are_keys=True))
     return sorted(found.difference(*(target.captures for target in targets)))
 
 

@@ -1,4 +1,4 @@
-"""Finds the requests that mention a record's id, though no record with an id was read from them.
+"""Finds the requests that mention a record's id or a row's key, though none was read from them.
 
 Whose they are is for a person to judge: the text may be there by chance, or beside other records.
 """
@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from capture.tables import load_captures, load_headers, rejections
 from forebay.database import Store
@@ -24,13 +24,16 @@ _WORD = re.compile(r"\w+")
 
 
 def requests_mentioning(
-    plan: Plan, store: Store, processor: str, ids: Collection[str]
+    plan: Plan, store: Store, processor: str, ids: Collection[str], *, are_keys: bool
 ) -> Iterator[str]:
-    """The ids of rejected requests, and of captures with a record whose id was never read."""
-    outcomes = _FAILED + _UNFETCHED * needs_fetch(plan, processor)
+    """The ids of rejected requests, and of captures with a record that gave no id or key."""
+    unread: ColumnElement[bool] = entries.c.outcome.in_((*_FAILED, Outcome.FILTERED))
+    if not are_keys:
+        outcomes = _FAILED + _UNFETCHED * needs_fetch(plan, processor)
+        unread = entries.c.outcome.in_(outcomes) & entries.c.record_id.is_(None)
     rejected = _rejected(store, plan.processor(processor).source)
     wanted = [_words(" ".join(map(str, parts_of(id)))) for id in ids]
-    for id, url, headers, body in chain(rejected, _unread(store, processor, outcomes)):
+    for id, url, headers, body in chain(rejected, _requests_with(store, processor, unread)):
         query = url.partition("?")[2].encode()
         texts = chain(readings(*content_of(body, headers)), readings(query, "utf-8"))
         if any(map(_words(" ".join(texts)).issuperset, wanted)):
@@ -47,10 +50,9 @@ def _rejected(store: Store, source: str) -> Iterator[_Request]:
     return ((row.id, row.url, load_headers(row.headers)[0], row.body or b"") for row in rows)
 
 
-def _unread(store: Store, processor: str, outcomes: Collection[Outcome]) -> Iterator[_Request]:
-    ended = entries.c.outcome.in_(outcomes)
-    nameless = select(entries.c.capture_id).filter_by(processor=processor, record_id=None)
+def _requests_with(store: Store, processor: str, entry: ColumnElement[bool]) -> Iterator[_Request]:
+    found = select(entries.c.capture_id).filter_by(processor=processor).where(entry)
     with store.read(within=3600) as transaction:
-        for id in transaction.run(nameless.where(ended).distinct()).scalars().all():
+        for id in transaction.run(found.distinct()).scalars().all():
             for one in load_captures(transaction, [id]):
                 yield one.id, one.url, one.headers, one.body

@@ -23,7 +23,7 @@ from forebay.database import Store, Transaction
 from processors.jobs.former_names import refuse_former_names
 from processors.jobs.redelivered import put_in_place
 from processors.rank import Rank
-from processors.results import WHOLE_CAPTURE, Reason, Result
+from processors.results import RELEASED_BY_RETRY, WHOLE_CAPTURE, Reason, Result
 from processors.tables import (
     JobState,
     Outcome,
@@ -50,7 +50,7 @@ class Pending(NamedTuple):
     attempts: int = 0
     hold_back: bool = False
     confirmed: bool = False  # if its fetch finds nothing, it may delete
-    released: bool = False  # a person has retried it, knowing that it holds a forgotten record
+    released: bool = False  # a person has retried it, knowing that it may hold a forgotten one
 
 
 @dataclass
@@ -285,7 +285,7 @@ def next_jobs(
             for job in batch:
                 job.pending = {}
             for entry in transaction.run(_WAITING, ids=by_id, processor=processor):
-                consents = entry.reason == Reason.CONFIRMED, entry.reason == Reason.MIXED
+                consents = entry.reason == Reason.CONFIRMED, entry.reason in RELEASED_BY_RETRY
                 pending = Pending(entry.attempts, entry.hold_back, *consents)
                 by_id[entry.capture_id].pending[entry.position] = pending
     return batch

@@ -6,7 +6,7 @@ from sqlalchemy import case, update
 
 from forebay.database import Transaction
 from processors.jobs.queue import Place
-from processors.results import HELD_DELETES, Reason
+from processors.results import HELD_DELETES, RELEASED_BY_RETRY, Reason
 from processors.tables import JobState, Outcome, entries, jobs
 
 
@@ -21,7 +21,8 @@ def run_again(
     """The caller has locked the processor. With `confirm`, a held delete goes on its next 404."""
     waiting = {"outcome": Outcome.WAITING, "attempts": 0, "hold_back": hold_back, "letter": None}
     # Its reason stays only to say what a person has agreed to.
-    agreed = {Reason.MIXED: Reason.MIXED} | dict.fromkeys(HELD_DELETES * confirm, Reason.CONFIRMED)
+    agreed = {reason: reason for reason in RELEASED_BY_RETRY}
+    agreed |= dict.fromkeys(HELD_DELETES * confirm, Reason.CONFIRMED)
     waiting |= {"reason": case(agreed, value=entries.c.reason)}
     due = {"state": JobState.WAITING, "retry_at": transaction.now}
     for capture_id, position in places:

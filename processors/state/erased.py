@@ -150,9 +150,14 @@ class Erased:
         version = next((one.rank.version for one in layers if is_own(one.rank.version)), None)
         self.note(name, version, [*outputs, *ids], block=False, whole=True)
 
-    def drop(self, rows: Iterable[Any]) -> None:
-        """What `find` has found. A row's traces name the records that were erased with it."""
-        digests = {one for row in rows for one in (row.digest, *row.traces.split())}
+    def drop(self, rows: Sequence[Any]) -> None:
+        """What `find` has found. A row's traces name the records that were erased with it.
+
+        Those of them that are blocked stay so.
+        """
+        traces = {one for row in rows for one in row.traces.split()}
+        named = self._transaction.lookup(_ROWS, erased.c.digest, traces, by=self._processor)
+        digests = {row.digest for row in rows} | {row.digest for row in named if not row.blocked}
         self._transaction.remove(erased.c.digest, digests, processor=self._processor)
 
     @cached_property

@@ -91,8 +91,8 @@ class Profile(_Head):
                 if is_usual and not seen.filled.isdisjoint(known.successors):
                     known.gone = known.gone or capture_id
                 known.nullable = True
-            elif known.successors:
-                known.successors = [one for one in known.successors if seen.echoes(path, one)]
+            elif known.successors and not known.gone:
+                known.successors = [one for one in known.successors if not seen.differ(path, one)]
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
             if kind and types and kind not in known.types:
@@ -141,13 +141,14 @@ class Profile(_Head):
             return  # a full profile cannot tell what is new
         new = seen.types.keys() - self.fields.keys() - seen.mapped
         for path in self.fields.keys() & seen.mapped:
-            if path in seen.filled:
-                found = [one for one in new if seen.echoes(path, one)]
-            else:
-                found = [one for one in new if self._could_become(path, one, seen)]
-            if found:
+            if found := [one for one in new if self._may_succeed(path, one, seen)]:
                 known = self.fields[path]
                 known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
+
+    def _may_succeed(self, old: str, new: str, seen: "Shape") -> bool:
+        if seen.filled.issuperset((old, new)):
+            return not seen.differ(old, new)
+        return self._could_become(old, new, seen)
 
     def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
         """A field that is renamed or moved keeps its type, most fields, and its place or name."""
@@ -217,10 +218,14 @@ class Shape:
         self.filled: set[str] = set()  # those that are neither null nor empty
         self._values: dict[str, Json] = {}
 
-    def echoes(self, path: str, other: str) -> bool:
-        """Whether the other has its value, or may have it in a new form under a longer name."""
-        is_alike = other in self.filled and self.types[other] == self.types[path]
-        return (is_alike and _is_named_after(path, other)) or self.has(other, self._values[path])
+    def differ(self, path: str, other: str) -> bool:
+        """Whether the other has a value that is not this one's, in any form under a longer name.
+
+        Without a value it shows nothing, since a sender may rename a field a record at a time.
+        """
+        if other not in self.filled or self.has(other, self._values[path]):
+            return False
+        return not (self.types[other] == self.types[path] and _is_named_after(path, other))
 
     def has(self, path: str, value: Json) -> bool:
         """False also if the value is so common as to be there by chance."""

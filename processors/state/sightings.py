@@ -13,7 +13,16 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, bindparam, delete, literal_column, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    bindparam,
+    delete,
+    exists,
+    literal_column,
+    select,
+    tuple_,
+    update,
+)
 
 from forebay import exact_json
 from forebay.bulk import Query, among
@@ -120,6 +129,12 @@ class Confirmations:
 def of_captures(transaction: Transaction, capture_ids: Collection[str]) -> Sequence[Any]:
     query = select(sightings).where(among(sightings.c.capture_id, "ids"))
     return transaction.run(query, ids=capture_ids).all() if capture_ids else ()
+
+
+def was_listing(transaction: Transaction, capture_id: str) -> bool:
+    """Whether it was a pull's page of things, though it may be pruned by now."""
+    of_a_pull = exists().where(sightings.c.capture_id == capture_id, sightings.c.pull != "")
+    return bool(transaction.run(select(of_a_pull)).scalar())
 
 
 def pages_with(

@@ -190,7 +190,7 @@ def test_a_renamed_field_clears_nothing_however_few_records_had_it(rig, count, f
     "bodies",
     [
         [{"id": 1, "age": 36}],
-        [{"id": 2, "nickname": "Bo"}, {"id": 3, "name": "Cy"}, {"id": 1, "nickname": "Al"}],
+        [{"id": 2, "nick": "Bo"}, {"id": 3, "name": "Cy", "nick": "C"}, {"id": 1, "nick": "Al"}],
         [{"id": 1, "room": {"floor": 2}}],
     ],
 )
@@ -390,3 +390,16 @@ def test_a_list_that_nulls_a_field_is_held_if_it_has_lately_gained_one(mirror, r
             thing.update(change)
         mirror.pull()
     assert (mirror.table()[60], len(rig.dead())) == (("n60", 60) if more else (None, 0))
+
+
+@pytest.mark.parametrize("unrenamed", [{}, {"label": None}])
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_rename_that_goes_a_record_at_a_time_stays_held(rig, unrenamed, first):
+    learn(rig)
+    for id in range(10 + first, 20):
+        old, new = {"name": "Ada", **unrenamed}, {"name": None, "label": "Ada"}
+        rig.run({"id": id} | (new if id % 2 else old))
+    assert (warehouse(rig, "SELECT count(*) - count(name) FROM people"), len(rig.dead())) == (
+        [(0,)],
+        5,
+    )

@@ -260,3 +260,27 @@ def test_deletes_that_were_made_another_way_hold_no_later_one(rig, gone):
     gone.add(30)
     touch(rig, [30])
     assert (len(warehouse(rig)), rig.dead()) == (19, [])
+
+
+def test_a_reprocessing_does_not_hold_settled_deletes_again(rig, gone):
+    gone.update(range(20))
+    touch(rig, range(20))
+    rig.retry(confirm_deletes=True)
+    rig.run()
+    gone.remove(1)
+    touch(rig, [1])
+    rig.reprocess()
+    rig.run()
+    assert (len(warehouse(rig)), rig.dead()) == (21, [])
+
+
+@pytest.mark.parametrize("missing", [30, 40])
+def test_a_delete_that_a_refetch_has_held_outlasts_a_reprocessing(rig, gone, missing):
+    touch(rig, range(40))
+    gone.update(range(missing))
+    rig.reprocess(refetch=True)
+    rig.reprocess()
+    assert len(warehouse(rig)) == 40 and len(rig.dead()) >= missing
+    rig.retry(confirm_deletes=True)
+    rig.run()
+    assert (len(warehouse(rig)), rig.dead()) == (40 - missing, [])

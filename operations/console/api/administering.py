@@ -65,7 +65,7 @@ class Forgotten(Struct):
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
     searched: Annotated[bool, Meta(description="False if some copies could not be looked for.")]
     mentions: Annotated[
-        list[str], Meta(description="Requests that gave no id but mention one, and stay.")
+        list[str], Meta(description="Requests that only mention an id or key, and stay.")
     ]
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]

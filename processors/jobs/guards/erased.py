@@ -15,7 +15,13 @@ from forebay.bulk import among
 from forebay.errors import DataError
 from processors.destinations.sql import as_table, row_keys
 from processors.jobs.context import Commit
-from processors.jobs.guards.erased_age import Age, came_before, is_no_newer, may_be_in_gap
+from processors.jobs.guards.erased_age import (
+    Age,
+    came_before,
+    is_no_newer,
+    may_be_in_gap,
+    may_be_new_holder,
+)
 from processors.jobs.guards.erased_elsewhere import drop_erased_elsewhere
 from processors.jobs.queue import Job, Place
 from processors.results import Reason, Result
@@ -35,7 +41,11 @@ _SAME_EVENT = (
 _IN_GAP = (
     "Its record or row was forgotten, and it may repeat an event that had been pruned by then, or "
     f"lost in a restore. If it is news, {_UNBLOCK} (for a row, with its key) and retry. "
-    f"{_DISCARD}. To erase later ones too, forget the id with --block."
+    f"{_DISCARD}. To erase later ones too, forget its id, if it has one, with --block."
+)
+_SAME_KEY = (
+    "It has the key of a row that was forgotten, and no higher version, but another id. If the key "
+    f"has passed to another record, retry it. {_DISCARD}."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -129,10 +139,14 @@ class _Judge:
         self, job: Job, result: Result, ids: list[str], keys: list[str], *, is_new: bool
     ) -> bool:
         found = self._found
-        if is_new and any(
-            is_no_newer(job.capture, result, found[key]) for key in found.keys() & keys
-        ):
-            _drop(job, result, keep_id=True)
+        rows = self._erased_rows(job, result, keys) if is_new else []
+        if older := [note for note in rows if is_no_newer(job.capture, result, note)]:
+            if found.keys().isdisjoint(ids) and all(
+                may_be_new_holder(job.capture, result, note) for note in older
+            ):
+                _hold(job, result, _SAME_KEY, Reason.SAME_KEY)
+            else:
+                _drop(job, result, keep_id=True)
             return True
         if result.url in self._links and not result.id:
             owner = self._links[result.url].owner
@@ -146,9 +160,7 @@ class _Judge:
                 return True
         if any(self._stops_for(id, job, result, is_new=is_new) for id in found.keys() & ids):
             return True
-        if is_new and any(
-            may_be_in_gap(job.capture, result, found[key]) for key in found.keys() & keys
-        ):
+        if any(may_be_in_gap(job.capture, result, note) for note in rows):
             _hold(job, result, _IN_GAP.format(self._commit.processor))
             return True
         # A person may have forgotten only the former id, so that a merge which was known is fine.
@@ -157,6 +169,14 @@ class _Judge:
             _hold(job, result, _ABSORBS.format(self._commit.processor))
             return True
         return False
+
+    def _erased_rows(self, job: Job, result: Result, keys: list[str]) -> list[Any]:
+        """The notes of those that it writes. A record that the erasure has left is another's."""
+        record = self._stored.get(result.id or "")
+        is_anothers = record and record.data and not record.anonymous
+        if is_anothers or job.pending_at(result.position).released:
+            return []
+        return [self._found[key] for key in self._found.keys() & keys]
 
     def _stops_for(self, id: str, job: Job, result: Result, *, is_new: bool) -> bool:
         note, record, name = self._found[id], self._stored.get(id), self._commit.processor
@@ -233,7 +253,7 @@ def _keys_of(commit: Commit, result: Result) -> Iterator[str]:
                     yield key_name(table.table, row_keys.of(table, payload))
 
 
-def _hold(job: Job, result: Result, why: str) -> None:
+def _hold(job: Job, result: Result, why: str, reason: Reason = Reason.ERASED) -> None:
     """Its values then stay only in its capture."""
     if not result.error and all(one.deleted for one in result.outputs):
         _drop(job, result, keep_id=True)
@@ -241,7 +261,7 @@ def _hold(job: Job, result: Result, why: str) -> None:
     job.replies.pop(result.reply or "", None)
     result.record, result.mapped = None, False
     if not result.error:
-        result.refuse(why, Reason.ERASED)
+        result.refuse(why, reason)
 
 
 def _drop(job: Job, result: Result, *, keep_id: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from capture.messages import Capture
 from forebay.clock import time_of
 from forebay.exact_json import Json, as_text
-from processors.rank import compare, is_own, load_version, same_value, version_of
+from processors.rank import compare, is_own, load_version, may_be_time, same_value, version_of
 from processors.results import Result
 from processors.state.erased import Erased
 
@@ -21,6 +21,13 @@ def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
     mine = version_of(result.version)
     is_no_higher = bool(mine) and compare(mine, load_version(note.version)) <= 0
     return is_no_higher or came_before(capture, note)
+
+
+def may_be_new_holder(capture: Capture, result: Result, note: Any) -> bool:
+    """For one that is no newer. Its counter may be its own id's, and say nothing of the row's."""
+    mine, has_id = version_of(result.version), not any(one.anonymous for one in result.outputs)
+    is_counter = mine and not may_be_time(mine.parts[0])
+    return bool(has_id and (is_counter or capture.is_listing)) and not came_before(capture, note)
 
 
 def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:

@@ -26,6 +26,7 @@ _MIXED = (
     "Its request holds a record that {0} has forgotten, beside others, and this processor does not "
     "split it as {0} does. Retry it to send it as it is, or discard it."
 )
+_WITHOUT_VALUES = (Reason.ERASED, Reason.SAME_KEY)
 _UNWANTED = select(unwanted).where(among(unwanted.c.capture_id, "ids"))
 _RUN = select(jobs.c.capture_id).where(
     among(jobs.c.capture_id, "ids"), jobs.c.processor == bindparam("by"), jobs.c.generation > 0
@@ -93,7 +94,7 @@ def _follow(commit: Commit, sibling: Sibling, job: Job, verdict: _Verdict) -> It
     wait = min(max(age / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
     for result in job.results:
         at, its = result.position, theirs.get(result.position, verdict.every)
-        has_values = result.outputs or (result.error and result.reason is not Reason.ERASED)
+        has_values = result.outputs or (result.error and result.reason not in _WITHOUT_VALUES)
         if its and its <= verdict.erased:
             _empty(job, result)
             result.outcome, result.error, result.reason = "filtered", None, Reason.ERASED

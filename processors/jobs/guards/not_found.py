@@ -10,15 +10,15 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, delete, func, select
 
-from capture.tables import pulled_among
 from forebay.bulk import listed, unindexed
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
 from processors.jobs.retrying import run_again
 from processors.results import HELD_DELETES, Reason, Result
-from processors.tables import DEAD_RECORD, entries, processors, records
+from processors.state.sightings import was_listing
+from processors.tables import DEAD_RECORD, entries, processors, records, replies
 
 _FEW = 10
 _MOST_IN_A_ROW = 50  # a tenth of a large table is too much to lose before anyone is asked
@@ -92,10 +92,10 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
             elif job.pending_at(result.position).confirmed:
                 recent.refusal = result.refusal or recent.refusal
             elif _contradicts_list(commit, job, result, record := stored[result.id or ""], written):
-                _hold(job, result, _LISTED, Reason.LISTED_NOT_FOUND)
+                _hold(commit, job, result, _LISTED, Reason.LISTED_NOT_FOUND)
             elif _is_unjudged(job, result, record, written):
                 if doubt := result.doubt or recent.doubt_about(result, transaction.now):
-                    _hold(job, result, _DOUBTED.format(doubt), Reason.UNPROVEN)
+                    _hold(commit, job, result, _DOUBTED.format(doubt), Reason.UNPROVEN)
                     continue
                 suspects.append((job, result))
                 recent.refusal = result.refusal or recent.refusal
@@ -114,7 +114,7 @@ def hold_doubtful_deletes(commit: Commit, batch: list[Job], stored: Mapping[str,
         many |= not known and recent.in_a_row > 1
         if many or transaction.run(_HOLDS_MANY, by=name).scalar():
             for job, result in suspects:
-                _hold(job, result, _MANY if many else _BEHIND, Reason.NOT_FOUND)
+                _hold(commit, job, result, _MANY if many else _BEHIND, Reason.NOT_FOUND)
         elif doomed:
             recent.deleted[minute] = recent.deleted.get(minute, 0) + len(doomed)
     recent.may_hold = recent.may_hold and _retry_settled(commit, batch)
@@ -138,27 +138,34 @@ def _contradicts_list(
     commit: Commit, job: Job, result: Result, record: Any, written: set[str]
 ) -> bool:
     """For an item that was not found. An import's ids may well be out of date, unlike a pull's."""
-    if not job.capture.is_snapshot:
+    is_overtaken = record and record.capture_id > job.capture.id
+    if not job.capture.is_snapshot or (job.generation and is_overtaken):
         return False
     if result.id in written or (record and not record.deleted):
         return _is_unjudged(job, result, record, written)
-    if not job.capture.is_listing or result.record is None:  # or it has been forgotten
+    is_forgotten = result.record is None
+    if not job.capture.is_listing or is_forgotten or is_overtaken or _is_kept(job, result):
         return False
-    if not record:
-        return True
     # A page deletes by a 404 only on a person's word, which goes on counting for later pages.
-    is_confirmed = pulled_among(commit.transaction, [record.capture_id], "state")
-    return record.capture_id < job.capture.id and not is_confirmed
+    return not (record and was_listing(commit.transaction, record.capture_id))
 
 
 def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bool:
     """False if it has nothing left to delete."""
-    if not record or result.id in written or result.doubt:
-        return True
-    is_kept_and_older = result.reply not in job.replies and record.capture_id > job.capture.id
-    return not (record.deleted or is_kept_and_older)
+    if _is_kept(job, result):  # it has been believed before, unless `not_found` was another then
+        return bool(record) and not record.deleted and record.capture_id <= job.capture.id
+    return not record or result.id in written or bool(result.doubt) or not record.deleted
 
 
-def _hold(job: Job, result: Result, why: str, reason: Reason) -> None:
+def _is_kept(job: Job, result: Result) -> bool:
+    return not (result.doubt or result.reply in job.replies)
+
+
+def _hold(commit: Commit, job: Job, result: Result, why: str, reason: Reason) -> None:
+    """No reply stays, even from before a --refetch, so that any later run asks again."""
     result.refuse(why, reason)
     job.replies.pop(result.reply or "", None)
+    if job.may_have_replies:
+        its = (replies.c.url == (result.reply or "")) | (replies.c.position == result.position)
+        of_job = delete(replies).filter_by(capture_id=job.capture.id, processor=commit.processor)
+        commit.transaction.run(of_job.where(its))

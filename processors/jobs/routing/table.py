@@ -297,18 +297,21 @@ class TableRouter(Router):
         """Ranks a record's newest output above what an earlier holder of its key has left.
 
         One id's version says nothing of another's. But ids may also be events about one row, so
-        this takes `on_key_change = "move"`, or a read that has listed the id since that delete.
+        this takes `on_key_change = "move"`, or after a delete a sign that ids are things: a read
+        that has listed the id since, or ids that recur.
         An item that overwrites lowers the others instead, so that its next version can follow it.
         """
         ranked, moves = plan.ranked, self.table.on_key_change == "move"
         if ranked.overwrites:
             self.state.change(plan.key).make_way_for(layer)
-        if not (ranked.is_newest and layer.kind is Kind.UPSERT and (moves or ranked.restates)):
+        if not (ranked.is_newest and layer.kind is Kind.UPSERT):
             return plan
         last = self.state.rows[plan.key].newest_of(self.processor)
         if not (last and last.rank.arrival < layer.rank.arrival and last.outranks(layer)):
             return plan
         if not (last.record_id and layer.record_id) or ranked.repeats:
+            return plan
+        if not (moves or ranked.restates or self._has_passed(plan.key, last, layer)):
             return plan
         is_live = last.kind is Kind.UPSERT and last.record_id != layer.record_id
         if is_live and (
@@ -317,6 +320,12 @@ class TableRouter(Router):
             return plan
         layer.rank = layer.rank._replace(version=above([last.rank.version, layer.rank.version]))
         return ranked_as(plan, layer)
+
+    def _has_passed(self, key: str, last: Layer, layer: Layer) -> bool:
+        """Whether the key has passed to this record from a deleted one, just now or earlier."""
+        if last.record_id == layer.record_id:
+            return key != layer.record_id and not is_own(last.rank.version)
+        return last.kind is not Kind.UPSERT and self.commit.ids_recur
 
     def add(self, plan: PlannedDelivery, layer: Layer, *, had_one: bool = False) -> None:
         """Adds a layer to its row, unless a newer delete of its id has removed what it wrote."""

@@ -140,15 +140,19 @@ def test_a_row_is_erased_by_its_key(rig, pruned, id):
 
 
 @pytest.mark.parametrize("id", ["", 'id = "event"'])
-def test_an_older_event_for_a_row_erased_by_its_key_is_erased_too(rig, id):
+@pytest.mark.parametrize("base", [0, 1_800_000_000])
+def test_an_older_event_for_a_row_erased_by_its_key_is_erased_too(rig, id, base):
     rig.configure(to_table('version = "v"').replace('id = "id"\ndelete_when = "gone"', id))
-    rig.run(ANN | {"event": "b"})
+    rig.run(ANN | {"event": "b", "v": base + 5})
     rig.forget("1", destination="warehouse", delete=True)
     rig.clock.advance(5)
-    rig.run(ANN | {"event": "a", "v": 4}, {"id": 2, "name": "Bob", "event": "c", "v": 1})
+    rig.run(ANN | {"event": "a", "v": base + 4}, {"id": 2, "name": "Bob", "event": "c", "v": 1})
+    letters = [letter["id"] for letter in rig.dead()]
+    assert len(letters) == bool(id and not base)  # by a counter, another id may be another person
+    dead_letters.discard(rig.store, letters)
     tidy(rig)
     assert warehouse(rig) == [(2, "Bob")] and "Annabel" not in bodies(rig)
-    rig.run({"id": 1, "name": "Ann", "event": "d", "v": 6})
+    rig.run({"id": 1, "name": "Ann", "event": "d", "v": base + 6})
     assert warehouse(rig) == [(1, "Ann"), (2, "Bob")]
 
 
@@ -503,3 +507,44 @@ def test_a_row_leaves_a_record_that_had_its_key_before_another(rig, pruned):
     rig.reprocess()
     rig.run({"id": 1, "name": "Anna", "mail": "ann"})
     assert warehouse(rig) == [(1, "Anna")]
+
+
+@pytest.mark.parametrize("id", [2, 3])
+def test_the_key_of_a_forgotten_row_can_pass_to_another_record(rig, id):
+    rig.configure(to_table('version = "v"', '"mail"'))
+    rig.run(*(ANN | {"mail": "dean", "v": v} for v in (4, 5)))
+    rig.run({"id": 2, "name": "Al", "mail": "al", "v": 1})
+    rig.forget("dean", destination="warehouse", delete=True)
+    rig.clock.advance(5)
+    rig.run({"id": id, "name": "Bo", "mail": "dean", "v": 2})
+    assert len(rig.dead()) == (id == 3)
+    rig.retry()
+    rig.run({"id": id, "name": "Bob", "mail": "dean", "v": 3}, ANN | {"mail": "dean"})
+    tidy(rig)
+    assert warehouse(rig, "SELECT id, name FROM people WHERE mail = 'dean'") == [(id, "Bob")]
+    assert rig.dead() == [] and "Annabel" not in bodies(rig)
+
+
+def test_unblocking_a_key_leaves_its_record_blocked(rig):
+    rig.configure(to_table('version = "v"', '"mail"'))
+    rig.run(ANN | {"mail": "dean"})
+    rig.forget("dean", destination="warehouse", delete=True)
+    rig.run()
+    rig.forget("1", processor="people", block=True)
+    maintenance.unblock(rig.config, rig.store, ["dean"], "people")
+    rig.clock.advance(5)
+    rig.run(ANN | {"mail": "dean", "v": 6})
+    assert warehouse(rig) == []
+
+
+@pytest.mark.parametrize("id", ["", 'id = "event"'])
+def test_forgetting_a_row_lists_the_filtered_requests_with_its_key(rig, id):
+    config = to_table('when = "is_staff"', '"name"')
+    rig.configure(config.replace('id = "id"\ndelete_when = "gone"', id))
+    _, guest, _ = rig.run(
+        ANN | {"event": "a", "is_staff": True},
+        ANN | {"event": "b", "is_staff": False},
+        {"id": 2, "name": "Bob", "event": "c", "is_staff": False},
+    )
+    by_key = rig.config, rig.store, ["Annabel"], maintenance.Choices()
+    assert maintenance.forget(*by_key, destination="warehouse").mentions == [guest]

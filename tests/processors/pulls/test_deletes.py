@@ -256,9 +256,19 @@ def test_a_listed_id_whose_delete_was_confirmed_is_not_held_again(mirror, rig, l
     lost.add(str(id))
     mirror.pull()
     rig.retry(confirm_deletes=True)
-    for _ in range(3):
+    for between in (rig.run, rig.reprocess, rig.prune, rig.run):
+        between()
+        assert rig.dead() == []
         mirror.pull()
         assert id not in mirror.table() and rig.dead() == []
+
+
+def test_an_old_page_is_no_word_against_a_404_that_a_refetch_finds(mirror, rig, lost):
+    rig.run({"id": 2, "name": "newer"})
+    lost.add("2")
+    rig.reprocess(refetch=True)
+    rig.run()
+    assert 2 not in mirror.table() and rig.dead() == []
 
 
 @pytest.mark.parametrize(
