@@ -195,7 +195,6 @@ processors = Table(
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
     _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
     Column("restored_at", Double),
-    _flag("ids_recur"),  # one id has had two versions, so its ids stand for things and not events
 )
 
 # One capture, for one processor.

@@ -21,7 +21,7 @@ from processors.state.merging import Fields, Layer, MergedRow
 from processors.state.records import Records
 from processors.state.sightings import Confirmations, Item
 from processors.state.table_state import TableState
-from processors.tables import processors, registrations
+from processors.tables import registrations
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,12 +162,6 @@ class Commit:
         """The other processors of its source."""
         same = select(registrations.c.processor).filter_by(source=self.pipeline.settings.source)
         return sorted(set(self.transaction.run(same).scalars()) - {self.processor})
-
-    @cached_property
-    def ids_recur(self) -> bool:
-        """See `tables.processors`. Ask only once its records are merged."""
-        mine = select(processors.c.ids_recur).filter_by(name=self.processor)
-        return bool(self.transaction.run(mine).scalar())
 
     @cached_property
     def registered(self) -> set[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
 
-from sqlalchemy import bindparam, update
+from sqlalchemy import update
 
 from capture.tables import pulled_among
 from forebay import exact_json
@@ -20,9 +20,6 @@ from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
 
 LIST_LAG = 60  # seconds for which a list may still show a thing as it was before a webhook
-
-_NOTE_RECURRING = update(processors).where(processors.c.name == bindparam("by"))
-_NOTE_RECURRING = _NOTE_RECURRING.where(~processors.c.ids_recur).values(ids_recur=True)
 
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
@@ -43,8 +40,6 @@ def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
     if merger.ties:
         mine = update(processors).filter_by(name=commit.processor)
         commit.transaction.run(mine.values(ties=processors.c.ties + merger.ties))
-    if merger.ids_recur:
-        commit.transaction.run(_NOTE_RECURRING, by=commit.processor)
 
 
 def _keep_merges(commit: Commit) -> None:
@@ -68,7 +63,6 @@ def _keep_merges(commit: Commit) -> None:
 class _Merger:
     def __init__(self, commit: Commit) -> None:
         self.ties = 0
-        self.ids_recur = False
         self._commit = commit
         self._counts = commit.stats.places[RECORDS_TABLE]
         self._partial = commit.pipeline.settings.partial
@@ -86,7 +80,6 @@ class _Merger:
             self._commit.effects[job.capture.id]["added"] += not ranked.output.deleted
             self._commit.changed(RECORDS_TABLE, job.capture.id, id, None, records.shown[id])
             return
-        self.ids_recur = self.ids_recur or _is_another_version(job, ranked, row.layers[0])
         if ranked.overwrites:
             row.make_way_for(self._layer(ranked))
         if job.capture.is_snapshot:
@@ -249,13 +242,6 @@ class _Merger:
             staying = fields_of(exact_json.loads(self._records.shown[id] or "{}"))
             self._commit.changed(RECORDS_TABLE, job.capture.id, id, before, None, staying=staying)
             self._counts["retracted" if self._commit.options.retract else "not produced"] += 1
-
-
-def _is_another_version(job: Job, ranked: RankedOutput, held: Layer) -> bool:
-    """By the sender's word, which the delete of a read or of `forget` is not."""
-    version, last = ranked.rank.version, held.rank.version
-    ends_it = ranked.output.deleted and held.kind is Kind.UPSERT and not job.capture.page
-    return is_own(last) and (ends_it or (is_own(version) and version != last))
 
 
 def _meet_unversioned(item: RankedOutput, held: Rank) -> None:

@@ -51,6 +51,7 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     # New fields that may be this one by another name: each came in its place, or with its value.
     successors: Sequence[str] = ()
     nullable: bool = False  # a record has had it null or empty
+    outlasted: bool = False  # a record has had a value for it, and none for its successors
 
 
 class _Head(Struct, array_like=True):
@@ -88,11 +89,13 @@ class Profile(_Head):
                 continue
             if path not in seen.filled:
                 is_usual = known.had > FEW and self.was_always_there(path) and not known.nullable
-                if is_usual and not seen.filled.isdisjoint(known.successors):
+                has_heir = not (known.outlasted or seen.filled.isdisjoint(known.successors))
+                if is_usual and has_heir:
                     known.gone = known.gone or capture_id
                 known.nullable = True
             elif known.successors and not known.gone:
                 known.successors = [one for one in known.successors if not seen.differ(path, one)]
+                known.outlasted = seen.filled.isdisjoint(known.successors)
             if known.had < USUAL:
                 known.had = min(known.had + count, USUAL)
             if kind and types and kind not in known.types:
@@ -116,10 +119,16 @@ class Profile(_Head):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
 
-    def note_if_renamed(self, path: str, seen: "Shape", capture_id: str) -> None:
-        """A field whose place another has taken is gone, however few records have had it."""
-        if (known := self.fields.get(path)) and not seen.types.keys().isdisjoint(known.successors):
-            self.note_gone([path], capture_id)
+    def is_renamed(self, path: str, seen: "Shape", lost: Sequence[Json]) -> bool:
+        """Whether another field has taken its place, in a record that would clear these values."""
+        known = self.fields.get(path)
+        if not (known and (heirs := seen.types.keys() & known.successors)):
+            return False
+        if known.gone or any(seen.has(heir, value) for heir in heirs for value in lost):
+            return True
+        if path in seen.types and self.records <= FEW:  # nulls are common, and any field may be new
+            return False
+        return not known.outlasted or any(_is_named_after(path, heir) for heir in heirs)
 
     @property
     def has_news(self) -> bool:
@@ -144,6 +153,7 @@ class Profile(_Head):
             if found := [one for one in new if self._may_succeed(path, one, seen)]:
                 known = self.fields[path]
                 known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
+                known.outlasted = False
 
     def _may_succeed(self, old: str, new: str, seen: "Shape") -> bool:
         if seen.filled.issuperset((old, new)):

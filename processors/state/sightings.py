@@ -95,7 +95,8 @@ class Confirmations:
                 raised = set()  # only a row's newest layer from that capture was compared
                 for key, layer in held[item.id]:
                     same = layer.rank.capture_id == item.held and key not in raised
-                    if same and rank.newer_than(layer.rank):
+                    # Raising another record's layer may have covered this one.
+                    if same and rank.newer_than(layer.rank) and layer in rows[key].layers:
                         changed.setdefault(key, layer.rank)
                         rows[key].raise_rank(layer, rank)
                         raised.add(key)

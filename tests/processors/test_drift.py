@@ -190,7 +190,7 @@ def test_a_renamed_field_clears_nothing_however_few_records_had_it(rig, count, f
     "bodies",
     [
         [{"id": 1, "age": 36}],
-        [{"id": 2, "nick": "Bo"}, {"id": 3, "name": "Cy", "nick": "C"}, {"id": 1, "nick": "Al"}],
+        [{"id": 2, "nick": "Bo"}, {"id": 3, "name": "Cy"}, {"id": 1, "nick": "Al"}],
         [{"id": 1, "room": {"floor": 2}}],
     ],
 )
@@ -403,3 +403,10 @@ def test_a_rename_that_goes_a_record_at_a_time_stays_held(rig, unrenamed, first)
         [(0,)],
         5,
     )
+
+
+def test_a_field_that_came_empty_takes_nobodys_place_with_another_value(rig):
+    learn(rig)
+    rig.run({"id": 2, "name": "Ada", "left_on": None})
+    rig.run({"id": 1, "name": None, "left_on": "2027-01-01"})
+    assert (name_of(rig), rig.dead()) == (None, [])

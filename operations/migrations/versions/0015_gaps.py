@@ -1,7 +1,6 @@
 """Notes where the store lacks some of a processor's requests, which an erasure then cannot know.
 
 Earlier formats do not say whether any were pruned, so it is taken that they were.
-It also makes room to note whether a processor's ids recur.
 """
 
 import sqlalchemy as sa
@@ -20,5 +19,4 @@ def upgrade() -> None:
         op.add_column(table, _flag("has_gaps"))
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
-    op.add_column("forebay_processors", _flag("ids_recur"))
     op.add_column("forebay_erased", _flag("after_restore"))

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from forebay.exact_json import Json
 from forebay.private import private
 from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
@@ -19,6 +20,8 @@ from processors.results import Reason, Result
 from processors.state.profiles import FEW, USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
+
+_Lost = Mapping[str, list[Json]]  # by a field's path, the values that its absence would clear
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -70,7 +73,7 @@ class _Watcher:
             self._nulls.note_lost_by_list(profiles[kind], records, nulls)
         unobserved = 0
         for at, (job, result) in enumerate(records):
-            clearing: Collection[str] = ()
+            clearing: _Lost = {}
             if at in lacking:
                 clearing = self._note_absent(profiles[kind], job, result, lacking[at], unobserved)
             null = nulls.get(at)
@@ -84,10 +87,9 @@ class _Watcher:
                     fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if null:
-                clearing = {*clearing, *self._nulls.renamed(profiles[kind], job, result, null)}
-            if clearing and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, clearing)
+            renamed = self._nulls.renamed(profiles[kind], job, result, null) if null else ()
+            if (clearing or renamed) and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, {*clearing, *renamed})
 
     def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
         """Whether to look for a renamed field in it. One record stands for those like it."""
@@ -112,7 +114,7 @@ class _Watcher:
 
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
-    ) -> Collection[str]:
+    ) -> _Lost:
         """Returns those of these fields that it would clear."""
         clearing = self._clearing.among(job, result, absent)
         if not job.generation:
@@ -143,15 +145,15 @@ class _Watcher:
                 profile.note_gone([path], items[0][0].capture.id)
 
     def _observe(
-        self, profile: Profile, job: Job, result: Result, count: int, clearing: Collection[str]
+        self, profile: Profile, job: Job, result: Result, count: int, clearing: _Lost
     ) -> int:
         """Returns how many fields the record has."""
         shape, partial = self._shape(result), self._settings.partial
         profile.observe(
             shape, job.capture.id, count, types=not result.textual, absences=not partial
         )
-        for path in clearing:
-            profile.note_if_renamed(path, shape, job.capture.id)
+        renamed = [path for path, lost in clearing.items() if profile.is_renamed(path, shape, lost)]
+        profile.note_gone(renamed, job.capture.id)
         return len(shape.types)
 
     def _shape(self, result: Result) -> Shape:

@@ -18,6 +18,7 @@ from processors.jobs.context import Commit
 from processors.jobs.guards.erased_age import (
     Age,
     came_before,
+    has_lived_on,
     is_no_newer,
     may_be_in_gap,
     may_be_new_holder,
@@ -45,7 +46,7 @@ _IN_GAP = (
 )
 _SAME_KEY = (
     "It has the key of a row that was forgotten, and no higher version, but another id. If the key "
-    f"has passed to another record, retry it. {_DISCARD}."
+    f'has passed to another record, set on_key_change = "move" and retry. {_DISCARD}.'
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -171,12 +172,12 @@ class _Judge:
         return False
 
     def _erased_rows(self, job: Job, result: Result, keys: list[str]) -> list[Any]:
-        """The notes of those that it writes. A record that the erasure has left is another's."""
-        record = self._stored.get(result.id or "")
-        is_anothers = record and record.data and not record.anonymous
-        if is_anothers or job.pending_at(result.position).released:
+        """The notes of those that it writes, unless it is known to be another record's."""
+        if job.pending_at(result.position).released:
             return []
-        return [self._found[key] for key in self._found.keys() & keys]
+        record = self._stored.get(result.id or "")
+        notes = (self._found[key] for key in self._found.keys() & keys)
+        return [note for note in notes if not has_lived_on(record, result, note)]
 
     def _stops_for(self, id: str, job: Job, result: Result, *, is_new: bool) -> bool:
         note, record, name = self._found[id], self._stored.get(id), self._commit.processor

@@ -30,6 +30,14 @@ def may_be_new_holder(capture: Capture, result: Result, note: Any) -> bool:
     return bool(has_id and (is_counter or capture.is_listing)) and not came_before(capture, note)
 
 
+def has_lived_on(record: Any, result: Result, note: Any) -> bool:
+    """Whether its id, which a row's erasure has left, has been written since or has news now."""
+    if not record or not record.data or record.anonymous:
+        return False
+    is_update = compare(version_of(result.version), load_version(record.version)) > 0
+    return is_update or bool(time_of(record.capture_id) > note.erased_at)
+
+
 def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:
     """Whether it may be the replay of an event that was no longer stored at the erasure."""
     mine, theirs = version_of(result.version), load_version(note.version)

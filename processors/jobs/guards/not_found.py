@@ -41,7 +41,7 @@ _RECENT = select(processors.c.not_found).where(processors.c.name == bindparam("b
 _HELD = select(*entries.c["capture_id", "position"]).where(
     DEAD_RECORD,
     unindexed(entries.c.processor) == bindparam("by"),
-    entries.c.reason.in_((Reason.NOT_FOUND, Reason.UNPROVEN)),
+    entries.c.reason.in_(HELD_DELETES),
 )
 _HOLDS_ANY = select(_HELD.exists())
 _HOLDS_MANY = select(_HELD.where(entries.c.reason == Reason.NOT_FOUND).exists())

@@ -50,13 +50,12 @@ class Nulls:
         paths = profile.with_successors(dict(nulls))
         if not (paths and (lost := self._clearing.among(job, result, paths))):
             return set()
-        shape, found = self._shape_of(result), set()
-        for path, values in lost.items():
-            known = profile.fields[path]
-            heirs = shape.filled.intersection(known.successors)
-            has_value = any(shape.has(heir, one) for heir in heirs for one in values)
-            # Among a profile's first few records, any field may be new.
-            if heirs and (known.gone or has_value or profile.records > FEW):
-                found.add(path)
+        shape = self._shape_of(result)
+        found = {
+            path
+            for path, values in lost.items()
+            if not shape.filled.isdisjoint(profile.fields[path].successors)
+            and profile.is_renamed(path, shape, values)
+        }
         profile.note_gone(found, job.capture.id)
         return found

@@ -8,9 +8,9 @@ from sqlalchemy import bindparam, exists, select
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.destinations.sql import row_keys
 from processors.destinations.sql.names import fold
+from processors.jobs.routing.holders import raise_above
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
-from processors.pipeline.delete_keys import key_includes_id
 from processors.state.merging import Kind, Layer
 from processors.tables import left_rows
 
@@ -21,10 +21,8 @@ class KeyChanges:
     def __init__(self, router: TableRouter) -> None:
         self._router = router
         self._state = router.state
-        table, processor = router.table, router.commit.pipeline.settings
-        self._moves = table.on_key_change == "move"
-        unsaid = table.on_key_change is None and not key_includes_id(table, processor)
-        self._applies = self._moves or unsaid
+        self._moves = router.holders.moves
+        self._applies = self._moves or router.holders.is_unsaid
         self._ids: set[str] = set()
 
     def load(self, plans: list[PlannedDelivery]) -> None:
@@ -44,6 +42,8 @@ class KeyChanges:
             if key != plan.key and layer.rank.arrival != rank.arrival
         }
         newer = [key for key, layer in others.items() if layer.rank.newer_than(rank)]
+        if plan.ranked.is_newest:  # whatever rank its other row was raised to
+            newer = []
         if newer:
             self._router.unmatched[rank.arrival] = replace(others[newer[0]], kind=Kind.DELETE)
             self._carry(newer[0], [self._router.layer_for(plan)], write=True)
@@ -55,7 +55,8 @@ class KeyChanges:
         own = [one for one in row.layers if one.processor == router.processor]
         self._carry(new, own, write=write)
         version = router.table.version_in(newest.fields)
-        self._state.add(old, delete := as_delete(router.table, newest, version))
+        raise_above(delete := as_delete(router.table, newest, version), own[0])
+        self._state.add(old, delete)
         if row.shows(delete):
             queue_layer(router.outbox, router.table, old, delete, 0, bulk=router.in_bulk)
 

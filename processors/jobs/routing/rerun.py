@@ -12,7 +12,7 @@ from processors.destinations.sql.names import fold
 from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
-from processors.jobs.routing.table import Contents, TableRouter, contents_of, ranked_as
+from processors.jobs.routing.table import Contents, TableRouter, contents_of
 from processors.rank import OLDEST, Rank
 from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.tables import DeliveryState, Scope
@@ -53,7 +53,7 @@ class Rerun:
         revised.revision.prepare(
             plan.ranked, layer, old_rank, among_others=bool(plan.ranked.earlier)
         )
-        plan = self._router.take_over(ranked_as(plan, layer), layer)
+        plan = self._router.take_over(plan, layer, old)
         self._router.add(plan, layer, had_one=bool(old))
         revised.offers.append(_Offer(plan, before, layer))
 

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from processors.jobs.queue import Job
 from processors.jobs.routing.admission import admits, catch_up, note_unmatched, rows_to_delete
+from processors.jobs.routing.holders import CONTESTED
 from processors.jobs.routing.key_changes import KeyChanges
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.jobs.routing.rerun import Rerun
@@ -25,8 +26,13 @@ class StateRouter(TableRouter):
                 if one.error:
                     self.add_dead(job, one, one.error)
                     continue
+                if self.holders.is_contested(one):
+                    self.add_dead(job, PlannedDelivery(one.ranked, one.action), CONTESTED)
+                    continue
                 self.key_changes.before_writing(one)
-                if rerun:
+                if self.holders.is_displaced(one):
+                    self.counts["superseded"] += 1
+                elif rerun:
                     rerun.offer(one, earlier.pair(one))
                 else:
                     self.write(job, one)

@@ -22,10 +22,11 @@ from processors.destinations.sql.spellings import folder
 from processors.jobs.context import Commit, EqualItem, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
+from processors.jobs.routing.holders import Holders
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.identity import make_version
 from processors.pipeline.row_versions import row_version, with_version
-from processors.rank import Arrival, Version, above, ambiguity, is_own, load_version, may_be_time
+from processors.rank import Arrival, Version, above, ambiguity, is_own, load_version
 from processors.results import Output
 from processors.state.merging import MOST_LAYERS, Fields, Kind, Layer, MergedRow
 from processors.state.targets import keying_of
@@ -55,6 +56,7 @@ class TableRouter(Router):
         super().__init__(commit, outbox, settings)
         self.table = cast(SqlDestination, settings)
         self.state = commit.state_of(outbox.destination.target or "")
+        self.holders = Holders(self.state, self.table, commit.pipeline)
         self._keying = keying_of(outbox.transaction, self.state.target)
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
@@ -293,39 +295,17 @@ class TableRouter(Router):
             self.counts["superseded"] += 1
             self.outbox.add_superseded(self.new(job, plan, bundled=True))
 
-    def take_over(self, plan: PlannedDelivery, layer: Layer) -> PlannedDelivery:
-        """Ranks a record's newest output above what an earlier holder of its key has left.
+    def take_over(
+        self, plan: PlannedDelivery, layer: Layer, old: Layer | None = None
+    ) -> PlannedDelivery:
+        """Ranks a record's newest output above what is in its way, as `Holders.rank` does.
 
-        One id's version says nothing of another's. But ids may also be events about one row, so
-        this takes `on_key_change = "move"`, or after a delete a sign that ids are things: a read
-        that has listed the id since, or ids that recur.
         An item that overwrites lowers the others instead, so that its next version can follow it.
         """
-        ranked, moves = plan.ranked, self.table.on_key_change == "move"
-        if ranked.overwrites:
+        if plan.ranked.overwrites:
             self.state.change(plan.key).make_way_for(layer)
-        if not (ranked.is_newest and layer.kind is Kind.UPSERT):
-            return plan
-        last = self.state.rows[plan.key].newest_of(self.processor)
-        if not (last and last.rank.arrival < layer.rank.arrival and last.outranks(layer)):
-            return plan
-        if not (last.record_id and layer.record_id) or ranked.repeats:
-            return plan
-        if not (moves or ranked.restates or self._has_passed(plan.key, last, layer)):
-            return plan
-        is_live = last.kind is Kind.UPSERT and last.record_id != layer.record_id
-        if is_live and (
-            not moves or (last.rank.version and may_be_time(last.rank.version.parts[0]))
-        ):
-            return plan
-        layer.rank = layer.rank._replace(version=above([last.rank.version, layer.rank.version]))
+        self.holders.rank(plan, layer, old)
         return ranked_as(plan, layer)
-
-    def _has_passed(self, key: str, last: Layer, layer: Layer) -> bool:
-        """Whether the key has passed to this record from a deleted one, just now or earlier."""
-        if last.record_id == layer.record_id:
-            return key != layer.record_id and not is_own(last.rank.version)
-        return last.kind is not Kind.UPSERT and self.commit.ids_recur
 
     def add(self, plan: PlannedDelivery, layer: Layer, *, had_one: bool = False) -> None:
         """Adds a layer to its row, unless a newer delete of its id has removed what it wrote."""

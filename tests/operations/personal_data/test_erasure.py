@@ -511,8 +511,8 @@ def test_a_row_leaves_a_record_that_had_its_key_before_another(rig, pruned):
 
 @pytest.mark.parametrize("id", [2, 3])
 def test_the_key_of_a_forgotten_row_can_pass_to_another_record(rig, id):
-    rig.configure(to_table('version = "v"', '"mail"'))
-    rig.run(*(ANN | {"mail": "dean", "v": v} for v in (4, 5)))
+    rig.configure(to_table('version = "v"', '"mail"', 'on_key_change = "move"'))
+    rig.run(ANN | {"mail": "dean"})
     rig.run({"id": 2, "name": "Al", "mail": "al", "v": 1})
     rig.forget("dean", destination="warehouse", delete=True)
     rig.clock.advance(5)

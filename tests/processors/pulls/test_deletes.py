@@ -263,6 +263,14 @@ def test_a_listed_id_whose_delete_was_confirmed_is_not_held_again(mirror, rig, l
         assert id not in mirror.table() and rig.dead() == []
 
 
+def test_a_listed_ids_held_delete_lapses_once_an_event_finds_it(mirror, rig, lost):
+    lost.add("2")
+    mirror.pull()
+    lost.clear()
+    rig.run({"id": 2, "name": "n2"})
+    assert rig.dead() == []
+
+
 def test_an_old_page_is_no_word_against_a_404_that_a_refetch_finds(mirror, rig, lost):
     rig.run({"id": 2, "name": "newer"})
     lost.add("2")

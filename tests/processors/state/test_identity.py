@@ -82,28 +82,6 @@ def test_a_row_that_its_record_has_left_is_reported_until_the_table_says(rig, ch
     assert ([code for (code,) in codes(rig)], held(rig)) == (left, [])
 
 
-@pytest.mark.parametrize("version", [{"v": 6}, {"v": 5}])
-def test_the_key_of_a_deleted_record_can_be_taken_at_a_lower_version(rig, version):
-    rig.configure(to_table('version = "v"\nmap = { code = "code", id = "id", v = "v" }', '"code"'))
-    rig.run({"id": 1, "v": 5, "code": "A"})
-    rig.run({"id": 1, "gone": True, **version})
-    rig.prune()
-    for v in (1, 3, 2):
-        rig.run({"id": 2, "v": v, "code": "A"})
-    for _ in range(2):
-        assert codes(rig) == [("A", 2, 3)]
-        rig.reprocess()
-        rig.deliver()
-
-
-def test_a_late_event_with_an_id_of_its_own_does_not_undo_a_delete(rig):
-    rig.configure(to_table('version = "v"\nmap = { code = "code", id = "id" }', '"code"'))
-    events = [{"id": 1, "v": 1}, {"id": 3, "v": 3, "gone": True}, {"id": 2, "v": 2}]
-    for event in events * 2:
-        rig.run(event | {"code": "A"})
-    assert codes(rig) == []
-
-
 def test_a_key_that_includes_the_id_keeps_each_row(rig):
     rig.configure(to_table('map = { id = "id", code = "code" }', '["id", "code"]'))
     rig.run({"id": 1, "code": "A"}, {"id": 1, "code": "B"})

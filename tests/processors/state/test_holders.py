@@ -1,0 +1,124 @@
+"""A key that passes from one record to another, as a login does, has the row of its holder."""
+
+import os
+import random
+
+import pytest
+
+from operations.maintenance.audit import audit
+from tests.processors.projects import to_table, warehouse
+
+KEYS = 'version = "v"\nmap = { login = "login", id = "id", v = "v" }'
+MOVE = 'on_key_change = "move"'
+PULL = """
+[apis.hr]
+base_url = "{}"
+
+[pulls.all]
+source = "hr"
+api = "hr"
+url = "accounts"
+"""
+FIRST_HOLDER = {"id": 1, "v": 5, "login": "a"}, {"id": 1, "v": 6, "gone": True}
+
+
+def rows(rig):
+    return warehouse(rig, "SELECT login, id, v FROM people ORDER BY login")
+
+
+def pull(rig):
+    rig.clock.advance(2)
+    rig.worker.pullers["all"].run()
+    rig.clock.advance(2)
+    rig.run()
+
+
+@pytest.mark.parametrize(("choice", "left"), [("move", [("a", 2, 1)]), ("keep", [])])
+def test_a_lower_counter_after_another_ids_delete_is_held_until_the_table_says(rig, choice, left):
+    rig.configure(to_table(KEYS, '"login"'))
+    rig.run(*FIRST_HOLDER, {"id": 2, "v": 1, "login": "a"})
+    rig.reprocess()
+    assert rows(rig) == [] and ["on_key_change" in one["error"] for one in rig.dead()] == [True]
+    rig.edit('key = "login"', f'key = "login"\non_key_change = "{choice}"')
+    rig.retry()
+    rig.run()
+    assert (rows(rig), rig.dead()) == (left, [])
+
+
+def test_an_earlier_time_after_another_ids_delete_is_superseded(rig):
+    rig.configure(to_table(KEYS, '"login"'))
+    events = [*FIRST_HOLDER, {"id": 2, "v": 1, "login": "a"}]
+    rig.run(*(event | {"v": 1_800_000_000 + event["v"]} for event in events))
+    assert (rows(rig), rig.dead()) == ([], [])
+
+
+def test_a_record_that_a_pull_has_given_a_key_goes_on_writing_it(rig, endpoint):
+    rig.configure(to_table(KEYS, '"login"') + PULL.format(endpoint.url))
+    endpoint.respond = lambda request: (200, {}, [{"id": 2, "v": 1, "login": "a"}])
+    rig.run(*FIRST_HOLDER)
+    pull(rig)
+    rig.run({"id": 2, "v": 2, "login": "a"})
+    assert rows(rig) == [("a", 2, 2)]
+    rig.run({"id": 2, "v": 3, "gone": True})
+    assert (rows(rig), rig.dead()) == ([], [])
+
+
+class Accounts:
+    """The source. Each account counts its own versions."""
+
+    def __init__(self, chance):
+        self.chance, self.live, self.made = chance, {}, 0
+
+    def change(self):
+        """Returns its event."""
+        chance = self.chance
+        free = sorted(set("abcd") - {one["login"] for one in self.live.values()})
+        if not self.live or (free and chance.random() < 0.25):
+            self.made += 1
+            account = {"id": self.made, "v": chance.choice([1, 1, 8]), "login": chance.choice(free)}
+        else:
+            account = self.live.pop(chance.choice(sorted(self.live)))
+            account = account | {"v": account["v"] + 1}
+            if chance.random() < 0.25:
+                return account | {"gone": True}
+            if free and chance.random() < 0.5:
+                account["login"] = chance.choice(free)
+        self.live[account["id"]] = account
+        return account
+
+    def rows(self):
+        return sorted((one["login"], one["id"], one["v"]) for one in self.live.values())
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", 4))))
+def test_with_move_the_table_follows_the_source(rig, endpoint, seed, in_order):
+    """Webhooks that come in order are enough. Where edits come late or never, a pull mends it."""
+    chance = random.Random(seed)
+    source, sent, late = Accounts(chance), [], []
+    rig.configure(to_table(KEYS, '"login"', MOVE) + PULL.format(endpoint.url))
+    endpoint.respond = lambda request: (
+        200,
+        {},
+        chance.sample(list(source.live.values()), len(source.live)),
+    )
+    rig.run(source.change())
+    for _ in range(10):
+        events = []
+        for event in (source.change() for _ in range(chance.randint(1, 4))):
+            (events if in_order or "gone" in event or chance.random() < 0.6 else late).append(event)
+        sent += events
+        events += chance.sample(sent, min(len(sent), chance.randint(0, 2)))
+        events += [late.pop(0)] if late and chance.random() < 0.5 else []
+        rig.run(*events)
+        for _ in range(chance.randint(not in_order, 2)):
+            pull(rig)
+        assert rows(rig) == source.rows()
+        if chance.random() < 0.3:
+            rig.reprocess()
+            rig.deliver()
+            assert rows(rig) == source.rows()
+        if chance.random() < 0.1:
+            rig.prune()
+    assert rig.dead() == audit(rig.store)["faults"] == []
+    assert rig.status()["destinations"]["warehouse"]["left_rows"] == 0
