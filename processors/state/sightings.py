@@ -29,7 +29,7 @@ from forebay.bulk import Query, among
 from forebay.clock import first_id_at
 from forebay.database import Transaction
 from processors.rank import Rank
-from processors.state.merging import Layer, MergedRow
+from processors.state.merging import Kind, Layer, MergedRow
 from processors.tables import PageState, is_, processors, sightings
 
 _PAGES_AT_ONCE = 50
@@ -86,7 +86,8 @@ class Confirmations:
             for layer in row.layers:
                 if (name := layer.processor) not in known:
                     known[name] = self._first_page(name)
-                if known[name] is not None:
+                # An item that has moved to another key says nothing more about the one it left.
+                if known[name] is not None and layer.kind not in (Kind.DELETE, Kind.MARK):
                     by_processor[name].setdefault(layer.record_id, []).append((key, layer))
         changed: dict[str, Rank] = {}
         for name, held in by_processor.items():
@@ -95,8 +96,7 @@ class Confirmations:
                 raised = set()  # only a row's newest layer from that capture was compared
                 for key, layer in held[item.id]:
                     same = layer.rank.capture_id == item.held and key not in raised
-                    # Raising another record's layer may have covered this one.
-                    if same and rank.newer_than(layer.rank) and layer in rows[key].layers:
+                    if same and rank.newer_than(layer.rank):
                         changed.setdefault(key, layer.rank)
                         rows[key].raise_rank(layer, rank)
                         raised.add(key)

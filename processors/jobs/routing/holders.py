@@ -16,9 +16,9 @@ from processors.state.merging import Kind, Layer
 from processors.state.table_state import TableState
 
 CONTESTED = (
-    "Its key belonged to a record that was deleted at a higher version. If keys pass from one "
-    'record to another, set on_key_change = "move". If ids are those of events about one row, set '
-    '"keep". Then retry.'
+    "Another record had its key at a higher version, and was deleted or has written another key. "
+    'If keys pass from one record to another, set on_key_change = "move". If ids are those of '
+    'events about one row, set "keep". Then retry.'
 )
 
 
@@ -50,15 +50,19 @@ class Holders:
         return self.moves and not is_current and _is_anothers(self._last(plan), plan.ranked)
 
     def is_contested(self, plan: PlannedDelivery) -> bool:
-        """Whether a counter puts it behind another id's delete, and nothing says if it is late."""
+        """Whether a counter puts it behind an id that has left its key, and it may not be late."""
         ranked, rank = plan.ranked, plan.ranked.rank
-        if not (self.is_unsaid and is_own(rank.version) and plan.action == "upsert"):
+        if not (self.is_unsaid and ranked.is_newest and plan.action == "upsert"):
             return False
         last = self._last(plan)
-        if not (last and last.kind is not Kind.UPSERT and _is_anothers(last, ranked)):
+        if not (last and _is_anothers(last, ranked) and is_own(rank.version)) or _is_time(rank):
             return False
-        is_behind = last.rank.arrival < rank.arrival and last.rank.newer_than(rank)
-        return is_behind and ranked.is_newest and not (ranked.restates or _is_time(rank))
+        if last.rank.arrival > rank.arrival or not last.rank.newer_than(rank):
+            return False
+        if last.kind is not Kind.UPSERT:
+            return not ranked.restates
+        id = last.record_id
+        return len(self._state.load((), [id]).written_by(self._processor, id)) > 1
 
     def _last(self, plan: PlannedDelivery) -> Layer | None:
         return self._state.rows[plan.key].newest_of(self._processor)
@@ -68,11 +72,10 @@ class Holders:
             return not is_own(last.rank.version)  # it was raised
         if not (last.record_id and layer.kind is Kind.UPSERT):
             return False
-        if last.rank.arrival > layer.rank.arrival:
-            return False
+        came_first = last.rank.arrival < layer.rank.arrival
         if last.kind is Kind.UPSERT:
-            return self.moves and not _is_time(last.rank)
-        return self.moves or ranked.restates
+            return self.moves and came_first and not _is_time(last.rank)
+        return self.moves or (ranked.restates and came_first)
 
 
 def raise_above(layer: Layer, other: Layer) -> None:

@@ -63,6 +63,18 @@ def test_a_record_that_a_pull_has_given_a_key_goes_on_writing_it(rig, endpoint):
     assert (rows(rig), rig.dead()) == ([], [])
 
 
+def test_a_read_that_finds_a_record_unchanged_leaves_the_key_that_it_gave_up(rig, endpoint):
+    rig.configure(to_table(KEYS, '"login"', MOVE) + PULL.format(endpoint.url))
+    listed = [{"id": 1, "v": 2, "login": "b"}, {"id": 2, "v": 2, "login": "a"}]
+    endpoint.respond = lambda request: (200, {}, listed)
+    rig.run({"id": 1, "v": 1, "login": "a"})
+    pull(rig)
+    pull(rig)
+    rig.reprocess()
+    rig.deliver()
+    assert rows(rig) == [("a", 2, 2), ("b", 1, 2)]
+
+
 class Accounts:
     """The source. Each account counts its own versions."""
 
@@ -122,3 +134,17 @@ def test_with_move_the_table_follows_the_source(rig, endpoint, seed, in_order):
             rig.prune()
     assert rig.dead() == audit(rig.store)["faults"] == []
     assert rig.status()["destinations"]["warehouse"]["left_rows"] == 0
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", 4))))
+def test_without_it_a_wrong_table_is_reported_and_its_cure_works(rig, seed):
+    source = Accounts(chance := random.Random(seed))
+    rig.configure(to_table(KEYS, '"login"'))
+    for _ in range(chance.randint(2, 8)):
+        rig.run(*(source.change() for _ in range(chance.randint(1, 4))))
+        is_told = rig.dead() or rig.status()["destinations"]["warehouse"]["left_rows"]
+        assert is_told or rows(rig) == source.rows()
+    rig.edit('key = "login"', f'key = "login"\n{MOVE}')
+    rig.reprocess()
+    rig.run()
+    assert (rows(rig), rig.dead()) == (source.rows(), [])
