@@ -139,6 +139,10 @@ def just_below(version: Version) -> Version | None:
     return version_of((*version.parts, Decimal(-1)))
 
 
+def just_above(version: Version | None) -> Version | None:
+    return version_of((*(version.parts if version else [_ZERO]), Decimal(1)), Tier.INHERITED)
+
+
 def is_own(version: Version | None) -> bool:
     """Whether the output came with this version."""
     return version is not None and version.tier is not Tier.INHERITED

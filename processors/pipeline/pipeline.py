@@ -19,7 +19,7 @@ from forebay.secrets import scrub
 from processors.decoding import LARGEST_BODY, inflated_size
 from processors.decoding.shapes import xml_as_json
 from processors.destinations.base import Destination
-from processors.destinations.sql import SqlDestination
+from processors.destinations.sql import SqlDestination, as_table
 from processors.expressions import (
     Expression,
     Origin,
@@ -383,11 +383,17 @@ class Pipeline:
 
     def _refuse_unmergeable(self) -> None:
         for name, destination in self.destinations.items() if self.settings.partial else ():
-            if destination.send == "latest" and self.needs_capture(name):
+            if destination.send == "latest":
+                setting, other = 'send = "latest"', 'send = "all"'
+            elif (table := as_table(destination)) and table.on_key_change == "move":
+                setting, other = 'on_key_change = "move"', 'on_key_change = "keep"'
+            else:
+                continue
+            if self.needs_capture(name):
                 raise ConfigError(
-                    f'destinations.{name}: send = "latest" merges the partial records of '
-                    f"{self.name}, so its `when` and `map` can read only the output. Move the rest "
-                    'to the processor\'s map, or set send = "all".'
+                    f"destinations.{name}: {setting} merges the partial records of {self.name}, so "
+                    "its `when` and `map` can read only the output. Move the rest to the "
+                    f"processor's map, or set {other}."
                 )
 
     def _refuse_contradictions(self) -> None:

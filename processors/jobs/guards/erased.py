@@ -45,8 +45,9 @@ _IN_GAP = (
     f"{_DISCARD}. To erase later ones too, forget its id, if it has one, with --block."
 )
 _SAME_KEY = (
-    "It has the key of a row that was forgotten, and no higher version, but another id. If the key "
-    f'has passed to another record, set on_key_change = "move" and retry. {_DISCARD}.'
+    "It has the key of a row that was forgotten, under another id. It may be an older event of "
+    "that row, or one that had been pruned. If the key has passed to another record, retry it. "
+    f"{_DISCARD}."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -141,10 +142,11 @@ class _Judge:
     ) -> bool:
         found = self._found
         rows = self._erased_rows(job, result, keys) if is_new else []
+        has_other_id = found.keys().isdisjoint(ids) and not any(
+            one.anonymous for one in result.outputs
+        )
         if older := [note for note in rows if is_no_newer(job.capture, result, note)]:
-            if found.keys().isdisjoint(ids) and all(
-                may_be_new_holder(job.capture, result, note) for note in older
-            ):
+            if has_other_id and all(may_be_new_holder(job.capture, result, note) for note in older):
                 _hold(job, result, _SAME_KEY, Reason.SAME_KEY)
             else:
                 _drop(job, result, keep_id=True)
@@ -162,7 +164,10 @@ class _Judge:
         if any(self._stops_for(id, job, result, is_new=is_new) for id in found.keys() & ids):
             return True
         if any(may_be_in_gap(job.capture, result, note) for note in rows):
-            _hold(job, result, _IN_GAP.format(self._commit.processor))
+            if has_other_id:
+                _hold(job, result, _SAME_KEY, Reason.SAME_KEY)
+            else:
+                _hold(job, result, _IN_GAP.format(self._commit.processor))
             return True
         # A person may have forgotten only the former id, so that a merge which was known is fine.
         absorbs = (one for one in result.outputs if one.absorbed_by and one.id in self._blocked)

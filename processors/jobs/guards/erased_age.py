@@ -25,17 +25,16 @@ def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
 
 def may_be_new_holder(capture: Capture, result: Result, note: Any) -> bool:
     """For one that is no newer. Its counter may be its own id's, and say nothing of the row's."""
-    mine, has_id = version_of(result.version), not any(one.anonymous for one in result.outputs)
-    is_counter = mine and not may_be_time(mine.parts[0])
-    return bool(has_id and (is_counter or capture.is_listing)) and not came_before(capture, note)
+    is_counter = (mine := version_of(result.version)) and not may_be_time(mine.parts[0])
+    return bool(is_counter or capture.is_listing) and not came_before(capture, note)
 
 
 def has_lived_on(record: Any, result: Result, note: Any) -> bool:
-    """Whether its id, which a row's erasure has left, has been written since or has news now."""
+    """Whether its id, which a row's erasure has left, has been written since or has changed."""
     if not record or not record.data or record.anonymous:
         return False
-    is_update = compare(version_of(result.version), load_version(record.version)) > 0
-    return is_update or bool(time_of(record.capture_id) > note.erased_at)
+    is_no_event = not same_value(version_of(result.version), load_version(record.version))
+    return is_no_event or bool(time_of(record.capture_id) > note.erased_at)
 
 
 def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:

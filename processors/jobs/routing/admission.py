@@ -48,7 +48,9 @@ def rows_to_delete(
             if any(not rank.newer_than(one.rank) for one in deletes):
                 keys.add(row.key)
     output = plan.ranked.output
-    if plan.error and (router.name in output.unmatched or output.absorbed_by):
+    if plan.error and (
+        router.name in output.unmatched or output.absorbed_by or router.holders.moves
+    ):
         passes = False  # an id that may never have belonged here need not have a key
     if not (keys or passes):
         router.counts["filtered"] += 1

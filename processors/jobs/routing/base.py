@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam, exists, select
 
 from capture.tables import pages
@@ -16,7 +17,7 @@ from processors.destinations.base import Action, Destination
 from processors.jobs.context import Commit, EqualItem, RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
-from processors.results import WHOLE_CAPTURE
+from processors.results import WHOLE_CAPTURE, Output
 from processors.state.merging import Fields
 from processors.tables import DEAD_DELIVERY, DeliveryState, deliveries
 
@@ -92,6 +93,21 @@ class Router(ABC):
         """Gives an output from the records table the payload that this destination wants of it."""
         pipeline, capture_id = self.commit.pipeline, kept.rank.capture_id
         pipeline.route_without_capture(self.name, kept.output, capture_id, kept.event_type)
+
+    def merged(self, ranked: RankedOutput) -> RankedOutput:
+        """A partial output gives way to its whole record.
+
+        So does a late delete, which takes from the record the fields that are older than it.
+        """
+        output = ranked.output
+        shown = ranked.joined and self.commit.records.shown.get(output.id)
+        if not (ranked.joined and shown and self.name in output.payloads):
+            return ranked
+        if output.deleted and not any(one.rank.newer_than(ranked.rank) for one in ranked.joined[1]):
+            return ranked
+        whole = Output(output.id, exact_json.loads(shown), anonymous=output.anonymous)
+        self.offer_kept(merged := replace(ranked, output=whole, json=shown))
+        return merged
 
     def plans_for(self, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
         plans = []

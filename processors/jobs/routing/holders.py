@@ -6,28 +6,39 @@ versions do compare. It therefore takes `on_key_change = "move"`, or a read that
 since the last holder was deleted.
 """
 
+from collections import defaultdict
+from functools import cached_property
+
+from msgspec.structs import replace
+from sqlalchemy import bindparam, select
+
+from forebay.bulk import unindexed
 from processors.destinations.sql import SqlDestination
-from processors.jobs.context import RankedOutput
+from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.delete_keys import key_includes_id
-from processors.pipeline.pipeline import Pipeline
-from processors.rank import Rank, above, is_own, may_be_time
+from processors.rank import Rank, above, is_own, just_above, may_be_time
 from processors.state.merging import Kind, Layer
 from processors.state.table_state import TableState
+from processors.tables import entries
 
+_VERSIONS = select(entries.c.version).where(
+    entries.c.record_id == bindparam("id"), unindexed(entries.c.processor) == bindparam("by")
+)
+_VERSIONS = _VERSIONS.distinct().limit(2)
 CONTESTED = (
-    "Another record had its key at a higher version, and was deleted or has written another key. "
-    'If keys pass from one record to another, set on_key_change = "move". If ids are those of '
-    'events about one row, set "keep". Then retry.'
+    "Another record has had its key at a higher version. If keys pass from one record to another, "
+    'set on_key_change = "move". If versions compare across ids, set "keep". Then retry.'
 )
 
 
 class Holders:
-    def __init__(self, state: TableState, table: SqlDestination, pipeline: Pipeline) -> None:
+    def __init__(self, commit: Commit, state: TableState, table: SqlDestination) -> None:
+        self._commit = commit
         self._state = state
-        self._processor = pipeline.name
+        self._processor = commit.processor
         self.moves = table.on_key_change == "move"
-        self._may_pass = self.moves or not key_includes_id(table, pipeline.settings)
+        self._may_pass = self.moves or not key_includes_id(table, commit.pipeline.settings)
         self.is_unsaid = self._may_pass and table.on_key_change is None
 
     def rank(self, plan: PlannedDelivery, layer: Layer, old: Layer | None = None) -> None:
@@ -50,7 +61,7 @@ class Holders:
         return self.moves and not is_current and _is_anothers(self._last(plan), plan.ranked)
 
     def is_contested(self, plan: PlannedDelivery) -> bool:
-        """Whether a counter puts it behind an id that has left its key, and it may not be late."""
+        """Whether a counter puts it behind an id that was deleted, or that stands for a thing."""
         ranked, rank = plan.ranked, plan.ranked.rank
         if not (self.is_unsaid and ranked.is_newest and plan.action == "upsert"):
             return False
@@ -62,14 +73,51 @@ class Holders:
         if last.kind is not Kind.UPSERT:
             return not ranked.restates
         id = last.record_id
-        return len(self._state.load((), [id]).written_by(self._processor, id)) > 1
+        if len(self._state.load((), [id]).written_by(self._processor, id)) > 1:
+            return True
+        stored = self._commit.transaction.run(_VERSIONS, id=id, by=self._processor).scalars()
+        versions = self._versions_in_commit[id].union(stored)
+        # An event has one version, and no webhook is so late that the next has been pruned.
+        return len(versions) > 1 or not (versions or ranked.restates)
+
+    def cut_off(self, key: str, layer: Layer) -> Layer | None:
+        """If another record has written its row: a delete for whichever of the two ranks lower.
+
+        It clears the columns that only that one has set, and says whose turn it is next.
+        """
+        if not (self.moves and layer.kind is Kind.UPSERT):
+            return None
+        for other in self._own_layers(key):
+            if other.kind is Kind.UPSERT and other.record_id not in ("", layer.record_id):
+                loser = other if layer.outranks(other) else layer
+                now = self._commit.transaction.now
+                return replace(loser, kind=Kind.DELETE, json=None, parsed=None, added_at=now)
+        return None
+
+    def last_but_one(self, key: str) -> str | None:
+        """The id of the record that had the key before its holder."""
+        own = self._own_layers(key)
+        return own[-1].record_id if own[1:] and own[-1].kind is Kind.DELETE else None
+
+    @cached_property
+    def _versions_in_commit(self) -> dict[str, set[str | None]]:
+        """By id. Their entries may have yet to be written."""
+        found = defaultdict(set)
+        for _, outputs in self._commit.outputs:
+            for one in outputs:
+                found[one.output.id].add(one.rank.stored[0])
+        return found
+
+    def _own_layers(self, key: str) -> list[Layer]:
+        return [one for one in self._state.rows[key].layers if one.processor == self._processor]
 
     def _last(self, plan: PlannedDelivery) -> Layer | None:
         return self._state.rows[plan.key].newest_of(self._processor)
 
     def _gives_way(self, last: Layer, ranked: RankedOutput, layer: Layer) -> bool:
         if last.record_id == layer.record_id:
-            return not is_own(last.rank.version)  # it was raised
+            is_merged = self.moves and ranked.joined  # and so of the present, however late
+            return not is_own(last.rank.version) or bool(is_merged and last.json != layer.json)
         if not (last.record_id and layer.kind is Kind.UPSERT):
             return False
         came_first = last.rank.arrival < layer.rank.arrival
@@ -78,9 +126,11 @@ class Holders:
         return self.moves or (ranked.restates and came_first)
 
 
-def raise_above(layer: Layer, other: Layer) -> None:
-    if other.rank.newer_than(layer.rank):
+def raise_above(layer: Layer, other: Layer | None) -> None:
+    if other and other.rank.newer_than(layer.rank):
         layer.rank = layer.rank._replace(version=above([other.rank.version, layer.rank.version]))
+    if other and other.rank.newer_than(layer.rank):  # it was raised as far, and came later
+        layer.rank = layer.rank._replace(version=just_above(layer.rank.version))
 
 
 def _is_anothers(layer: Layer | None, ranked: RankedOutput) -> bool:

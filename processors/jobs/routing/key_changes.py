@@ -1,16 +1,15 @@
 """What becomes of a table's row when the record that wrote it writes another key."""
 
-from itertools import takewhile
-
 from msgspec.structs import replace
 from sqlalchemy import bindparam, exists, select
 
+from forebay import exact_json
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
-from processors.destinations.sql import row_keys
-from processors.destinations.sql.names import fold
+from processors.jobs.context import RankedOutput
 from processors.jobs.routing.holders import raise_above
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
+from processors.results import Output
 from processors.state.merging import Kind, Layer
 from processors.tables import left_rows
 
@@ -24,6 +23,7 @@ class KeyChanges:
         self._moves = router.holders.moves
         self._applies = self._moves or router.holders.is_unsaid
         self._ids: set[str] = set()
+        self._next_in_turn: set[tuple[str, str]] = set()  # ids, each with a key that was given up
 
     def load(self, plans: list[PlannedDelivery]) -> None:
         if self._applies:
@@ -33,6 +33,8 @@ class KeyChanges:
     def before_writing(self, plan: PlannedDelivery) -> None:
         """The old row goes first, since the table may also have a unique index on the id."""
         id, rank = plan.ranked.output.id, plan.ranked.rank
+        if self._moves and plan.action == "delete":
+            self._note_given_up(plan.key)
         if not (self._moves and plan.action == "upsert" and id in self._ids):
             return
         # What the same record wrote in an earlier run is for `reprocess --retract`.
@@ -41,27 +43,16 @@ class KeyChanges:
             for key, layer in self._rows_of(id).items()
             if key != plan.key and layer.rank.arrival != rank.arrival
         }
-        newer = [key for key, layer in others.items() if layer.rank.newer_than(rank)]
-        if plan.ranked.is_newest:  # whatever rank its other row was raised to
-            newer = []
-        if newer:
-            self._router.unmatched[rank.arrival] = replace(others[newer[0]], kind=Kind.DELETE)
-            self._carry(newer[0], [self._router.layer_for(plan)], write=True)
-        for key in () if newer else others:
-            self._move(key, plan.key, self._router.layer_for(plan), write=False)
-
-    def _move(self, old: str, new: str, newest: Layer, *, write: bool) -> None:
-        router, row = self._router, self._state.rows[old]
-        own = [one for one in row.layers if one.processor == router.processor]
-        self._carry(new, own, write=write)
-        version = router.table.version_in(newest.fields)
-        raise_above(delete := as_delete(router.table, newest, version), own[0])
-        self._state.add(old, delete)
-        if row.shows(delete):
-            queue_layer(router.outbox, router.table, old, delete, 0, bulk=router.in_bulk)
+        newer = [layer for layer in others.values() if layer.rank.newer_than(rank)]
+        if newer and not plan.ranked.is_newest:  # whose other row may only have been raised
+            self._router.unmatched[rank.arrival] = replace(newer[0], kind=Kind.DELETE)
+            return
+        for key in others:
+            self._give_up(key, self._router.layer_for(plan))
 
     def flush(self) -> None:
-        """Notes which of these records' rows are left over, and which no longer are."""
+        """Hands back the keys that were given up, and notes which rows are left over."""
+        self._write_records({(id, key) for id, key in self._next_in_turn if self._is_gone(key)})
         transaction, target = self._router.outbox.transaction, self._state.target
         left: list[dict[str, str]] = []
         for id in self._ids:
@@ -76,15 +67,50 @@ class KeyChanges:
 
     def move_left_rows(self, ids: set[str]) -> int:
         """Those that were left while `on_key_change` was not set. Returns how many went."""
-        self._ids, moved = ids, 0
+        self._ids, moved, kept = ids, 0, set()
         self._state.load((), ids)
         for id in ids:
             if len(rows := self._rows_of(id)) > 1:
                 newest = rows.pop(key := self._newest_key(rows))
                 for old in rows:
-                    self._move(old, key, newest, write=True)
+                    self._give_up(old, newest)
                 moved += len(rows)
+                kept.add((id, key))
+        if self._router.commit.pipeline.settings.partial:  # its other rows had some of its fields
+            self._write_records(kept)
         return moved
+
+    def _give_up(self, key: str, newest: Layer) -> None:
+        router, row = self._router, self._state.rows[key]
+        self._note_given_up(key)
+        delete = as_delete(router.table, newest, router.table.version_in(newest.fields))
+        raise_above(delete, row.newest_of(router.processor))
+        self._state.add(key, delete)
+        if row.shows(delete):
+            queue_layer(router.outbox, router.table, key, delete, 0, bulk=router.in_bulk)
+
+    def _note_given_up(self, key: str) -> None:
+        """A late event may have taken it from a record that still has it."""
+        if id := self._router.holders.last_but_one(key):
+            self._next_in_turn.add((id, key))
+
+    def _write_records(self, claims: set[tuple[str, str]]) -> None:
+        """Writes each of these ids' rows from the records table, if it has that key there."""
+        router = self._router
+        if not claims or router.commit.pipeline.needs_capture(router.name):
+            return
+        records = router.commit.records.load(id for id, _ in claims)
+        for id, key in sorted(claims):
+            if not (shown := records.shown[id]):
+                continue
+            newest, output = records.rows[id].layers[0], Output(id, exact_json.loads(shown))
+            router.offer_kept(kept := RankedOutput(output, newest.rank, shown, newest.event_type))
+            for plan in router.plans_for([kept]):
+                if (plan.action, plan.key) == ("upsert", key):
+                    row, layer = self._state.rows[key], router.layer_for(plan)
+                    raise_above(layer, row.newest_of(router.processor))
+                    router.hold_key(key, layer)
+                    queue_row(router.outbox, router.table, key, row)
 
     @staticmethod
     def _newest_key(rows: dict[str, Layer]) -> str:
@@ -105,28 +131,14 @@ class KeyChanges:
         return {
             key: layer
             for key in self._state.written_by(processor, id)
-            if not (rows[key].deleted or rows[key].marks)
+            if not self._is_gone(key)
             if (layer := rows[key].newest_of(processor)) and layer.kind is Kind.UPSERT
         }
+
+    def _is_gone(self, key: str) -> bool:
+        row = self._state.rows[key]
+        return row.deleted or bool(row.marks)
 
     def _is_judged(self, key: str) -> bool:
         layer = self._state.rows[key].newest_of(self._router.processor)
         return bool(layer and layer.record_id in self._ids)
-
-    def _carry(self, key: str, layers: list[Layer], *, write: bool) -> None:
-        """A partial output lacks the columns that the record has set under its other key."""
-        router, row = self._router, self._state.rows[key]
-        if not router.commit.pipeline.settings.partial:
-            return
-        named = set(map(fold, row_keys.fields_of(router.table, key)))
-        carried = []
-        for layer in takewhile(lambda one: one.kind is Kind.UPSERT, layers):
-            fields = {name: one for name, one in layer.fields.items() if fold(name) not in named}
-            if fields and not row.find(router.processor, layer.rank):
-                carried.append(copy := replace(layer))
-                copy.set_fields(fields)
-                self._state.add(key, copy)
-        if write and any(map(row.shows, carried)):
-            queue_row(router.outbox, router.table, key, row)
-        elif carried:
-            router.written_whole.add(key)

@@ -2,15 +2,12 @@
 
 from functools import cached_property
 
-from msgspec.structs import replace
-
 from forebay import exact_json
 from processors.delivery.rows import DeliveryRow, Watermark, unfinished_with_keys
 from processors.jobs.context import RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.events import EventRouter, digest_of
 from processors.jobs.routing.planned import PlannedDelivery
-from processors.results import Output
 from processors.tables import DeliveryState
 
 
@@ -21,7 +18,7 @@ class LatestRouter(EventRouter):
         return {}
 
     def plans_for(self, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
-        return super().plans_for([self._merged(one) for one in outputs])
+        return super().plans_for([self.merged(one) for one in outputs])
 
     def load(self, plans: list[PlannedDelivery]) -> None:
         super().load(plans)
@@ -55,21 +52,6 @@ class LatestRouter(EventRouter):
         mark = self.watermarks.get(plan.key)
         rank = mark.rank if mark and self.is_overtaken(plan) else plan.ranked.rank
         self.watermarks.put(plan.key, Watermark(rank, self.processor, id, digest_of(plan, job)))
-
-    def _merged(self, ranked: RankedOutput) -> RankedOutput:
-        """A partial output gives way to its whole record.
-
-        So does a late delete, which takes from the record the fields that are older than it.
-        """
-        output = ranked.output
-        shown = ranked.joined and self.commit.records.shown.get(output.id)
-        if not (ranked.joined and shown and self.name in output.payloads):
-            return ranked
-        if output.deleted and not any(one.rank.newer_than(ranked.rank) for one in ranked.joined[1]):
-            return ranked
-        whole = Output(output.id, exact_json.loads(shown), anonymous=output.anonymous)
-        self.offer_kept(merged := replace(ranked, output=whole, json=shown))
-        return merged
 
     def _is_in_step(
         self, job: Job, plan: PlannedDelivery, before: DeliveryRow | None, mark: Watermark | None

@@ -108,7 +108,6 @@ class Rerun:
                 is_first = not (before or revised.revision.old or self._commit.options.resend)
                 self._cancel(before)
                 router.count_change(plan, before, self._staying(offer, revised), revised.was.values)
-                is_first &= key not in router.written_whole
                 scope = Scope.NEWER if is_first and shows else Scope.ROW
                 new = router.new(self._job, plan, scope, bundled=shows)
                 new.whole = row.layers == [offer.layer] and offer.layer.kind is Kind.UPSERT

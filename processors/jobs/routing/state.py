@@ -2,6 +2,9 @@
 
 from functools import cached_property
 
+from msgspec.structs import replace
+
+from processors.jobs.context import RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.admission import admits, catch_up, note_unmatched, rows_to_delete
 from processors.jobs.routing.holders import CONTESTED
@@ -12,6 +15,13 @@ from processors.jobs.routing.table import TableRouter
 
 
 class StateRouter(TableRouter):
+    def plans_for(self, outputs: list[RankedOutput]) -> list[PlannedDelivery]:
+        """A row that moves takes all of its record with it, and so is written whole."""
+        if self.holders.moves and self.commit.pipeline.settings.partial:
+            merged = ((one, self.merged(one)) for one in outputs)
+            outputs = [one if new is one else replace(new, is_newest=True) for one, new in merged]
+        return super().plans_for(outputs)
+
     def load(self, plans: list[PlannedDelivery]) -> None:
         super().load(plans)
         self.key_changes.load(plans)

@@ -56,7 +56,7 @@ class TableRouter(Router):
         super().__init__(commit, outbox, settings)
         self.table = cast(SqlDestination, settings)
         self.state = commit.state_of(outbox.destination.target or "")
-        self.holders = Holders(self.state, self.table, commit.pipeline)
+        self.holders = Holders(commit, self.state, self.table)
         self._keying = keying_of(outbox.transaction, self.state.target)
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
@@ -64,7 +64,6 @@ class TableRouter(Router):
         self.unmatched: dict[Arrival, Layer] = {}
         nests_lines = any("." in child.source for child in self.table.children)
         self._adds_fields = nests_lines or bool(self.table.version_column)
-        self.written_whole: set[str] = set()  # keys whose next write needs more than its output
         self._ties = 0
         self._unwritten: set[str] = set()  # keys with a waiting or dead delivery
         self._in_bulk: set[str] = set()  # keys with a waiting one that gives way to live events
@@ -287,9 +286,6 @@ class TableRouter(Router):
         elif row.shows(layer):
             self.count_change(plan, None)
             scope = None if row.layers[0] is layer and not row.undone() else Scope.NEWER
-            if plan.key in self.written_whole:
-                self.written_whole.remove(plan.key)
-                scope = Scope.ROW
             self.outbox.enqueue(self.new(job, plan, scope, bundled=True))
         else:
             self.counts["superseded"] += 1
@@ -313,7 +309,7 @@ class TableRouter(Router):
         tombstone = self._tombstone_over(plan, layer, had_one=had_one)
         if not tombstone:
             if not self._is_remapped(row, layer):
-                self._add_layer(plan.key, layer)
+                self.hold_key(plan.key, layer)
         elif tombstone.kind is Kind.DELETE:
             holder = row.newest_of(self.processor)
             taken_over = holder and holder.record_id != layer.record_id and holder.outranks(layer)
@@ -322,6 +318,15 @@ class TableRouter(Router):
                 self._add_layer(plan.key, layer)
             if not taken_over:
                 self._follow_with_delete(plan.key, replace(layer, rank=tombstone.rank), version)
+
+    def hold_key(self, key: str, layer: Layer) -> None:
+        """Adds a layer. Where two records have had its key, the row keeps only the holder's."""
+        cut_off = self.holders.cut_off(key, layer)
+        self._add_layer(key, layer)
+        if cut_off:
+            self.state.add(key, cut_off)
+            if self.state.rows[key].shows(cut_off):
+                queue_layer(self.outbox, self.table, key, cut_off, 0, bulk=self.in_bulk)
 
     def _is_remapped(self, row: MergedRow, layer: Layer) -> bool:
         """Whether a newer output of its id has set every field of this destination's map.

@@ -525,6 +525,19 @@ def test_the_key_of_a_forgotten_row_can_pass_to_another_record(rig, id):
     assert rig.dead() == [] and "Annabel" not in bodies(rig)
 
 
+def test_a_new_holder_is_let_in_without_lifting_the_last_ones_erasure(rig):
+    rig.configure(to_table(key='"mail"'))
+    rig.run(ann := ANN | {"mail": "dean"})
+    rig.prune()
+    rig.forget("dean", destination="warehouse", delete=True)
+    rig.clock.advance(5)
+    rig.run({"id": 2, "name": "Bo", "mail": "dean"})
+    assert len(rig.dead()) == 1
+    rig.retry()
+    rig.run(ann)
+    assert warehouse(rig) == [(2, "Bo")]
+
+
 def test_unblocking_a_key_leaves_its_record_blocked(rig):
     rig.configure(to_table('version = "v"', '"mail"'))
     rig.run(ANN | {"mail": "dean"})

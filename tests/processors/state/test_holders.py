@@ -45,6 +45,41 @@ def test_a_lower_counter_after_another_ids_delete_is_held_until_the_table_says(r
     assert (rows(rig), rig.dead()) == (left, [])
 
 
+@pytest.mark.parametrize("history", ["stored", "in the batch", "pruned", None])
+def test_a_lower_counter_behind_a_live_id_is_held_unless_that_may_be_an_events(rig, history):
+    rig.configure(to_table(KEYS, '"login"'))
+    holder = [{"id": 1, "v": v, "login": "a"} for v in (4, 5)][not history :]
+    for event in holder:
+        rig.capture(event) if history == "in the batch" else rig.run(event)
+    if history == "pruned":
+        rig.prune()
+    rig.run({"id": 2, "v": 1, "login": "a"})
+    assert (rows(rig), len(rig.dead())) == ([("a", 1, 5)], bool(history))
+
+
+@pytest.mark.parametrize("leaving", [{"gone": True}, {"login": "z"}])
+@pytest.mark.parametrize("version", ['version = "v"', ""])
+def test_a_key_that_a_late_event_has_taken_goes_back(rig, leaving, version):
+    rig.configure(to_table(KEYS.replace('version = "v"', version), '"login"', MOVE))
+    for id, v in ((1, 1), (2, 1), (1, 2)):
+        rig.run({"id": id, "v": v, "login": "a"})
+    rig.run({"id": 1, "v": 3, **leaving})
+    for _ in range(2):
+        assert rows(rig)[0] == ("a", 2, 1) and rig.dead() == []
+        rig.reprocess()
+        rig.deliver()
+
+
+@pytest.mark.parametrize("on_delete", ["", "on_delete = { set = { is_gone = true } }"])
+def test_a_new_holder_inherits_no_value(rig, on_delete):
+    rig.configure(to_table('version = "v"\npartial = true', '"login"', f"{MOVE}\n{on_delete}"))
+    rig.run({"id": 1, "v": 1, "login": "a", "name": "Ada"})
+    if on_delete:
+        rig.run({"id": 1, "v": 2, "gone": True})
+    rig.run({"id": 2, "v": 1, "login": "a"})
+    assert warehouse(rig) == [(2, None)]
+
+
 def test_an_earlier_time_after_another_ids_delete_is_superseded(rig):
     rig.configure(to_table(KEYS, '"login"'))
     events = [*FIRST_HOLDER, {"id": 2, "v": 1, "login": "a"}]
@@ -148,3 +183,32 @@ def test_without_it_a_wrong_table_is_reported_and_its_cure_works(rig, seed):
     rig.reprocess()
     rig.run()
     assert (rows(rig), rig.dead()) == (source.rows(), [])
+
+
+@pytest.mark.parametrize("on_delete", ["", "on_delete = { set = { is_gone = true } }"])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", 4))))
+def test_with_move_partial_events_give_each_row_its_own_values(rig, seed, on_delete):
+    """Each event has only what changed. Those that keep their key may come late."""
+    source, names, logins, late = Accounts(chance := random.Random(seed)), {}, {}, []
+    keys = KEYS.replace('v = "v" }', 'v = "v", name = "name" }\npartial = true')
+    rig.configure(to_table(keys, '"login"', f"{MOVE}\n{on_delete}"))
+    warehouse(rig, "CREATE TABLE people (login PRIMARY KEY, id, v, name, is_gone)")
+    for _ in range(25):
+        event = dict(source.change())
+        id, login = event["id"], event["login"]
+        if chance.random() < 0.4:
+            event["name"] = names[id] = f"{id}.{event['v']}"
+        if logins.get(id) == login and "gone" not in event and chance.random() < 0.3:
+            late.append(event)
+        else:
+            rig.capture(event)
+        logins[id] = login
+        if chance.random() < 0.5:
+            rig.run(*(late.pop() for _ in range(chance.randint(0, len(late)))))
+    rig.run(*late)
+    wanted = [(*row, names.get(row[1])) for row in source.rows()]
+    for _ in range(2):
+        live = "SELECT login, id, v, name FROM people WHERE is_gone IS NULL ORDER BY login"
+        assert (warehouse(rig, live), rig.dead()) == (wanted, [])
+        rig.reprocess()
+        rig.deliver()
