@@ -65,7 +65,7 @@ class Plan:
         settings = self.processor(name)
         to = {destination: self.destinations[destination] for destination in settings.to}
         source = self.sources[settings.source]
-        pulls = (one for one in self.pulls.values() if one.source == settings.source)
+        pulls = [one for one in self.pulls.values() if one.source == settings.source]
         return Pipeline(
             name,
             settings,
@@ -75,6 +75,7 @@ class Plan:
             self.max_body,
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
+            has_deleting_pull=any(one.deletes for one in pulls),
             siblings=() if settings.id else self._siblings(name, settings.source),
         )
 

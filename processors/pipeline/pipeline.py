@@ -81,12 +81,14 @@ class Pipeline:
         lookups: Mapping[str, LookupSettings] | None = None,
         *,
         is_listed_in_part: bool = False,
+        has_deleting_pull: bool = False,
         siblings: Sequence[Sibling] = (),
     ) -> None:
         self.siblings = siblings  # without an id of its own, it goes by what these have forgotten
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
         self.settings = settings
+        self.may_delete = has_deleting_pull or any(_deleting_keys(settings).values())
         self.destinations = destinations
         self._max_body = max_body
         self._refuse_contradictions()
@@ -421,12 +423,7 @@ class Pipeline:
                 f"{table}.workers: it counts the processes of a transform, and there is none. "
                 "Remove it. For fetches, set `concurrency` on the API."
             )
-        deletes = {
-            "delete_when": settings.delete_when is not None,
-            "replaces": settings.replaces is not None,
-            "fetch.not_found": settings.fetch and settings.fetch.not_found == "delete",
-        }
-        for key, used in deletes.items():
+        for key, used in _deleting_keys(settings).items():
             if used and not settings.id:
                 raise ConfigError(f"{table}.{key}: a delete must name what it deletes. Set id.")
         for name, destination in self.destinations.items():
@@ -435,3 +432,12 @@ class Pipeline:
                     f'destinations.{name}.send: "{destination.send}" goes by the id of a record, '
                     f"and {table} has no `id`. Set one, or remove `send`."
                 )
+
+
+def _deleting_keys(settings: ProcessorSettings) -> dict[str, bool]:
+    """Each with whether it is set."""
+    return {
+        "delete_when": settings.delete_when is not None,
+        "replaces": settings.replaces is not None,
+        "fetch.not_found": bool(settings.fetch and settings.fetch.not_found == "delete"),
+    }

@@ -61,7 +61,7 @@ class Holders:
         return self.moves and not is_current and _is_anothers(self._last(plan), plan.ranked)
 
     def is_contested(self, plan: PlannedDelivery) -> bool:
-        """Whether a counter puts it behind an id that was deleted, or that stands for a thing."""
+        """Whether a counter puts it behind an id that has left its key, or may yet."""
         ranked, rank = plan.ranked, plan.ranked.rank
         if not (self.is_unsaid and ranked.is_newest and plan.action == "upsert"):
             return False
@@ -72,6 +72,8 @@ class Holders:
             return False
         if last.kind is not Kind.UPSERT:
             return not ranked.restates
+        if self._commit.pipeline.may_delete:  # that id's delete would then leave it without a row
+            return True
         id = last.record_id
         if len(self._state.load((), [id]).written_by(self._processor, id)) > 1:
             return True

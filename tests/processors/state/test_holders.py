@@ -47,7 +47,7 @@ def test_a_lower_counter_after_another_ids_delete_is_held_until_the_table_says(r
 
 @pytest.mark.parametrize("history", ["stored", "in the batch", "pruned", None])
 def test_a_lower_counter_behind_a_live_id_is_held_unless_that_may_be_an_events(rig, history):
-    rig.configure(to_table(KEYS, '"login"'))
+    rig.configure(to_table(KEYS, '"login"').replace('delete_when = "gone"', ""))
     holder = [{"id": 1, "v": v, "login": "a"} for v in (4, 5)][not history :]
     for event in holder:
         rig.capture(event) if history == "in the batch" else rig.run(event)
@@ -78,6 +78,13 @@ def test_a_new_holder_inherits_no_value(rig, on_delete):
         rig.run({"id": 1, "v": 2, "gone": True})
     rig.run({"id": 2, "v": 1, "login": "a"})
     assert warehouse(rig) == [(2, None)]
+
+
+def test_a_record_that_comes_before_the_delete_of_its_keys_last_holder_is_held(rig):
+    rig.configure(to_table(KEYS, '"login"'))
+    for event in (FIRST_HOLDER[0], {"id": 2, "v": 1, "login": "a"}, FIRST_HOLDER[1]):
+        rig.run(event)
+    assert (rows(rig), len(rig.dead())) == ([], 1)
 
 
 def test_an_earlier_time_after_another_ids_delete_is_superseded(rig):
