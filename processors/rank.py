@@ -66,6 +66,11 @@ class Version(Struct, frozen=True, gc=False):
         """Its first part, read as a Unix time."""
         return seconds_of(self.parts[0])
 
+    @property
+    def is_counter(self) -> bool:
+        """Unlike a time, a counter may be its own id's, and say nothing of another id's."""
+        return not may_be_time(self.parts[0])
+
 
 def version_of(value: VersionValue | None, tier: Tier = Tier.UPSERT) -> Version | None:
     if value is None:

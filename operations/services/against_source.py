@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import bindparam, exists, func, select
 
+from forebay.bulk import unindexed
 from forebay.clock import instant
 from forebay.database import Store, Transaction
 from operations.advice import advice
@@ -14,12 +15,11 @@ from operations.config import Config
 from operations.maintenance.verifications import last_results
 from operations.services.drift import mapped_drift
 from operations.services.pulls.held import held_for, waiting_by_pull
-from operations.services.pulls.outcome import effects_of
 from operations.services.pulls.standing import pull_standing
 from operations.services.status import rows_left
 from operations.wording import counted
 from processors.results import HELD_DELETES, Reason
-from processors.tables import DEAD_RECORD, entries, pulls, sightings
+from processors.tables import DEAD_DELIVERY, DEAD_RECORD, deliveries, entries, pulls, sightings
 
 _LETTERS = {
     Reason.NOT_FOUND: "The processor {} holds {}, since so many fetches found nothing.",
@@ -30,6 +30,12 @@ _LETTERS = {
     Reason.SAME_KEY: "The processor {} holds {}, with the key of a row that was erased.",
     Reason.MIXED: "The processor {} holds {}, whose requests hold what was erased.",
 }
+_DEAD_RECORDS = select(entries.c.processor, entries.c.reason, func.count()).where(DEAD_RECORD)
+_DEAD_RECORDS = _DEAD_RECORDS.group_by("processor", "reason")
+# Any other dead delivery is in its row's state, so comparing the table finds it.
+_WITHOUT_ROW = select(func.count()).where(
+    DEAD_DELIVERY, deliveries.c.destination == bindparam("name"), unindexed(deliveries.c.key) == ""
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,6 @@ class AgainstSource:
 class _Read(NamedTuple):
     began: float
     pull: str
-    effects: Counter[str]
 
 
 def against_source(config: Config, store: Store, name: str) -> AgainstSource:
@@ -51,12 +56,18 @@ def against_source(config: Config, store: Store, name: str) -> AgainstSource:
         reads = {one: _full_reads(transaction, config, one) for one in writers}
         held = _held(transaction, config, name, writers)
         waiting = waiting_by_pull(transaction)
+        dead = Counter[str]()
+        for processor, reason, count in transaction.run(_DEAD_RECORDS):
+            dead[processor] += count * (reason not in _LETTERS)
     remarks = []
     for processor, some in reads.items():
         whose = f"The records of {processor}" if writers[1:] else "Its records"
         remarks += [_remark(config, whose, read) for read in some]
         if not some:
             remarks.append(f"{whose} have never been compared with the source. A pull does that.")
+        if dead[processor]:
+            letters = counted(dead[processor], "dead record")
+            remarks.append(f"The processor {processor} has {letters}, whose rows may differ.")
     sources = {config.plan.processors[one].source for one in writers}
     for pull, count in sorted(waiting.items()):
         if pull in config.plan.pulls and config.plan.pulls[pull].source in sources:
@@ -76,12 +87,13 @@ def _held(transaction: Transaction, config: Config, name: str, writers: list[str
         for pull, count in sorted(held_for(transaction, writers).items())
         if pull in config.plan.pulls
     ]
-    letters = select(entries.c.processor, entries.c.reason, func.count()).where(DEAD_RECORD)
-    for processor, reason, count in transaction.run(letters.group_by("processor", "reason")):
+    see = advice("See `forebay dead`.", console="See Dead letters.")
+    for processor, reason, count in transaction.run(_DEAD_RECORDS):
         if processor in writers and reason in _LETTERS:
             noun = "delete" if reason in HELD_DELETES else "record"
-            see = advice("See `forebay dead`.", console="See Dead letters.")
             held.append(f"{_LETTERS[reason].format(processor, counted(count, noun))} {see}")
+    if count := transaction.run(_WITHOUT_ROW, name=name).scalar_one():
+        held.append(f"{name} holds {counted(count, 'output')}, which no row has taken in. {see}")
     for pull, one in pull_standing(transaction, config).items():
         held += [older_text(pull)] if set(one["older_in"]).intersection(writers) else []
     drift = mapped_drift(transaction, config)
@@ -104,16 +116,11 @@ def _full_reads(transaction: Transaction, config: Config, processor: str) -> lis
             sightings.c.ids != "[]",
         )
         if pull.name in config.plan.pulls and transaction.run(select(gave)).scalar():
-            reads.append(
-                _Read(pull.full_read_at, pull.name, effects_of(transaction, pull, processor))
-            )
+            reads.append(_Read(pull.full_read_at, pull.name))
     return reads
 
 
 def _remark(config: Config, whose: str, read: _Read) -> str:
     but = "" if config.plan.pulls[read.pull].deletes else ", which deletes nothing"
     when = f"{instant(read.began)[:19]}Z, by the pull {read.pull}{but}"
-    remark = f"{whose} were last compared with the source at {when}."
-    if dead := read.effects["dead"]:
-        remark += f" Its last run left {counted(dead, 'item')} dead, whose rows may differ."
-    return remark
+    return f"{whose} were last compared with the source at {when}."

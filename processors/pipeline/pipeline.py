@@ -88,7 +88,8 @@ class Pipeline:
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
         self.settings = settings
-        self.may_delete = has_deleting_pull or any(_deleting_keys(settings).values())
+        deleting = has_deleting_pull, settings.transform, *_deleting_keys(settings).values()
+        self.may_delete = any(deleting)
         self.destinations = destinations
         self._max_body = max_body
         self._refuse_contradictions()

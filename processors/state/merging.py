@@ -161,6 +161,11 @@ class MergedRow(Struct, eq=False):
         """The soft deletes that no output has followed."""
         return list(takewhile(lambda layer: layer.kind is Kind.MARK, self.layers))
 
+    @property
+    def is_gone(self) -> bool:
+        """Whether it is deleted, for good or softly."""
+        return self.deleted or bool(self.marks)
+
     def values(self, down_to: Layer | None = None) -> Fields:
         """The fields whose values are known, from all layers or from the newest down to one."""
         if len(self.layers) == 1 and self.layers[0].kind is Kind.UPSERT:

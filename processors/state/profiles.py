@@ -71,7 +71,8 @@ class Outline(_Head):
 
 class Profile(_Head):
     fields: dict[str, Field] = field(default_factory=dict)  # by path
-    lacked: list[str] = field(default_factory=list)  # fields found absent, and not observed since
+    # Fields found absent and not observed since, but for those that have been renamed.
+    lacked: list[str] = field(default_factory=list)
 
     def observe(
         self, seen: "Shape", capture_id: str, count: int, *, types: bool, absences: bool
@@ -107,7 +108,16 @@ class Profile(_Head):
         for path in lately_had - seen.types.keys():
             if path not in seen.mapped and path.rpartition(".")[0] in seen.objects:
                 self.note_absent(path, capture_id, 0)
+        if not (absences or learning):
+            self._note_renamed_by_name(seen, capture_id)
         self.records = min(self.records + count, USUAL)
+
+    def _note_renamed_by_name(self, seen: "Shape", capture_id: str) -> None:
+        """Where records are partial any field may be absent, so only a name shows a rename."""
+        for path in self.with_successors(seen.mapped - seen.types.keys()):
+            heirs = (seen.filled - seen.mapped).intersection(self.fields[path].successors)
+            if any(_is_named_after(path, one) and self.fields[one].new for one in heirs):
+                self.note_gone([path], capture_id)
 
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
@@ -128,7 +138,8 @@ class Profile(_Head):
             return True
         if path in seen.types and self.records <= FEW:  # nulls are common, and any field may be new
             return False
-        return not known.outlasted or any(_is_named_after(path, heir) for heir in heirs)
+        is_telling = not known.outlasted and (bool(lost) or self.records > FEW)
+        return is_telling or any(_is_named_after(path, heir) for heir in heirs)
 
     @property
     def has_news(self) -> bool:
@@ -189,6 +200,13 @@ class Profile(_Head):
     def was_always_there(self, path: str) -> bool:
         known = self.fields.get(path)
         return bool(known and known.had >= max(self.records, 1) and not known.optional)
+
+    def is_gone(self, path: str) -> bool:
+        return path in self.fields and bool(self.fields[path].gone)
+
+    def is_expected(self, path: str) -> bool:
+        """Whether a record that lacks it may have it by another name, though it clears nothing."""
+        return self.is_gone(path) or self.was_always_there(path)
 
     def note_gone(self, paths: Iterable[str], capture_id: str) -> None:
         for known in filter(None, map(self.fields.get, paths)):
@@ -289,6 +307,8 @@ class Profiles:
     def flush(self) -> None:
         changed = {}
         for name, profile in self._loaded.items():
+            renamed = profile.with_successors(filter(profile.is_gone, profile.lacked))
+            profile.lacked = [path for path in profile.lacked if path not in renamed]
             if (text := exact_json.dumps(profile)) != self._stored.get(name):
                 drifted = any(one.gone or one.retyped for one in profile.fields.values())
                 changed[name] = (self._processor, name, drifted, pack(text))

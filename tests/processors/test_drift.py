@@ -1,6 +1,7 @@
 """A field that a sender renames or drops is reported, and clears nothing until a person agrees."""
 
 import json
+import os
 import random
 
 import pytest
@@ -128,7 +129,7 @@ def test_a_profile_is_bounded_and_holds_no_ids_or_addresses(rig):
     assert 900 < len(new) <= 1000 and new <= wide.keys()
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", "2"))))
 def test_githubs_samples_in_any_order_make_no_dead_letter(rig, seed):
     files = sorted(sample("github").rglob("*.json"))
     rig.configure(
@@ -243,7 +244,8 @@ def test_a_rename_that_leaves_a_null_clears_nothing(rig, count, first):
     rig.run(*first, {"id": 1, "name": None, "full_name": "Ada"})
     rig.run({"id": 2, "name": None, "full_name": "Bo"}, {"id": 0, "name": None, "full_name": None})
     assert [name_of(rig, id) for id in (0, 1, 2)] == [None, "Ada", "Ada"]
-    assert len(rig.dead()) == 2 and ("name", "gone", True) in changes(rig)
+    assert len(rig.dead()) == 2 + len(first) * (count > 3)
+    assert ("name", "gone", True) in changes(rig)
     rig.edit('name = "name"', 'name = "full_name || name"')
     rig.retry()
     rig.run()
@@ -283,7 +285,7 @@ def test_a_null_in_whose_place_a_field_has_come_clears_nothing(rig, new, empty):
     rig.run({"id": 99, "name": empty, **new})
     assert ("name", "gone", True) in changes(rig)
     rig.run({"id": 1, "name": empty, **new})
-    assert (name_of(rig), len(rig.dead())) == ("ADA", 1)
+    assert (name_of(rig), len(rig.dead())) == ("ADA", 2)
 
 
 def test_a_new_field_that_others_have_beside_a_value_holds_no_null(rig):
@@ -410,3 +412,39 @@ def test_a_field_that_came_empty_takes_nobodys_place_with_another_value(rig):
     rig.run({"id": 2, "name": "Ada", "left_on": None})
     rig.run({"id": 1, "name": None, "left_on": "2027-01-01"})
     assert (name_of(rig), rig.dead()) == (None, [])
+
+
+@pytest.mark.parametrize("count", [11, 50, 3000])
+@pytest.mark.parametrize("old", [{}, {"name": None}])
+@pytest.mark.parametrize("together", [False, True])
+def test_a_new_id_that_comes_during_a_rename_is_held_too(rig, count, old, together):
+    learn(rig, count=count + bool(old))
+    new = [{"id": id, "label": "Bo", **old} for id in range(5000, 5003)]
+    for body in [new] if together else new:
+        rig.run(body)
+    assert warehouse(rig, "SELECT id FROM people WHERE name IS NULL") == []
+    assert ["leave a value out" in letter["error"] for letter in rig.dead()] == [True] * 3
+    rig.edit('name = "name"', 'name = "label || name"')
+    rig.retry()
+    rig.run({"id": 5003, "label": "Cy", **old})
+    assert (name_of(rig, 5000), name_of(rig, 5003), rig.dead()) == ("Bo", "Cy", [])
+
+
+@pytest.mark.parametrize(("new", "held"), [("fullName", 1), ("motto", 0)])
+def test_after_few_records_only_its_name_shows_that_a_new_ids_field_is_renamed(rig, new, held):
+    learn(rig, count=3)
+    rig.run({"id": 99, new: "Bo"})
+    assert len(rig.dead()) == held
+
+
+def test_a_new_id_that_only_lacks_a_field_is_written(rig):
+    learn(rig)
+    rig.run({"id": 98, "label": "Bo"}, {"id": 99})
+    assert (name_of(rig, 99), len(rig.dead())) == (None, 1)
+
+
+@pytest.mark.parametrize(("new", "gone"), [("fullName", ["name is gone"]), ("motto", [])])
+def test_a_partial_records_field_under_a_longer_name_needs_attention(rig, new, gone):
+    learn(rig, MAP + "partial = true")
+    rig.run({"id": 1, new: "Ada Lark"})
+    assert (name_of(rig), rig.status()["processors"]["people"]["drift"]) == ("Ada", gone)

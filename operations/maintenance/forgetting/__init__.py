@@ -306,7 +306,7 @@ def _erase_rows(
     erase_layers(transaction, state, keys, lambda layer: True, names.is_stated)
     for key in keys:
         row = state.rows[key]
-        if send_deletes and keys[key] and not (row.layers and (row.deleted or row.marks)):
+        if send_deletes and keys[key] and not row.is_gone:
             table.check_deletes()
             # After a restore the table may have a row that the state lacks.
             like = (

@@ -207,7 +207,7 @@ def _leave_out_moved(state: TableState, by_key: Mapping[str, Writers]) -> set[st
             state.load((), earlier)
             for id in earlier:
                 others = (state.rows[k] for k in state.written_by(processor, id) if k not in by_key)
-                if any(not (row.deleted or row.marks) for row in others):
+                if not all(row.is_gone for row in others):
                     ids.remove(id)
                     moved.add(id)
     return moved

@@ -27,7 +27,7 @@ class Writes:
         if not row.layers:
             return "absent"
         newest = row.layers[0]
-        if row.deleted or row.marks:
+        if row.is_gone:
             if self.of_layer(newest) in _UNMADE:
                 return "not deleted"
             if row.deleted:

@@ -40,7 +40,7 @@ def outcome_of(config: Config, store: Store, name: str) -> Outcome:
     with store.read() as transaction:
         row = transaction.run(select(pulls).filter_by(name=name)).one()
         takers = config.plan.processors_of(config.plan.pull(name).source)
-        found = {one: effects_of(transaction, row, one) for one in takers}
+        found = {one: _effects_of(transaction, row, one) for one in takers}
         records = {one: counts for one, counts in found.items() if counts.total()}
         held = held_by_pull(transaction)
         # This read may be the last to miss the ids that another pull of its source has lost.
@@ -53,7 +53,7 @@ def outcome_of(config: Config, store: Store, name: str) -> Outcome:
         return Outcome(records, row.deleted, waiting_by_pull(transaction).get(name, 0), held)
 
 
-def effects_of(transaction: Transaction, pull: Any, processor: str) -> Counter[str]:
+def _effects_of(transaction: Transaction, pull: Any, processor: str) -> Counter[str]:
     """`pull` is the pull's row."""
     start = first_id_at(pull.started_at or 0)
     pages = select(*sightings.c["capture_id", "added", "changed", "older", "lagging", "ids"])

@@ -21,7 +21,8 @@ from processors.state.profiles import FEW, USUAL, Profile, Profiles, Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 
-_Lost = Mapping[str, list[Json]]  # by a field's path, the values that its absence would clear
+# By a field's path, the values that its absence would clear. A new id has none.
+_Lost = Mapping[str, list[Json]]
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -87,9 +88,10 @@ class _Watcher:
                     fields = self._observe(profiles[kind], job, result, unobserved, clearing)
                     learning = profiles[kind].is_learning
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            renamed = self._nulls.renamed(profiles[kind], job, result, null) if null else ()
-            if (clearing or renamed) and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, {*clearing, *renamed})
+            if null:
+                clearing = {**clearing, **self._nulls.renamed(profiles[kind], job, result, null)}
+            if clearing and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, clearing)
 
     def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
         """Whether to look for a renamed field in it. One record stands for those like it."""
@@ -115,8 +117,9 @@ class _Watcher:
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
     ) -> _Lost:
-        """Returns those of these fields that it would clear."""
+        """Returns those of these fields that it would clear, or that may have been renamed."""
         clearing = self._clearing.among(job, result, absent)
+        missed: _Lost = {path: [] for path in absent if profile.is_expected(path)}
         if not job.generation:
             # Several at once take fewer records to tell, as when a reply is an error's.
             if len(clearing) > 1 and profile.records >= FEW:
@@ -125,7 +128,7 @@ class _Watcher:
                     profile.note_gone(usual, job.capture.id)
             for path in absent:
                 profile.note_absent(path, job.capture.id, unobserved)
-        return clearing
+        return {**missed, **clearing}
 
     def _note_lost_by_list(
         self, profile: Profile, records: list[tuple[Job, Result]], lacking: dict[int, set[str]]
@@ -162,15 +165,19 @@ class _Watcher:
         shape.add(result.fetched, REPLY)
         return shape
 
-    def _hold_if_gone(self, profile: Profile, result: Result, clearing: Collection[str]) -> None:
-        gone = sorted(path for path in clearing if (one := profile.fields.get(path)) and one.gone)
-        if gone:
-            successors = {one for path in gone for one in profile.fields[path].successors}
-            its = self._shape(result).types.keys() if successors else set[str]()
-            new, is_there = ", ".join(sorted(successors & its)), not its.isdisjoint(gone)
+    def _hold_if_gone(self, profile: Profile, result: Result, clearing: _Lost) -> None:
+        """With nothing to clear, it is held only if the map would miss a value by its new name."""
+        fields = profile.fields
+        heirs = {path: fields[path].successors for path in clearing if profile.is_gone(path)}
+        shape = self._shape(result) if any(heirs.values()) else Shape(set())
+        unread = shape.filled - shape.mapped
+        if gone := sorted(at for at in heirs if clearing[at] or unread.intersection(heirs[at])):
+            its = shape.types.keys()
+            new = ", ".join(sorted(its & {one for path in gone for one in heirs[path]}))
+            harm = "clear what is stored" if any(map(clearing.get, gone)) else "leave a value out"
             result.refuse(
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}"
-                f"{' or has it empty' * is_there}, so it would clear what is stored."
+                f"{' or has it empty' * (not its.isdisjoint(gone))}, so it would {harm}."
                 f"{f' It has the new {private(new)}.' if new else ''} If it was renamed, map "
                 "`new || old` and reprocess. If that is right, run `forebay drift accept`.",
                 Reason.DRIFT,

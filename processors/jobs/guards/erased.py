@@ -45,9 +45,8 @@ _IN_GAP = (
     f"{_DISCARD}. To erase later ones too, forget its id, if it has one, with --block."
 )
 _SAME_KEY = (
-    "It has the key of a row that was forgotten, under another id. It may be an older event of "
-    "that row, or one that had been pruned. If the key has passed to another record, retry it. "
-    f"{_DISCARD}."
+    "It has the key of a row that was forgotten, under another id, and may bring that row's values "
+    f"back. If the key has passed to another record, retry it. {_DISCARD}."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -142,8 +141,8 @@ class _Judge:
     ) -> bool:
         found = self._found
         rows = self._erased_rows(job, result, keys) if is_new else []
-        has_other_id = found.keys().isdisjoint(ids) and not any(
-            one.anonymous for one in result.outputs
+        has_other_id = bool(rows) and not (
+            found.keys() & ids or any(one.anonymous for one in result.outputs)
         )
         if older := [note for note in rows if is_no_newer(job.capture, result, note)]:
             if has_other_id and all(may_be_new_holder(job.capture, result, note) for note in older):
@@ -163,11 +162,12 @@ class _Judge:
                 return True
         if any(self._stops_for(id, job, result, is_new=is_new) for id in found.keys() & ids):
             return True
-        if any(may_be_in_gap(job.capture, result, note) for note in rows):
-            if has_other_id:
-                _hold(job, result, _SAME_KEY, Reason.SAME_KEY)
-            else:
-                _hold(job, result, _IN_GAP.format(self._commit.processor))
+        is_in_gap = any(may_be_in_gap(job.capture, result, note) for note in rows)
+        if has_other_id and (is_in_gap or self._is_undated_item(job, result)):
+            _hold(job, result, _SAME_KEY, Reason.SAME_KEY)
+            return True
+        if is_in_gap:
+            _hold(job, result, _IN_GAP.format(self._commit.processor))
             return True
         # A person may have forgotten only the former id, so that a merge which was known is fine.
         absorbs = (one for one in result.outputs if one.absorbed_by and one.id in self._blocked)
@@ -175,6 +175,11 @@ class _Judge:
             _hold(job, result, _ABSORBS.format(self._commit.processor))
             return True
         return False
+
+    def _is_undated_item(self, job: Job, result: Result) -> bool:
+        """Whether it is of a list or an import, with no version to show that it has changed."""
+        has_version = result.version is not None and not self._commit.pipeline.times_reads
+        return job.capture.is_snapshot and not has_version
 
     def _erased_rows(self, job: Job, result: Result, keys: list[str]) -> list[Any]:
         """The notes of those that it writes, unless it is known to be another record's."""

@@ -6,7 +6,7 @@ from typing import Any
 from capture.messages import Capture
 from forebay.clock import time_of
 from forebay.exact_json import Json, as_text
-from processors.rank import compare, is_own, load_version, may_be_time, same_value, version_of
+from processors.rank import compare, is_own, load_version, same_value, version_of
 from processors.results import Result
 from processors.state.erased import Erased
 
@@ -18,15 +18,18 @@ def came_before(capture: Capture, note: Any) -> bool:
 
 def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
     """For a row that was erased by its key, whose events have nothing else in common."""
-    mine = version_of(result.version)
-    is_no_higher = bool(mine) and compare(mine, load_version(note.version)) <= 0
-    return is_no_higher or came_before(capture, note)
+    return _is_no_higher(result, note) or came_before(capture, note)
 
 
 def may_be_new_holder(capture: Capture, result: Result, note: Any) -> bool:
-    """For one that is no newer. Its counter may be its own id's, and say nothing of the row's."""
-    is_counter = (mine := version_of(result.version)) and not may_be_time(mine.parts[0])
-    return bool(is_counter or capture.is_listing) and not came_before(capture, note)
+    """For another id that is no newer. Only an event's time shows that it is from the past."""
+    is_time = (mine := version_of(result.version)) and not mine.is_counter
+    return capture.is_listing or not (is_time and _is_no_higher(result, note))
+
+
+def _is_no_higher(result: Result, note: Any) -> bool:
+    mine = version_of(result.version)
+    return bool(mine) and compare(mine, load_version(note.version)) <= 0
 
 
 def has_lived_on(record: Any, result: Result, note: Any) -> bool:

@@ -6,6 +6,7 @@ its place, as in `{"name": null, "fullName": "Ada"}`. Empty text and lists count
 
 from collections.abc import Callable, Mapping
 
+from forebay.exact_json import Json
 from processors.expressions.reads import REPLY
 from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
@@ -45,14 +46,19 @@ class Nulls:
                 job, result = clearing[0]
                 profile.note_if_replaced(path, self._shape_of(result), job.capture.id)
 
-    def renamed(self, profile: Profile, job: Job, result: Result, nulls: list[Null]) -> set[str]:
-        """Those that would clear a value, which a successor has now. They are noted as gone."""
-        paths = profile.with_successors(dict(nulls))
-        if not (paths and (lost := self._clearing.among(job, result, paths))):
-            return set()
+    def renamed(
+        self, profile: Profile, job: Job, result: Result, nulls: list[Null]
+    ) -> dict[str, list[Json]]:
+        """Those whose value a successor has now, with what they would clear. They are gone."""
+        if not (paths := profile.with_successors(dict(nulls))):
+            return {}
+        lost: dict[str, list[Json]] = {path: [] for path in filter(profile.is_gone, paths)}
+        lost |= self._clearing.among(job, result, paths)
+        if not lost:
+            return {}
         shape = self._shape_of(result)
         found = {
-            path
+            path: values
             for path, values in lost.items()
             if not shape.filled.isdisjoint(profile.fields[path].successors)
             and profile.is_renamed(path, shape, values)

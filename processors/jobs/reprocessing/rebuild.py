@@ -184,7 +184,7 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
         row = router.state.rows[plan.key]
         there = row.find(commit.processor, plan.ranked.rank)
         if plan.action == "delete":  # the record fails `when`
-            if not (row.deleted or row.marks) and row.newest_of(commit.processor):
+            if not row.is_gone and row.newest_of(commit.processor):
                 router.state.add(plan.key, layer := router.layer_for(plan))
                 if row.shows(layer):
                     due[plan.key] = plan

@@ -27,7 +27,7 @@ def admits(
     }
     return any(
         row.find(router.processor, rank)
-        or not (row.deleted or row.marks or (earlier and _began_after(router, key, plan)))
+        or not (row.is_gone or (earlier and _began_after(router, key, plan)))
         for key, row in rows.items()
     )
 

@@ -17,7 +17,7 @@ from processors.destinations.sql import SqlDestination
 from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.delete_keys import key_includes_id
-from processors.rank import Rank, above, is_own, just_above, may_be_time
+from processors.rank import Rank, above, is_own, just_above
 from processors.state.merging import Kind, Layer
 from processors.state.table_state import TableState
 from processors.tables import entries
@@ -40,6 +40,7 @@ class Holders:
         self.moves = table.on_key_change == "move"
         self._may_pass = self.moves or not key_includes_id(table, commit.pipeline.settings)
         self.is_unsaid = self._may_pass and table.on_key_change is None
+        self._may_delete = commit.pipeline.may_delete or table.unmatched == "delete"
 
     def rank(self, plan: PlannedDelivery, layer: Layer, old: Layer | None = None) -> None:
         """Raises a record's newest output where it takes or keeps its key.
@@ -72,7 +73,7 @@ class Holders:
             return False
         if last.kind is not Kind.UPSERT:
             return not ranked.restates
-        if self._commit.pipeline.may_delete:  # that id's delete would then leave it without a row
+        if self._may_delete:  # that id's delete would then leave it without a row
             return True
         id = last.record_id
         if len(self._state.load((), [id]).written_by(self._processor, id)) > 1:
@@ -141,4 +142,4 @@ def _is_anothers(layer: Layer | None, ranked: RankedOutput) -> bool:
 
 
 def _is_time(rank: Rank) -> bool:
-    return bool(rank.version and may_be_time(rank.version.parts[0]))
+    return bool(rank.version and not rank.version.is_counter)

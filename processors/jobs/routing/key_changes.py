@@ -52,7 +52,8 @@ class KeyChanges:
 
     def flush(self) -> None:
         """Hands back the keys that were given up, and notes which rows are left over."""
-        self._write_records({(id, key) for id, key in self._next_in_turn if self._is_gone(key)})
+        given_up = {(id, key) for id, key in self._next_in_turn if self._state.rows[key].is_gone}
+        self._write_records(given_up)
         transaction, target = self._router.outbox.transaction, self._state.target
         left: list[dict[str, str]] = []
         for id in self._ids:
@@ -131,13 +132,9 @@ class KeyChanges:
         return {
             key: layer
             for key in self._state.written_by(processor, id)
-            if not self._is_gone(key)
+            if not rows[key].is_gone
             if (layer := rows[key].newest_of(processor)) and layer.kind is Kind.UPSERT
         }
-
-    def _is_gone(self, key: str) -> bool:
-        row = self._state.rows[key]
-        return row.deleted or bool(row.marks)
 
     def _is_judged(self, key: str) -> bool:
         layer = self._state.rows[key].newest_of(self._router.processor)

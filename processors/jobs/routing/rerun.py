@@ -158,7 +158,7 @@ class Rerun:
         """Whether an output that shows in its row has yet to be written as it now is."""
         if not (before and plan.repeats(before)):
             return True
-        if plan.action == "delete" and not (row.deleted or row.marks):
+        if plan.action == "delete" and not row.is_gone:
             return False
         layout = self._commit.options.layouts.get(self._router.name, before.layout)
         altered = before.layout is not None and before.layout != layout

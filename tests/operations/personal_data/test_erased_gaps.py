@@ -25,7 +25,7 @@ def test_the_replay_of_a_pruned_event_waits_for_a_person(rig, id, keys, is_news)
     rig.clock.advance(5)
     rig.run(ANN | {"attempt": 2, "v": 4}, {"id": 2, "name": "Bob", "v": 7})
     tidy(rig)
-    assert warehouse(rig) == [(2, "Bob")] and "had been pruned" in rig.dead()[0]["error"]
+    assert warehouse(rig) == [(2, "Bob")] and "was forgotten" in rig.dead()[0]["error"]
     decide(rig, "1", is_news=is_news)
     assert warehouse(rig) == [(1, "Annabel")] * is_news + [(2, "Bob")]
 

@@ -561,3 +561,34 @@ def test_forgetting_a_row_lists_the_filtered_requests_with_its_key(rig, id):
     )
     by_key = rig.config, rig.store, ["Annabel"], maintenance.Choices()
     assert maintenance.forget(*by_key, destination="warehouse").mentions == [guest]
+
+
+@pytest.mark.parametrize("is_another", [False, True])
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+def test_another_ids_unprocessed_event_with_a_forgotten_key_is_held(rig, version, is_another):
+    rig.configure(to_table(version, '"login"', 'on_key_change = "move"'))
+    rig.run(ANN | {"login": "a", "v": 1_800_000_000})
+    rig.capture({"id": 2, "name": "Bob", "login": "a", "v": 1_800_000_001})
+    rig.clock.advance(5)
+    rig.forget("a", destination="warehouse", delete=True)
+    rig.run()
+    [letter] = rig.dead()
+    rig.retry() if is_another else dead_letters.discard(rig.store, [letter["id"]])
+    rig.run()
+    tidy(rig)
+    assert (warehouse(rig), "Bob" in bodies(rig)) == ([(2, "Bob")] * is_another, is_another)
+
+
+def test_a_list_with_no_version_that_has_a_forgotten_key_under_another_id_is_held(mirror, rig):
+    mirror.configure()
+    rig.edit('key = "id"', 'key = "name"')
+    mirror.things = {1: {"id": 1, "name": "Annabel"}}
+    mirror.pull()
+    rig.forget("Annabel", destination="table", delete=True)
+    mirror.things = {2: {"id": 2, "name": "Annabel"}}
+    for _ in range(2):
+        mirror.pull()
+        assert (mirror.table(), len(rig.dead())) == ({}, 1)
+    rig.retry()
+    mirror.pull()
+    assert (mirror.table(), rig.dead()) == ({2: "Annabel"}, [])

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from operations.maintenance.audit import audit
+from operations.services.against_source import against_source
 from tests.processors.projects import to_table, warehouse
 
 KEYS = 'version = "v"\nmap = { login = "login", id = "id", v = "v" }'
@@ -18,6 +19,12 @@ base_url = "{}"
 source = "hr"
 api = "hr"
 url = "accounts"
+"""
+DELETING = """
+from forebay import Delete
+
+def run(record, context):
+    return Delete(record["id"]) if record.get("gone") else record
 """
 FIRST_HOLDER = {"id": 1, "v": 5, "login": "a"}, {"id": 1, "v": 6, "gone": True}
 
@@ -80,11 +87,17 @@ def test_a_new_holder_inherits_no_value(rig, on_delete):
     assert warehouse(rig) == [(2, None)]
 
 
-def test_a_record_that_comes_before_the_delete_of_its_keys_last_holder_is_held(rig):
-    rig.configure(to_table(KEYS, '"login"'))
-    for event in (FIRST_HOLDER[0], {"id": 2, "v": 1, "login": "a"}, FIRST_HOLDER[1]):
-        rig.run(event)
+@pytest.mark.parametrize("by", ["delete_when", "transform", "unmatched"])
+def test_a_record_that_comes_before_the_delete_of_its_keys_last_holder_is_held(rig, by):
+    keys = 'version = "v"\n' + 'transform = "t.py:run"' * (by == "transform")
+    config = to_table(keys, '"login"', 'when = "!gone"\nunmatched = "delete"' * (by == "unmatched"))
+    (rig.folder / "t.py").write_text(DELETING)
+    rig.configure(config if by == "delete_when" else config.replace('delete_when = "gone"', ""))
+    for event in (FIRST_HOLDER[0], {"id": 2, "v": 1}, FIRST_HOLDER[1]):
+        rig.run(event | {"login": "a"})
     assert (rows(rig), len(rig.dead())) == ([], 1)
+    [held] = against_source(rig.config, rig.store, "warehouse").held
+    assert "holds 1 output" in held
 
 
 def test_an_earlier_time_after_another_ids_delete_is_superseded(rig):
