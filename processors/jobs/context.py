@@ -72,6 +72,12 @@ class RankedOutput(Struct, gc=False):
         output = Output(id, data, anonymous=not layer.record_id)
         return cls(output, layer.rank, exact_json.dumps(data), layer.event_type)
 
+    @classmethod
+    def whole(cls, id: str, records: Records) -> "RankedOutput":
+        """A live record as it stands, at the rank of its newest output."""
+        shown, newest = records.shown[id], records.rows[id].layers[0]
+        return cls(Output(id, exact_json.loads(shown or "")), newest.rank, shown, newest.event_type)
+
     @property
     def version_changed(self) -> bool:
         if not self.earlier:

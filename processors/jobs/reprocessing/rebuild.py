@@ -250,9 +250,8 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
         newest, mark = row.layers[0], router.watermarks.get(event_key(commit.processor, id))
         owed = commit.options.resend or not mark or newest.rank.newer_than(mark.rank)
         if owed and newest.rank.capture_id in pruned:
-            if shown := records.shown[id]:
-                output = Output(id, exact_json.loads(shown))
-                outputs.append(RankedOutput(output, newest.rank, shown, newest.event_type))
+            if records.shown[id]:
+                outputs.append(RankedOutput.whole(id, records))
             elif row.deleted and mark:
                 output = Output(id, {}, deleted=True)
                 outputs.append(RankedOutput(output, newest.rank, None, newest.event_type))

@@ -3,13 +3,11 @@
 from msgspec.structs import replace
 from sqlalchemy import bindparam, exists, select
 
-from forebay import exact_json
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.jobs.context import RankedOutput
 from processors.jobs.routing.holders import raise_above
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
-from processors.results import Output
 from processors.state.merging import Kind, Layer
 from processors.tables import left_rows
 
@@ -102,10 +100,9 @@ class KeyChanges:
             return
         records = router.commit.records.load(id for id, _ in claims)
         for id, key in sorted(claims):
-            if not (shown := records.shown[id]):
+            if not records.shown[id]:
                 continue
-            newest, output = records.rows[id].layers[0], Output(id, exact_json.loads(shown))
-            router.offer_kept(kept := RankedOutput(output, newest.rank, shown, newest.event_type))
+            router.offer_kept(kept := RankedOutput.whole(id, records))
             for plan in router.plans_for([kept]):
                 if (plan.action, plan.key) == ("upsert", key):
                     row, layer = self._state.rows[key], router.layer_for(plan)
