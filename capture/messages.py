@@ -37,6 +37,11 @@ class Page:
     ordered: bool = False  # its events are in the order in which they happened, as are its run's
     overwrites: bool = False  # its items replace what arrived earlier, even at a higher version
 
+    @property
+    def is_erasure(self) -> bool:
+        """Whether it has the deletes of `forget`, which no read has inferred."""
+        return self.kind == "deletes" and not self.pull
+
 
 @dataclass(slots=True)
 class Capture(Request):

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from operations.config import Config
     from operations.services.maintenance import Choices, Forgotten
 
+_MOST_NAMED = 20  # ids, since a feed may have one for each event
+
 
 def forget(
     ids: Annotated[list[str], argument("ID")],
@@ -72,6 +74,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     erased = f"{', '.join(parts)} and {counted(erasure.records, 'record')}"
     say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
     remarks = []
+    if done.writers:
+        more = " and more" if done.writers[_MOST_NAMED:] else ""
+        remarks.append(f"The rows' records are: {' '.join(done.writers[:_MOST_NAMED])}{more}.")
     if done.absorbed:
         remarks.append(f"That includes their former ids, from merges: {' '.join(done.absorbed)}.")
     if done.survivors:
@@ -104,11 +109,14 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         remarks.append(f"{name}: {counted(count, 'delivery')} not yet made, and cancelled.")
     for name, count in erasure.delivered.items():
         gets_delete = choices.delete and name not in erasure.not_followed
-        then = _what_is_left(config, name) if gets_delete else "Erase the data there."
+        then = _what_is_left(config, done, name) if gets_delete else "Erase the data there."
         remarks.append(f"{name}: {counted(count, 'delivery')} already made. {then}")
     for name in sorted(erasure.unsure):
-        then = _what_is_left(config, name) if choices.delete else "Look for the data there."
-        remarks.append(f"{name} may have been sent it after the backup that was restored. {then}")
+        then = _what_is_left(config, done, name) if choices.delete else "Look for the data there."
+        remarks.append(
+            f"{name} may have it, from an attempt that seemed to fail or one that a restore has "
+            f"lost track of. {then}"
+        )
     for name in sorted(erasure.not_followed):
         if getattr(config.plan.destinations.get(name), "policy", None) == "state":
             remarks.append(
@@ -119,8 +127,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
     for name in sorted(erasure.shared):
         remarks.append(
-            f"Other records have values in the same rows of {name}. To erase those too, forget "
-            f"the rows with --destination {name}."
+            f"{name} has rows that both these and other records wrote, where these values may "
+            f"stay. If the others are the same person, forget the rows with --destination {name}. "
+            "Otherwise clear the values there."
         )
     for name, count in erasure.delivered_by_others.items():
         remarks.append(
@@ -163,10 +172,15 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
 
 
-def _what_is_left(config: "Config", name: str) -> str:
+def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
     destination = config.plan.destinations.get(name)
     if not destination or destination.on_delete == "ignore":
         return "It takes no deletes, so erase the data there."
+    if name in done.erasure.unrouted:
+        return (
+            "It has left the processor's `to`, and gets no delete. Erase the data there, or put it "
+            "back and run this again."
+        )
     if getattr(destination, "removes_rows", False):
         return "The row is deleted, unless another record has written it since."
     return "It gets a delete, which may not erase the data there."

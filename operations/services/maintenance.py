@@ -37,6 +37,7 @@ class Forgotten:
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that they would have absorbed, had their events been processed
     moved: list[str]  # the ids that had these rows' keys earlier, and have other rows now
+    writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
@@ -94,7 +95,8 @@ def forget(
     survivors = sorted({id for one in found for id in one.merged.survivors})
     unmerged = sorted({id for one in found for id in one.unmerged})
     moved = sorted({id for one in found for id in one.moved})
-    related = absorbed, survivors, unmerged, moved
+    writers = sorted({id for one in found for id in one.ids}) if destination else []
+    related = absorbed, survivors, unmerged, moved, writers
     others = _other_processors(config, found)
     done = partial(Forgotten, erasure, names, searched, mentions, *related, others)
     try:

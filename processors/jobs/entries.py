@@ -212,8 +212,10 @@ class Entries:
 
     def _enter_outputs(self, job: Job, result: Result, ranked: list[RankedOutput]) -> list[_Entry]:
         capture_id, position, version = job.capture.id, result.position, version_of(result.version)
-        made, is_snapshot = [], job.capture.is_snapshot
-        overwrites = is_snapshot and bool(job.capture.page and job.capture.page.overwrites)
+        made, is_snapshot, page = [], job.capture.is_snapshot, job.capture.page
+        overwrites = is_snapshot and bool(page and page.overwrites)
+        # `forget` may have cancelled an earlier delete, so its own goes even to a deleted record.
+        is_restatement = is_snapshot and not (page and page.is_erasure)
         for part, output in enumerate(result.outputs):
             entry = self._entry(
                 job, result, Outcome.ROUTED if output.payloads else Outcome.KEPT, version
@@ -228,7 +230,7 @@ class Entries:
                 output, Rank(own, capture_id, position, part), json, result.event_type
             )
             one.repeats = bool(result.original)
-            one.restates = is_snapshot or one.repeats or bool(output.absorbed_by)
+            one.restates = is_restatement or one.repeats or bool(output.absorbed_by)
             ranked.append(one)
             if job.generation:
                 earlier = self._earlier.ranks.get((capture_id, position, output.id))
@@ -241,7 +243,7 @@ class Entries:
                 one.is_fetched = self._commit.pipeline.replies_restore
             if not output.payloads:
                 entry.data = pack(json)
-            if one.restates or one.is_fetched or job.capture.page or version is None:
+            if one.restates or one.is_fetched or page or version is None:
                 self._unsettled.append((entry, one))
         return made
 

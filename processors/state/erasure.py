@@ -105,13 +105,13 @@ def tables_with(transaction: Transaction, processor: str, ids: Collection[str]) 
 
 
 def tables_shared(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
-    """The destinations through which other records have values in these records' rows."""
+    """Once these are erased: the destinations with a row of their values and other records'."""
     theirs = layers.alias()
     same_row = (theirs.c.target == layers.c.target) & (theirs.c.key == layers.c.key)
     its_id = func.coalesce(theirs.c.owner, theirs.c.key)
     query = select(theirs.c.destination, theirs.c.processor, its_id).join(layers, same_row)
-    query = query.where(_of_records(processor), theirs.c.kind == Kind.UPSERT)
-    found = transaction.run(query, ids=ids)
+    query = query.where(_of_records(processor), layers.c.kind == Kind.ERASED)
+    found = transaction.run(query.where(theirs.c.kind == Kind.UPSERT), ids=ids)
     return {name for name, by, id in found if name and not (by == processor and id in ids)}
 
 

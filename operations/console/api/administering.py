@@ -56,6 +56,8 @@ class Forgotten(Struct):
     unfinished: Annotated[list[str], Meta(description="Captures with other work still to do.")]
     delivered: Annotated[dict[str, int], Meta(description="Copies that stay, by destination.")]
     delivered_by_others: Annotated[dict[str, int], Meta(description="From the same captures.")]
+    unsure: Annotated[list[str], Meta(description="Destinations that may have a copy too.")]
+    unrouted: Annotated[list[str], Meta(description="No longer in `to`, so they get no delete.")]
     cancelled: dict[str, int]
     kept: Annotated[dict[str, int], Meta(description="Rows that stay, by other processor.")]
     not_followed: Annotated[
@@ -70,6 +72,7 @@ class Forgotten(Struct):
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
     moved: Annotated[list[str], Meta(description="Ids that had those keys earlier, and stay.")]
+    writers: Annotated[list[str], Meta(description="Ids that were erased with those rows.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 
 
@@ -105,6 +108,8 @@ def forget(call: Call, given: Forget) -> Forgotten:
         unfinished=sorted(erasure.unfinished),
         delivered=dict(erasure.delivered),
         delivered_by_others=dict(erasure.delivered_by_others),
+        unsure=sorted(erasure.unsure),
+        unrouted=sorted(erasure.unrouted),
         cancelled=dict(erasure.cancelled),
         kept=dict(erasure.kept),
         not_followed=sorted(erasure.not_followed),
@@ -114,6 +119,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         absorbed=done.absorbed,
         survivors=done.survivors,
         moved=done.moved,
+        writers=done.writers,
         wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,
     )
 

@@ -25,6 +25,7 @@ from operations.maintenance.forgetting.weighing import Erasure as Erasure
 from operations.maintenance.forgetting.weighing import (
     is_meant,
     reached,
+    routed_to,
     weigh_deliveries,
     weigh_others,
     weigh_pruned,
@@ -167,7 +168,10 @@ def _erase_all(
         if target.processor:
             erasure.shared |= tables_shared(transaction, target.processor, target.ids)
     if is_catching_up(transaction):
-        erasure.unsure = reached(config, targets, erasure) - erasure.delivered.keys()
+        erasure.unsure |= reached(config, targets, erasure)
+    erasure.unsure -= erasure.delivered.keys()
+    if choices.delete:
+        erasure.unrouted = {*erasure.delivered, *erasure.unsure} - routed_to(config, targets)
     for name in reached(config, targets, erasure) & outboxes.keys():
         outboxes[name].mend_after_erasure(())
         outboxes[name].flush()

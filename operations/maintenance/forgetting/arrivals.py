@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from sqlalchemy import delete, select, text
+from sqlalchemy import delete, exists, select, text
 
 from capture.tables import captures, pages
 from forebay.bulk import among
@@ -30,10 +30,11 @@ _PLACES = (
     .outerjoin(pages, pages.c.capture_id == unwanted.c.capture_id)
     .where(IS_DECIDED)
 )
-# What such a place still gives are its deletes.
+# What such a place still gives are its deletes. Those of a page of ids tell of no merge.
 _OUTPUTS = select(*entries.c["capture_id", "processor", "position", "record_id", "outcome"]).where(
     among(entries.c.capture_id, "ids"),
     entries.c.outcome.in_((Outcome.ROUTED, Outcome.KEPT, Outcome.DUPLICATE)),
+    ~exists().where(pages.c.capture_id == entries.c.capture_id, pages.c.kind == "deletes"),
 )
 
 

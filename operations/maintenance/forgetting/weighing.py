@@ -35,14 +35,22 @@ class Erasure:
     rows: int = 0  # of a table, that were forgotten by their keys
     # Where the outputs of those rows went too, with no id by which to erase or delete them there.
     not_followed: set[str] = field(default_factory=set)
-    unsure: set[str] = field(default_factory=set)  # where it may have gone after a restored backup
+    # Where it may have gone, by an attempt that seemed to fail or after a restored backup.
+    unsure: set[str] = field(default_factory=set)
+    unrouted: set[str] = field(default_factory=set)  # those of either kind that have left its `to`
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
 
 
 def reached(config: Config, targets: Sequence[Target], erasure: Erasure) -> set[str]:
     """The destinations that may have been sent these, even by deliveries that are pruned."""
+    return {*erasure.delivered, *routed_to(config, targets)}
+
+
+def routed_to(config: Config, targets: Sequence[Target]) -> set[str]:
+    """The destinations that a delete of these can reach by today's config."""
     settings = (config.plan.processors.get(target.processor or "") for target in targets)
-    return {*erasure.delivered, *(name for one in settings if one for name in one.to)}
+    tables = {target.rows[0] for target in targets if target.rows}
+    return tables | {name for one in settings if one for name in one.to}
 
 
 def weigh_deliveries(
@@ -53,6 +61,8 @@ def weigh_deliveries(
     queues: dict[str, set[str]] = {one.destination: set() for one in sent}
     owed: dict[str, dict[str, None]] = defaultdict(dict)
     for delivery in sent:
+        if delivery.history and is_meant(target, delivery):
+            erasure.unsure.add(delivery.destination)
         if delivery.state == DeliveryState.DELIVERED and is_meant(target, delivery):
             erasure.delivered[delivery.destination] += 1
         elif delivery.state == DeliveryState.DELIVERED and delivery.processor != target.processor:

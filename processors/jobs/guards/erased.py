@@ -194,8 +194,8 @@ class _Judge:
         age = Age(
             self._erased, note, record, job.capture, result, self._commit.pipeline.times_reads
         )
-        if note.after_restore and (page := job.capture.page) and page.processor and not page.pull:
-            for output in result.outputs:  # the delete of `forget`. Its id may have been anywhere
+        if note.after_restore and job.capture.page and job.capture.page.is_erasure:
+            for output in result.outputs:  # its id may have been anywhere
                 output.filtered_by = frozenset()
         is_old = is_new and age.is_old()
         if not note.blocked and is_new and self._may_be_unmerged(job, id, is_old=is_old):

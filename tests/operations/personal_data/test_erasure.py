@@ -592,3 +592,43 @@ def test_a_list_with_no_version_that_has_a_forgotten_key_under_another_id_is_hel
     rig.retry()
     mirror.pull()
     assert (mirror.table(), rig.dead()) == ({2: "Annabel"}, [])
+
+
+def to_both(endpoint):
+    crm = f'[destinations.crm]\ntype = "http"\nurl = "{endpoint.url}"'
+    return to_table('version = "v"').replace('["warehouse"]', '["warehouse", "crm"]') + crm
+
+
+def test_delete_replaces_a_senders_delete_that_was_still_waiting(rig, endpoint):
+    rig.configure(to_both(endpoint))
+    rig.run(ANN)
+    rig.capture({"id": 1, "v": 6, "gone": True})
+    rig.process()
+    rig.forget("1", processor="people", delete=True, block=True)
+    rig.run()
+    assert warehouse(rig) == [] and endpoint.requests[-1].json == {"id": "1", "deleted": True}
+
+
+def test_it_names_a_destination_that_has_left_to_and_reaches_it_once_it_is_back(rig, endpoint):
+    rig.configure(to_both(endpoint))
+    rig.run(ANN)
+    for old, new, unrouted in ((', "crm"]', "]", {"crm"}), ('use"]', 'use", "crm"]', set())):
+        rig.edit(old, new)
+        assert rig.forget("1", processor="people", delete=True).unrouted == unrouted
+        rig.run()
+        assert len(endpoint.requests) == 2 - len(unrouted)
+
+
+def test_it_names_a_destination_where_an_attempt_seemed_to_fail(rig, endpoint):
+    endpoint.respond = lambda request: 504
+    rig.configure(to_both(endpoint))
+    rig.run(ANN)
+    assert rig.forget("1", processor="people").unsure == {"crm"}
+
+
+@pytest.mark.parametrize(("choice", "shared"), [("move", set()), ("keep", {"warehouse"})])
+def test_a_key_that_has_passed_on_is_shared_only_if_values_are_left_in_it(rig, choice, shared):
+    rig.configure(to_table("partial = true", '"login"', f'on_key_change = "{choice}"'))
+    for event in (ANN | {"login": "x"}, {"id": 1, "login": "y"}, {"id": 2, "login": "x"}):
+        rig.run(event)
+    assert rig.forget("1", processor="people").shared == shared
