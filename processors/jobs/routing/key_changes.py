@@ -3,15 +3,24 @@
 from msgspec.structs import replace
 from sqlalchemy import bindparam, exists, select
 
+from forebay.bulk import listed, unindexed
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
+from processors.delivery.rows import load_deliveries
 from processors.jobs.context import RankedOutput
 from processors.jobs.routing.holders import raise_above
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
 from processors.state.merging import Kind, Layer
-from processors.tables import left_rows
+from processors.tables import DEAD_DELIVERY, deliveries, left_rows
 
 _ANY_LEFT = select(exists().where(left_rows.c.target == bindparam("target")))
+_KEYLESS = select(deliveries.c.id).where(
+    DEAD_DELIVERY,
+    deliveries.c.destination == bindparam("name"),
+    deliveries.c.key == "",
+    unindexed(deliveries.c.processor) == bindparam("by"),
+    listed(deliveries.c.record_id, "ids"),
+)
 
 
 class KeyChanges:
@@ -21,12 +30,16 @@ class KeyChanges:
         self._moves = router.holders.moves
         self._applies = self._moves or router.holders.is_unsaid
         self._ids: set[str] = set()
+        self._settled: set[str] = set()  # ids whose row, with "move", is written whole or deleted
         self._next_in_turn: set[tuple[str, str]] = set()  # ids, each with a key that was given up
 
     def load(self, plans: list[PlannedDelivery]) -> None:
         if self._applies:
             self._ids = {plan.ranked.output.id for plan in plans if self._may_change_key(plan)}
             self._state.load((), self._ids)
+        if self._moves and self._router.commit.pipeline.settings.partial:
+            whole = (one for one in plans if one.action == "delete" or not one.error)
+            self._settled = {one.ranked.output.id for one in whole if one.ranked.is_newest}
 
     def before_writing(self, plan: PlannedDelivery) -> None:
         """The old row goes first, since the table may also have a unique index on the id."""
@@ -35,7 +48,7 @@ class KeyChanges:
             self._note_given_up(plan.key)
         if not (self._moves and plan.action == "upsert" and id in self._ids):
             return
-        # What the same record wrote in an earlier run is for `reprocess --retract`.
+        # What the same record wrote in an earlier run is for `Rerun` to retract.
         others = {
             key: layer
             for key, layer in self._rows_of(id).items()
@@ -52,6 +65,7 @@ class KeyChanges:
         """Hands back the keys that were given up, and notes which rows are left over."""
         given_up = {(id, key) for id, key in self._next_in_turn if self._state.rows[key].is_gone}
         self._write_records(given_up)
+        self._supersede_keyless()
         transaction, target = self._router.outbox.transaction, self._state.target
         left: list[dict[str, str]] = []
         for id in self._ids:
@@ -78,6 +92,16 @@ class KeyChanges:
         if self._router.commit.pipeline.settings.partial:  # its other rows had some of its fields
             self._write_records(kept)
         return moved
+
+    def _supersede_keyless(self) -> None:
+        """Of a partial output that came before its key, and is now part of the whole record."""
+        router, outbox = self._router, self._router.outbox
+        if not self._settled:
+            return
+        mine = {"name": router.name, "by": router.processor}
+        found = outbox.transaction.run(_KEYLESS, **mine, ids=self._settled).scalars().all()
+        for letter in load_deliveries(outbox.transaction, found):
+            outbox.supersede(letter)
 
     def _give_up(self, key: str, newest: Layer) -> None:
         router, row = self._router, self._state.rows[key]
@@ -134,5 +158,6 @@ class KeyChanges:
         }
 
     def _is_judged(self, key: str) -> bool:
-        layer = self._state.rows[key].newest_of(self._router.processor)
-        return bool(layer and layer.record_id in self._ids)
+        row = self._state.rows[key]
+        layer = row.newest_of(self._router.processor)
+        return not row.layers or bool(layer and layer.record_id in self._ids)

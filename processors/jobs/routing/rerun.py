@@ -1,5 +1,7 @@
 """Runs a capture again for a table, and queues what it takes to bring the table to the state."""
 
+from functools import cached_property
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -58,24 +60,28 @@ class Rerun:
         revised.offers.append(_Offer(plan, before, layer))
 
     def finish(self, earlier: EarlierDeliveries) -> None:
+        gone = self._router.cancel_unpaired(earlier, self._revised)
+        # These go first, since the table may also have a unique index on the id.
+        for key in dict.fromkeys([*gone, *self._restated_rows()]):
+            self._not_produced(key, gone.get(key, []))
         for key, revised in self._revised.items():
             if revised.revision.unsettled:
                 self._note_losses(key, revised)
             self._write_again(key, revised)
             if revised.revision.lost:
                 self._clear_lost_fields(key, revised)
-        gone = self._router.cancel_unpaired(earlier, self._revised)
-        for key in dict.fromkeys([*gone, *self._restated_rows()]):
-            self._not_produced(key, gone.get(key, []))
+
+    @cached_property
+    def _offered(self) -> set[str]:
+        """The ids that the capture now gives this table."""
+        return {one.plan.ranked.output.id for row in self._revised.values() for one in row.offers}
 
     def _restated_rows(self) -> list[str]:
         """Those that a page no longer gives. One that it found unchanged has had no delivery."""
         listed = self._commit.listed_before.get(self._job.capture.id, set())
-        offered = {
-            one.plan.ranked.output.id for row in self._revised.values() for one in row.offers
-        }
         processor, state = self._router.processor, self._state
-        ids = sorted(id for id in listed - offered if id in state.rows)
+        unsent = listed - self._offered | listed & self._commit.relisted
+        ids = sorted(id for id in unsent if id in state.rows)
         return [
             key for id in ids for key in state.written_by(processor, id) if key not in self._revised
         ]
@@ -172,9 +178,11 @@ class Rerun:
         def stale(layer: Layer) -> bool:
             return layer.kind is Kind.UPSERT and self._was_given(layer)
 
-        row, retract = self._state.rows[key], self._commit.options.retract
+        row = self._state.rows[key]
         if not (layers := list(filter(stale, row.layers))):
             return
+        has_moved = self._router.holders.moves and layers[0].record_id in self._offered
+        retract = self._commit.options.retract or has_moved
         last = deliveries[-1] if deliveries else layers[0]
         shown, was = any(map(row.shows, layers)), row.values()
         if shown:

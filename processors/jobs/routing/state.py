@@ -33,6 +33,9 @@ class StateRouter(TableRouter):
         rerun = Rerun(self, job) if job.generation else None
         for plan in plans:
             for one in self._admitted(job, plan, earlier):
+                if one.error and self._is_moot(one):
+                    self.counts["superseded"] += 1
+                    continue
                 if one.error:
                     self.add_dead(job, one, one.error)
                     continue
@@ -70,6 +73,12 @@ class StateRouter(TableRouter):
             return [plan]
         self.counts["filtered"] += 1
         return []
+
+    def _is_moot(self, plan: PlannedDelivery) -> bool:
+        """Whether it is a partial update, which may lack its key, of a record deleted since."""
+        is_update = plan.action == "upsert" and self.commit.pipeline.settings.partial
+        record = self.commit.records.rows[plan.ranked.output.id]
+        return is_update and self.table.removes_rows and record.deleted
 
     @cached_property
     def _catches_up(self) -> bool:

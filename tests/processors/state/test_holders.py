@@ -232,3 +232,34 @@ def test_with_move_partial_events_give_each_row_its_own_values(rig, seed, on_del
         assert (warehouse(rig, live), rig.dead()) == (wanted, [])
         rig.reprocess()
         rig.deliver()
+
+
+@pytest.mark.parametrize("order", ["uc", "cdu", "ud"])
+def test_a_partial_update_without_its_key_leaves_no_dead_letter_once_that_is_settled(rig, order):
+    rig.configure(to_table('version = "v"\npartial = true', '"login"', MOVE))
+    events = {
+        "c": {"v": 1, "login": "a"},
+        "u": {"v": 2, "name": "Ada"},
+        "d": {"v": 3, "gone": True},
+    }
+    rig.run({"id": 0, "v": 1, "login": "z", "name": "Bo"})
+    for letter in order:
+        rig.run({"id": 1} | events[letter])
+    assert (warehouse(rig)[1:], rig.dead()) == ([(1, "Ada")] * (order == "uc"), [])
+
+
+@pytest.mark.parametrize("table", ["", MOVE])
+def test_an_edit_of_the_key_leaves_one_row_though_a_pull_comes_between(rig, endpoint, table):
+    accounts = [{"id": 1, "v": 1, "login": "a", "mail": "z"}]
+    endpoint.respond = lambda request: (200, {}, accounts)
+    rig.configure(to_table(KEYS, '"login"', table) + PULL.format(endpoint.url))
+    pull(rig)
+    rig.edit('login = "login"', 'login = "mail"')
+    rig.reprocess()
+    pull(rig)
+    if not table:
+        assert len(rows(rig)) == 2
+        rig.reprocess(retract=True)
+        rig.deliver()
+    assert rows(rig) == [("z", 1, 1)]
+    assert against_source(rig.config, rig.store, "warehouse").held == []
