@@ -72,7 +72,7 @@ def left_unjudged(report: Mapping[str, Any]) -> list[str]:
         "absent": "Rows that are not in the table, and so are not updated",
         "other_rows": "Rows that Forebay has no record of, left alone",
         "unaccounted_keys": "The keys of those, which may be from after the backup",
-        "other_columns": "Columns that no current output sets, left alone",
+        "other_columns": "Columns that no current output sets",
         "fields_without_column": "Fields that have no column",
     }
     return [

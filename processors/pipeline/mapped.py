@@ -29,20 +29,24 @@ class _Branch:
         if names[1:]:
             self.deeper.setdefault(names[0], _Branch(f"{path}.")).add(names[1:])
 
-    def look(self, value: Json, absent: list[str], null: list[Null]) -> None:
-        """Adds the fields that it lacks. In a list, one is absent if none of the items has it."""
+    def look(self, value: Json, absent: list[str], null: list[Null], partial: bool) -> None:
+        """Adds the fields that it lacks. In a list, one is absent if none of the items has it.
+
+        A `partial` record lacks only those, since a list is replaced whole.
+        """
         if type(value) is dict:
             for name, path in self.fields.items():
                 if name not in value:
-                    absent.append(path)
+                    if not partial:
+                        absent.append(path)
                 elif not (inner := value[name]) and inner in (None, "", []):
                     null.append((path, value))
                 elif name in self.deeper:
-                    self.deeper[name].look(inner, absent, null)
+                    self.deeper[name].look(inner, absent, null, partial)
         elif type(value) is list and (items := [item for item in value if type(item) is dict]):
             by_each: list[str] = []
             for item in items:
-                self.look(item, by_each, null)
+                self.look(item, by_each, null, False)
             if by_each:
                 absent += [path for path, count in Counter(by_each).items() if count == len(items)]
 
@@ -54,6 +58,7 @@ class MappedFields:
         # By each field's path, the fields of the output that depend on it.
         self.outputs: dict[str, set[str]] = defaultdict(set)
         self._roots = {RECORD: _Branch(""), REPLY: _Branch(f"{REPLY}.")}
+        self._partial = settings.partial
         passed_on: dict[str, set[FieldPath]] = {}
         for name, rule in (settings.map or {}).items():
             self._add(_needed(rule, [(RECORD,)], xml=xml), name)
@@ -91,9 +96,9 @@ class MappedFields:
         """Those that are absent, and those null or empty. Of nested ones, only the outermost."""
         absent: list[str] = []
         null: list[Null] = []
-        self._roots[RECORD].look(record, absent, null)
+        self._roots[RECORD].look(record, absent, null, self._partial)
         if reply is not None:
-            self._roots[REPLY].look(reply, absent, null)
+            self._roots[REPLY].look(reply, absent, null, self._partial)
         return absent, null
 
     def _add(self, paths: Iterable[FieldPath], output: str) -> None:

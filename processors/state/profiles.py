@@ -74,9 +74,7 @@ class Profile(_Head):
     # Fields found absent and not observed since, but for those that have been renamed.
     lacked: list[str] = field(default_factory=list)
 
-    def observe(
-        self, seen: "Shape", capture_id: str, count: int, *, types: bool, absences: bool
-    ) -> None:
+    def observe(self, seen: "Shape", capture_id: str, count: int, *, types: bool) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
         self._note_successors(seen)
@@ -104,20 +102,11 @@ class Profile(_Head):
                     known.types.append(kind)
                 elif not known.retyped:
                     known.retyped, known.new_type = capture_id, kind
-        lately_had = {path for path, one in fields.items() if one.had} if absences else set()
+        lately_had = set() if seen.is_partial else {at for at, one in fields.items() if one.had}
         for path in lately_had - seen.types.keys():
             if path not in seen.mapped and path.rpartition(".")[0] in seen.objects:
                 self.note_absent(path, capture_id, 0)
-        if not (absences or learning):
-            self._note_renamed_by_name(seen, capture_id)
         self.records = min(self.records + count, USUAL)
-
-    def _note_renamed_by_name(self, seen: "Shape", capture_id: str) -> None:
-        """Where records are partial any field may be absent, so only a name shows a rename."""
-        for path in self.with_successors(seen.mapped - seen.types.keys()):
-            heirs = (seen.filled - seen.mapped).intersection(self.fields[path].successors)
-            if any(_is_named_after(path, one) and self.fields[one].new for one in heirs):
-                self.note_gone([path], capture_id)
 
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
@@ -129,8 +118,13 @@ class Profile(_Head):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
 
-    def is_renamed(self, path: str, seen: "Shape", lost: Sequence[Json]) -> bool:
-        """Whether another field has taken its place, in a record that would clear these values."""
+    def is_renamed(
+        self, path: str, seen: "Shape", lost: Sequence[Json], *, may_lack: bool = False
+    ) -> bool:
+        """Whether another field has taken its place, in a record that had these values for it.
+
+        Where records `may_lack` it anyway, the place alone shows nothing.
+        """
         known = self.fields.get(path)
         if not (known and (heirs := seen.types.keys() & known.successors)):
             return False
@@ -138,8 +132,11 @@ class Profile(_Head):
             return True
         if path in seen.types and self.records <= FEW:  # nulls are common, and any field may be new
             return False
-        is_telling = not known.outlasted and (bool(lost) or self.records > FEW)
-        return is_telling or any(_is_named_after(path, heir) for heir in heirs)
+        if not (may_lack or known.outlasted) and (lost or self.records > FEW):
+            return True
+        if may_lack and (seen.is_partial or not lost):  # `phone` and `work_phone` may both be usual
+            heirs = {one for one in heirs if one in self.fields and self.fields[one].new}
+        return any(_is_named_after(path, heir) for heir in heirs)
 
     @property
     def has_news(self) -> bool:
@@ -150,8 +147,19 @@ class Profile(_Head):
         new = (
             one for one in seen.filled - seen.mapped if one in self.fields and self.fields[one].new
         )
+        self._note_heirs(path, new, seen, capture_id)
+
+    def note_if_copied(
+        self, path: str, seen: "Shape", lost: Sequence[Json], capture_id: str
+    ) -> None:
+        """For a field that a whole list has lost, while another still has these values."""
+        unread = seen.filled - seen.mapped
+        heirs = [one for one in unread if any(seen.has(one, value) for value in lost)]
+        self._note_heirs(path, heirs, seen, capture_id)
+
+    def _note_heirs(self, path: str, found: Iterable[str], seen: "Shape", capture_id: str) -> None:
         if path in self.fields and (
-            heirs := [one for one in new if self._could_become(path, one, seen)]
+            heirs := [one for one in found if self._could_become(path, one, seen)]
         ):
             self.fields[path].successors = sorted(heirs)[:_MOST_SUCCESSORS]
             self.note_gone([path], capture_id)
@@ -239,8 +247,9 @@ class Profile(_Head):
 class Shape:
     """The paths of one record's fields, with their types."""
 
-    def __init__(self, mapped: Set[str]) -> None:
+    def __init__(self, mapped: Set[str], *, is_partial: bool = False) -> None:
         self.mapped = mapped
+        self.is_partial = is_partial
         self.types: dict[str, str] = {}
         self.objects: set[str] = set()  # the paths of those that hold fields
         self.filled: set[str] = set()  # those that are neither null nor empty

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from operations.services import drift
+from operations.services.against_source import against_source
 from tests.processors.projects import to_table, warehouse
 from tests.processors.pulls.conftest import mirror
 from tests.support.samples import sample
@@ -448,3 +449,64 @@ def test_a_partial_records_field_under_a_longer_name_needs_attention(rig, new, g
     learn(rig, MAP + "partial = true")
     rig.run({"id": 1, new: "Ada Lark"})
     assert (name_of(rig), rig.status()["processors"]["people"]["drift"]) == ("Ada", gone)
+
+
+def test_the_cure_for_a_rename_keeps_false(rig):
+    learn(rig, 'map = { id = "id", name = "on" }\n', on=True)
+    rig.run({"id": 1, "is_on": False})
+    assert "not_null(new, old)" in rig.dead()[0]["error"]
+    rig.edit('"on"', '"not_null(is_on, on)"')
+    rig.retry()
+    rig.run()
+    assert (name_of(rig), rig.dead()) == (False, [])
+
+
+def test_a_partial_records_lines_are_watched_since_they_are_replaced_whole(rig):
+    rig.configure(to_table("partial = true", destination=JOBS))
+    rig.run([{"id": id, "name": "Ada", "jobs": [{"title": "Dean"}]} for id in range(50)])
+    rig.run({"id": 2, "name": "Bo"}, {"id": 1, "jobs": [{"position": "Dean"}]})
+    assert warehouse(rig, "SELECT count(title) FROM jobs") == [(50,)] and len(rig.dead()) == 1
+
+
+def test_a_partial_records_field_whose_value_a_new_one_has_needs_attention(rig):
+    learn(rig, MAP + "partial = true")
+    rig.run({"id": 1, "label": "Ada"})
+    assert rig.status()["processors"]["people"]["drift"] == ["name is gone"]
+
+
+def learn_optional(rig):
+    rig.configure(to_table(MAP))
+    rig.run([{"id": id, "name": "Ada"} if id % 2 else {"id": id} for id in range(60)])
+
+
+def test_an_optional_field_that_only_new_ids_have_by_a_longer_name_is_held(rig):
+    learn_optional(rig)
+    rig.run({"id": 98, "full_name": "Bo"}, {"id": 99, "full_name": "Cy"})
+    assert (len(warehouse(rig)), len(rig.dead())) == (60, 2)
+
+
+def test_an_optional_field_may_go_as_an_unrelated_one_comes(rig):
+    learn_optional(rig)
+    rig.run({"id": 1, "leave": "parental"}, {"id": 3})
+    assert (name_of(rig), name_of(rig, 3), rig.dead()) == (None, None, [])
+
+
+@pytest.mark.parametrize(("old", "every"), [({"name": None}, 1), ({"name": None}, 9), ({}, 9)])
+def test_a_list_that_had_both_names_from_the_start_clears_nothing(
+    mirror, rig, endpoint, old, every
+):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
+    mirror.configure()
+    named = range(every, 46, every)
+    mirror.things = {id: {"id": id, **old} for id in range(1, 46)}
+    mirror.things |= {id: {"id": id, "name": f"n{id}", "label": f"n{id}"} for id in named}
+    mirror.pull()
+    mirror.things |= {id: {"id": id, "label": f"n{id}", **old} for id in named}
+    mirror.pull()
+    assert (mirror.table()[45], len(rig.dead())) == ("n45", len(named))
+
+
+def test_verify_says_how_many_records_are_dead(rig):
+    learn(rig, count=1)
+    rig.run({"name": "Bo"})
+    assert "has 1 dead record" in against_source(rig.config, rig.store, "warehouse").remarks[-1]

@@ -4,7 +4,7 @@ Mapped fields are looked for in every record. The whole shape is taken from a sa
 costs as much as mapping the record.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -75,31 +75,35 @@ class _Watcher:
         unobserved = 0
         for at, (job, result) in enumerate(records):
             clearing: _Lost = {}
-            if at in lacking:
-                clearing = self._note_absent(profiles[kind], job, result, lacking[at], unobserved)
+            expected: Collection[str] = ()
+            if absent := lacking.get(at):
+                expected = list(filter(profiles[kind].is_expected, absent))
+                clearing = self._note_absent(profiles[kind], job, result, absent, unobserved)
             null = nulls.get(at)
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
                 self._to_skip -= 1
-                is_suspect = bool(clearing) and self._is_suspect(profiles[kind], result, clearing)
+                missed = [*clearing, *expected]
+                is_suspect = bool(missed) and self._is_suspect(profiles[kind], result, missed)
                 if null and not is_suspect:
                     is_suspect = self._nulls.have_new_neighbours(profiles[kind], result, null)
                 if self._to_skip <= 0 or learning or is_suspect:
-                    fields = self._observe(profiles[kind], job, result, unobserved, clearing)
-                    learning = profiles[kind].is_learning
+                    shape = self._observe(profiles[kind], job, result, unobserved)
+                    self._note_renamed(profiles[kind], job, result, shape, expected)
+                    learning, fields = profiles[kind].is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if null:
                 clearing = {**clearing, **self._nulls.renamed(profiles[kind], job, result, null)}
-            if clearing and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, clearing)
+            if (absent or clearing) and self._settings.drift != "ignore":
+                self._hold_if_gone(profiles[kind], result, absent or (), clearing)
 
-    def _is_suspect(self, profile: Profile, result: Result, clearing: Collection[str]) -> bool:
+    def _is_suspect(self, profile: Profile, result: Result, missed: Collection[str]) -> bool:
         """Whether to look for a renamed field in it. One record stands for those like it."""
         tops = [tuple(one) for one in (result.record, result.fetched) if type(one) is dict]
-        if (like := (result.event_type, *clearing, *tops)) not in self._suspects:
+        if (like := (result.event_type, *missed, *tops)) not in self._suspects:
             self._suspects.add(like)
             return True
-        return bool(profile.with_successors(clearing))
+        return bool(profile.with_successors(missed))
 
     def _lacking(
         self, records: list[tuple[Job, Result]]
@@ -108,7 +112,7 @@ class _Watcher:
         lacking, nulls = {}, {}
         for at, (_, one) in enumerate(records if self._mapped.outputs else ()):
             absent, null = self._mapped.lacking(one.record, one.fetched)
-            if absent and not self._settings.partial:
+            if absent:
                 lacking[at] = set(absent)
             if null:
                 nulls[at] = null
@@ -117,9 +121,8 @@ class _Watcher:
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
     ) -> _Lost:
-        """Returns those of these fields that it would clear, or that may have been renamed."""
+        """Returns those of these fields that it would clear."""
         clearing = self._clearing.among(job, result, absent)
-        missed: _Lost = {path: [] for path in absent if profile.is_expected(path)}
         if not job.generation:
             # Several at once take fewer records to tell, as when a reply is an error's.
             if len(clearing) > 1 and profile.records >= FEW:
@@ -128,7 +131,7 @@ class _Watcher:
                     profile.note_gone(usual, job.capture.id)
             for path in absent:
                 profile.note_absent(path, job.capture.id, unobserved)
-        return {**missed, **clearing}
+        return clearing
 
     def _note_lost_by_list(
         self, profile: Profile, records: list[tuple[Job, Result]], lacking: dict[int, set[str]]
@@ -141,37 +144,47 @@ class _Watcher:
                 if not (by_all := absent if by_all is None else by_all & absent):
                     return
                 items.append((job, result))
-        paths = by_all or ()
-        cleared = Counter(path for one in items for path in self._clearing.among(*one, paths))
-        for path, count in cleared.items():
-            if count > (1 if profile.was_always_there(path) else FEW):
-                profile.note_gone([path], items[0][0].capture.id)
+        cleared = defaultdict(list)
+        for job, result in items:
+            for path, lost in self._clearing.among(job, result, by_all or ()).items():
+                cleared[path].append((job, result, lost))
+        for path, ((job, result, lost), *others) in cleared.items():
+            if others:
+                profile.note_if_copied(path, self._shape(result), lost, job.capture.id)
+            if len(others) >= (1 if profile.was_always_there(path) else FEW):
+                profile.note_gone([path], job.capture.id)
 
-    def _observe(
-        self, profile: Profile, job: Job, result: Result, count: int, clearing: _Lost
-    ) -> int:
-        """Returns how many fields the record has."""
-        shape, partial = self._shape(result), self._settings.partial
-        profile.observe(
-            shape, job.capture.id, count, types=not result.textual, absences=not partial
-        )
-        renamed = [path for path, lost in clearing.items() if profile.is_renamed(path, shape, lost)]
-        profile.note_gone(renamed, job.capture.id)
-        return len(shape.types)
+    def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> Shape:
+        shape = self._shape(result)
+        profile.observe(shape, job.capture.id, count, types=not result.textual)
+        return shape
+
+    def _note_renamed(
+        self, profile: Profile, job: Job, result: Result, shape: Shape, expected: Collection[str]
+    ) -> None:
+        """Of the mapped fields that it lacks. Those not `expected` are often absent."""
+        absent = profile.with_successors(shape.mapped - shape.types.keys())
+        stored = self._clearing.among(job, result, absent) if absent else {}
+        for path in absent:
+            if profile.is_renamed(path, shape, stored.get(path, ()), may_lack=path not in expected):
+                profile.note_gone([path], job.capture.id)
 
     def _shape(self, result: Result) -> Shape:
-        shape = Shape(self._mapped.outputs.keys())
+        shape = Shape(self._mapped.outputs.keys(), is_partial=self._settings.partial)
         shape.add(result.record)
         shape.add(result.fetched, REPLY)
         return shape
 
-    def _hold_if_gone(self, profile: Profile, result: Result, clearing: _Lost) -> None:
+    def _hold_if_gone(
+        self, profile: Profile, result: Result, absent: Collection[str], clearing: _Lost
+    ) -> None:
         """With nothing to clear, it is held only if the map would miss a value by its new name."""
-        fields = profile.fields
-        heirs = {path: fields[path].successors for path in clearing if profile.is_gone(path)}
+        paths = filter(profile.is_gone, (*absent, *clearing))
+        if not (heirs := {path: profile.fields[path].successors for path in paths}):
+            return
         shape = self._shape(result) if any(heirs.values()) else Shape(set())
         unread = shape.filled - shape.mapped
-        if gone := sorted(at for at in heirs if clearing[at] or unread.intersection(heirs[at])):
+        if gone := sorted(at for at in heirs if clearing.get(at) or unread.intersection(heirs[at])):
             its = shape.types.keys()
             new = ", ".join(sorted(its & {one for path in gone for one in heirs[path]}))
             harm = "clear what is stored" if any(map(clearing.get, gone)) else "leave a value out"
@@ -179,6 +192,6 @@ class _Watcher:
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}"
                 f"{' or has it empty' * (not its.isdisjoint(gone))}, so it would {harm}."
                 f"{f' It has the new {private(new)}.' if new else ''} If it was renamed, map "
-                "`new || old` and reprocess. If that is right, run `forebay drift accept`.",
+                "`not_null(new, old)` and reprocess. If that is right, run `forebay drift accept`.",
                 Reason.DRIFT,
             )

@@ -12,7 +12,7 @@ from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Null
 from processors.results import Result
-from processors.state.profiles import FEW, Profile, Shape
+from processors.state.profiles import FEW, USUAL, Profile, Shape
 
 
 class Nulls:
@@ -35,16 +35,22 @@ class Nulls:
     def note_lost_by_list(
         self, profile: Profile, records: list[tuple[Job, Result]], nulls: Mapping[int, list[Null]]
     ) -> None:
-        """Fields that no item fills. Any that is still listed as new may be the successor then."""
+        """Fields that no item fills. A copy, or any field still listed as new, may succeed them."""
         places = [at for at, (job, _) in enumerate(records) if job.capture.is_snapshot]
-        if len(places) <= FEW or not (nulls.keys() >= set(places) and profile.has_news):
+        if len(places) <= FEW or not nulls.keys() >= set(places):
             return
+        if not profile.has_news:  # many lists have such a field, and a copy shows in a few items
+            places = places[:USUAL]
         for path in set.intersection(*({path for path, _ in nulls[at]} for at in places)):
             items = (records[at] for at in places if not records[at][0].generation)
-            clearing = [one for one in items if self._clearing.among(*one, [path])]
-            if len(clearing) > FEW:
-                job, result = clearing[0]
-                profile.note_if_replaced(path, self._shape_of(result), job.capture.id)
+            found = ((*one, self._clearing.among(*one, [path]).get(path)) for one in items)
+            if clearing := [(job, result, lost) for job, result, lost in found if lost]:
+                job, result, lost = clearing[0]
+                shape = self._shape_of(result)
+                if clearing[1:]:
+                    profile.note_if_copied(path, shape, lost, job.capture.id)
+                if clearing[FEW:]:
+                    profile.note_if_replaced(path, shape, job.capture.id)
 
     def renamed(
         self, profile: Profile, job: Job, result: Result, nulls: list[Null]
