@@ -4,9 +4,7 @@ A profile holds names and types, and no values. Its first 50 records say what is
 on a field can be new, gone or retyped, until a person accepts that.
 """
 
-import re
-from collections.abc import Callable, Collection, Iterable, Sequence, Set
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import msgspec
 from msgspec import Struct, field
@@ -16,6 +14,7 @@ from forebay import exact_json
 from forebay.compression import pack, unpack
 from forebay.database import Transaction
 from forebay.exact_json import Json
+from processors.state.shapes import HOLDERS, OF_THE_PAST, Shape, is_name, is_named_after
 from processors.tables import profiles
 
 USUAL = 50  # records in a row, after which a field counts as always there
@@ -24,15 +23,6 @@ _MOST_EVENT_TYPES = 200
 _OTHER_TYPES = "(others)"
 _MOST_FIELDS = 1000  # besides the mapped ones
 _MOST_SUCCESSORS = 20
-_DEEPEST = 8
-_MOST_ITEMS = 10  # that are looked at in each list
-# Some senders use addresses or ids as names. Those are values, and are left out.
-_NAME = re.compile(r"(?!.*\d{4})[@#$]?[^\W\d][\w -]{0,63}")
-# Where a change is told with the value that it replaced, as in `previous_attributes.name`.
-_OF_THE_PAST = re.compile(r"(?i:prev|prior|former|before|change)|(?<![A-Za-z])old|Old")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")
-_TYPES = {str: "text", bool: "boolean", dict: "object", list: "list", type(None): ""}
-_HOLDERS = ("object", "list")
 
 _MINE = profiles.c.processor == bindparam("by")
 _COUNT = select(func.count()).where(_MINE)
@@ -52,6 +42,7 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     successors: Sequence[str] = ()
     nullable: bool = False  # a record has had it null or empty
     outlasted: bool = False  # a record has had a value for it, and none for its successors
+    guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
 
 
 class _Head(Struct, array_like=True):
@@ -74,7 +65,7 @@ class Profile(_Head):
     # Fields found absent and not observed since, but for those that have been renamed.
     lacked: list[str] = field(default_factory=list)
 
-    def observe(self, seen: "Shape", capture_id: str, count: int, *, types: bool) -> None:
+    def observe(self, seen: Shape, capture_id: str, count: int, *, types: bool) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
         self._note_successors(seen)
@@ -92,6 +83,9 @@ class Profile(_Head):
                 if is_usual and has_heir:
                     known.gone = known.gone or capture_id
                 known.nullable = True
+            elif known.guessed:
+                known.successors = [one for one in known.successors if one not in seen.filled]
+                known.gone, known.guessed, known.outlasted = "", False, True
             elif known.successors and not known.gone:
                 known.successors = [one for one in known.successors if not seen.differ(path, one)]
                 known.outlasted = seen.filled.isdisjoint(known.successors)
@@ -118,13 +112,8 @@ class Profile(_Head):
             known.gone = capture_id
         known.had = -unobserved  # the next `observe` counts those again
 
-    def is_renamed(
-        self, path: str, seen: "Shape", lost: Sequence[Json], *, may_lack: bool = False
-    ) -> bool:
-        """Whether another field has taken its place, in a record that had these values for it.
-
-        Where records `may_lack` it anyway, the place alone shows nothing.
-        """
+    def is_renamed(self, path: str, seen: Shape, lost: Sequence[Json]) -> bool:
+        """Whether another field has taken its place, in a record that had these values for it."""
         known = self.fields.get(path)
         if not (known and (heirs := seen.types.keys() & known.successors)):
             return False
@@ -132,39 +121,52 @@ class Profile(_Head):
             return True
         if path in seen.types and self.records <= FEW:  # nulls are common, and any field may be new
             return False
-        if not (may_lack or known.outlasted) and (lost or self.records > FEW):
-            return True
-        if may_lack and (seen.is_partial or not lost):  # `phone` and `work_phone` may both be usual
+        is_telling = not known.outlasted and (bool(lost) or self.records > FEW)
+        return is_telling or any(is_named_after(path, heir) for heir in heirs)
+
+    def note_if_optional_renamed(
+        self, path: str, seen: Shape, lost: Sequence[Json], capture_id: str, *, is_whole: bool
+    ) -> None:
+        """For a field that records often lack, where another may well have come by chance.
+
+        Unless the record `is_whole`, even a field with a stored value may just be left out.
+        """
+        known = self.fields[path]
+        heirs = (seen.filled - seen.mapped).intersection(known.successors)
+        if any(seen.has(heir, value) for heir in heirs for value in lost):
+            self.note_gone([path], capture_id)
+        would_clear = bool(lost) and not seen.is_partial
+        if not (would_clear and self.is_learning):  # when no field counts as new
             heirs = {one for one in heirs if one in self.fields and self.fields[one].new}
-        return any(_is_named_after(path, heir) for heir in heirs)
+        is_in_its_place = heirs and lost and is_whole and not known.outlasted
+        if is_in_its_place or any(is_named_after(path, one) for one in heirs):
+            self.note_gone([path], capture_id, guessed=True)
 
     @property
     def has_news(self) -> bool:
         return any(one.new for one in self.fields.values())
 
-    def note_if_replaced(self, path: str, seen: "Shape", capture_id: str) -> None:
+    def note_if_replaced(self, path: str, seen: Shape, capture_id: str) -> None:
         """By a field that has been there beside it for a while, and that nobody has accepted."""
         new = (
             one for one in seen.filled - seen.mapped if one in self.fields and self.fields[one].new
         )
         self._note_heirs(path, new, seen, capture_id)
 
-    def note_if_copied(
-        self, path: str, seen: "Shape", lost: Sequence[Json], capture_id: str
-    ) -> None:
+    def note_if_copied(self, path: str, seen: Shape, lost: Sequence[Json], capture_id: str) -> None:
         """For a field that a whole list has lost, while another still has these values."""
         unread = seen.filled - seen.mapped
         heirs = [one for one in unread if any(seen.has(one, value) for value in lost)]
         self._note_heirs(path, heirs, seen, capture_id)
 
-    def _note_heirs(self, path: str, found: Iterable[str], seen: "Shape", capture_id: str) -> None:
+    def _note_heirs(self, path: str, found: Iterable[str], seen: Shape, capture_id: str) -> None:
         if path in self.fields and (
             heirs := [one for one in found if self._could_become(path, one, seen)]
         ):
             self.fields[path].successors = sorted(heirs)[:_MOST_SUCCESSORS]
             self.note_gone([path], capture_id)
 
-    def _note_successors(self, seen: "Shape") -> None:
+    def _note_successors(self, seen: Shape) -> None:
         if seen.types.keys() <= self.fields.keys() or len(self.fields) >= _MOST_FIELDS:
             return  # a full profile cannot tell what is new
         new = seen.types.keys() - self.fields.keys() - seen.mapped
@@ -174,25 +176,25 @@ class Profile(_Head):
                 known.successors = [*known.successors, *sorted(found)][-_MOST_SUCCESSORS:]
                 known.outlasted = False
 
-    def _may_succeed(self, old: str, new: str, seen: "Shape") -> bool:
+    def _may_succeed(self, old: str, new: str, seen: Shape) -> bool:
         if seen.filled.issuperset((old, new)):
             return not seen.differ(old, new)
         return self._could_become(old, new, seen)
 
-    def _could_become(self, old: str, new: str, seen: "Shape") -> bool:
+    def _could_become(self, old: str, new: str, seen: Shape) -> bool:
         """A field that is renamed or moved keeps its type, most fields, and its place or name."""
         kinds, kind = self.fields[old].types, seen.types[new]
         (parent, _, name), (place, _, new_name) = old.rpartition("."), new.rpartition(".")
         is_plural = kind == "list" and new_name.startswith(name)
         if kinds and kind and kind not in kinds and not is_plural:
             return False
-        if _OF_THE_PAST.search(new.removeprefix(parent)) and not _OF_THE_PAST.search(name):
+        if OF_THE_PAST.search(new.removeprefix(parent)) and not OF_THE_PAST.search(name):
             return False
         while place != parent and place and place not in self.fields:  # an object that is new too
             place = place.rpartition(".")[0]
         if place != parent and name != new_name:
             return False
-        if is_plural or kind not in _HOLDERS:
+        if is_plural or kind not in HOLDERS:
             return True
         had, has = _inside(old, self.fields), _inside(new, seen.types)
         return len(had & has) >= len(had ^ has)
@@ -202,7 +204,7 @@ class Profile(_Head):
 
     def lacks_any(self, prefix: str, names: Iterable[str]) -> bool:
         """Whether one of these fields of an object would be new to it."""
-        is_new = (prefix + name not in self.fields and _is_name(name) for name in names)
+        is_new = (prefix + name not in self.fields and is_name(name) for name in names)
         return len(self.fields) < _MOST_FIELDS and any(is_new)
 
     def was_always_there(self, path: str) -> bool:
@@ -216,8 +218,9 @@ class Profile(_Head):
         """Whether a record that lacks it may have it by another name, though it clears nothing."""
         return self.is_gone(path) or self.was_always_there(path)
 
-    def note_gone(self, paths: Iterable[str], capture_id: str) -> None:
+    def note_gone(self, paths: Iterable[str], capture_id: str, *, guessed: bool = False) -> None:
         for known in filter(None, map(self.fields.get, paths)):
+            known.guessed = guessed and (known.guessed or not known.gone)
             known.gone = known.gone or capture_id
 
     def accept(self) -> None:
@@ -227,6 +230,7 @@ class Profile(_Head):
             known.types += [known.new_type] if known.retyped else []
             known.successors = () if known.gone else known.successors
             known.new = known.gone = known.retyped = known.new_type = ""
+            known.guessed = False
 
     def drop_rare_fields(self, is_stated: Callable[[str], bool]) -> None:
         """Goes back to learning, with only the fields that are stated, or that many have had."""
@@ -242,48 +246,6 @@ class Profile(_Head):
             one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):
             self.fields, self.records, self.lacked = usual, 0, []
-
-
-class Shape:
-    """The paths of one record's fields, with their types."""
-
-    def __init__(self, mapped: Set[str], *, is_partial: bool = False) -> None:
-        self.mapped = mapped
-        self.is_partial = is_partial
-        self.types: dict[str, str] = {}
-        self.objects: set[str] = set()  # the paths of those that hold fields
-        self.filled: set[str] = set()  # those that are neither null nor empty
-        self._values: dict[str, Json] = {}
-
-    def differ(self, path: str, other: str) -> bool:
-        """Whether the other has a value that is not this one's, in any form under a longer name.
-
-        Without a value it shows nothing, since a sender may rename a field a record at a time.
-        """
-        if other not in self.filled or self.has(other, self._values[path]):
-            return False
-        return not (self.types[other] == self.types[path] and _is_named_after(path, other))
-
-    def has(self, path: str, value: Json) -> bool:
-        """False also if the value is so common as to be there by chance."""
-        return bool(value) and value is not True and value == self._values.get(path)
-
-    def add(self, value: Json, path: str = "", depth: int = 0) -> None:
-        if type(value) is list:
-            for item in value[:_MOST_ITEMS]:
-                self.add(item, path, depth)
-        elif type(value) is dict and depth < _DEEPEST:
-            self.objects.add(path)
-            prefix, types = f"{path}." if path else "", self.types
-            for name, inner in value.items():
-                if _is_name(name) or prefix + name in self.mapped:
-                    at, kind = prefix + name, _TYPES.get(type(inner), "number")
-                    types[at] = kind or types.get(at, "")
-                    self._values[at] = inner
-                    if inner or inner not in (None, "", []):
-                        self.filled.add(at)
-                    if kind in _HOLDERS:
-                        self.add(inner, at, depth + 1)
 
 
 class Profiles:
@@ -347,21 +309,8 @@ def erase_rare_fields(
     kept.flush()
 
 
-def _is_named_after(path: str, other: str) -> bool:
-    """Whether it stands beside it, with its name and one more word, as `fullName` has `name`."""
-    (parent, _, name), (place, _, longer) = path.rpartition("."), other.rpartition(".")
-    words, more = ({word.lower() for word in _WORD.findall(one)} for one in (name, longer))
-    is_longer = place == parent and words <= more and len(more - words) <= 1
-    return is_longer and not _OF_THE_PAST.search(longer)
-
-
 def _inside(parent: str, paths: Iterable[str]) -> set[str]:
     return {name for at, _, name in (path.rpartition(".") for path in paths) if at == parent}
-
-
-@lru_cache(maxsize=4096)
-def _is_name(name: str) -> bool:
-    return bool(_NAME.fullmatch(name))
 
 
 _decode = msgspec.json.Decoder(Profile).decode

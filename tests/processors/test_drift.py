@@ -485,10 +485,45 @@ def test_an_optional_field_that_only_new_ids_have_by_a_longer_name_is_held(rig):
     assert (len(warehouse(rig)), len(rig.dead())) == (60, 2)
 
 
-def test_an_optional_field_may_go_as_an_unrelated_one_comes(rig):
+def test_an_optional_field_that_goes_as_another_comes_is_held_only_until_it_is_seen_again(rig):
     learn_optional(rig)
     rig.run({"id": 1, "leave": "parental"}, {"id": 3})
-    assert (name_of(rig), name_of(rig, 3), rig.dead()) == (None, None, [])
+    assert (name_of(rig), name_of(rig, 3), len(rig.dead())) == ("Ada", None, 1)
+    rig.run({"id": 5, "name": "Bo"}, {"id": 7, "leave": "sick"})
+    assert (name_of(rig, 7), changes(rig)) == (None, [("leave", "new", False)])
+    rig.retry()
+    rig.run()
+    assert (name_of(rig), rig.dead()) == (None, [])
+
+
+def test_an_optional_field_with_a_longer_name_from_the_start_takes_nobodys_place(rig):
+    rig.configure(to_table(MAP))
+    rig.run([{"id": id, "name" if id % 3 else "nick_name": "Ada"} for id in range(-1, 60)])
+    assert len(rig.dead()) == 1  # the second, when every record so far had had `name`
+    rig.retry()
+    rig.run({"id": 1, "nick_name": "Al"})
+    assert (name_of(rig), rig.dead()) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("new", "stays", "gone"), [("label", False, ["name is gone"]), ("last_name", True, [])]
+)
+def test_a_list_shows_whether_a_partial_records_field_is_renamed(
+    mirror, rig, endpoint, new, stays, gone
+):
+    endpoint.respond = lambda request: (200, {}, {"data": list(mirror.things.values())})
+    mirror.configure(processor="partial = true")
+    mirror.fill(60)
+    mirror.pull()
+    for thing in mirror.things.values():
+        thing[new] = "Lark"
+        if not stays:
+            del thing["name"]
+    for _ in range(2):
+        rig.run({"id": 1, new: "Lark"})
+        mirror.pull()
+    rig.run({"id": 1, new: "Lark"})
+    assert rig.status()["processors"]["things"]["drift"] == gone
 
 
 @pytest.mark.parametrize(("old", "every"), [({"name": None}, 1), ({"name": None}, 9), ({}, 9)])

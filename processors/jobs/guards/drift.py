@@ -17,7 +17,8 @@ from processors.jobs.guards.nulls import Nulls
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Null
 from processors.results import Reason, Result
-from processors.state.profiles import FEW, USUAL, Profile, Profiles, Shape
+from processors.state.profiles import FEW, USUAL, Profile, Profiles
+from processors.state.shapes import Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 
@@ -166,8 +167,12 @@ class _Watcher:
         absent = profile.with_successors(shape.mapped - shape.types.keys())
         stored = self._clearing.among(job, result, absent) if absent else {}
         for path in absent:
-            if profile.is_renamed(path, shape, stored.get(path, ()), may_lack=path not in expected):
-                profile.note_gone([path], job.capture.id)
+            lost, id = stored.get(path, ()), job.capture.id
+            if path not in expected or profile.fields[path].guessed:
+                is_whole = job.capture.is_snapshot or not shape.is_partial
+                profile.note_if_optional_renamed(path, shape, lost, id, is_whole=is_whole)
+            elif profile.is_renamed(path, shape, lost):
+                profile.note_gone([path], id, guessed=not lost)
 
     def _shape(self, result: Result) -> Shape:
         shape = Shape(self._mapped.outputs.keys(), is_partial=self._settings.partial)
@@ -178,13 +183,14 @@ class _Watcher:
     def _hold_if_gone(
         self, profile: Profile, result: Result, absent: Collection[str], clearing: _Lost
     ) -> None:
-        """With nothing to clear, it is held only if the map would miss a value by its new name."""
+        """With nothing to clear, or on a guess, it is held only if it has the field's new name."""
         paths = filter(profile.is_gone, (*absent, *clearing))
         if not (heirs := {path: profile.fields[path].successors for path in paths}):
             return
         shape = self._shape(result) if any(heirs.values()) else Shape(set())
         unread = shape.filled - shape.mapped
-        if gone := sorted(at for at in heirs if clearing.get(at) or unread.intersection(heirs[at])):
+        sure = {at for at in heirs if clearing.get(at) and not profile.fields[at].guessed}
+        if gone := sorted(sure.union(at for at in heirs if unread.intersection(heirs[at]))):
             its = shape.types.keys()
             new = ", ".join(sorted(its & {one for path in gone for one in heirs[path]}))
             harm = "clear what is stored" if any(map(clearing.get, gone)) else "leave a value out"

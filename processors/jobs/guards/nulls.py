@@ -12,7 +12,8 @@ from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Null
 from processors.results import Result
-from processors.state.profiles import FEW, USUAL, Profile, Shape
+from processors.state.profiles import FEW, USUAL, Profile
+from processors.state.shapes import Shape
 
 
 class Nulls:

@@ -182,7 +182,7 @@ class Rerun:
         if not (layers := list(filter(stale, row.layers))):
             return
         has_moved = self._router.holders.moves and layers[0].record_id in self._offered
-        retract = self._commit.options.retract or has_moved
+        retract = self._commit.options.retract or (has_moved and not row.is_gone)
         last = deliveries[-1] if deliveries else layers[0]
         shown, was = any(map(row.shows, layers)), row.values()
         if shown:
