@@ -134,7 +134,7 @@ class Profile(_Head):
         known = self.fields[path]
         heirs = (seen.filled - seen.mapped).intersection(known.successors)
         if any(seen.has(heir, value) for heir in heirs for value in lost):
-            self.note_gone([path], capture_id)
+            self.note_gone([path], capture_id, guessed=seen.is_partial)
         would_clear = bool(lost) and not seen.is_partial
         if not (would_clear and self.is_learning):  # when no field counts as new
             heirs = {one for one in heirs if one in self.fields and self.fields[one].new}

@@ -470,8 +470,9 @@ def test_a_partial_records_lines_are_watched_since_they_are_replaced_whole(rig):
 
 def test_a_partial_records_field_whose_value_a_new_one_has_needs_attention(rig):
     learn(rig, MAP + "partial = true")
-    rig.run({"id": 1, "label": "Ada"})
-    assert rig.status()["processors"]["people"]["drift"] == ["name is gone"]
+    for event, gone in (({"label": "Ada"}, ["name is gone"]), ({"name": "Al"}, [])):
+        rig.run({"id": 1} | event)
+        assert rig.status()["processors"]["people"]["drift"] == gone
 
 
 def learn_optional(rig):
