@@ -1,6 +1,6 @@
 """The fields of a processor's records and fetched replies that its maps and child tables read."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +11,7 @@ from processors.destinations.sql import as_table
 from processors.expressions.reads import RECORD, REPLY, FieldPath, Reads, spell
 from processors.settings import ProcessorSettings
 
-Null = tuple[str, dict[str, Json]]  # a null field's path, and the object that has it
+Gaps = dict[str, dict[str, Json]]  # by an absent or null field's path, the object where it belongs
 
 
 class _Branch:
@@ -29,7 +29,7 @@ class _Branch:
         if names[1:]:
             self.deeper.setdefault(names[0], _Branch(f"{path}.")).add(names[1:])
 
-    def look(self, value: Json, absent: list[str], null: list[Null], partial: bool) -> None:
+    def look(self, value: Json, absent: Gaps, null: Gaps, partial: bool) -> None:
         """Adds the fields that it lacks. In a list, one is absent if none of the items has it.
 
         A `partial` record lacks only those, since a list is replaced whole.
@@ -38,17 +38,18 @@ class _Branch:
             for name, path in self.fields.items():
                 if name not in value:
                     if not partial:
-                        absent.append(path)
+                        absent[path] = value
                 elif not (inner := value[name]) and inner in (None, "", []):
-                    null.append((path, value))
+                    null[path] = value
                 elif name in self.deeper:
                     self.deeper[name].look(inner, absent, null, partial)
         elif type(value) is list and (items := [item for item in value if type(item) is dict]):
-            by_each: list[str] = []
-            for item in items:
-                self.look(item, by_each, null, False)
-            if by_each:
-                absent += [path for path, count in Counter(by_each).items() if count == len(items)]
+            by_each: list[Gaps] = [{} for _ in items]
+            for item, its in zip(items, by_each, strict=True):
+                self.look(item, its, null, False)
+            for path, holder in by_each[0].items():
+                if all(path in its for its in by_each):
+                    absent[path] = holder
 
 
 class MappedFields:
@@ -92,10 +93,10 @@ class MappedFields:
         parent, _, name = path.rpartition(".")
         return path if path in self._stated else f"{parent}.{private(name)}"
 
-    def lacking(self, record: Json, reply: Json) -> tuple[list[str], list[Null]]:
+    def lacking(self, record: Json, reply: Json) -> tuple[Gaps, Gaps]:
         """Those that are absent, and those null or empty. Of nested ones, only the outermost."""
-        absent: list[str] = []
-        null: list[Null] = []
+        absent: Gaps = {}
+        null: Gaps = {}
         self._roots[RECORD].look(record, absent, null, self._partial)
         if reply is not None:
             self._roots[REPLY].look(reply, absent, null, self._partial)

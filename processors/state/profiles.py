@@ -23,6 +23,7 @@ _MOST_EVENT_TYPES = 200
 _OTHER_TYPES = "(others)"
 _MOST_FIELDS = 1000  # besides the mapped ones
 _MOST_SUCCESSORS = 20
+_MOST_DECODED = 2**21  # characters of JSON
 
 _MINE = profiles.c.processor == bindparam("by")
 _COUNT = select(func.count()).where(_MINE)
@@ -45,31 +46,18 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
 
 
-class _Head(Struct, array_like=True):
+class Profile(Struct, array_like=True):
     records: int = 0  # up to USUAL
+    fields: dict[str, Field] = field(default_factory=dict)  # by path
 
     @property
     def is_learning(self) -> bool:
         return self.records < USUAL
 
-
-class Outline(_Head):
-    """A profile, with its fields left undecoded."""
-
-    fields: msgspec.Raw = msgspec.Raw()
-    lacked: frozenset[str] = frozenset()
-
-
-class Profile(_Head):
-    fields: dict[str, Field] = field(default_factory=dict)  # by path
-    # Fields found absent and not observed since, but for those that have been renamed.
-    lacked: list[str] = field(default_factory=list)
-
     def observe(self, seen: Shape, capture_id: str, count: int, *, types: bool) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
         self._note_successors(seen)
-        self.lacked = [path for path in self.lacked if path not in seen.types]
         for path, kind in seen.types.items():
             if not (known := fields.get(path)):
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
@@ -104,8 +92,6 @@ class Profile(_Head):
 
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
-        if path not in self.lacked:
-            self.lacked.append(path)
         if not (known := self.fields.get(path)):
             return
         if known.had + unobserved >= USUAL and not (known.optional or known.gone):
@@ -245,7 +231,7 @@ class Profile(_Head):
         for one in usual.values():
             one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):
-            self.fields, self.records, self.lacked = usual, 0, []
+            self.fields, self.records = usual, 0
 
 
 class Profiles:
@@ -267,22 +253,21 @@ class Profiles:
     def __getitem__(self, event_type: str) -> Profile:
         name = _OTHER_TYPES if event_type in self._pooled else event_type
         if name not in self._loaded:
-            self._loaded[name] = _decode(self._stored.get(name, "[]"))
+            text = self._stored.get(name, "[]")
+            kept = _decoded.pop(text, None)
+            self._loaded[name] = kept or _decode(text)
         return self._loaded[name]
-
-    def outline(self, event_type: str) -> Outline | Profile:
-        if event_type in self._pooled:
-            return self[event_type]
-        return _decode_outline(self._stored.get(event_type, "[]"))
 
     def flush(self) -> None:
         changed = {}
         for name, profile in self._loaded.items():
-            renamed = profile.with_successors(filter(profile.is_gone, profile.lacked))
-            profile.lacked = [path for path in profile.lacked if path not in renamed]
             if (text := exact_json.dumps(profile)) != self._stored.get(name):
                 drifted = any(one.gone or one.retyped for one in profile.fields.values())
                 changed[name] = (self._processor, name, drifted, pack(text))
+            _decoded[text] = profile
+        self._loaded = {}
+        if sum(map(len, list(_decoded))) > _MOST_DECODED:
+            _decoded.clear()
         if changed:
             self._transaction.remove(profiles.c.event_type, changed, processor=self._processor)
             self._transaction.load(profiles, changed.values())
@@ -314,4 +299,6 @@ def _inside(parent: str, paths: Iterable[str]) -> set[str]:
 
 
 _decode = msgspec.json.Decoder(Profile).decode
-_decode_outline = msgspec.json.Decoder(Outline).decode
+# Profiles as they were last stored, by their JSON, since decoding a wide one costs as much as many
+# records. Each is taken out while it is in use, so a commit that fails leaves none half changed.
+_decoded: dict[str, Profile] = {}

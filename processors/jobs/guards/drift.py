@@ -15,15 +15,18 @@ from processors.jobs.context import Commit
 from processors.jobs.guards.clearing import Clearing
 from processors.jobs.guards.nulls import Nulls
 from processors.jobs.queue import Job
-from processors.pipeline.mapped import Null
+from processors.pipeline.mapped import Gaps
 from processors.results import Reason, Result
-from processors.state.profiles import FEW, USUAL, Profile, Profiles
+from processors.state.profiles import FEW, Profile, Profiles
 from processors.state.shapes import Shape
 
 _FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
 
 # By a field's path, the values that its absence would clear. A new id has none.
 _Lost = Mapping[str, list[Json]]
+_Gaps = Mapping[int, Gaps]  # by a record's place among those of its event type
+_NONE: Gaps = {}
+_IN_REPLY = f"{REPLY}."
 
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
@@ -36,91 +39,86 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         return
     profiles = Profiles(commit.transaction, commit.processor, by_type)
     clearing = Clearing(commit.pipeline, batch, stored)
-    watcher = _Watcher(commit, profiles, clearing, records=sum(map(len, by_type.values())))
+    watcher = _Watcher(commit, clearing, records=sum(map(len, by_type.values())))
     for kind, some in by_type.items():
-        watcher.watch(kind, some)
+        watcher.watch(profiles[kind], some)
     profiles.flush()
 
 
 class _Watcher:
-    def __init__(
-        self, commit: Commit, profiles: Profiles, clearing: Clearing, records: int
-    ) -> None:
+    def __init__(self, commit: Commit, clearing: Clearing, records: int) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
-        self._profiles = profiles
         self._clearing = clearing
         self._nulls = Nulls(clearing, self._shape)
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
-        self._suspects: set[tuple[object, ...]] = set()
+        self._seen: set[tuple[object, ...]] = set()
 
-    def watch(self, kind: str, records: list[tuple[Job, Result]]) -> None:
-        """Reading a profile costs more than a record, so one that is not needed is left unread."""
-        profiles = self._profiles
+    def watch(self, profile: Profile, records: list[tuple[Job, Result]]) -> None:
+        """These are of one event type."""
         if self._mapped.has_lines:
-            self._mapped.add_columns_of_lines(profiles[kind].fields)
-        outline, (lacking, nulls) = profiles.outline(kind), self._lacking(records)
-        learning = outline.is_learning
-        # So few records, none of them in the sample, cannot make a field usual again.
-        is_minor = not learning and len(records) < min(self._to_skip, USUAL)
-        if is_minor and all(
-            absent.issubset(outline.lacked) and not self._clearing.among(*records[at], absent)
-            for at, absent in lacking.items()
-        ):
-            lacking = {}
+            self._mapped.add_columns_of_lines(profile.fields)
+        lacking, nulls = self._lacking(records)
         if lacking:
-            self._note_lost_by_list(profiles[kind], records, lacking)
+            self._note_lost_by_list(profile, records, lacking)
         if nulls:
-            self._nulls.note_lost_by_list(profiles[kind], records, nulls)
-        unobserved = 0
+            self._nulls.note_lost_by_list(profile, records, nulls)
+        unobserved, learning = 0, profile.is_learning
         for at, (job, result) in enumerate(records):
+            absent, null = lacking.get(at, _NONE), nulls.get(at, _NONE)
             clearing: _Lost = {}
             expected: Collection[str] = ()
-            if absent := lacking.get(at):
-                expected = list(filter(profiles[kind].is_expected, absent))
-                clearing = self._note_absent(profiles[kind], job, result, absent, unobserved)
-            null = nulls.get(at)
+            if absent:
+                expected = [path for path in absent if profile.is_expected(path)]
+                clearing = self._note_absent(profile, job, result, absent, unobserved)
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
                 self._to_skip -= 1
-                missed = [*clearing, *expected]
-                is_suspect = bool(missed) and self._is_suspect(profiles[kind], result, missed)
-                if null and not is_suspect:
-                    is_suspect = self._nulls.have_new_neighbours(profiles[kind], result, null)
-                if self._to_skip <= 0 or learning or is_suspect:
-                    shape = self._observe(profiles[kind], job, result, unobserved)
-                    self._note_renamed(profiles[kind], job, result, shape, expected)
-                    learning, fields = profiles[kind].is_learning, len(shape.types)
+                if (
+                    self._to_skip <= 0
+                    or learning
+                    or ((clearing or expected) and self._may_be_renamed(profile, result, absent))
+                    or (null and self._has_new_field(profile, result, null))
+                ):
+                    shape = self._observe(profile, job, result, unobserved)
+                    self._note_renamed(profile, job, result, shape, expected)
+                    learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if null:
-                clearing = {**clearing, **self._nulls.renamed(profiles[kind], job, result, null)}
-            if (absent or clearing) and self._settings.drift != "ignore":
-                self._hold_if_gone(profiles[kind], result, absent or (), clearing)
+            if null and (paths := profile.with_successors(null)):
+                clearing = {**clearing, **self._nulls.renamed(profile, job, result, paths)}
+            if (absent or clearing) and (
+                gone := set(filter(profile.is_gone, [*absent, *clearing]))
+            ):
+                self._hold(profile, result, gone, clearing)
 
-    def _is_suspect(self, profile: Profile, result: Result, missed: Collection[str]) -> bool:
-        """Whether to look for a renamed field in it. One record stands for those like it."""
-        tops = [tuple(one) for one in (result.record, result.fetched) if type(one) is dict]
-        if (like := (result.event_type, *missed, *tops)) not in self._suspects:
-            self._suspects.add(like)
-            return True
-        return bool(profile.with_successors(missed))
+    def _may_be_renamed(self, profile: Profile, result: Result, absent: Gaps) -> bool:
+        return bool(profile.with_successors(absent)) or self._has_new_field(profile, result, absent)
 
-    def _lacking(
-        self, records: list[tuple[Job, Result]]
-    ) -> tuple[dict[int, set[str]], dict[int, list[Null]]]:
-        """By their place among these, the mapped fields that some records lack or have as null."""
+    def _has_new_field(self, profile: Profile, result: Result, gaps: Gaps) -> bool:
+        """Beside these fields or at the top. One record stands for those like it."""
+        holders = {path[: path.rfind(".") + 1]: holder for path, holder in gaps.items()}
+        for prefix, top in (("", result.record), (_IN_REPLY, result.fetched)):
+            if type(top) is dict:
+                holders[prefix] = top
+        if (like := (result.event_type, *map(tuple, holders.values()))) in self._seen:
+            return False
+        self._seen.add(like)
+        return any(profile.lacks_any(prefix, holder) for prefix, holder in holders.items())
+
+    def _lacking(self, records: list[tuple[Job, Result]]) -> tuple[_Gaps, _Gaps]:
+        """The mapped fields that some records lack, and those that they have as null."""
         lacking, nulls = {}, {}
         for at, (_, one) in enumerate(records if self._mapped.outputs else ()):
             absent, null = self._mapped.lacking(one.record, one.fetched)
             if absent:
-                lacking[at] = set(absent)
+                lacking[at] = absent
             if null:
                 nulls[at] = null
         return lacking, nulls
 
     def _note_absent(
-        self, profile: Profile, job: Job, result: Result, absent: set[str], unobserved: int
+        self, profile: Profile, job: Job, result: Result, absent: Gaps, unobserved: int
     ) -> _Lost:
         """Returns those of these fields that it would clear."""
         clearing = self._clearing.among(job, result, absent)
@@ -135,13 +133,13 @@ class _Watcher:
         return clearing
 
     def _note_lost_by_list(
-        self, profile: Profile, records: list[tuple[Job, Result]], lacking: dict[int, set[str]]
+        self, profile: Profile, records: list[tuple[Job, Result]], lacking: _Gaps
     ) -> None:
         """Fields that no item has. One that comes and goes may well leave a few items at once."""
         items, by_all = [], None
         for at, (job, result) in enumerate(records):
             if job.capture.is_snapshot and not job.generation:
-                absent = lacking.get(at, set())
+                absent = set(lacking.get(at, ()))
                 if not (by_all := absent if by_all is None else by_all & absent):
                     return
                 items.append((job, result))
@@ -180,13 +178,11 @@ class _Watcher:
         shape.add(result.fetched, REPLY)
         return shape
 
-    def _hold_if_gone(
-        self, profile: Profile, result: Result, absent: Collection[str], clearing: _Lost
-    ) -> None:
+    def _hold(self, profile: Profile, result: Result, paths: set[str], clearing: _Lost) -> None:
         """With nothing to clear, or on a guess, it is held only if it has the field's new name."""
-        paths = filter(profile.is_gone, (*absent, *clearing))
-        if not (heirs := {path: profile.fields[path].successors for path in paths}):
+        if self._settings.drift == "ignore":
             return
+        heirs = {path: profile.fields[path].successors for path in paths}
         shape = self._shape(result) if any(heirs.values()) else Shape(set())
         unread = shape.filled - shape.mapped
         sure = {at for at in heirs if clearing.get(at) and not profile.fields[at].guessed}

@@ -7,10 +7,9 @@ its place, as in `{"name": null, "fullName": "Ada"}`. Empty text and lists count
 from collections.abc import Callable, Mapping
 
 from forebay.exact_json import Json
-from processors.expressions.reads import REPLY
 from processors.jobs.guards.clearing import Clearing
 from processors.jobs.queue import Job
-from processors.pipeline.mapped import Null
+from processors.pipeline.mapped import Gaps
 from processors.results import Result
 from processors.state.profiles import FEW, USUAL, Profile
 from processors.state.shapes import Shape
@@ -20,21 +19,9 @@ class Nulls:
     def __init__(self, clearing: Clearing, shape_of: Callable[[Result], Shape]) -> None:
         self._clearing = clearing
         self._shape_of = shape_of
-        self._seen: set[tuple[object, ...]] = set()
-
-    def have_new_neighbours(self, profile: Profile, result: Result, nulls: list[Null]) -> bool:
-        """Beside them or at the top. One record stands for those like it."""
-        holders = {path[: path.rfind(".") + 1]: holder for path, holder in nulls}
-        for prefix, top in (("", result.record), (f"{REPLY}.", result.fetched)):
-            if type(top) is dict:
-                holders[prefix] = top
-        if (like := (result.event_type, *map(tuple, holders.values()))) in self._seen:
-            return False
-        self._seen.add(like)
-        return any(profile.lacks_any(prefix, holder) for prefix, holder in holders.items())
 
     def note_lost_by_list(
-        self, profile: Profile, records: list[tuple[Job, Result]], nulls: Mapping[int, list[Null]]
+        self, profile: Profile, records: list[tuple[Job, Result]], nulls: Mapping[int, Gaps]
     ) -> None:
         """Fields that no item fills. A copy, or any field still listed as new, may succeed them."""
         places = [at for at, (job, _) in enumerate(records) if job.capture.is_snapshot]
@@ -42,7 +29,7 @@ class Nulls:
             return
         if not profile.has_news:  # many lists have such a field, and a copy shows in a few items
             places = places[:USUAL]
-        for path in set.intersection(*({path for path, _ in nulls[at]} for at in places)):
+        for path in set.intersection(*(set(nulls[at]) for at in places)):
             items = (records[at] for at in places if not records[at][0].generation)
             found = ((*one, self._clearing.among(*one, [path]).get(path)) for one in items)
             if clearing := [(job, result, lost) for job, result, lost in found if lost]:
@@ -54,11 +41,9 @@ class Nulls:
                     profile.note_if_replaced(path, shape, job.capture.id)
 
     def renamed(
-        self, profile: Profile, job: Job, result: Result, nulls: list[Null]
+        self, profile: Profile, job: Job, result: Result, paths: list[str]
     ) -> dict[str, list[Json]]:
-        """Those whose value a successor has now, with what they would clear. They are gone."""
-        if not (paths := profile.with_successors(dict(nulls))):
-            return {}
+        """Those of these null fields that a successor has replaced, with what they would clear."""
         lost: dict[str, list[Json]] = {path: [] for path in filter(profile.is_gone, paths)}
         lost |= self._clearing.among(job, result, paths)
         if not lost:
