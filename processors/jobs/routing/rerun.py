@@ -182,6 +182,8 @@ class Rerun:
         if not (layers := list(filter(stale, row.layers))):
             return
         has_moved = self._router.holders.moves and layers[0].record_id in self._offered
+        if has_moved and row.is_gone and self._commit.pipeline.settings.partial:
+            return  # it was rightly written then, but a rerun gives only the record's present key
         retract = self._commit.options.retract or (has_moved and not row.is_gone)
         last = deliveries[-1] if deliveries else layers[0]
         shown, was = any(map(row.shows, layers)), row.values()

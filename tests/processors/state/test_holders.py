@@ -265,11 +265,12 @@ def test_an_edit_of_the_key_leaves_one_row_though_a_pull_comes_between(rig, endp
     assert against_source(rig.config, rig.store, "warehouse").held == []
 
 
-def test_reprocessing_leaves_the_values_of_a_row_that_a_move_has_softly_deleted(rig):
+@pytest.mark.parametrize("retract", [False, True])
+def test_reprocessing_leaves_the_values_of_a_row_that_a_move_has_softly_deleted(rig, retract):
     soft = f"{MOVE}\non_delete = {{ set = {{ is_gone = true }} }}"
     rig.configure(to_table('version = "v"\npartial = true', '"login"', soft))
     rig.run({"id": 1, "v": 1, "login": "a", "name": "Ada"})
     rig.run({"id": 1, "v": 2, "login": "b"})
-    rig.reprocess()
+    rig.reprocess(retract=retract)
     rig.deliver()
     assert warehouse(rig) == [(1, "Ada")] * 2
