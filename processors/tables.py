@@ -549,6 +549,7 @@ profiles = Table(
     Column("processor", Key, primary_key=True),
     Column("event_type", Key, primary_key=True),
     Column("drifted", Boolean, nullable=False),  # a field is gone or retyped
+    Column("mapped", Encrypted(("event_type",)), nullable=False),  # JSON, which overrules `fields`
     Column("fields", Encrypted(("event_type",)), nullable=False),  # packed JSON
 )
 

@@ -15,7 +15,7 @@ from operations.field_names import FieldNames
 from operations.payloads import look
 from operations.wording import counted
 from processors.results import Reason
-from processors.state.profiles import Profiles, event_types_of
+from processors.state.stored_profiles import Profiles, event_types_of
 from processors.tables import DEAD_RECORD, entries, processors, profiles
 
 if TYPE_CHECKING:  # it loads the expressions, which `status` mostly does without

@@ -4,30 +4,20 @@ A profile holds names and types, and no values. Its first 50 records say what is
 on a field can be new, gone or retyped, until a person accepts that.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from zlib import crc32
 
-import msgspec
-from msgspec import Struct, field
-from sqlalchemy import bindparam, func, select
+from msgspec import Struct
 
-from forebay import exact_json
-from forebay.compression import pack, unpack
-from forebay.database import Transaction
 from forebay.exact_json import Json
 from processors.state.shapes import HOLDERS, OF_THE_PAST, Shape, is_name, is_named_after
-from processors.tables import profiles
 
 USUAL = 50  # records in a row, after which a field counts as always there
 FEW = 10  # records, which are too few to show what is usual
-_MOST_EVENT_TYPES = 200
-_OTHER_TYPES = "(others)"
 _MOST_FIELDS = 1000  # besides the mapped ones
 _MOST_SUCCESSORS = 20
-_MOST_DECODED = 2**21  # characters of JSON
-
-_MINE = profiles.c.processor == bindparam("by")
-_COUNT = select(func.count()).where(_MINE)
-_PROFILES = select(profiles.c.event_type, profiles.c.fields).where(_MINE)
+_MOST_OUTLINES = 50
 
 
 class Field(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -46,9 +36,33 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
 
 
-class Profile(Struct, array_like=True):
-    records: int = 0  # up to USUAL
-    fields: dict[str, Field] = field(default_factory=dict)  # by path
+class Profile:
+    """Most commits need only its mapped fields, so the others are decoded when first asked for."""
+
+    def __init__(
+        self,
+        records: int,
+        mapped: dict[str, Field | None],
+        outlines: list[int],
+        decode_fields: Callable[[], dict[str, Field]],
+    ) -> None:
+        self.records = records  # up to USUAL
+        self._mapped = mapped  # None for one that no record has had
+        self.outlines = outlines  # digests of the sets of names that `lacks_any` has judged
+        self._decode_fields = decode_fields
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        """By path."""
+        mapped, self._mapped = self._mapped, {}
+        return self._decode_fields() | {path: one for path, one in mapped.items() if one}
+
+    @property
+    def has_decoded_fields(self) -> bool:
+        return "fields" in vars(self)
+
+    def field(self, path: str) -> Field | None:
+        return self._mapped[path] if path in self._mapped else self.fields.get(path)
 
     @property
     def is_learning(self) -> bool:
@@ -92,7 +106,7 @@ class Profile(Struct, array_like=True):
 
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
-        if not (known := self.fields.get(path)):
+        if not (known := self.field(path)):
             return
         if known.had + unobserved >= USUAL and not (known.optional or known.gone):
             known.gone = capture_id
@@ -186,26 +200,29 @@ class Profile(Struct, array_like=True):
         return len(had & has) >= len(had ^ has)
 
     def with_successors(self, paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if (one := self.fields.get(path)) and one.successors]
+        return [path for path in paths if (one := self.field(path)) and one.successors]
 
-    def lacks_any(self, prefix: str, names: Iterable[str]) -> bool:
-        """Whether one of these fields of an object would be new to it."""
-        is_new = (prefix + name not in self.fields and is_name(name) for name in names)
-        return len(self.fields) < _MOST_FIELDS and any(is_new)
+    def lacks_any(self, objects: Mapping[str, Iterable[str]]) -> bool:
+        """Whether a field of these, given by their prefixes, is new. It says so only once."""
+        if (outline := _digest((*objects, *map(tuple, objects.values())))) in self.outlines:
+            return False
+        self.outlines = [outline, *self.outlines[: _MOST_OUTLINES - 1]]
+        paths = (at + name for at, names in objects.items() for name in filter(is_name, names))
+        return len(self.fields) < _MOST_FIELDS and not self.fields.keys() >= set(paths)
 
     def was_always_there(self, path: str) -> bool:
-        known = self.fields.get(path)
+        known = self.field(path)
         return bool(known and known.had >= max(self.records, 1) and not known.optional)
 
     def is_gone(self, path: str) -> bool:
-        return path in self.fields and bool(self.fields[path].gone)
+        return bool((known := self.field(path)) and known.gone)
 
     def is_expected(self, path: str) -> bool:
         """Whether a record that lacks it may have it by another name, though it clears nothing."""
         return self.is_gone(path) or self.was_always_there(path)
 
     def note_gone(self, paths: Iterable[str], capture_id: str, *, guessed: bool = False) -> None:
-        for known in filter(None, map(self.fields.get, paths)):
+        for known in filter(None, map(self.field, paths)):
             known.guessed = guessed and (known.guessed or not known.gone)
             known.gone = known.gone or capture_id
 
@@ -232,73 +249,13 @@ class Profile(Struct, array_like=True):
             one.successors = [path for path in one.successors if path in usual]
         if len(usual) < len(self.fields):
             self.fields, self.records = usual, 0
+        self.outlines = []
 
 
-class Profiles:
-    """Those of some of a processor's event types. To `flush`, the caller must have locked it."""
-
-    def __init__(
-        self, transaction: Transaction, processor: str, event_types: Collection[str]
-    ) -> None:
-        self._transaction = transaction
-        self._processor = processor
-        self._stored = self._read(event_types)
-        self._pooled: set[str] = set()  # the event types beyond the limit, which share a profile
-        if new := sorted(set(event_types) - self._stored.keys()):
-            count = transaction.run(_COUNT, by=processor).scalar_one()
-            self._pooled = set(new[max(_MOST_EVENT_TYPES - count, 0) :])
-            self._stored |= self._read([_OTHER_TYPES] if self._pooled else [])
-        self._loaded: dict[str, Profile] = {}
-
-    def __getitem__(self, event_type: str) -> Profile:
-        name = _OTHER_TYPES if event_type in self._pooled else event_type
-        if name not in self._loaded:
-            text = self._stored.get(name, "[]")
-            kept = _decoded.pop(text, None)
-            self._loaded[name] = kept or _decode(text)
-        return self._loaded[name]
-
-    def flush(self) -> None:
-        changed = {}
-        for name, profile in self._loaded.items():
-            if (text := exact_json.dumps(profile)) != self._stored.get(name):
-                drifted = any(one.gone or one.retyped for one in profile.fields.values())
-                changed[name] = (self._processor, name, drifted, pack(text))
-            _decoded[text] = profile
-        self._loaded = {}
-        if sum(map(len, list(_decoded))) > _MOST_DECODED:
-            _decoded.clear()
-        if changed:
-            self._transaction.remove(profiles.c.event_type, changed, processor=self._processor)
-            self._transaction.load(profiles, changed.values())
-
-    def _read(self, names: Collection[str]) -> dict[str, str]:
-        rows = self._transaction.lookup(_PROFILES, profiles.c.event_type, names, by=self._processor)
-        return {name: unpack(packed) or "[]" for name, packed in rows}
-
-
-def event_types_of(transaction: Transaction, processor: str, *, drifted: bool) -> list[str]:
-    """With `drifted`, only those in which a field is gone or retyped."""
-    names = select(profiles.c.event_type).where(_MINE, *[profiles.c.drifted] * drifted)
-    return sorted(transaction.run(names, by=processor).scalars())
-
-
-def erase_rare_fields(
-    transaction: Transaction, processor: str, is_stated: Callable[[str], bool]
-) -> None:
-    """A name that few records have may be a value, as in `{"Ada Lark": {...}}`."""
-    event_types = event_types_of(transaction, processor, drifted=False)
-    kept = Profiles(transaction, processor, event_types)
-    for event_type in event_types:
-        kept[event_type].drop_rare_fields(is_stated)
-    kept.flush()
+@lru_cache(maxsize=256)
+def _digest(outline: tuple[object, ...]) -> int:
+    return crc32(repr(outline).encode())
 
 
 def _inside(parent: str, paths: Iterable[str]) -> set[str]:
     return {name for at, _, name in (path.rpartition(".") for path in paths) if at == parent}
-
-
-_decode = msgspec.json.Decoder(Profile).decode
-# Profiles as they were last stored, by their JSON, since decoding a wide one costs as much as many
-# records. Each is taken out while it is in use, so a commit that fails leaves none half changed.
-_decoded: dict[str, Profile] = {}

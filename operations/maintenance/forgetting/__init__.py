@@ -46,8 +46,8 @@ from processors.state.erased import Erased, is_catching_up, key_name
 from processors.state.erasure import erase_captures, erase_layers, erase_records, tables_shared
 from processors.state.merges import merged_with
 from processors.state.merging import Kind, Layer
-from processors.state.profiles import erase_rare_fields
 from processors.state.records import Records
+from processors.state.stored_profiles import erase_rare_fields
 from processors.state.targets import lock_all_targets
 from processors.tables import entries, jobs
 

@@ -97,6 +97,7 @@ def _add_tables() -> None:
         "forebay_profiles",
         *_primary_key("processor", "event_type"),
         sa.Column("drifted", sa.Boolean(), nullable=False),
+        sa.Column("mapped", sa.LargeBinary(), nullable=False),
         sa.Column("fields", sa.LargeBinary(), nullable=False),
     )
     op.create_table(

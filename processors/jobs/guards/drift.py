@@ -17,10 +17,11 @@ from processors.jobs.guards.nulls import Nulls
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Gaps
 from processors.results import Reason, Result
-from processors.state.profiles import FEW, Profile, Profiles
+from processors.state.profiles import FEW, Profile
 from processors.state.shapes import Shape
+from processors.state.stored_profiles import Profiles
 
-_FIELDS_OBSERVED = 1000  # in one commit, besides those of profiles that are still learning
+_FIELDS_OBSERVED = 500  # in one commit, besides those of profiles that are still learning
 
 # By a field's path, the values that its absence would clear. A new id has none.
 _Lost = Mapping[str, list[Json]]
@@ -42,7 +43,7 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
     watcher = _Watcher(commit, clearing, records=sum(map(len, by_type.values())))
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
-    profiles.flush()
+    profiles.flush(commit.pipeline.mapped.outputs)
 
 
 class _Watcher:
@@ -53,7 +54,6 @@ class _Watcher:
         self._nulls = Nulls(clearing, self._shape)
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
-        self._seen: set[tuple[object, ...]] = set()
 
     def watch(self, profile: Profile, records: list[tuple[Job, Result]]) -> None:
         """These are of one event type."""
@@ -69,7 +69,7 @@ class _Watcher:
             absent, null = lacking.get(at, _NONE), nulls.get(at, _NONE)
             clearing: _Lost = {}
             expected: Collection[str] = ()
-            if absent:
+            if absent and (absent := {p: absent[p] for p in absent if profile.field(p)}):
                 expected = [path for path in absent if profile.is_expected(path)]
                 clearing = self._note_absent(profile, job, result, absent, unobserved)
             if not job.generation:  # a rerun says nothing about what the sender sends now
@@ -96,15 +96,12 @@ class _Watcher:
         return bool(profile.with_successors(absent)) or self._has_new_field(profile, result, absent)
 
     def _has_new_field(self, profile: Profile, result: Result, gaps: Gaps) -> bool:
-        """Beside these fields or at the top. One record stands for those like it."""
+        """Beside these fields or at the top."""
         holders = {path[: path.rfind(".") + 1]: holder for path, holder in gaps.items()}
         for prefix, top in (("", result.record), (_IN_REPLY, result.fetched)):
             if type(top) is dict:
                 holders[prefix] = top
-        if (like := (result.event_type, *map(tuple, holders.values()))) in self._seen:
-            return False
-        self._seen.add(like)
-        return any(profile.lacks_any(prefix, holder) for prefix, holder in holders.items())
+        return profile.lacks_any(holders)
 
     def _lacking(self, records: list[tuple[Job, Result]]) -> tuple[_Gaps, _Gaps]:
         """The mapped fields that some records lack, and those that they have as null."""
