@@ -1,5 +1,6 @@
 """The command that erases captures, records and rows."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -75,8 +76,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
     remarks = []
     if done.writers:
-        more = " and more" if done.writers[_MOST_NAMED:] else ""
-        remarks.append(f"The rows' records are: {' '.join(done.writers[:_MOST_NAMED])}{more}.")
+        remarks.append(f"The rows' records are: {_some(done.writers)}.")
     if done.absorbed:
         remarks.append(f"That includes their former ids, from merges: {' '.join(done.absorbed)}.")
     if done.survivors:
@@ -91,7 +91,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if done.moved:
         remarks.append(
-            "Other records had those keys earlier and have other rows now, so this leaves them: "
+            "Other records had those keys earlier and have other keys now, so this leaves them: "
             f"{' '.join(done.moved)}. If those are the same person, forget them too."
         )
     if erasure.replies:
@@ -104,7 +104,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     if erasure.unfinished:
         some = counted(len(erasure.unfinished), "capture")
         how = "needs --force, which gives it up" if dry_run else "was given up"
-        remarks.append(f"Other unfinished work in {some} {how}.")
+        whose = f" It includes that for: {_some(erasure.given_up)}." if erasure.given_up else ""
+        remarks.append(f"Unfinished work in {some} {how}.{whose}")
     for name, count in erasure.cancelled.items():
         remarks.append(f"{name}: {counted(count, 'delivery')} not yet made, and cancelled.")
     for name, count in erasure.delivered.items():
@@ -113,9 +114,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         remarks.append(f"{name}: {counted(count, 'delivery')} already made. {then}")
     for name in sorted(erasure.unsure):
         then = _what_is_left(config, done, name) if choices.delete else "Look for the data there."
+        remarks.append(f"{name} may have it, though no stored delivery shows that. {then}")
+    for name in done.with_keep:
         remarks.append(
-            f"{name} may have it, from an attempt that seemed to fail or one that a restore has "
-            f"lost track of. {then}"
+            f"{name} has `keep`, so it no longer knows its older ids, nor where they were sent. "
+            "Look for the data in its destinations too."
         )
     for name in sorted(erasure.not_followed):
         if getattr(config.plan.destinations.get(name), "policy", None) == "state":
@@ -170,6 +173,10 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         if own := ", ".join(name for name, one in siblings.items() if one.id):
             say(f"These have ids of their own, and go on taking such events: {own}.", "yellow")
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
+
+
+def _some(ids: Collection[str]) -> str:
+    return " ".join(sorted(ids)[:_MOST_NAMED]) + " and more" * (len(ids) > _MOST_NAMED)
 
 
 def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:

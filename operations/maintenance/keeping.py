@@ -8,11 +8,12 @@ from capture.tables import stored_among
 from forebay.clock import first_id_at
 from forebay.database import Store, Transaction
 from operations.locks import take_turn
-from operations.maintenance.retention import EXPIRED, lock_processors
+from operations.maintenance.retention import lock_processors
 from operations.tables import turns
 from processors.delivery.outbox import Outbox
 from processors.plan import Plan
 from processors.state.answered import drop_spent_links
+from processors.state.erased import Erased
 from processors.state.records import Records
 from processors.state.table_state import TableState
 from processors.state.targets import lock_all_targets
@@ -110,25 +111,28 @@ class _Sweeper:
             table.rows[id].layers = []
             table.update(id)
         table.flush()
-        transaction.remove(merges.c.id, spent, processor=processor)
+        notes = Erased(transaction, processor)
+        forgotten = () if notes.is_empty() else notes.find(spent)
+        transaction.remove(merges.c.id, set(spent).difference(forgotten), processor=processor)
         drop_spent_links(transaction, {capture_id for _, capture_id in old})
         if not ids:
             listed = delete(sightings).filter_by(processor=processor, page=PageState.TRIMMED)
             transaction.run(listed.where(sightings.c.capture_id < self._before[processor]))
-            noted = delete(erased).filter_by(processor=processor, blocked=False)
+            # The notes of forgotten ids and keys stay. Those of single events go.
+            noted = delete(erased).filter_by(processor=processor, received_before=None)
             transaction.run(
                 noted.where(erased.c.erased_at < transaction.now - self._ages[processor])
             )
         return ids[-1] if ids else ""
 
     def _old(self, given: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Of these processors' captures, those that are past `keep` and have no work to come."""
+        """Of these processors' captures, those that are past `keep` and pruned.
+
+        While one is stored, `forget` and `reprocess` must know what it has written.
+        """
         old: set[tuple[str, str]] = set()
         for name, before in self._before.items():
             ids = {capture_id for by, capture_id in given if by == name and capture_id < before}
-            if stored := stored_among(self._transaction, ids) if ids else set():
-                kept_from = self._transaction.now - self._ages[name]
-                expired = self._transaction.run(EXPIRED, ids=stored, kept_from=kept_from).scalars()
-                ids -= stored.difference(expired)
+            ids -= stored_among(self._transaction, ids) if ids else set()
             old.update((name, capture_id) for capture_id in ids)
         return old

@@ -50,7 +50,7 @@ _NEXT = (
     .order_by(captures.c.id)
     .limit(BATCH_CAPTURES)
 )
-EXPIRED = FINISHED.where(~has(backdated, backdated.c.stored_at > bindparam("kept_from")))
+_EXPIRED = FINISHED.where(~has(backdated, backdated.c.stored_at > bindparam("kept_from")))
 # Pages that changed nothing, and whose items a later read has listed again.
 _QUIET = FINISHED.where(
     ~has(deliveries, true()),
@@ -123,7 +123,7 @@ def _prune_captures(store: Store, age: float) -> bool:
             if size >= BATCH_BYTES or count >= _BATCH_ROWS:
                 break
         lock_processors(transaction)
-        if finished := transaction.run(EXPIRED, ids=ids, kept_from=now - age).scalars().all():
+        if finished := transaction.run(_EXPIRED, ids=ids, kept_from=now - age).scalars().all():
             transaction.run(_NOTE_GAPS.values(has_gaps=True), ids=finished)
             remove_captures(transaction, finished)
         began = sweep.taken_at if sweep.swept_to else now

@@ -36,9 +36,10 @@ class Forgotten:
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that they would have absorbed, had their events been processed
-    moved: list[str]  # the ids that had these rows' keys earlier, and have other rows now
+    moved: list[str]  # the ids that had these rows' keys earlier, and have other keys now
     writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources
+    with_keep: list[str]  # their processors whose `keep` may have dropped what was known of them
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 
@@ -97,8 +98,10 @@ def forget(
     moved = sorted({id for one in found for id in one.moved})
     writers = sorted({id for one in found for id in one.ids}) if destination else []
     related = absorbed, survivors, unmerged, moved, writers
-    others = _other_processors(config, found)
-    done = partial(Forgotten, erasure, names, searched, mentions, *related, others)
+    own = _processors_of(found)
+    with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
+    others = _other_processors(config, own)
+    done = partial(Forgotten, erasure, names, searched, mentions, *related, others, with_keep)
     try:
         if not choices.dry_run:
             forgetting.wipe_files(config, store)
@@ -107,9 +110,12 @@ def forget(
     return done(None)
 
 
-def _other_processors(config: Config, targets: Collection[finding.Target]) -> list[str]:
-    own = {one.processor for one in targets}
-    own.update(name for one in targets if one.rows for by in one.rows[1].values() for name in by)
+def _processors_of(targets: Collection[finding.Target]) -> set[str]:
+    of_rows = (name for one in targets if one.rows for by in one.rows[1].values() for name in by)
+    return {*of_rows, *(one.processor for one in targets if one.processor)}
+
+
+def _other_processors(config: Config, own: Collection[str]) -> list[str]:
     every = config.plan.processors
     sources = {one.source for name, one in every.items() if name in own}
     return [name for name, one in every.items() if one.source in sources and name not in own]

@@ -7,7 +7,8 @@ from sqlalchemy import ColumnElement, func, select
 
 from forebay.bulk import among
 from forebay.database import Transaction
-from processors.state.merging import Kind, Layer, MergedRow, name_digest
+from processors.destinations.sql.names import name_digest
+from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.records import Records
 from processors.state.table_state import TableState
 from processors.state.targets import lock_all_targets

@@ -10,8 +10,7 @@ output undoes it, and those of its columns that no newer output sets go back to 
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import StrEnum
-from functools import cmp_to_key, lru_cache
-from hashlib import blake2b
+from functools import cmp_to_key
 from itertools import filterfalse, takewhile
 from operator import attrgetter
 
@@ -19,7 +18,7 @@ from msgspec import Struct
 
 from forebay import exact_json
 from forebay.exact_json import Json, disagree
-from processors.destinations.sql.names import fold
+from processors.destinations.sql.names import name_digest
 from processors.rank import (
     Rank,
     Version,
@@ -38,7 +37,6 @@ Fields = dict[str, Json]
 MOST_LAYERS = 2000
 _kind_of = attrgetter("kind")
 _FEW_LAYERS = 8  # a row with more finds them by an index of their fields
-_DIGEST = "\0"  # starts a name's digest. No column's name can hold it
 
 
 class Kind(StrEnum):
@@ -46,18 +44,6 @@ class Kind(StrEnum):
     DELETE = "delete"  # its null fields are the columns that it took away. Any other is its version
     MARK = "mark"
     ERASED = "erased"  # its values are not known. With no JSON, nor are its fields' names
-
-
-@lru_cache(maxsize=2**14)
-def name_digest(name: str) -> str:
-    """The same for all spellings of a column. An erased layer may have it in place of the name."""
-    if is_digest(name):
-        return name
-    return _DIGEST + blake2b(fold(name).encode(errors="surrogatepass"), digest_size=12).hexdigest()
-
-
-def is_digest(name: str) -> bool:
-    return name.startswith(_DIGEST)
 
 
 class Layer(Struct, eq=False, gc=False):
@@ -219,7 +205,7 @@ class MergedRow(Struct, eq=False):
         for layer in self.layers[self.layers.index(delete) :]:
             cleared |= (more := taken.rest_of(dict.fromkeys(layer.fields)))
             taken.add(more)
-        return {name: None for name in self.unset(cleared) if not is_digest(name)}
+        return self.unset(cleared)
 
     def cleared_late(self) -> Fields:
         """The nulls of a delete that came after a newer output. One in its turn leaves defaults."""

@@ -54,6 +54,7 @@ class Forgotten(Struct):
     records: int
     bystanders: Annotated[int, Meta(description="Other records whose history goes too.")]
     unfinished: Annotated[list[str], Meta(description="Captures with other work still to do.")]
+    given_up: Annotated[list[str], Meta(description="Other ids whose work that is.")]
     delivered: Annotated[dict[str, int], Meta(description="Copies that stay, by destination.")]
     delivered_by_others: Annotated[dict[str, int], Meta(description="From the same captures.")]
     unsure: Annotated[list[str], Meta(description="Destinations that may have a copy too.")]
@@ -73,6 +74,7 @@ class Forgotten(Struct):
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
     moved: Annotated[list[str], Meta(description="Ids that had those keys earlier, and stay.")]
     writers: Annotated[list[str], Meta(description="Ids that were erased with those rows.")]
+    with_keep: Annotated[list[str], Meta(description="Processors that may have lost track of it.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
 
 
@@ -106,6 +108,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         records=erasure.records,
         bystanders=erasure.bystanders,
         unfinished=sorted(erasure.unfinished),
+        given_up=sorted(erasure.given_up),
         delivered=dict(erasure.delivered),
         delivered_by_others=dict(erasure.delivered_by_others),
         unsure=sorted(erasure.unsure),
@@ -120,6 +123,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         survivors=done.survivors,
         moved=done.moved,
         writers=done.writers,
+        with_keep=done.with_keep,
         wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,
     )
 

@@ -18,6 +18,7 @@ from forebay.database import Store, Transaction
 from forebay.errors import ForebayError, StoreError
 from operations.config import Config
 from operations.field_names import FieldNames
+from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import needs_fetch, readers_of
@@ -34,7 +35,7 @@ from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import wipe
 from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox
-from processors.delivery.outbox.removal import erase_digests
+from processors.delivery.outbox.removal import erase_digests, note_unsent
 from processors.delivery.policies.events import event_key
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow
@@ -265,6 +266,8 @@ def _erase(
             transaction, name, target.ids, ids, places, names.is_stated
         )
         erase_digests(transaction, keys=keys)
+        unsent = (one for one in sent if one.state in UNFINISHED)
+        note_unsent(transaction, [one for one in unsent if not is_meant(target, one)])
     elif ids:
         erasure.records += erase_captures(transaction, ids, names.is_stated)
         erase_digests(transaction, capture_ids=ids)

@@ -1,9 +1,10 @@
 """Works out all that holds what is to be forgotten."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse, islice
 
 from sqlalchemy import exists, select, union
@@ -101,9 +102,9 @@ def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
 def find_records(
     config: Config, store: Store, processor: str, ids: Collection[str], *, unseen: bool = False
 ) -> Target:
-    """With `unseen`, an id need not have come yet. Nor need it after a restore."""
+    """With `unseen`, an id need not have come yet. Nor need it if ids may have been lost."""
     with store.read() as transaction:
-        unseen |= is_catching_up(transaction)
+        unseen |= _may_have_lost_ids(transaction, config, processor)
         merged = merged_with(transaction, processor, ids)
         if not (erased := Erased(transaction, processor)).is_empty():
             blocked = {id for id, row in erased.find(merged.survivors).items() if row.blocked}
@@ -156,6 +157,13 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
     if not (settings := as_table(config.plan.destination(name))):
         raise ConfigError(f"{name} is no table with a key. Forget its records with --processor.")
     by_key: dict[str, Writers] = defaultdict(lambda: defaultdict(set))
+
+    def keys_now(transaction: Transaction, processor: str, ids: Collection[str]) -> dict[str, str]:
+        with suppress(ConfigError):
+            found = records_for_rows(transaction, config.plan, processor, name, ids)
+            return {id: fold(key) for key, id in found}
+        return {}
+
     with store.read(within=3600) as transaction:
         table = transaction.run(select(destinations.c.target).filter_by(name=name)).scalar()
         fold = folder(keying_of(transaction, table).folding) if table else str
@@ -163,9 +171,10 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         state = TableState(transaction, table or "")
         rows = state.load(wanted).rows
         senders = [one for one, its in config.plan.processors.items() if name in its.to]
+        unsure = [one for one in senders if _may_have_lost_ids(transaction, config, one)]
         for key, given in wanted.items():
-            if is_catching_up(transaction):  # any of them may have written it after the backup
-                by_key[key].update({processor: set() for processor in senders})
+            if unsure:  # any of them may have written it
+                by_key[key].update({processor: set() for processor in unsure})
             elif not rows[key].layers:
                 raise ForebayError(f"Forebay has written no row with the key {given!r} to {name}.")
             for layer in rows[key].layers:
@@ -181,7 +190,7 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
                         by_key[key][processor].add(id)
             except ConfigError:
                 rest.searched = False
-        rest.moved = _leave_out_moved(state, by_key)
+        rest.moved = _leave_out_moved(state, by_key, partial(keys_now, transaction))
     writers: Writers = defaultdict(set)
     for some in by_key.values():
         for processor, ids in some.items():
@@ -194,7 +203,17 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
     return [*found, rest]
 
 
-def _leave_out_moved(state: TableState, by_key: Mapping[str, Writers]) -> set[str]:
+def _may_have_lost_ids(transaction: Transaction, config: Config, processor: str) -> bool:
+    """By its `keep`, or by a restore."""
+    settings = config.plan.processors.get(processor)
+    return bool(settings and settings.keep) or is_catching_up(transaction)
+
+
+def _leave_out_moved(
+    state: TableState,
+    by_key: Mapping[str, Writers],
+    keys_now: Callable[[str, Collection[str]], dict[str, str]],
+) -> set[str]:
     """Takes out the records that have left a key to another, as an address that is reassigned.
 
     Returns their ids.
@@ -205,9 +224,10 @@ def _leave_out_moved(state: TableState, by_key: Mapping[str, Writers]) -> set[st
             last = state.rows[key].newest_of(processor)
             earlier = ids - {last.record_id} if last else set()
             state.load((), earlier)
+            now = keys_now(processor, earlier) if earlier else {}
             for id in earlier:
                 others = (state.rows[k] for k in state.written_by(processor, id) if k not in by_key)
-                if not all(row.is_gone for row in others):
+                if now.get(id, key) not in by_key or not all(row.is_gone for row in others):
                     ids.remove(id)
                     moved.add(id)
     return moved

@@ -86,25 +86,31 @@ def records_in(
 
 
 def records_for_rows(
-    transaction: Transaction, plan: Plan, processor: str, destination: str
+    transaction: Transaction,
+    plan: Plan,
+    processor: str,
+    destination: str,
+    ids: Collection[str] = (),
 ) -> Iterator[tuple[str, str]]:
     """The key and id of each record that would write a row of this table.
 
     Once a record's capture is pruned and newer ones have overwritten it, nothing else links them.
+    With `ids`, it gives only those, even if the table filters them out.
     Raises ConfigError if it would take the captures to tell.
     """
     table = cast(SqlDestination, plan.destination(destination))
     settings = plan.processor(processor)
     if not (settings.id or settings.transform) or key_includes_id(table, settings):
         return
+    edits: dict[str, object] = {"when": None, "events": ()} if ids else {}
     if table.map:  # its other columns may read the request
-        key = {name: table.map[name] for name in match(table.map, table.key)}
-        only_key = table.model_copy(update={"map": key})
-        plan = replace(plan, destinations={**plan.destinations, destination: only_key})
+        edits["map"] = {name: table.map[name] for name in match(table.map, table.key)}
+    edited = table.model_copy(update=edits)
+    plan = replace(plan, destinations={**plan.destinations, destination: edited})
     with closing(plan.pipeline(processor)) as pipeline:
         if pipeline.needs_capture(destination):
             raise ConfigError(f"The key or `when` of {destination} reads the request.")
-        for output, newest in _outputs_of(transaction, processor):
+        for output, newest in _outputs_of(transaction, processor, ids):
             capture_id = newest.rank.capture_id
             pipeline.route_without_capture(destination, output, capture_id, newest.event_type)
             payload: Json = None if output.unmatched else output.payloads.get(destination)
@@ -112,14 +118,23 @@ def records_for_rows(
                 yield row_keys.of(table, payload), output.id
 
 
-def _outputs_of(transaction: Transaction, processor: str) -> Iterator[tuple[Output, Layer]]:
+def _outputs_of(
+    transaction: Transaction, processor: str, only: Collection[str]
+) -> Iterator[tuple[Output, Layer]]:
     """Each live record that has an id, with its newest layer."""
-    after = ""
-    while ids := (page := Records(transaction, processor, partial=False)).load_page(after, _PAGE):
-        for id in ids:
-            if (newest := page.rows[id].layers[0]).record_id and page.shown[id]:
-                yield Output(id, page.rows[id].values()), newest
-        after = ids[-1]
+
+    new_page = partial(Records, transaction, processor, partial=False)
+
+    def pages() -> Iterator[Records]:
+        after = ""
+        while ids := (page := new_page()).load_page(after, _PAGE):
+            yield page
+            after = ids[-1]
+
+    for page in [new_page().load(only)] if only else pages():
+        for id, row in page.rows.items():
+            if page.shown[id] and row.layers[0].record_id:
+                yield Output(id, row.values()), row.layers[0]
 
 
 def readers_of(transaction: Transaction, capture_ids: Collection[str]) -> set[str]:

@@ -12,7 +12,7 @@ from forebay.database import Transaction
 from operations.config import Config
 from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
-from processors.delivery.rows import DeliveryRow
+from processors.delivery.rows import NO_NOTICE, DeliveryRow
 from processors.results import WHOLE_CAPTURE, Reason
 from processors.state.erasure import tables_with
 from processors.state.sightings import items_of, of_captures
@@ -27,6 +27,7 @@ class Erasure:
     records: int = 0  # rows of the records table that lose their data
     bystanders: int = 0  # other records in those captures, whose history goes with them
     unfinished: set[str] = field(default_factory=set)  # captures with others' work still to do
+    given_up: set[str] = field(default_factory=set)  # the ids of the records that it is for
     delivered: Counter[str] = field(default_factory=Counter)  # by destination: beyond our reach
     # The same for other processors' deliveries from those captures and replies.
     delivered_by_others: Counter[str] = field(default_factory=Counter)
@@ -35,7 +36,7 @@ class Erasure:
     rows: int = 0  # of a table, that were forgotten by their keys
     # Where the outputs of those rows went too, with no id by which to erase or delete them there.
     not_followed: set[str] = field(default_factory=set)
-    # Where it may have gone, by an attempt that seemed to fail or after a restored backup.
+    # Where it may have gone, as by an attempt that seemed to fail or after a restored backup.
     unsure: set[str] = field(default_factory=set)
     unrouted: set[str] = field(default_factory=set)  # those of either kind that have left its `to`
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
@@ -74,6 +75,8 @@ def weigh_deliveries(
                 owed[delivery.destination][delivery.key] = None
             else:
                 erasure.cancelled[delivery.destination] += 1
+                if not is_meant(target, delivery) and delivery.processor == target.processor:
+                    erasure.given_up.add(delivery.record_id)
     return queues, owed
 
 
@@ -81,9 +84,13 @@ def weigh_pruned(
     transaction: Transaction, target: Target, keys: list[str], erasure: Erasure
 ) -> None:
     """Where a record's deliveries are no longer stored, the state still says where it has been."""
-    marked = select(watermarks.c.destination).where(among(watermarks.c.key, "keys"))
+    marked = select(*watermarks.c["destination", "digest"]).where(among(watermarks.c.key, "keys"))
     counts = tables_with(transaction, target.processor or "", target.ids)
-    counts.update(transaction.run(marked, keys=keys).scalars())
+    for name, digest in transaction.run(marked, keys=keys):
+        if digest == NO_NOTICE:  # an earlier erasure may have cancelled it
+            erasure.unsure.add(name)
+        else:
+            counts[name] += 1
     for name, count in counts.items():
         if known := max(erasure.delivered[name], count - erasure.cancelled[name]):
             erasure.delivered[name] = known
@@ -111,6 +118,8 @@ def weigh_others(
             if entry.outcome in UNFINISHED:
                 waiting = following if entry.reason == Reason.SIBLING else erasure.unfinished
                 waiting.add(entry.capture_id)
+                if mine and entry.record_id:
+                    erasure.given_up.add(entry.record_id)
     # Unless its request has others too, what waits for this processor's verdict is the same record.
     erasure.unfinished |= following & shared
     for page in of_captures(transaction, target.captures):

@@ -17,9 +17,9 @@ from operations.services.explaining.origins import origin
 from operations.services.explaining.writes import Writes
 from operations.services.pulls.held import held_of
 from processors.destinations.sql import SqlDestination, as_table, row_keys
-from processors.destinations.sql.names import fold
+from processors.destinations.sql.names import fold, is_digest
 from processors.destinations.sql.spellings import folder
-from processors.state.merging import Kind, Layer, MergedRow, is_digest
+from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
 

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, delete, literal_column, select, update
 from capture.tables import stored_among
 from forebay.bulk import among, found_by, unindexed
 from forebay.database import Transaction
-from processors.delivery.rows import NO_NOTICE
+from processors.delivery.rows import NO_NOTICE, DeliveryRow
 from processors.tables import DeliveryState, bundles, deliveries, is_, replies, watermarks
 
 _REBUILT = deliveries.c.rebuilt == literal_column("true")  # as its partial index spells it
@@ -60,6 +60,14 @@ def remove_rebuilt(transaction: Transaction, before_id: str, limit: int) -> int:
     if pruned := set(ids) - stored_among(transaction, ids) if ids else None:  # handlers' steps
         transaction.run(delete(replies).where(among(replies.c.capture_id, "ids")), ids=pruned)
     return len(ids)
+
+
+def note_unsent(transaction: Transaction, cancelled: Collection[DeliveryRow]) -> None:
+    """Has the next event or pull for their ids sent, even if that brings nothing new."""
+    theirs = among(watermarks.c.key, "keys") & among(watermarks.c.delivery_id, "ids")
+    unsent = update(watermarks).where(theirs).values(digest=NO_NOTICE, behind=True)
+    keys, ids = {one.key for one in cancelled}, {one.id for one in cancelled}
+    transaction.run(unsent, keys=keys, ids=ids)
 
 
 def erase_digests(

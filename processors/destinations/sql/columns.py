@@ -10,7 +10,7 @@ from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json, loads
 from processors.decoding.shapes import UNDECLARED, Shape, declared_types
 from processors.destinations.sql.database import Database, Kind
-from processors.destinations.sql.names import field_for, match
+from processors.destinations.sql.names import field_for, is_digest, match
 from processors.destinations.sql.tables import Table
 from processors.settings import ProcessorSettings
 
@@ -98,7 +98,7 @@ def plan_columns(
                 wanted = [field for field in fields if field not in skipped]
                 placed[fields] = found = match(wanted, declared)
                 for field in wanted:
-                    if field not in found and (column := new_column(field)):
+                    if not (field in found or is_digest(field)) and (column := new_column(field)):
                         found[field], declared[column], seen[column] = column, set(), set()
         return placed[fields]
 

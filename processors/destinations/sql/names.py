@@ -2,23 +2,37 @@
 
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import islice
 
 from forebay.errors import DataError
 from forebay.private import private
 
 LONGEST_NAME = 63  # bytes. PostgreSQL cuts a longer name short without an error.
+_DIGEST = "\0"  # starts a name's digest. No column's name can hold it
 
 
 def fold(name: str) -> str:
     return name.replace("_", "").lower()
 
 
+@lru_cache(maxsize=2**14)
+def name_digest(name: str) -> str:
+    """The same for all spellings of a column. An erased layer may have it in place of the name."""
+    if is_digest(name):
+        return name
+    return _DIGEST + blake2b(fold(name).encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def is_digest(name: str) -> bool:
+    return name.startswith(_DIGEST)
+
+
 def match(names: Iterable[str], targets: Iterable[str]) -> dict[str, str]:
     """The target of each name that has one. A closer spelling wins, and a tie is an error."""
     pairs: dict[str, str] = {}
     left, free = list(names), list(targets)
-    for spell in (str, str.lower, fold):
+    for spell in (str, str.lower, name_digest):
         spelled: dict[str, list[str]] = {}
         for target in free:
             spelled.setdefault(spell(target), []).append(target)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from forebay.errors import ConfigError, DataError
 from forebay.exact_json import Json
 from forebay.private import private
 from processors.decoding.json_text import shown
-from processors.destinations.sql.names import field_for, fold, listed, match
+from processors.destinations.sql.names import field_for, fold, is_digest, listed, match
 from processors.destinations.sql.values import Converter, or_unix_time, refusal
 
 _AS_TEXT = "Other values were written as JSON in these text"
@@ -159,7 +160,8 @@ class Table:
         free = [name for name, column in self.columns.items() if column not in self.key]
         found = match(others, free)
         lists = {field_for(name, fields) for name in self.lists}
-        unmatched = [name for name in others if name not in found and name not in lists]
+        named = filterfalse(is_digest, others)  # a digest only clears a column that is there
+        unmatched = [name for name in named if name not in found and name not in lists]
         if lost := [name for name in unmatched if name in mapped]:
             raise NoColumnError(self.lacks(lost))
         self.left_out.update(unmatched)

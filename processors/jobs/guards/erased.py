@@ -5,7 +5,7 @@ it there, as soon as the capture has no more work. One that may just as well be 
 letter, and is erased if that is discarded.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -25,7 +25,7 @@ from processors.jobs.guards.erased_age import (
 )
 from processors.jobs.guards.erased_elsewhere import drop_erased_elsewhere
 from processors.jobs.queue import Job, Place
-from processors.results import Reason, Result
+from processors.results import Output, Reason, Result
 from processors.state.erased import Erased, key_name, row_name
 from processors.state.merges import UNDONE, merged_with, survivors_of
 from processors.tables import unwanted
@@ -59,8 +59,8 @@ _MERGES_AGAIN = (
     f"{_DISCARD}."
 )
 _ABSORBS = (
-    "It `replaces` an id that is blocked, so it may be the same person. If so, forget its own id "
-    f"with --block. Otherwise {_UNBLOCK} for the blocked id, and retry."
+    "It `replaces` a blocked record's id or former id, so it may be the same person. If so, forget "
+    f"its own id with --block. Otherwise {_UNBLOCK} for the blocked id, and retry."
 )
 
 
@@ -99,13 +99,13 @@ class _Judge:
         self._links = erased.links_of(one.url for _, one in results if one.url)
         self._histories = erased.histories_of(one.id for _, one in results if one.id and one.dedupe)
         absorbed = {one.id for _, result in results for one in result.outputs if one.absorbed_by}
-        self._blocked = {id for id, row in erased.find(absorbed).items() if row.blocked}
+        self._absorbed = erased.find(absorbed)
         self._merges = survivors_of(commit.transaction, commit.processor, {*self._found, *absorbed})
 
     def unwanted(self, noted: set[Place]) -> set[Place]:
         """Drops or holds those results, and returns their places. `noted` are of earlier runs."""
         places: set[Place] = set()
-        if not (self._found or self._links or self._histories or self._blocked):
+        if not (self._found or self._links or self._histories or self._absorbed):
             return places
         for job, result, ids, keys in self._named:
             place, id = (job.capture.id, result.position), result.id
@@ -169,12 +169,23 @@ class _Judge:
         if is_in_gap:
             _hold(job, result, _IN_GAP.format(self._commit.processor))
             return True
-        # A person may have forgotten only the former id, so that a merge which was known is fine.
-        absorbs = (one for one in result.outputs if one.absorbed_by and one.id in self._blocked)
-        if is_new and any(self._merges.get(one.id) != one.absorbed_by for one in absorbs):
+        if is_new and any(map(self._is_new_merge_of_blocked, result.outputs)):
             _hold(job, result, _ABSORBS.format(self._commit.processor))
             return True
         return False
+
+    def _is_new_merge_of_blocked(self, output: Output) -> bool:
+        """A person may have forgotten only the former id, so a merge that was known is fine."""
+        if not (output.absorbed_by and (note := self._absorbed.get(output.id))):
+            return False
+        survivors = self._survivors(output.id)
+        return output.absorbed_by not in survivors and (note.blocked or self._blocks_any(survivors))
+
+    def _survivors(self, id: str) -> Collection[str]:
+        return merged_with(self._commit.transaction, self._commit.processor, [id]).survivors
+
+    def _blocks_any(self, ids: Collection[str]) -> bool:
+        return any(row.blocked for row in self._erased.find(ids).values())
 
     def _is_undated_item(self, job: Job, result: Result) -> bool:
         """Whether it is of a list or an import, with no version to show that it has changed."""
@@ -194,7 +205,8 @@ class _Judge:
         age = Age(
             self._erased, note, record, job.capture, result, self._commit.pipeline.times_reads
         )
-        if note.after_restore and job.capture.page and job.capture.page.is_erasure:
+        is_unknown = note.after_restore or (self._commit.pipeline.settings.keep and not record)
+        if is_unknown and job.capture.page and job.capture.page.is_erasure:
             for output in result.outputs:  # its id may have been anywhere
                 output.filtered_by = frozenset()
         is_old = is_new and age.is_old()
@@ -239,8 +251,7 @@ class _Judge:
             return False
         if is_old:  # but a list has it as it stands now
             return job.capture.is_listing
-        survivors = merged_with(self._commit.transaction, self._commit.processor, [id]).survivors
-        return any(row.blocked for row in self._erased.find(survivors).values())
+        return self._blocks_any(self._survivors(id))
 
 
 def _ids_of(result: Result) -> Iterator[str]:

@@ -10,25 +10,30 @@ from collections import defaultdict
 from functools import cached_property
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, exists, select
 
+from forebay import exact_json
 from forebay.bulk import unindexed
 from processors.destinations.sql import SqlDestination
+from processors.destinations.sql.names import name_digest
 from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.delete_keys import key_includes_id
 from processors.rank import Rank, above, is_own, just_above
 from processors.state.merging import Kind, Layer
 from processors.state.table_state import TableState
-from processors.tables import entries
+from processors.tables import entries, left_rows
 
+_ANY_LEFT = select(exists().where(left_rows.c.target == bindparam("target")))
 _VERSIONS = select(entries.c.version).where(
     entries.c.record_id == bindparam("id"), unindexed(entries.c.processor) == bindparam("by")
 )
 _VERSIONS = _VERSIONS.distinct().limit(2)
+_WITH_VALUES = (Kind.UPSERT, Kind.ERASED)  # in the table, whether or not they are still known
 CONTESTED = (
-    "Another record has had its key at a higher version. If keys pass from one record to another, "
-    'set on_key_change = "move". If versions compare across ids, set "keep". Then retry.'
+    "Another record has had its key, at a higher version or with values that this one would "
+    'inherit. If keys pass from one record to another, set on_key_change = "move". If the ids are '
+    'of events about one row, set "keep". Then retry.'
 )
 
 
@@ -62,26 +67,60 @@ class Holders:
         return self.moves and not is_current and _is_anothers(self._last(plan), plan.ranked)
 
     def is_contested(self, plan: PlannedDelivery) -> bool:
-        """Whether a counter puts it behind an id that has left its key, or may yet."""
-        ranked, rank = plan.ranked, plan.ranked.rank
+        """Whether another id has had its key, and it matters what `on_key_change` would say."""
+        ranked = plan.ranked
         if not (self.is_unsaid and ranked.is_newest and plan.action == "upsert"):
             return False
         last = self._last(plan)
-        if not (last and _is_anothers(last, ranked) and is_own(rank.version)) or _is_time(rank):
+        if not (last and _is_anothers(last, ranked)) or last.rank.arrival > ranked.rank.arrival:
             return False
-        if last.rank.arrival > rank.arrival or not last.rank.newer_than(rank):
+        return self._would_inherit(plan, last) or self._is_kept_behind(ranked, last)
+
+    def _would_inherit(self, plan: PlannedDelivery, last: Layer) -> bool:
+        """Values from an id that is plainly a thing's.
+
+        No event's id is in a list, writes two rows, or both writes a row and deletes it.
+        """
+        if last.kind is Kind.DELETE or not (
+            last.kind is Kind.MARK or plan.ranked.restates or self._has_another_row(last.record_id)
+        ):
+            return False
+        given = set(map(name_digest, exact_json.loads(plan.payload or "{}")))
+        return any(
+            value is not None or one.kind is Kind.ERASED
+            for one in self._own_layers(plan.key)
+            if one.kind in _WITH_VALUES and one.record_id == last.record_id
+            for name, value in one.fields.items()
+            if name_digest(name) not in given
+        )
+
+    def _is_kept_behind(self, ranked: RankedOutput, last: Layer) -> bool:
+        """By the higher counter of an id that has left its key, or may yet."""
+        rank = ranked.rank
+        if not is_own(rank.version) or _is_time(rank) or not last.rank.newer_than(rank):
             return False
         if last.kind is not Kind.UPSERT:
             return not ranked.restates
-        if self._may_delete:  # that id's delete would then leave it without a row
-            return True
         id = last.record_id
-        if len(self._state.load((), [id]).written_by(self._processor, id)) > 1:
+        # That id's delete would leave it without a row.
+        if self._may_delete or self._has_another_row(id):
             return True
         stored = self._commit.transaction.run(_VERSIONS, id=id, by=self._processor).scalars()
         versions = self._versions_in_commit[id].union(stored)
         # An event has one version, and no webhook is so late that the next has been pruned.
         return len(versions) > 1 or not (versions or ranked.restates)
+
+    def _has_another_row(self, id: str) -> bool:
+        """It can have only if it has left one, before or in this commit."""
+        if id not in self._state.rows:
+            if not self.has_left_rows:
+                return False
+            self._state.load((), [id])
+        return len(self._state.written_by(self._processor, id)) > 1
+
+    @cached_property
+    def has_left_rows(self) -> bool:
+        return bool(self._commit.transaction.run(_ANY_LEFT, target=self._state.target).scalar())
 
     def cut_off(self, key: str, layer: Layer) -> Layer | None:
         """If another record has written its row: a delete for whichever of the two ranks lower.
@@ -91,7 +130,7 @@ class Holders:
         if not (self.moves and layer.kind is Kind.UPSERT):
             return None
         for other in self._own_layers(key):
-            if other.kind is Kind.UPSERT and other.record_id not in ("", layer.record_id):
+            if other.kind in _WITH_VALUES and other.record_id not in ("", layer.record_id):
                 loser = other if layer.outranks(other) else layer
                 now = self._commit.transaction.now
                 return replace(loser, kind=Kind.DELETE, json=None, parsed=None, added_at=now)

@@ -1,7 +1,7 @@
 """What becomes of a table's row when the record that wrote it writes another key."""
 
 from msgspec.structs import replace
-from sqlalchemy import bindparam, exists, select
+from sqlalchemy import bindparam, select
 
 from forebay.bulk import listed, unindexed
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
@@ -13,7 +13,6 @@ from processors.jobs.routing.table import TableRouter
 from processors.state.merging import Kind, Layer
 from processors.tables import DEAD_DELIVERY, deliveries, left_rows
 
-_ANY_LEFT = select(exists().where(left_rows.c.target == bindparam("target")))
 _KEYLESS = select(deliveries.c.id).where(
     DEAD_DELIVERY,
     deliveries.c.destination == bindparam("name"),
@@ -73,7 +72,7 @@ class KeyChanges:
                 del rows[self._newest_key(rows)]
                 about = {"target": target, "processor": self._router.processor, "record_id": id}
                 left += [about | {"key": key} for key in rows]
-        if self._ids and transaction.run(_ANY_LEFT, target=target).scalar():
+        if self._ids and self._router.holders.has_left_rows:
             judged = [key for key in self._state.rows if self._is_judged(key)]
             transaction.remove(left_rows.c.key, judged, target=target)
         transaction.upsert(left_rows, left)

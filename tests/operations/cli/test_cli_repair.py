@@ -234,9 +234,9 @@ def test_forget_says_what_it_gives_up_and_what_stays(people):
     people.process([ADA, BO])
     forget = ("forget", "1", "--processor", "people")
     planned = people.run(*forget, "--dry-run")
-    assert "Other unfinished work in 1 capture needs --force" in planned
+    assert "Unfinished work in 1 capture needs --force" in planned
     done = people.run(*forget, "--force")
-    assert "Other unfinished work in 1 capture was given up." in done
+    assert "Unfinished work in 1 capture was given up." in done
     for said in (planned, done):
         assert "archive: 2 deliveries not yet made, and cancelled." in said
         assert "warehouse: 1 delivery already made." in said

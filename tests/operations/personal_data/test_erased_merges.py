@@ -140,7 +140,7 @@ def test_a_record_that_absorbs_a_blocked_id_may_be_the_same_person(rig, is_news)
     rig.forget("7", processor="people", block=True, delete=True)
     rig.clock.advance(5)
     rig.run(ANN | {"old": 7})
-    assert warehouse(rig) == [] and "an id that is blocked" in rig.dead()[0]["error"]
+    assert warehouse(rig) == [] and "a blocked record's id" in rig.dead()[0]["error"]
     decide(rig, "7", is_news=is_news)
 
 
@@ -184,3 +184,12 @@ def test_one_absorbed_id_that_must_wait_holds_up_no_other(rig):
     dead_letters.discard(rig.store, [rig.dead()[0]["id"]])
     tidy(rig)
     assert "Bob" not in bodies(rig)
+
+
+def test_a_new_id_that_replaces_a_blocked_records_former_id_is_held(rig):
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(ANN | {"id": 7}, ANN | {"old": 7})
+    rig.forget("1", processor="people", delete=True, block=True)
+    rig.clock.advance(5)
+    rig.run(ANN | {"id": 9, "old": 7, "v": 6})
+    assert warehouse(rig) == [] and ["former id" in one["error"] for one in rig.dead()] == [True]

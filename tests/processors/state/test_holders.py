@@ -274,3 +274,21 @@ def test_reprocessing_leaves_the_values_of_a_row_that_a_move_has_softly_deleted(
     rig.reprocess(retract=retract)
     rig.deliver()
     assert warehouse(rig) == [(1, "Ada")] * 2
+
+
+@pytest.mark.parametrize("more", [{}, {"phone": "556"}])
+@pytest.mark.parametrize("sign", ["deleted", "moved", "listed", None])
+def test_a_record_that_would_inherit_another_things_values_is_held(rig, endpoint, more, sign):
+    soft, new = "on_delete = { set = { is_gone = true } }", {"id": 2, "login": "a"} | more
+    endpoint.respond = lambda request: (200, {}, [new])
+    rig.configure(to_table("", '"login"', soft) + PULL.format(endpoint.url))
+    rig.run({"id": 1, "login": "a", "phone": "555"})
+    if sign in ("deleted", "moved"):
+        rig.run({"id": 1, "login": "b", "gone": sign == "deleted"})
+    pull(rig) if sign == "listed" else rig.run(new)
+    assert len(rig.dead()) == bool(sign and not more)
+    rig.edit(soft, f"{soft}\n{MOVE}")
+    rig.retry()
+    rig.run()
+    phone = more.get("phone", None if sign else "555")  # with no sign, they are events of one row
+    assert warehouse(rig, "SELECT id, phone FROM people WHERE login = 'a'") == [(2, phone)]

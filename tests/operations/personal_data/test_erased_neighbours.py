@@ -1,0 +1,57 @@
+"""What an erasure does to the records that share a key or a request with it."""
+
+import pytest
+
+from operations.services import maintenance
+from processors.verification.verifier import Verifier
+from tests.operations.personal_data.test_erasure import ANN
+from tests.processors.projects import to_http, to_table, warehouse
+
+MOVE = 'on_key_change = "move"'
+SOFT = "on_delete = { set = { is_gone = true } }"
+
+
+@pytest.mark.parametrize("delete", [False, True])
+@pytest.mark.parametrize("keys", ["", "partial = true"])
+def test_a_keys_next_holder_inherits_no_forgotten_value(rig, keys, delete):
+    rig.configure(to_table(f'version = "v"\n{keys}', '"login"', f"{MOVE}\n{SOFT}"))
+    rig.run(ANN | {"login": "a", "phone": "555"})  # no other row has that field
+    rig.forget("1", processor="people", delete=delete)
+    rig.run()
+    rig.clock.advance(5)
+    rig.run({"id": 2, "v": 1, "login": "a", "name": "Bob"})
+    assert warehouse(rig, "SELECT id, name, phone FROM people") == [(2, "Bob", None)]
+    columns = warehouse(rig, "SELECT name FROM pragma_table_info('people')")
+    assert sorted(name for (name,) in columns) == ["id", "is_gone", "login", "name", "phone", "v"]
+    warehouse(rig, "UPDATE people SET name = 'Eve'")
+    assert Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None).differing == 1
+
+
+def test_forgetting_a_row_leaves_a_record_that_has_another_key_and_no_row(rig):
+    rig.configure(to_table("", '"login"', f'{MOVE}\nwhen = "staff"\nunmatched = "delete"'))
+    rig.run({"id": 2, "login": "a", "staff": True}, {"id": 2, "login": "b", "staff": False})
+    rig.run(ANN | {"login": "a", "staff": True})
+    choices = maintenance.Choices()
+    done = maintenance.forget(rig.config, rig.store, ["a"], choices, destination="warehouse")
+    assert (done.writers, done.moved) == (["1"], ["2"])
+
+
+@pytest.mark.parametrize("send", ["all", "changed", "latest"])
+@pytest.mark.parametrize("then", ["replay", "pull"])
+def test_work_that_an_erasure_gave_up_comes_with_a_replay_or_a_pull(rig, endpoint, send, then):
+    bob = {"id": 2, "name": "Bob", "v": 2}
+    pull = (
+        f'[apis.hr]\nbase_url = "{endpoint.url}"\n[pulls.all]\nsource = "hr"\napi = "hr"\nurl = "x"'
+    )
+    rig.configure(to_http(endpoint, 'version = "v"', f'send = "{send}"\n{pull}'))
+    rig.run(bob | {"name": "Bo", "v": 1})
+    endpoint.respond = lambda request: 503
+    rig.run([ANN, bob])
+    assert rig.forget("1", processor="people", force=True).given_up == {"2"}
+    endpoint.respond = lambda request: (200, {}, [bob])
+    endpoint.requests.clear()
+    rig.clock.advance(3600)
+    rig.capture([ANN, bob]) if then == "replay" else rig.worker.pullers["all"].run()
+    rig.clock.advance(2)
+    rig.run()
+    assert [one.json["name"] for one in endpoint.requests if one.body] == ["Bob"]
