@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from sqlalchemy import select
+
 from forebay.clock import Ids
 from forebay.database import Store
 from forebay.errors import StoreError
@@ -86,6 +88,13 @@ def conclude(subject: str, ending: Entry) -> None:
     """Enters how the work ended that whoever is acting has requested of `subject`, if any."""
     if (actor := _actor.get()) and (id := actor.requests.pop(subject, None)):
         _end(actor, id, ending)
+
+
+def last_erasure(store: Store) -> object:
+    """Changes whenever a person's erasure begins or ends."""
+    latest = select(actions.c.id, actions.c.outcome).filter_by(action="forget")
+    with store.read() as transaction:
+        return transaction.run(latest.order_by(actions.c.id.desc()).limit(1)).first()
 
 
 def acting_via() -> str | None:

@@ -101,8 +101,9 @@ class ProcessorSettings(Settings):
     and carries those `map` fields that have a value."""
     replaces: str | None = None
     """Gives the id, or list of ids, that a record has absorbed, as when people are merged. Each is
-    deleted at this record's version, so no older event or reprocessing brings it back. One whose
-    own version is higher stays until a pull misses it. Null and `false` mean none."""
+    deleted at this record's version, so no older event or reprocessing brings it back. A counter
+    does not compare across ids, so a webhook's new merge follows all that its id has had. One that
+    has changed at a later time stays until a pull misses it. Null and `false` mean none."""
     drift: Literal["hold", "ignore"] = "hold"
     """With "ignore", a mapped field that is gone clears its values, and needs no attention."""
     keep: Timeout | None = None

@@ -83,6 +83,7 @@ class Doubt(StrEnum):
     EDITED = "edited"  # what the pull reads, or how it pages, has changed
     FAILED = "failed"  # an item failed without showing its id
     UNLISTED = "unlisted"  # the list has never had the id, and `covers` is not set
+    FILTERED = "filtered"  # the list has it, but it no longer passes the processor's `when`
 
 
 class Scope(StrEnum):

@@ -86,7 +86,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if done.unmerged:
         remarks.append(
-            "Their dead or unprocessed events tell of merges with other ids, which this leaves: "
+            "Their events tell of merges that are not in effect, so this leaves the other ids: "
             f"{' '.join(done.unmerged)}. If those are the same person, forget them too."
         )
     if done.moved:
@@ -118,7 +118,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     for name in done.with_keep:
         remarks.append(
             f"{name} has `keep`, so it no longer knows its older ids, nor where they were sent. "
-            "Look for the data in its destinations too."
+            "Look for the data in its destinations too. Where a table's key is not the id, forget "
+            "the row with --destination."
         )
     for name in sorted(erasure.not_followed):
         if getattr(config.plan.destinations.get(name), "policy", None) == "state":

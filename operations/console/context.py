@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from forebay.database import Store
 from forebay.errors import ForebayError
 from forebay.secrets import scrub
-from operations.action_log import acting, recorded
+from operations.action_log import acting, last_erasure, recorded
 from operations.config import Config
 from operations.config.watching import Watcher
 from operations.console.rendering import TEMPLATES
@@ -32,6 +32,7 @@ Page = Callable[..., Response]
 
 _TASK_WAIT = 1.5  # seconds to wait for a task before showing its progress page
 _MOST_KEPT = 100
+_ERASED_SINCE = "It has ended, but something has been erased since, so its result is not shown."
 
 
 @dataclass
@@ -155,7 +156,11 @@ class Context:
         return value
 
     def start(self, title: str, work: Callable[[Task[T]], T], back: str) -> Task[T]:
-        task = Task(title, work, back)
+        def noting(task: Task[T]) -> T:
+            task.last_erasure = last_erasure(self.store)
+            return work(task)
+
+        task = Task(title, noting, back)
         with self.console.lock:
             tasks = list(self.console.tasks.values())
             kept = [one for one in tasks[:-_MOST_KEPT] if one.running] + tasks[-_MOST_KEPT:]
@@ -170,6 +175,9 @@ class Context:
         """The task's progress page, or None if it ends within a moment."""
         task.wait(_TASK_WAIT)
         if not task.running:
+            may_have_values = task.result and not isinstance(task.result, str)
+            if may_have_values and task.last_erasure != last_erasure(self.store):
+                task.result, task.error = None, _ERASED_SINCE
             return None
         response = self.page("task", task=task)
         response.headers["refresh"] = "1"

@@ -28,6 +28,7 @@ class Task(Generic[T]):
         self.unit = "capture"  # what those two count
         self.result: T | None = None
         self.error: str | None = None
+        self.last_erasure: object = None  # when it began
         self._stopping = False
         # In its starter's context, which tells the action log who is acting.
         self._thread = threading.Thread(

@@ -14,6 +14,7 @@ from operations.config import Config
 from operations.field_names import FieldNames
 from operations.payloads import look
 from operations.wording import counted
+from processors.destinations.sql.names import is_digest
 from processors.results import Reason
 from processors.state.stored_profiles import Profiles, event_types_of
 from processors.tables import DEAD_RECORD, entries, processors, profiles
@@ -92,7 +93,7 @@ def _changes(
     event_types = event_types_of(transaction, name, drifted=drifted)
     kept, mapped = Profiles(transaction, name, event_types), _mapped(config, name)
     for event_type in event_types:
-        fields = kept[event_type].fields
+        fields = {at: one for at, one in kept[event_type].fields.items() if not is_digest(at)}
         mapped.add_columns_of_lines(fields)
         for path, field in sorted(fields.items()):
             parent, types = fields.get(path.rpartition(".")[0]), " or ".join(field.types)

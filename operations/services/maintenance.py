@@ -35,7 +35,7 @@ class Forgotten:
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged
-    unmerged: list[str]  # those that they would have absorbed, had their events been processed
+    unmerged: list[str]  # those that their events absorb, but to no effect
     moved: list[str]  # the ids that had these rows' keys earlier, and have other keys now
     writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from python_multipart.multipart import parse_options_header
 
 from forebay.errors import DataError
+from forebay.private import private
 
 
 class MediaType(NamedTuple):
@@ -32,7 +33,8 @@ def to_text(content: bytes, charset: str, what: str = "The body") -> str:
             "Send UTF-8, or name the charset in the Content-Type."
         ) from None
     except (LookupError, ValueError):
-        raise DataError(f"{what} is in the charset {charset[:60]!r}, which is unknown.") from None
+        named = private(charset[:60])
+        raise DataError(f"{what} is in the charset {named}, which is unknown.") from None
 
 
 def to_utf8(content: bytes, charset: str | None, what: str = "The body") -> bytes:

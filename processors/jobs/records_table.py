@@ -24,9 +24,11 @@ LIST_LAG = 60  # seconds for which a list may still show a thing as it was befor
 
 def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
     """`earlier_ids` are the records that each capture gave when it was last run."""
-    merger = _Merger(commit)
-    ids = [ranked.output.id for _, outputs in commit.outputs for ranked in outputs]
-    records = commit.records.load(chain(ids, *earlier_ids.values()))
+    given = [ranked.output for _, outputs in commit.outputs for ranked in outputs]
+    records = commit.records.load(chain((one.id for one in given), *earlier_ids.values()))
+    merged = records.were_deleted.union(one.id for one in given if one.absorbed_by)
+    survivors = survivors_of(commit.transaction, commit.processor, merged)
+    merger = _Merger(commit, set(survivors))
     for id, was in commit.confirm(records.rows).items():
         commit.confirmed[id] = was, records.rows[id].layers[0].rank
         records.update(id)
@@ -36,19 +38,16 @@ def keep_records(commit: Commit, earlier_ids: Mapping[str, set[str]]) -> None:
         else:
             for ranked in outputs:
                 merger.merge(job, ranked)
-    _keep_merges(commit)
+    if merged:
+        _keep_merges(commit, survivors)
     if merger.ties:
         mine = update(processors).filter_by(name=commit.processor)
         commit.transaction.run(mine.values(ties=processors.c.ties + merger.ties))
 
 
-def _keep_merges(commit: Commit) -> None:
+def _keep_merges(commit: Commit, stored: Mapping[str, str]) -> None:
     """An id that comes back has had its merge undone, and no late repeat of that restores it."""
     records, outputs = commit.records, [one for _, some in commit.outputs for one in some]
-    absorbed = {one.output.id for one in outputs if one.output.absorbed_by}
-    if not (ids := absorbed | records.were_deleted):
-        return
-    stored = survivors_of(commit.transaction, commit.processor, ids)
     survivors = dict(stored)
     for ranked in outputs:
         id, by = ranked.output.id, ranked.output.absorbed_by
@@ -61,8 +60,10 @@ def _keep_merges(commit: Commit) -> None:
 
 
 class _Merger:
-    def __init__(self, commit: Commit) -> None:
+    def __init__(self, commit: Commit, absorbed: set[str]) -> None:
+        """`absorbed` are ids that have been merged into another before."""
         self.ties = 0
+        self._absorbed = absorbed
         self._commit = commit
         self._counts = commit.stats.places[RECORDS_TABLE]
         self._partial = commit.pipeline.settings.partial
@@ -73,6 +74,8 @@ class _Merger:
     def merge(self, job: Job, ranked: RankedOutput) -> None:
         id, records = ranked.output.id, self._records
         row, before = records.rows[id], records.shown[id]
+        if ranked.output.absorbed_by:
+            self._meet_former_counter(job, ranked, row)
         if not row.layers:  # the first output with its id has nothing to be compared with
             row.layers.append(self._layer(ranked))
             records.update(id)
@@ -132,6 +135,20 @@ class _Merger:
         for id in earlier_ids - by_id.keys():
             self._not_produced(job, id)
 
+    def _meet_former_counter(self, job: Job, merge: RankedOutput, row: MergedRow) -> None:
+        """One id's counter says nothing of another's, so a new merge goes by its arrival.
+
+        A list that no longer has the former id deletes it by itself.
+        """
+        id, rank = merge.output.id, merge.rank
+        is_new = id not in self._absorbed and not job.capture.is_snapshot
+        self._absorbed.add(id)
+        if rank.version and rank.version.is_counter:
+            held = row.layers[0].rank if row.layers else rank
+            is_behind = held.arrival < rank.arrival and held.newer_than(rank)
+            if (is_new and is_behind) or (merge.earlier and not is_own(merge.earlier.version)):
+                merge.rank = rank._replace(version=None)
+
     def _was_merged_by_list(self, held: Layer, item: Rank) -> bool:
         """Then it is no webhook that the list could be behind."""
         if held.kind is not Kind.DELETE or held.rank.arrival > item.arrival:
@@ -141,6 +158,8 @@ class _Merger:
     def _revise(self, job: Job, revision: Revision, ranked: RankedOutput) -> Layer:
         if old := revision.predecessor(ranked.rank):
             ranked.earlier = old.rank
+        if ranked.output.absorbed_by:
+            self._meet_former_counter(job, ranked, revision.row)
         if ranked.overwrites:
             revision.row.make_way_for(self._layer(ranked))
         if job.capture.is_snapshot and ranked.earlier and ranked.rank.version:

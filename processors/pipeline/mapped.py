@@ -1,4 +1,4 @@
-"""The fields of a processor's records and fetched replies that its maps and child tables read."""
+"""The fields of records and fetched replies that maps, conditions and child tables read."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -52,6 +52,24 @@ class _Branch:
                     absent[path] = holder
 
 
+class FieldsRead:
+    """Those of a record that one expression or map reads."""
+
+    def __init__(self, rule: Any, *, xml: bool = False) -> None:
+        self._root = _Branch("")
+        for root, *names in _needed(rule, [(RECORD,)], xml=xml):
+            if root == RECORD:
+                self._root.add(tuple(names))
+
+    def __bool__(self) -> bool:
+        return bool(self._root.fields)
+
+    def lacking(self, record: Json) -> Gaps:
+        absent: Gaps = {}
+        self._root.look(record, absent, {}, False)
+        return absent
+
+
 class MappedFields:
     def __init__(
         self, settings: ProcessorSettings, destinations: Iterable[Destination], *, xml: bool
@@ -64,15 +82,21 @@ class MappedFields:
         for name, rule in (settings.map or {}).items():
             self._add(_needed(rule, [(RECORD,)], xml=xml), name)
             passed_on[name] = Reads(rule, xml=xml).gives if isinstance(rule, str) else set()
-        # The lists whose items become a child table's rows as they are, each with its output field.
+        # These decide whether there is an output, and fill none of its fields.
+        for rule in filter(None, (settings.when, settings.delete_when, settings.replaces)):
+            self._add(_needed(rule, [(RECORD,)], xml=xml))
+        self.filter = FieldsRead(None if settings.partial else settings.when, xml=xml)
+        # The lists that `_lines_of` gives, each with its output field.
         self._lines: dict[str, tuple[FieldPath, str]] = {}
         for destination in () if settings.transform else destinations:
-            for root, *names in _read_by(destination):
+            lines = set(_lines_of(destination))
+            read = _needed([destination.when, destination.map], [(RECORD,)], xml=False)
+            for root, *names in sorted(lines.union(read)):
                 paths, output = [(root, *names)], names[0] if root == RECORD else ""
                 if output and settings.map is not None:
                     paths = [(*base, *names[1:]) for base in passed_on.get(output, ())]
                 self._add(paths, output)
-                if destination.map is None:
+                if (root, *names) in lines:
                     self._lines |= {spell(path): (path, output) for path in paths}
         self._stated = set(self.outputs)
 
@@ -102,12 +126,12 @@ class MappedFields:
             self._roots[REPLY].look(reply, absent, null, self._partial)
         return absent, null
 
-    def _add(self, paths: Iterable[FieldPath], output: str) -> None:
+    def _add(self, paths: Iterable[FieldPath], *outputs: str) -> None:
         for path in paths:
             if path[0] in self._roots and path[1:]:
                 self._roots[path[0]].add(path[1:])
                 for length in range(2, len(path) + 1):
-                    self.outputs[spell(path[:length])].add(output)
+                    self.outputs[spell(path[:length])].update(outputs)
 
 
 def _needed(rule: Any, bases: list[FieldPath], *, xml: bool) -> Iterator[FieldPath]:
@@ -123,9 +147,7 @@ def _needed(rule: Any, bases: list[FieldPath], *, xml: bool) -> Iterator[FieldPa
                 yield from _needed(inner, bases, xml=xml)
 
 
-def _read_by(destination: Destination) -> Iterator[FieldPath]:
-    """Of the output."""
-    if destination.map is not None:
-        yield from _needed(destination.map, [(RECORD,)], xml=False)
-    elif table := as_table(destination):
+def _lines_of(destination: Destination) -> Iterator[FieldPath]:
+    """The output's lists whose items become a child table's rows as they are."""
+    if destination.map is None and (table := as_table(destination)):
         yield from ((RECORD, *child.source.split(".")) for child in table.children)

@@ -1,6 +1,7 @@
 """Which page a pull asks for, and what it makes of one. It touches neither store nor network."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -22,6 +23,7 @@ from processors.expressions.maps import Map
 from processors.http.apis import ApiSettings
 from processors.http.client import HttpResponse
 from processors.pipeline.lists import Bookmark, ListReader, with_value
+from processors.pipeline.mapped import FieldsRead
 from processors.pipeline.selection import or_none
 from processors.pipeline.since import Since
 from processors.pipeline.totals import filled_fields, usual_place
@@ -79,6 +81,7 @@ class Reading(NamedTuple):
     deliveries: Sequence[Delivery] = ()  # in place of the items, under `redeliver`
     digests: bytes = b""  # of each item's identity, where the pass can be judged by those
     fields: Sequence[str] = ()  # see `Span`
+    gaps: Mapping[str, int] = {}  # by a field that `event` reads, how many items lack it
 
 
 class Pager:
@@ -94,6 +97,7 @@ class Pager:
         self.settings = settings
         self._list = ListReader(settings, api, compiler, usual_totals=not settings.redeliver)
         self._event = None if settings.event is None else Map("event", settings.event, compiler)
+        self._read_by_event = FieldsRead(settings.event)
         self._since = since and Since(compiler.table, since, settings.timezone)
         self._since_url = compiler("since.url", since.url) if since and since.url else None
         self._redeliver = (keys := settings.redeliver) and (
@@ -149,10 +153,12 @@ class Pager:
             return Reading(cursor, [], following, since_url, deliveries)
         judged = self.may_shift(cursor) or cursor.total is not None
         digests = self._digests(cursor, items, scope) if judged else b""
+        read = self._read_by_event
+        gaps = Counter(path for item in items for path in read.lacking(item)) if read else {}
         if self._event:
             items = [self._event.build(item, scope) for item in items]
         fields = filled_fields(scope.document, usual_place(self.settings.items) or [])
-        return Reading(cursor, items, following, since_url, digests=digests, fields=fields)
+        return Reading(cursor, items, following, since_url, (), digests, fields, gaps)
 
     def _digests(self, cursor: Cursor, items: list[Json], scope: Scope) -> bytes:
         def identity(item: Json) -> Json:

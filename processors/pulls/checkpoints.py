@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from processors.pipeline.paging import Span
+from processors.pulls.event_fields import Seen
 
 
 class Checkpoint(Struct):
@@ -14,6 +15,7 @@ class Checkpoint(Struct):
     passes: int = 1
     requests: int = 0  # in the last of them
     spans: Sequence[Span] = ()
+    event_fields: Seen = field(default_factory=Seen)
 
     @property
     def may_have_skipped(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -40,6 +41,11 @@ _FAILED = select(func.count()).where(
     entries.c.processor == bindparam("by"), entries.c.outcome.in_((Outcome.DEAD, Outcome.DISCARDED))
 )
 _NAMELESS = _FAILED.where(unindexed(entries.c.record_id).is_(None))
+_FILTERED = select(entries.c.record_id).where(
+    entries.c.processor == bindparam("by"),
+    unindexed(entries.c.outcome) == Outcome.FILTERED,
+    unindexed(entries.c.reason).is_(None),
+)
 _UNFINISHED = select(entries.c.record_id).where(
     unindexed(entries.c.processor) == bindparam("by"),
     unindexed(entries.c.outcome).in_((Outcome.DEAD, Outcome.WAITING)),
@@ -66,6 +72,7 @@ class Comparison:
     lost: dict[str, str] = field(default_factory=dict)  # those of them that this list has had
     covered: set[str] = field(default_factory=set)  # those that it should have
     unlisted: set[str] = field(default_factory=set)  # those that no list has ever had
+    filtered: set[str] = field(default_factory=set)  # those that it has, but as `when` drops them
 
 
 class Comparer:
@@ -76,6 +83,7 @@ class Comparer:
         self._processor = processor
         self._settings = settings = plan.pulls[pull.name]
         self._has_transform = bool(plan.processors[processor].transform)
+        self._has_filter = plan.processors[processor].when is not None
         self.read_from = first_id_at(pull.started_at)
         stored = transaction.run(select(comparisons).filter_by(processor=processor))
         self.earlier = {row.pull: row for row in stored}
@@ -117,6 +125,11 @@ class Comparer:
 
     def _compare_some(self, live: dict[str, str], found: Comparison) -> None:
         absent = self._without(set(live), self._pull.name, self.read_from)
+        if filtered := self._filtered.intersection(live):
+            found.filtered |= self._without(
+                filtered, self._pull.name, self.read_from, given_only=True
+            )
+            absent |= found.filtered & filtered
         listed = live.keys() - absent
         found.listed += len(listed)
         found.written.update(id for id in absent if live[id] > self.read_from)
@@ -132,7 +145,7 @@ class Comparer:
         unlisted = absent
         for name, since in self._readers():
             unlisted = self._without(unlisted, name, since, given_only=True)
-        found.lost |= {id: live[id] for id in absent - unlisted}
+        found.lost |= {id: live[id] for id in absent - unlisted - found.filtered}
         covers = self._settings.covers
         if isinstance(covers, str):
             covered = set(self._covered(absent))
@@ -148,6 +161,11 @@ class Comparer:
             for name in self.other_pulls:
                 unlisted = self._without(unlisted, name, "", given_only=True)
             found.unlisted |= unlisted
+
+    @cached_property
+    def _filtered(self) -> set[str]:
+        rows = self._of_pages(_FILTERED, entries.c.capture_id) if self._has_filter else ()
+        return {id for (id,) in rows}
 
     def _refuse_useless_covers(self, listed: set[str]) -> None:
         if listed and not any(self._covered(set(islice(listed, _LOOKED_UP_AT_ONCE)))):

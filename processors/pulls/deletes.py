@@ -20,6 +20,7 @@ from processors.pulls.comparing import Comparer
 from processors.tables import Doubt, Missing, comparisons, missing, records, watermarks
 
 _PER_PAGE = 1000
+_OF_ONE_ID = (Doubt.UNLISTED, Doubt.FILTERED)  # these say nothing about the read
 
 Row = dict[str, Any]  # of `tables.missing`
 
@@ -99,7 +100,7 @@ class Deletes:
                 "id": id,
                 "pull": self._pull.name,
                 "state": Missing.WAITING,
-                "doubt": Doubt.UNLISTED if id in self._found.unlisted else doubt,
+                "doubt": self._own_doubt(id) or doubt,
                 "missed_from": self._comparer.read_from,
                 "written_by": self._found.absent[id],
             }
@@ -111,6 +112,11 @@ class Deletes:
                 row["state"] = Missing.HELD if row["doubt"] else Missing.DUE
                 self._now_due |= not row["doubt"]
 
+    def _own_doubt(self, id: str) -> Doubt | None:
+        if id in self._found.unlisted:
+            return Doubt.UNLISTED
+        return Doubt.FILTERED if id in self._found.filtered else None
+
     def _doubt(self) -> Doubt | None:
         """While the pull holds deletes, what made it doubt may still be so."""
         mine = [row for row in self._rows.values() if row["pull"] == self._pull.name]
@@ -118,9 +124,9 @@ class Deletes:
         doubts = (
             Doubt(row["doubt"]) for row in mine if row["doubt"] and row["id"] not in dismissed
         )
-        count = len(self._found.covered - dismissed)
+        count = len(self._found.covered - self._found.filtered - dismissed)
         many = Doubt.MANY if are_too_many(count, self._found.listed + count) else None
-        standing = next((doubt for doubt in doubts if doubt is not Doubt.UNLISTED), None)
+        standing = next((doubt for doubt in doubts if doubt not in _OF_ONE_ID), None)
         return self._doubt_of_read() or many or self._found.cap or standing
 
     def _doubt_of_read(self) -> Doubt | None:

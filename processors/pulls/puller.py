@@ -32,6 +32,7 @@ from processors.pulls import passes
 from processors.pulls.checkpoints import Checkpoint
 from processors.pulls.comparing import Comparer
 from processors.pulls.deletes import Deletes, change_state
+from processors.pulls.event_fields import EventFields, Seen
 from processors.pulls.redelivery import Redelivery
 from processors.results import TransientError
 from processors.state.sightings import note_full_read
@@ -219,10 +220,12 @@ class Puller:
         restarted, waited = False, 0.0
         redelivery, began = self._redelivery(), self._now
         repeats = passes.Repeats(self._store, self.name)
+        seen = Checkpoint.load(row.checkpoint).event_fields
+        fields = EventFields(self._reading, seen, is_resumed=bool(stale))
         while cursor and not self._stopping.is_set():
             read_at = self._now  # taken first, since renewing the lease moves it on
             try:
-                reading = self._read(cursor)
+                reading = self._read(cursor, fields)
                 count = len(reading.items)
                 if self.settings.kind == "state":  # an event's place in its feed counts too
                     reading = repeats.left_out(reading)
@@ -244,7 +247,8 @@ class Puller:
                 log.warning("The pull %s starts again. %s", self.name, error)
                 cursor, restarted = self._start_again(row, cursor, gone=gone), True
             else:
-                cursor, self._failures, waited = self._commit(reading, count, read_at), 0, 0
+                cursor = self._commit(reading, count, read_at, fields.seen)
+                self._failures, waited = 0, 0
                 progress(count)
         if redelivery:
             redelivery.finish(row.last_run_at, self._now)
@@ -321,15 +325,18 @@ class Puller:
             since = "" if as_before and not row.list else first_id_at(self._now)
             transaction.update(pulls, [{"name": self.name, "list": self._list, "list_from": since}])
 
-    def _read(self, cursor: Cursor) -> Reading:
+    def _read(self, cursor: Cursor, fields: EventFields | None = None) -> Reading:
         body = None if cursor.body is None else exact_json.encode(cursor.body)
         reply = self._request(self.settings.method, cursor.url, body)
         try:
-            return self._pager.read(cursor, reply)
+            reading = self._pager.read(cursor, reply)
+            if fields:
+                fields.watch(reading)
         except DataError as error:
             raise DataError(f"pulls.{self.name}, page {cursor.number:,}: {error}") from None
+        return reading
 
-    def _commit(self, reading: Reading, count: int, read_at: float) -> Cursor | None:
+    def _commit(self, reading: Reading, count: int, read_at: float, seen: Seen) -> Cursor | None:
         """Returns the page to ask for next. Raises DataError if the list has stayed short."""
         cursor, following, short = reading.cursor, reading.next, None
         counts = {
@@ -350,7 +357,9 @@ class Puller:
                 following, short = passes.judge(transaction, self.name, self._pager, cursor)
             changes = {"name": self.name, "cursor": following and _stored(following)}
             if not (following or short):
-                changes |= self._finish(transaction, cursor, reading.since_url, row.started_at)
+                changes |= self._finish(
+                    transaction, cursor, reading.since_url, row.started_at, seen
+                )
             transaction.update(pulls, [changes])
         if short:
             raise DataError(short)
@@ -367,7 +376,12 @@ class Puller:
         return page
 
     def _finish(
-        self, transaction: Transaction, cursor: Cursor, since_url: str | None, began: float
+        self,
+        transaction: Transaction,
+        cursor: Cursor,
+        since_url: str | None,
+        began: float,
+        seen: Seen,
     ) -> dict[str, Any]:
         """Returns what a complete run changes in the pull's row."""
         checkpoint = Checkpoint(
@@ -376,6 +390,7 @@ class Puller:
             passes=cursor.pass_number,
             requests=cursor.number,
             spans=cursor.spans,
+            event_fields=seen,
         )
         changes: dict[str, Any] = {"finished_at": transaction.now, "last_run_at": began}
         changes["checkpoint"] = exact_json.dumps(checkpoint)

@@ -71,6 +71,11 @@ class Layer(Struct, eq=False, gc=False):
         """Whether nothing older counts."""
         return self.kind is Kind.DELETE or self.json is None
 
+    @property
+    def has_values(self) -> bool:
+        """Whether it has given the table any, even if they are no longer known."""
+        return self.kind is Kind.UPSERT or self.kind is Kind.ERASED
+
     def set_fields(self, fields: Fields) -> None:
         self.parsed, self.json = fields, exact_json.dumps(fields)
 

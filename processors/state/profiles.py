@@ -11,6 +11,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from forebay.exact_json import Json
+from processors.destinations.sql.names import name_digest
 from processors.state.shapes import HOLDERS, OF_THE_PAST, Shape, is_name, is_named_after
 
 USUAL = 50  # records in a row, after which a field counts as always there
@@ -71,6 +72,9 @@ class Profile:
     def observe(self, seen: Shape, capture_id: str, count: int, *, types: bool) -> None:
         """Takes in one record's shape, which stands for the `count` records since the last."""
         fields, learning = self.fields, self.is_learning
+        for path in seen.types.keys() - fields.keys():
+            if hidden := fields.pop(name_digest(path), None):
+                fields[path] = hidden
         self._note_successors(seen)
         for path, kind in seen.types.items():
             if not (known := fields.get(path)):
@@ -152,6 +156,15 @@ class Profile:
             one for one in seen.filled - seen.mapped if one in self.fields and self.fields[one].new
         )
         self._note_heirs(path, new, seen, capture_id)
+
+    def note_if_swapped(self, path: str, seen: Shape, capture_id: str) -> None:
+        """For a new field, in an object that has most of the usual ones."""
+        parent = path.rpartition(".")[0]
+        usual = _inside(parent, filter(self.was_always_there, self.fields))
+        if 2 * len(usual & _inside(parent, seen.types)) >= len(usual):
+            new = seen.filled - seen.mapped - self.fields.keys()
+            alike = (one for one in new if self.records > FEW or is_named_after(path, one))
+            self._note_heirs(path, alike, seen, capture_id)
 
     def note_if_copied(self, path: str, seen: Shape, lost: Sequence[Json], capture_id: str) -> None:
         """For a field that a whole list has lost, while another still has these values."""
@@ -235,20 +248,21 @@ class Profile:
             known.new = known.gone = known.retyped = known.new_type = ""
             known.guessed = False
 
-    def drop_rare_fields(self, is_stated: Callable[[str], bool]) -> None:
-        """Goes back to learning, with only the fields that are stated, or that many have had."""
+    def hide_rare_fields(self, is_stated: Callable[[str], bool]) -> None:
+        """Keeps only digests of those that are neither stated nor usual, until they come again."""
         usual = {
-            path: one
+            path
             for path, one in self.fields.items()
             if (one.had > FEW and one.had >= self.records)
             or one.gone
             or one.optional
             or all(map(is_stated, path.split(".")))
         }
-        for one in usual.values():
+        for one in self.fields.values():
             one.successors = [path for path in one.successors if path in usual]
-        if len(usual) < len(self.fields):
-            self.fields, self.records = usual, 0
+        self.fields = {
+            at if at in usual else name_digest(at): self.fields[at] for at in self.fields
+        }
         self.outlines = []
 
 

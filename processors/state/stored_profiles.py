@@ -59,6 +59,8 @@ class Profiles:
                 packed = pack(exact_json.dumps(profile.fields))
             else:
                 drifted = drifted or any(one and one.gone for one in mapped.values())
+            if not (profile.records or name in self._stored):  # it has had only filtered ones
+                continue
             encoded = exact_json.encode((profile.records, mapped, profile.outlines))
             if (row := (self._processor, name, drifted, encoded, packed)) != was:
                 changed[name] = row
@@ -84,7 +86,7 @@ def erase_rare_fields(
     event_types = event_types_of(transaction, processor, drifted=False)
     kept = Profiles(transaction, processor, event_types)
     for event_type in event_types:
-        kept[event_type].drop_rare_fields(is_stated)
+        kept[event_type].hide_rare_fields(is_stated)
     kept.flush()
 
 

@@ -208,6 +208,21 @@ def test_reprocessing_shows_its_diff_first(up, page, endpoint):
     assert [request.json["name"] for request in endpoint.requests] == ["Ada", MARKUP]
 
 
+def test_a_diff_is_not_shown_again_after_an_erasure(up, page, endpoint):
+    project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
+    project.post({"id": 1, "name": "Annabel", "nick": "Ann"})
+    project.settle()
+    project.edit('name = "name"', 'name = "nick"')
+    follow(page, "Processors")
+    follow(page, "Reprocess")
+    press(page, "Show the diff")
+    expect(page.locator("main")).to_contain_text("Annabel")
+    project.run("forget", "1", "--processor", "people")
+    page.reload()
+    expect(page.locator("main")).to_contain_text("erased since")
+    assert "Annabel" not in page.content()
+
+
 def test_markup_and_formulas_stay_text_in_pages_and_exports(up, page, endpoint):
     project = up(SIGNED_SOURCE + PEOPLE.replace("URL", endpoint.url))
     project.post({"id": "other", "name": "Bo"})

@@ -546,3 +546,12 @@ def test_verify_says_how_many_records_are_dead(rig):
     learn(rig, count=1)
     rig.run({"name": "Bo"})
     assert "has 1 dead record" in against_source(rig.config, rig.store, "warehouse").remarks[-1]
+
+
+def test_an_erasure_hides_rare_names_and_no_later_change(rig):
+    learn(rig)
+    rig.run({"id": 1, "name": "Ada", "nick": "A"}, {"id": 2, "name": "Bo", "Bo Wren": 1})
+    rig.forget("2", processor="people")
+    assert changes(rig) == []
+    rig.run({"id": 3, "name": "Cy", "nick": "C", "ssn": "1"})
+    assert changes(rig) == [("nick", "new", False), ("ssn", "new", False)]

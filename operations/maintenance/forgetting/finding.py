@@ -71,7 +71,7 @@ class Target:
     # The URLs that gave these ids, each with its id, or None if it has since given another.
     urls: dict[str, str | None] = field(default_factory=dict)
     history: History = field(default_factory=History)  # of all records in the captures that go
-    unmerged: Collection[str] = ()  # ids that they name in `replaces`, where that never took effect
+    unmerged: Collection[str] = ()  # ids that they name in `replaces`, where that is not in effect
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -148,7 +148,8 @@ def find_records(
     target.history = history_in(config.plan, store, target.captures)
     named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
     with store.read() as transaction:
-        target.unmerged = named.difference(ids, survivors_of(transaction, processor, named))
+        survivors = survivors_of(transaction, processor, named)
+    target.unmerged = {id for id in named.difference(ids) if not survivors.get(id)}
     return target
 
 

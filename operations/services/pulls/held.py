@@ -29,6 +29,7 @@ WHY = {
     Doubt.EDITED: "They went with an edit of what the pull reads, or of how it pages.",
     Doubt.FAILED: "An item failed without showing its id, and may be one of them.",
     Doubt.UNLISTED: "The list has never had them. Set `covers` to say whether it should.",
+    Doubt.FILTERED: "The list has them, but they no longer pass `when`, so their rows are stale.",
     Reason.LISTED_NOT_FOUND: "The list has them, but their fetch finds nothing.",
 }
 _PAGE = 1000

@@ -5,7 +5,7 @@ costs as much as mapping the record.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from forebay.exact_json import Json
@@ -36,14 +36,26 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         for result in job.results:
             if result.mapped:
                 by_type[result.event_type or ""].append((job, result))
-    if not by_type:
+    filtered = list(_filtered_for_a_gap(commit, batch))
+    if not (kinds := {*by_type, *(result.event_type or "" for _, result, _ in filtered)}):
         return
-    profiles = Profiles(commit.transaction, commit.processor, by_type)
+    profiles = Profiles(commit.transaction, commit.processor, kinds)
     clearing = Clearing(commit.pipeline, batch, stored)
     watcher = _Watcher(commit, clearing, records=sum(map(len, by_type.values())))
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
+    for job, result, absent in filtered:
+        watcher.watch_filtered(profiles[result.event_type or ""], job, result, absent)
     profiles.flush(commit.pipeline.mapped.outputs)
+
+
+def _filtered_for_a_gap(commit: Commit, batch: list[Job]) -> Iterator[tuple[Job, Result, Gaps]]:
+    """The filtered records that lack a field which the processor's `when` reads."""
+    read = commit.pipeline.mapped.filter
+    for job in batch if read else ():
+        for result in () if job.generation else job.results:
+            if result.outcome == "filtered" and (absent := read.lacking(result.record)):
+                yield job, result, absent
 
 
 class _Watcher:
@@ -91,6 +103,13 @@ class _Watcher:
                 gone := set(filter(profile.is_gone, [*absent, *clearing]))
             ):
                 self._hold(profile, result, gone, clearing)
+
+    def watch_filtered(self, profile: Profile, job: Job, result: Result, absent: Gaps) -> None:
+        """It may be of any other kind, so it counts only if it shows a rename."""
+        usual = {path: absent[path] for path in filter(profile.was_always_there, absent)}
+        if usual and self._has_new_field(profile, result, usual):
+            for path in usual:
+                profile.note_if_swapped(path, self._shape(result), job.capture.id)
 
     def _may_be_renamed(self, profile: Profile, result: Result, absent: Gaps) -> bool:
         return bool(profile.with_successors(absent)) or self._has_new_field(profile, result, absent)
@@ -191,6 +210,7 @@ class _Watcher:
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}"
                 f"{' or has it empty' * (not its.isdisjoint(gone))}, so it would {harm}."
                 f"{f' It has the new {private(new)}.' if new else ''} If it was renamed, map "
-                "`not_null(new, old)` and reprocess. If that is right, run `forebay drift accept`.",
+                "`not_null(new, old)` and reprocess. If the sender leaves out what has not "
+                "changed, set partial = true. If it is rightly gone, run `forebay drift accept`.",
                 Reason.DRIFT,
             )

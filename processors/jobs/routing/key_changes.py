@@ -7,6 +7,7 @@ from forebay.bulk import listed, unindexed
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.delivery.rows import load_deliveries
 from processors.jobs.context import RankedOutput
+from processors.jobs.routing.contests import Contests
 from processors.jobs.routing.holders import raise_above
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
@@ -23,8 +24,9 @@ _KEYLESS = select(deliveries.c.id).where(
 
 
 class KeyChanges:
-    def __init__(self, router: TableRouter) -> None:
+    def __init__(self, router: TableRouter, contests: Contests) -> None:
         self._router = router
+        self._contests = contests
         self._state = router.state
         self._moves = router.holders.moves
         self._applies = self._moves or router.holders.is_unsaid
@@ -72,7 +74,7 @@ class KeyChanges:
                 del rows[self._newest_key(rows)]
                 about = {"target": target, "processor": self._router.processor, "record_id": id}
                 left += [about | {"key": key} for key in rows]
-        if self._ids and self._router.holders.has_left_rows:
+        if self._ids and self._contests.has_left_rows:
             judged = [key for key in self._state.rows if self._is_judged(key)]
             transaction.remove(left_rows.c.key, judged, target=target)
         transaction.upsert(left_rows, left)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from processors.jobs.context import RankedOutput
 from processors.jobs.queue import Job
 from processors.jobs.routing.admission import admits, catch_up, note_unmatched, rows_to_delete
-from processors.jobs.routing.holders import CONTESTED
+from processors.jobs.routing.contests import CONTESTED, Contests
 from processors.jobs.routing.key_changes import KeyChanges
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
 from processors.jobs.routing.rerun import Rerun
@@ -39,7 +39,7 @@ class StateRouter(TableRouter):
                 if one.error:
                     self.add_dead(job, one, one.error)
                     continue
-                if self.holders.is_contested(one):
+                if self.contests.is_contested(one):
                     self.add_dead(job, PlannedDelivery(one.ranked, one.action), CONTESTED)
                     continue
                 self.key_changes.before_writing(one)
@@ -62,7 +62,11 @@ class StateRouter(TableRouter):
 
     @cached_property
     def key_changes(self) -> KeyChanges:
-        return KeyChanges(self)
+        return KeyChanges(self, self.contests)
+
+    @cached_property
+    def contests(self) -> Contests:
+        return Contests(self)
 
     def _admitted(
         self, job: Job, plan: PlannedDelivery, earlier: EarlierDeliveries

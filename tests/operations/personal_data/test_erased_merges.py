@@ -193,3 +193,19 @@ def test_a_new_id_that_replaces_a_blocked_records_former_id_is_held(rig):
     rig.clock.advance(5)
     rig.run(ANN | {"id": 9, "old": 7, "v": 6})
     assert warehouse(rig) == [] and ["former id" in one["error"] for one in rig.dead()] == [True]
+
+
+@pytest.mark.parametrize("start", [0, 1_800_000_000])
+def test_a_former_id_at_a_higher_version_goes_too_or_is_named(rig, start):
+    """A counter is its own record's, but a later time may be from after the merge was undone."""
+    rig.configure(to_table('replaces = "old"\nversion = "v"'))
+    rig.run(ANN | {"id": 7, "v": start + 9})
+    rig.run(ANN | {"old": 7, "v": start + 1})
+    for _ in range(2):
+        assert [id for id, _ in warehouse(rig)] == [1, 7][: 1 + bool(start)]
+        rig.reprocess()
+        rig.deliver()
+    done = maintenance.forget(
+        rig.config, rig.store, ["1"], maintenance.Choices(), processor="people"
+    )
+    assert (done.absorbed, done.unmerged) == (([], ["7"]) if start else (["7"], []))

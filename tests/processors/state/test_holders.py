@@ -100,11 +100,28 @@ def test_a_record_that_comes_before_the_delete_of_its_keys_last_holder_is_held(r
     assert "holds 1 output" in held
 
 
-def test_an_earlier_time_after_another_ids_delete_is_superseded(rig):
+@pytest.mark.parametrize("are_things", [False, True])
+def test_an_earlier_time_after_another_ids_delete_is_superseded_if_ids_are_events(rig, are_things):
     rig.configure(to_table(KEYS, '"login"'))
-    events = [*FIRST_HOLDER, {"id": 2, "v": 1, "login": "a"}]
+    delete = FIRST_HOLDER[1] | {"id": 1 if are_things else 3, "login": "a"}
+    events = [FIRST_HOLDER[0], delete, {"id": 2, "v": 1, "login": "a"}]
     rig.run(*(event | {"v": 1_800_000_000 + event["v"]} for event in events))
-    assert (rows(rig), rig.dead()) == ([], [])
+    assert (rows(rig), len(rig.dead())) == ([], are_things)
+
+
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+@pytest.mark.parametrize(("choice", "left"), [("move", [(2,)]), ("keep", [])])
+def test_a_records_delete_of_a_row_that_has_passed_to_another_is_held(rig, version, choice, left):
+    rig.configure(to_table(version, '"login"'))
+    for id, more in ((1, {"v": 1}), (2, {"v": 2}), (1, {"v": 3, "gone": True})):
+        rig.run({"id": id, "login": "a"} | more)
+    rig.reprocess()
+    rig.deliver()
+    assert warehouse(rig, "SELECT id FROM people") == [(2,)] and len(rig.dead()) == 1
+    rig.edit('key = "login"', f'key = "login"\non_key_change = "{choice}"')
+    rig.retry()
+    rig.run()
+    assert (warehouse(rig, "SELECT id FROM people"), rig.dead()) == (left, [])
 
 
 def test_a_record_that_a_pull_has_given_a_key_goes_on_writing_it(rig, endpoint):
