@@ -57,9 +57,11 @@ class FieldsRead:
 
     def __init__(self, rule: Any, *, xml: bool = False) -> None:
         self._root = _Branch("")
-        for root, *names in _needed(rule, [(RECORD,)], xml=xml):
-            if root == RECORD:
-                self._root.add(tuple(names))
+        self.paths: set[str] = set()
+        for path in _needed(rule, [(RECORD,)], xml=xml):
+            self.paths.add(spell(path))
+            if path[0] == RECORD:
+                self._root.add(path[1:])
 
     def __bool__(self) -> bool:
         return bool(self._root.fields)
@@ -86,6 +88,7 @@ class MappedFields:
         for rule in filter(None, (settings.when, settings.delete_when, settings.replaces)):
             self._add(_needed(rule, [(RECORD,)], xml=xml))
         self.filter = FieldsRead(None if settings.partial else settings.when, xml=xml)
+        self.delete_flags = FieldsRead(settings.delete_when, xml=xml).paths
         # The lists that `_lines_of` gives, each with its output field.
         self._lines: dict[str, tuple[FieldPath, str]] = {}
         for destination in () if settings.transform else destinations:

@@ -11,6 +11,9 @@ from forebay.errors import DataError
 from processors.pipeline.paging import Reading
 from processors.state.profiles import FEW, USUAL
 
+_IF_GONE = "If no item has it any more, take it out of `event`."
+_IF_OPTIONAL = "If only some items lack it, run the pull once with --full, which learns that."
+
 
 class Seen(Struct, frozen=True):
     """What a pull's complete runs have shown since its `event` was last edited."""
@@ -34,9 +37,10 @@ class EventFields:
             is_telling = min(count, known) > FEW
         new = sorted(reading.gaps.keys() - seen.optional)
         if is_telling and (gone := [path for path in new if reading.gaps[path] == count]):
+            cure = _IF_GONE if reading.cursor.full else _IF_OPTIONAL
             raise DataError(
                 f"No item has {', '.join(gone)}, which `event` reads and all earlier items had. "
-                "If it was renamed, mend `event`. If it is rightly gone, take it out of `event`."
+                f"If it was renamed, mend `event`. {cure}"
             )
         items = seen.items if self._is_resumed else min(seen.items + count, USUAL)
         self.seen = Seen(seen.event, items, [*seen.optional, *new])

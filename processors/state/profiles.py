@@ -35,6 +35,7 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     nullable: bool = False  # a record has had it null or empty
     outlasted: bool = False  # a record has had a value for it, and none for its successors
     guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
+    of_deletes: bool = False  # `delete_when` reads it, and a delete was the first to have it
 
 
 class Profile:
@@ -108,6 +109,10 @@ class Profile:
                 self.note_absent(path, capture_id, 0)
         self.records = min(self.records + count, USUAL)
 
+    def note_fields_of_delete(self, paths: Iterable[str], seen: Shape) -> None:
+        for path in seen.filled.intersection(paths):
+            self.fields[path] = Field([seen.types[path]], of_deletes=True)
+
     def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
         """`unobserved` records have had the field since the last `observe`."""
         if not (known := self.field(path)):
@@ -137,10 +142,13 @@ class Profile:
         """
         known = self.fields[path]
         heirs = (seen.filled - seen.mapped).intersection(known.successors)
+        heirs = {one for one in heirs if self._could_become(path, one, seen)}
         if any(seen.has(heir, value) for heir in heirs for value in lost):
             self.note_gone([path], capture_id, guessed=seen.is_partial)
+        if known.of_deletes and self.is_learning:  # a restored record may bring any field
+            lost = ()
         would_clear = bool(lost) and not seen.is_partial
-        if not (would_clear and self.is_learning):  # when no field counts as new
+        if not ((would_clear or known.of_deletes) and self.is_learning):  # when no field is new
             heirs = {one for one in heirs if one in self.fields and self.fields[one].new}
         is_in_its_place = heirs and lost and is_whole and not known.outlasted
         if is_in_its_place or any(is_named_after(path, one) for one in heirs):

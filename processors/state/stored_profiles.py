@@ -59,8 +59,8 @@ class Profiles:
                 packed = pack(exact_json.dumps(profile.fields))
             else:
                 drifted = drifted or any(one and one.gone for one in mapped.values())
-            if not (profile.records or name in self._stored):  # it has had only filtered ones
-                continue
+            if not (profile.records or name in self._stored or any(mapped.values())):
+                continue  # it has had only filtered records
             encoded = exact_json.encode((profile.records, mapped, profile.outlines))
             if (row := (self._processor, name, drifted, encoded, packed)) != was:
                 changed[name] = row

@@ -5,7 +5,7 @@ import pytest
 from forebay.errors import DataError
 from operations.services.against_source import against_source
 from tests.processors.projects import to_table, warehouse
-from tests.processors.pulls.conftest import DELETING, mirror
+from tests.processors.pulls.conftest import BY_KEY, DELETING, mirror, query
 from tests.processors.test_drift import MAP, changes, learn
 
 __all__ = ["mirror"]
@@ -49,6 +49,30 @@ def test_a_renamed_field_of_delete_when_revives_nothing(rig):
     assert 1 not in dict(warehouse(rig)) and rig.dead() == []
 
 
+@pytest.mark.parametrize(
+    ("count", "id", "new"),
+    [(60, 1, "archived"), (60, 2, "is_gone"), (20, 2, "is_gone"), (0, 1, "is_gone")],
+)
+def test_a_renamed_field_that_only_deletes_have_is_held(rig, count, id, new):
+    learn(rig, count=count)
+    rig.run({"id": 1, "name": "Ada", "gone": True})
+    rig.run({"id": id, "name": "Ada", new: True}, {"id": 99, "name": "Bo"})
+    assert 1 not in dict(warehouse(rig))
+    assert ["pass for a live record" in one["error"] for one in rig.dead()] == [True]
+    rig.edit('delete_when = "gone"', f'delete_when = "not_null({new}, gone)"')
+    rig.retry()
+    rig.run()
+    assert id not in dict(warehouse(rig)) and rig.dead() == []
+
+
+@pytest.mark.parametrize("more", [{}, {"note": "Back"}])
+def test_a_record_that_is_restored_without_the_field_of_its_delete_is_no_drift(rig, more):
+    learn(rig)
+    rig.run({"id": 1, "name": "Ada", "gone": True})
+    rig.run({"id": 1, "name": "Ada", **more}, {"id": 2, "name": "Ada", "vip": True})
+    assert 1 in dict(warehouse(rig)) and (rig.dead(), held(rig)) == ([], [])
+
+
 def test_a_renamed_field_of_a_tables_when_deletes_no_row(rig):
     rig.configure(to_table(destination='when = "active"\nunmatched = "delete"'))
     rig.run([{"id": id, "name": "Ada", "active": True} for id in range(50)])
@@ -78,6 +102,20 @@ def test_a_field_of_event_that_items_may_lack_is_cleared(mirror, first):
         for id in ids:
             del mirror.things[id]["name"]
         mirror.pull()
+    assert mirror.table() == {id: thing.get("name") for id, thing in mirror.things.items()}
+
+
+def test_a_full_read_shows_that_a_field_which_the_changed_items_lack_is_optional(mirror, endpoint):
+    mirror.configure(BY_KEY + EVENT + 'since = { query = "from" }')
+    mirror.fill(52)
+    mirror.pull()
+    del mirror.things[2]["name"]
+    changed = 200, {}, {"data": [mirror.things[2]], "more": False}
+    endpoint.respond = lambda asked: changed if "from" in query(asked) else mirror.listing(asked)
+    with pytest.raises(DataError, match="once with --full"):
+        mirror.pull()
+    mirror.pull(full=True)
+    mirror.pull()
     assert mirror.table() == {id: thing.get("name") for id, thing in mirror.things.items()}
 
 

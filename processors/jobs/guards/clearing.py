@@ -16,6 +16,7 @@ _EMPTY: tuple[Json, ...] = (None, "", [], {})
 class Clearing:
     def __init__(self, pipeline: Pipeline, batch: list[Job], stored: Mapping[str, Any]) -> None:
         self._outputs = pipeline.mapped.outputs
+        self._delete_flags = pipeline.mapped.delete_flags
         self._has_transform = bool(pipeline.settings.transform)
         self._batch = batch
         self._stored = stored
@@ -23,6 +24,11 @@ class Clearing:
     def among(self, job: Job, result: Result, paths: Collection[str]) -> dict[str, list[Json]]:
         """Those of these fields, which it lacks, that would clear any values, with those values."""
         found: dict[str, list[Json]] = {}
+        flags = self._delete_flags.intersection(paths)
+        if flags and self._revives(job, result):
+            found |= {path: [True] for path in flags}
+        if not (self._has_transform or any(map(self._outputs.get, paths))):
+            return found
         for output in result.outputs:
             old, new = self._held(job, result, output), output.data
             if isinstance(old, dict) and isinstance(new, dict) and not output.deleted:
@@ -33,6 +39,13 @@ class Clearing:
                         if name in old and (lost := _lost(old[name], new.get(name))):
                             found[path] = found.get(path, []) + lost
         return found
+
+    def _revives(self, job: Job, result: Result) -> bool:
+        for output in result.outputs:
+            record = self._stored[output.id]
+            if record and record.deleted and not output.deleted:
+                return bool(record.capture_id < job.capture.id)
+        return False
 
     @cached_property
     def _earlier(self) -> dict[tuple[int, str], Result]:

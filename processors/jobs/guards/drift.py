@@ -32,16 +32,21 @@ _IN_REPLY = f"{REPLY}."
 
 def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
     by_type: dict[str, list[tuple[Job, Result]]] = defaultdict(list)
+    deletes: dict[str, Result] = {}  # one of each event type
     for job in batch:
         for result in job.results:
             if result.mapped:
                 by_type[result.event_type or ""].append((job, result))
+            elif result.outputs and result.record and not job.generation:
+                deletes[result.event_type or ""] = result
     filtered = list(_filtered_for_a_gap(commit, batch))
-    if not (kinds := {*by_type, *(result.event_type or "" for _, result, _ in filtered)}):
+    if not (kinds := {*by_type, *deletes, *(one.event_type or "" for _, one, _ in filtered)}):
         return
     profiles = Profiles(commit.transaction, commit.processor, kinds)
     clearing = Clearing(commit.pipeline, batch, stored)
     watcher = _Watcher(commit, clearing, records=sum(map(len, by_type.values())))
+    for kind, result in deletes.items():
+        watcher.watch_delete(profiles[kind], result)
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
     for job, result, absent in filtered:
@@ -103,6 +108,11 @@ class _Watcher:
                 gone := set(filter(profile.is_gone, [*absent, *clearing]))
             ):
                 self._hold(profile, result, gone, clearing)
+
+    def watch_delete(self, profile: Profile, result: Result) -> None:
+        """Live records may never have the field that `delete_when` reads."""
+        if unknown := {path for path in self._mapped.delete_flags if not profile.field(path)}:
+            profile.note_fields_of_delete(unknown, self._shape(result))
 
     def watch_filtered(self, profile: Profile, job: Job, result: Result, absent: Gaps) -> None:
         """It may be of any other kind, so it counts only if it shows a rename."""
@@ -206,6 +216,8 @@ class _Watcher:
             its = shape.types.keys()
             new = ", ".join(sorted(its & {one for path in gone for one in heirs[path]}))
             harm = "clear what is stored" if any(map(clearing.get, gone)) else "leave a value out"
+            if self._mapped.delete_flags.issuperset(gone):
+                harm = "pass for a live record"
             result.refuse(
                 f"It lacks {', '.join(map(self._mapped.in_message, gone))}"
                 f"{' or has it empty' * (not its.isdisjoint(gone))}, so it would {harm}."

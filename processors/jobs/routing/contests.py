@@ -10,6 +10,7 @@ from functools import cached_property
 
 from sqlalchemy import bindparam, exists, func, select
 
+from capture.tables import pulled_among
 from forebay import exact_json
 from forebay.bulk import unindexed
 from processors.destinations.sql.names import name_digest
@@ -66,13 +67,17 @@ class Contests:
     def _would_inherit(self, plan: PlannedDelivery, last: Layer) -> bool:
         """Values from an id that is plainly a thing's.
 
-        No event's id is in a list, writes two rows, or both writes a row and deletes it.
+        No event's id is in a list, has two versions or rows, or both writes a row and deletes it.
         """
-        is_listed = plan.ranked.restates and not plan.ranked.repeats
-        if last.kind is Kind.DELETE or not (
-            last.kind is Kind.MARK or is_listed or self._has_another_row(last.record_id)
-        ):
+        if last.kind is Kind.DELETE or not self._leaves_values(plan, last):
             return False
+        is_listed = plan.ranked.restates and not plan.ranked.repeats
+        if last.kind is Kind.MARK or is_listed or self._has_another_row(last.record_id):
+            return True
+        was_listed = pulled_among(self._commit.transaction, [last.rank.capture_id], "state")
+        return bool(was_listed) or len(self._versions_of(last.record_id)) > 1
+
+    def _leaves_values(self, plan: PlannedDelivery, last: Layer) -> bool:
         given = set(map(name_digest, exact_json.loads(plan.payload or "{}")))
         return any(
             value is not None or one.kind is Kind.ERASED

@@ -309,3 +309,23 @@ def test_a_record_that_would_inherit_another_things_values_is_held(rig, endpoint
     rig.run()
     phone = more.get("phone", None if sign else "555")  # with no sign, they are events of one row
     assert warehouse(rig, "SELECT id, phone FROM people WHERE login = 'a'") == [(2, phone)]
+
+
+@pytest.mark.parametrize("history", ["changed", "listed", None])
+@pytest.mark.parametrize(("choice", "phone"), [("move", None), ("keep", "555")])
+def test_a_webhook_that_would_inherit_from_a_thing_whose_delete_is_lost_is_held(
+    rig, endpoint, history, choice, phone
+):
+    rig.configure(to_table("partial = true", '"login"') + PULL.format(endpoint.url))
+    holder = {"id": 1, "login": "a", "phone": "555"}
+    endpoint.respond = lambda request: (200, {}, [holder] if history == "listed" else [])
+    pull(rig)
+    if history != "listed":
+        rig.run(*[holder | {"phone": "444"}, holder][not history :])
+    rig.run({"id": 2, "login": "a"})
+    assert len(rig.dead()) == bool(history)
+    if history:
+        rig.edit('key = "login"', f'key = "login"\non_key_change = "{choice}"')
+        rig.retry()
+        rig.run()
+        assert warehouse(rig, "SELECT id, phone FROM people") == [(2, phone)]
