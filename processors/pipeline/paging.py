@@ -24,7 +24,7 @@ from processors.http.apis import ApiSettings
 from processors.http.client import HttpResponse
 from processors.pipeline.lists import Bookmark, ListReader, with_value
 from processors.pipeline.mapped import FieldsRead
-from processors.pipeline.selection import or_none
+from processors.pipeline.optional import or_none
 from processors.pipeline.since import Since
 from processors.pipeline.totals import filled_fields, usual_place
 from processors.pull_settings import PullSettings

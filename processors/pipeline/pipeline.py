@@ -6,7 +6,6 @@ the rest for one record. Neither raises for any body.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from processors.expressions import (
     Expression,
     Origin,
     Scope,
-    calls,
     compile_flag,
     compile_required,
 )
@@ -32,15 +30,14 @@ from processors.expressions.keyed import naming
 from processors.expressions.maps import Map, PartialMap
 from processors.pipeline.calls import Blocked, Call
 from processors.pipeline.delete_keys import DeleteKeys
-from processors.pipeline.identity import make_id, make_version
+from processors.pipeline.identity import make_id
 from processors.pipeline.lookups import Ask, Lookups
 from processors.pipeline.mapped import MappedFields
 from processors.pipeline.routes import Route
 from processors.pipeline.schemas import Schema
-from processors.pipeline.selection import Candidate, Selector, by_default, failure, or_none
+from processors.pipeline.selection import Candidate, Selector, failure
 from processors.pipeline.siblings import Sibling
 from processors.pipeline.workers import Workers
-from processors.rank import Instant, UnixTime, VersionValue, may_be_time
 from processors.results import (
     WHOLE_CAPTURE,
     NotFound,
@@ -103,13 +100,7 @@ class Pipeline:
                 self._reply_schema = fetch.schema_file and Schema(fetch.schema_file, "reply")
             compiler = replace(compiler, fetched=True)
         self._id = [compiler.bare("id", text, compile_required) for text in settings.id]
-        self._own_version = [
-            compiler.bare("version", text, compile_required) for text in settings.version or ()
-        ]
-        usual = source.defaults.version if settings.version is None and not settings.raw else None
-        parts = [usual] if isinstance(usual, str) else usual or ()
-        self._usual_version = [compiler.bare("version", text) for text in parts]
-        self._tick = source.defaults.tick if self._usual_version else None
+        self._versions = self._selector.versions
         self._delete_when = None
         if settings.delete_when is not None:
             self._delete_when = compiler("delete_when", settings.delete_when, compile_flag)
@@ -142,14 +133,13 @@ class Pipeline:
     @property
     def times_reads(self) -> bool:
         """Whether an item's version is the time at which its page was read."""
-        return bool(self._tick)
+        return self._versions.times_reads
 
     @cached_property
     def replies_restore(self) -> bool:
         """Whether a 404's delete has no version, so that a later reply must undo it by arrival."""
-        fetch, version = self.settings.fetch, self.settings.version or ()
-        is_fetched = any(calls(text, "fetched") for text in version)
-        return bool(fetch and fetch.not_found == "delete" and is_fetched)
+        fetch = self.settings.fetch
+        return bool(fetch and fetch.not_found == "delete" and self._versions.are_fetched)
 
     @property
     def lets_requests_pass(self) -> bool:
@@ -251,7 +241,7 @@ class Pipeline:
 
     def _deletes(self, capture: Capture) -> Iterator[Result]:
         """Of ids that a complete read did not find. Each goes only where its id has been."""
-        version, everywhere = self._time_read(capture), frozenset(self.destinations)
+        version, everywhere = self._versions.time_read(capture), frozenset(self.destinations)
         told = [name for name, each in self.destinations.items() if each.on_delete != "ignore"]
         for position, id in enumerate(loads(capture.body)):
             output = Output(id, {}, deleted=True, filtered_by=everywhere)
@@ -259,12 +249,6 @@ class Pipeline:
             for keys in self._delete_keys:
                 keys.fill([output])
             yield Result(position, "output", id=id, version=version, outputs=[output])
-
-    def _time_read(self, capture: Capture) -> Instant | None:
-        """It stands in for a sender's default version, where that is a time."""
-        if not (self._tick and capture.is_snapshot):
-            return None
-        return Instant(Decimal(str(capture.received_at)) // self._tick * self._tick)
 
     def _outputs(
         self, candidate: Candidate, fetch: Fetch, transform: Apply | None, result: Result
@@ -289,8 +273,8 @@ class Pipeline:
                 gone = policy == "delete"
                 result.doubt = str(error) if isinstance(error, UnprovenError) else None
         result.id = id = self._identify(candidate)
-        if self._own_version or self._usual_version:
-            result.version = self._version(candidate, gone)
+        if self._versions.exist:
+            result.version = self._versions.of(node, candidate.event, scope, gone=gone)
 
         result.not_found, result.fetched = gone, scope.fetched
         if gone or (self._delete_when and self._delete_when(node, scope)):
@@ -353,30 +337,6 @@ class Pipeline:
             return make_id([part(node, scope) for part in self._id])
         except DataError as error:
             raise DataError(f"id: {error}") from None
-
-    def _version(self, candidate: Candidate, gone: bool) -> VersionValue | None:
-        node, scope = candidate.node, candidate.scope
-        if self._tick and (time_read := self._time_read(scope.origin.capture)):
-            return time_read
-        try:
-            if len(self._own_version) == 1 and not gone:
-                return make_version(self._own_version[0](node, scope))
-            if self._own_version and not gone:
-                parts = [make_version(part(node, scope)) for part in self._own_version]
-            else:
-                # A sender's default suits most bodies, and a reply that never came has no fields.
-                found = [by_default(part, candidate.event, scope) for part in self._usual_version]
-                found += [or_none(part, node, scope) for part in self._own_version]
-                if found[0] in (None, ""):
-                    return None
-                parts = [make_version(0 if value in (None, "") else value) for value in found]
-                if self._tick and type(parts[0]) is Decimal and may_be_time(parts[0]):
-                    parts[0] = UnixTime(parts[0])
-        except DataError as error:
-            if not self._own_version:
-                return None
-            raise DataError(f"version: {error}") from None
-        return tuple(parts) if parts[1:] else parts[0]
 
     def _deleted_fields(self, candidate: Candidate) -> Json:
         """What is known of a deleted record, from which a SQL destination takes its key."""

@@ -34,7 +34,9 @@ from processors.expressions.scope import Find
 from processors.pipeline.fetch_url import FetchUrl
 from processors.pipeline.identity import dedupe_digest, make_id
 from processors.pipeline.lookups import Lookups
+from processors.pipeline.optional import by_default, or_none
 from processors.pipeline.schemas import Schema
+from processors.pipeline.versions import Versions
 from processors.results import WHOLE_CAPTURE, Reason, Result, TransientError
 from processors.settings import ProcessorSettings
 
@@ -73,23 +75,6 @@ def _records_erased(item: Json, processor: str) -> int | None:
     counts = item.get(_ERASED) if type(item) is dict and len(item) == 1 else None
     count = counts.get(processor, 1) if type(counts) is dict else None
     return min(count, MOST_RECORDS) if type(count) is int else None
-
-
-def by_default(expression: Expression, event: Json, scope: Scope) -> Json:
-    """One of a sender's defaults, which suit most of its bodies but not all."""
-    if event is not scope.document:
-        return or_none(expression, event, scope)
-    known, key = scope.origin.defaults, (expression, id(event))
-    if key not in known:
-        known[key] = or_none(expression, event, scope)
-    return known[key]
-
-
-def or_none(expression: Expression, node: Json, scope: Scope) -> Json:
-    try:
-        return expression(node, scope)
-    except DataError:
-        return None
 
 
 class Selector:
@@ -139,6 +124,7 @@ class Selector:
         self.id_is_fetched = any(calls(text, "fetched") for text in settings.id)
         ids = () if self.id_is_fetched else settings.id
         self._id = [compiler.bare("id", text, compile_required) for text in ids]
+        self.versions = Versions(settings, source, replace(compiler, fetched=bool(settings.fetch)))
 
     def select(self, capture: Capture, find: Find) -> list[Candidate | Result]:
         origin = Origin(capture, find)
@@ -342,7 +328,7 @@ class Selector:
                 scope.event_type = self._find_event_type(self._event_type, node, event, scope)
             if self._when and not self._when(node, scope):
                 shown = escape_surrogates(record) if surrogates else record
-                return self._stopped(Result(position, "filtered", shown), node, scope)
+                return self._stopped(Result(position, "filtered", shown), node, event, scope)
             if surrogates:
                 encode(record)
             if self._schema:
@@ -360,17 +346,20 @@ class Selector:
             waiting = Result(position, "retry", error=scrub(str(error)), retry=error.retry)
             waiting.record = escape_surrogates(record)
             waiting.id = self.apparent_id(node, scope)  # so that later ones with it wait
-            return self._stopped(waiting, node, scope)
+            return self._stopped(waiting, node, event, scope)
         except StoreError:
             raise
         except Exception as error:
             shown = None if isinstance(record, Element) else escape_surrogates(record)
-            return self._stopped(Result(position, "dead", shown, error=failure(error)), node, scope)
+            dead = Result(position, "dead", shown, error=failure(error))
+            return self._stopped(dead, node, event, scope)
         return Candidate(position, record, dedupe, node, event, scope, surrogates)
 
-    def _stopped(self, result: Result, node: Json, scope: Scope) -> Result:
+    def _stopped(self, result: Result, node: Json, event: Json, scope: Scope) -> Result:
         result.event_type = scope.event_type
         self.note_whose(result, node, scope)
+        if result.apparent_id:
+            result.version = self.versions.apparent(node, event, scope)
         return result
 
     def _find_event_type(

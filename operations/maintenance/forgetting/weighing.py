@@ -120,6 +120,10 @@ def weigh_others(
                 waiting.add(entry.capture_id)
                 if mine and entry.record_id:
                     erasure.given_up.add(entry.record_id)
+    for entry in transaction.run(query, ids=target.items).all():  # a transform may split an item
+        if entry.processor == target.processor and not is_meant(target, entry):
+            its = target.items[entry.capture_id].of(entry.processor)
+            erasure.bystanders += bool(entry.record_id) and entry.position in its
     # Unless its request has others too, what waits for this processor's verdict is the same record.
     erasure.unfinished |= following & shared
     for page in of_captures(transaction, target.captures):

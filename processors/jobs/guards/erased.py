@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import bindparam, delete, select
 
 from forebay.bulk import among
@@ -111,13 +112,37 @@ class _Judge:
             place, id = (job.capture.id, result.position), result.id
             # Any other capture that is run again was not among those that were erased.
             is_new = not job.generation or place in self._commit.revived or place in noted
-            if self._stops(job, result, ids, keys, is_new=is_new):
+            if sum(not one.deleted for one in result.outputs) > 1:
+                is_stopped = self._stops_some(job, result, is_new=is_new)
+            else:
+                is_stopped = self._stops(job, result, ids, keys, is_new=is_new)
+            if is_stopped:
                 places.add(place)
-            elif id in self._histories and not job.generation:
+            goes_on = not is_stopped or not all(one.deleted for one in result.outputs)
+            if goes_on and id in self._histories and not job.generation:
                 self._find_duplicate(result, self._histories[id])
             if id and result.url and result.fetched is not None and is_new:
                 self._follow_url(result.url, id, is_erased=place in places and id in self._found)
         return places
+
+    def _stops_some(self, job: Job, result: Result, *, is_new: bool) -> bool:
+        """Judges each of a transform's outputs alone, since they may be different people's."""
+        if self._stops(job, result, [result.id or ""], [], is_new=is_new):
+            return True
+        deletes, others, is_stopped = [one for one in result.outputs if one.deleted], [], False
+        for output in [one for one in result.outputs if not one.deleted]:
+            part = replace(result, outputs=[output, *deletes])
+            ids = [id for id in _ids_of(part) if id != result.id]
+            if not self._stops(job, part, ids, [*_keys_of(self._commit, part)], is_new=is_new):
+                others.append(output)
+            elif part.error:
+                _hold(job, result, part.error, part.reason or Reason.ERASED)
+                return True
+            else:
+                deletes, is_stopped = part.outputs, True
+        if is_stopped:
+            _keep_only(job, result, others + deletes, keep_id=True)
+        return is_stopped
 
     def _find_duplicate(self, result: Result, history: list[str]) -> None:
         """Of an event whose entry went with somebody else's, so that `dedupe` has missed it."""
@@ -288,8 +313,12 @@ def _hold(job: Job, result: Result, why: str, reason: Reason = Reason.ERASED) ->
 
 def _drop(job: Job, result: Result, *, keep_id: bool) -> None:
     """A delete still goes through, since it brings nothing back."""
+    _keep_only(job, result, [one for one in result.outputs if one.deleted], keep_id=keep_id)
+
+
+def _keep_only(job: Job, result: Result, outputs: list[Output], *, keep_id: bool) -> None:
     job.replies.pop(result.reply or "", None)
-    result.outputs = [one for one in result.outputs if one.deleted]
+    result.outputs = outputs
     result.record, result.mapped = None, False
     if not result.outputs:
         result.outcome, result.error, result.reason = "filtered", None, Reason.ERASED

@@ -49,6 +49,18 @@ def test_a_retry_of_the_same_event_brings_nothing_back(rig, endpoint, keys, by_c
     assert sent(endpoint, "name")[2:] == ["Ann"]
 
 
+@pytest.mark.parametrize("keys", ['when = "staff"', 'schema = "staff.json"'])
+def test_a_record_that_gave_no_output_is_known_again_by_its_version(rig, endpoint, keys):
+    (rig.folder / "staff.json").write_text('{"required": ["staff"]}')
+    rig.configure(to_http(endpoint, f'version = "v"\n{keys}'))
+    rig.run(ANN | {"event": "updated"})
+    rig.forget("1", processor="people")
+    rig.clock.advance(5)
+    rig.run(ANN)
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and rig.dead() == []
+
+
 def test_an_older_event_brings_nothing_back_even_beside_a_newer_record(rig, endpoint):
     rig.configure(to_http(endpoint, 'version = "v"\npartial = true'))
     rig.run(ANN)
