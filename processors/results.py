@@ -31,11 +31,12 @@ class Reason(StrEnum):
     SIBLING = "sibling"  # it may be of a record that another processor has forgotten
     MIXED = "mixed"  # its request holds such a record, beside others
     SAME_KEY = "same key"  # it has a forgotten row's key, and may be its new holder
+    OTHER_IDS = "other ids"  # it was forgotten, but its transform also gives ids that were not
     CONFIRMED = "confirmed"  # a person has said that its held delete may go
 
 
 HELD_DELETES = (Reason.NOT_FOUND, Reason.UNPROVEN, Reason.LISTED_NOT_FOUND)
-RELEASED_BY_RETRY = (Reason.MIXED, Reason.SAME_KEY)
+RELEASED_BY_RETRY = (Reason.MIXED, Reason.SAME_KEY, Reason.OTHER_IDS)
 
 
 class Retry(NamedTuple):

@@ -94,6 +94,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             "Other records had those keys earlier and have other keys now, so this leaves them: "
             f"{' '.join(done.moved)}. If those are the same person, forget them too."
         )
+    if done.kin:
+        remarks.append(
+            "Before or after their transform, the same records have other ids, which this leaves: "
+            f"{_some(done.kin)}. If those are the same person, forget them too."
+        )
     if erasure.replies:
         remarks.append(f"Destinations' replies among those captures: {erasure.replies:,}.")
     if erasure.bystanders:
@@ -172,7 +177,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     if choices.block and not dry_run:
         say("Any later record with such an id is erased as it comes, until `forget --unblock`.")
         if own := ", ".join(name for name, one in siblings.items() if one.id):
-            say(f"These have ids of their own, and go on taking such events: {own}.", "yellow")
+            say(f"These have ids of their own, so a block here stops none in: {own}.", "yellow")
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
 
 

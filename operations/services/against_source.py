@@ -28,6 +28,7 @@ _LETTERS = {
     Reason.MERGED: "The processor {} holds {}, which the list has and also says were merged.",
     Reason.ERASED: "The processor {} holds {}, which may bring back what was erased.",
     Reason.SAME_KEY: "The processor {} holds {}, with the key of a row that was erased.",
+    Reason.OTHER_IDS: "The processor {} holds {}, made along with what was erased.",
     Reason.MIXED: "The processor {} holds {}, whose requests hold what was erased.",
 }
 _DEAD_RECORDS = select(entries.c.processor, entries.c.reason, func.count()).where(DEAD_RECORD)

@@ -37,6 +37,7 @@ class Forgotten:
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that their events absorb, but to no effect
     moved: list[str]  # the ids that had these rows' keys earlier, and have other keys now
+    kin: list[str]  # the other ids that these records have, before or after their transform
     writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources
     with_keep: list[str]  # their processors whose `keep` may have dropped what was known of them
@@ -97,7 +98,8 @@ def forget(
     unmerged = sorted({id for one in found for id in one.unmerged})
     moved = sorted({id for one in found for id in one.moved})
     writers = sorted({id for one in found for id in one.ids}) if destination else []
-    related = absorbed, survivors, unmerged, moved, writers
+    kin = sorted({id for one in found for id in one.kin})
+    related = absorbed, survivors, unmerged, moved, kin, writers
     own = _processors_of(found)
     with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
     others = _other_processors(config, own)

@@ -40,6 +40,17 @@ def make_id(parts: list[Json]) -> str:
     return id
 
 
+def start_of_listed(id: str) -> str:
+    """How the ids begin that a transform's list gives by its places, as in `["7","0"]`."""
+    return dumps([id]).removesuffix("]") + ","
+
+
+def is_made_from(id: str, own: str) -> bool:
+    """Whether a transform's output has its record's own id, alone or with a place."""
+    start = start_of_listed(own)
+    return id == own or (id.startswith(start) and id[len(start) :].strip('"]').isdecimal())
+
+
 def parts_of(id: str) -> list[str]:
     """The texts that `make_id` has put together."""
     with suppress(ValueError):

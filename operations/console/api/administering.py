@@ -73,6 +73,7 @@ class Forgotten(Struct):
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
     moved: Annotated[list[str], Meta(description="Ids that had those keys earlier, and stay.")]
+    kin: Annotated[list[str], Meta(description="Their other ids by a transform, which stay.")]
     writers: Annotated[list[str], Meta(description="Ids that were erased with those rows.")]
     with_keep: Annotated[list[str], Meta(description="Processors that may have lost track of it.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
@@ -122,6 +123,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         absorbed=done.absorbed,
         survivors=done.survivors,
         moved=done.moved,
+        kin=done.kin,
         writers=done.writers,
         with_keep=done.with_keep,
         wipe_error=scrub(str(done.wipe_error)) if done.wipe_error else None,

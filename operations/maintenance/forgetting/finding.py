@@ -28,6 +28,7 @@ from operations.maintenance.forgetting.reading import (
     records_in,
     replies_in,
 )
+from operations.maintenance.forgetting.transforms import hiding_own_ids, listed_by_transform
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.spellings import folder
@@ -72,6 +73,7 @@ class Target:
     urls: dict[str, str | None] = field(default_factory=dict)
     history: History = field(default_factory=History)  # of all records in the captures that go
     unmerged: Collection[str] = ()  # ids that they name in `replaces`, where that is not in effect
+    kin: Collection[str] = ()  # the other ids that their records have, before or after a transform
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -105,6 +107,8 @@ def find_records(
     """With `unseen`, an id need not have come yet. Nor need it if ids may have been lost."""
     with store.read() as transaction:
         unseen |= _may_have_lost_ids(transaction, config, processor)
+        listed = listed_by_transform(transaction, config.plan, processor, ids)
+        ids = list(dict.fromkeys([*ids, *listed]))
         merged = merged_with(transaction, processor, ids)
         if not (erased := Erased(transaction, processor)).is_empty():
             blocked = {id for id, row in erased.find(merged.survivors).items() if row.blocked}
@@ -134,7 +138,7 @@ def find_records(
         rows += _read_captures(config, store, target, processor, worked_on)
     except ConfigError:  # the processor has left the config, or cannot be loaded
         target.searched = False
-    if missing := set(ids) - {id for id, _ in rows}:
+    if missing := set(ids) - {*listed.values(), *(id for id, _ in rows)}:
         config.plan.processor(processor)
         if not unseen:
             raise ForebayError(
@@ -261,13 +265,15 @@ def _read_captures(
 ) -> list[tuple[str, str]]:
     """Adds what only the bodies tell. Returns each further id that it finds, with its capture."""
     plan, more, found = config.plan, [], []
-    source = plan.processor(name).source
+    settings, own_ids = plan.processor(name), {}
+    source = settings.source
     with store.read(within=3600) as transaction:
         named = _ids_at(transaction, target.captures, unchanged=True)[name]
         unnamed = _with_unnamed(transaction, name, source)
+        hidden = hiding_own_ids(transaction, plan, name, target.ids)
         # An event that would have fetched the same URL is taken to be of the same record.
         kept = replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
-    every = records_in(plan, store, name, {*target.captures, *unnamed}, kept)
+    every = records_in(plan, store, name, {*target.captures, *unnamed, *hidden}, kept)
     for one in _named_by_url(store, name, target.ids, every):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}
         if not noted and one.id and one.id in target.ids:
@@ -280,7 +286,14 @@ def _read_captures(
             target.urls |= {one.url: id} if one.url else {}
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
-        found += [one._replace(record=None)] if noted else []
+        if noted:
+            found.append(one._replace(record=None))
+            own_ids[one[:2]] = one.id if settings.id else None
+    if settings.transform:
+        with store.read(within=3600) as transaction:
+            named = _ids_at(transaction, target.captures, unchanged=True)[name]
+        kin = {id for place, own in own_ids.items() for id in (own, *named[place]) if id}
+        target.kin = kin.difference(target.ids)
     for url in target.urls:
         if not is_last_fetched_by(plan, name, kept, url, target.captures):
             target.urls[url] = None

@@ -100,7 +100,7 @@ def records_for_rows(
     """
     table = cast(SqlDestination, plan.destination(destination))
     settings = plan.processor(processor)
-    if not (settings.id or settings.transform) or key_includes_id(table, settings):
+    if key_includes_id(table, settings):
         return
     edits: dict[str, object] = {"when": None, "events": ()} if ids else {}
     if table.map:  # its other columns may read the request
@@ -121,7 +121,7 @@ def records_for_rows(
 def _outputs_of(
     transaction: Transaction, processor: str, only: Collection[str]
 ) -> Iterator[tuple[Output, Layer]]:
-    """Each live record that has an id, with its newest layer."""
+    """Each live record, with its newest layer."""
 
     new_page = partial(Records, transaction, processor, partial=False)
 
@@ -133,7 +133,7 @@ def _outputs_of(
 
     for page in [new_page().load(only)] if only else pages():
         for id, row in page.rows.items():
-            if page.shown[id] and row.layers[0].record_id:
+            if page.shown[id]:
                 yield Output(id, row.values()), row.layers[0]
 
 

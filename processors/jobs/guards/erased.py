@@ -26,6 +26,7 @@ from processors.jobs.guards.erased_age import (
 )
 from processors.jobs.guards.erased_elsewhere import drop_erased_elsewhere
 from processors.jobs.queue import Job, Place
+from processors.pipeline.identity import is_made_from
 from processors.results import Output, Reason, Result
 from processors.state.erased import Erased, key_name, row_name
 from processors.state.merges import UNDONE, merged_with, survivors_of
@@ -48,6 +49,10 @@ _IN_GAP = (
 _SAME_KEY = (
     "It has the key of a row that was forgotten, under another id, and may bring that row's values "
     f"back. If the key has passed to another record, retry it. {_DISCARD}."
+)
+_OTHER_IDS = (
+    "Its id is forgotten, and its transform also gives other ids, which may be the same person's. "
+    f"If they are other people's, retry it, which takes only those. {_DISCARD}."
 )
 _UNMERGED = (
     f"Its id was merged into a record that is forgotten. If that merge has been undone, {_UNBLOCK}"
@@ -112,7 +117,7 @@ class _Judge:
             place, id = (job.capture.id, result.position), result.id
             # Any other capture that is run again was not among those that were erased.
             is_new = not job.generation or place in self._commit.revived or place in noted
-            if sum(not one.deleted for one in result.outputs) > 1:
+            if self._may_be_several(result):
                 is_stopped = self._stops_some(job, result, is_new=is_new)
             else:
                 is_stopped = self._stops(job, result, ids, keys, is_new=is_new)
@@ -125,14 +130,28 @@ class _Judge:
                 self._follow_url(result.url, id, is_erased=place in places and id in self._found)
         return places
 
+    def _may_be_several(self, result: Result) -> bool:
+        """Whether a transform has made of it what may be other people's records too."""
+        ids = [one.id for one in result.outputs if not one.deleted]
+        return len(ids) > 1 or any(id != result.id and self._is_live(id) for id in ids)
+
+    def _is_live(self, id: str) -> bool:
+        return bool((record := self._stored.get(id)) and record.data)
+
     def _stops_some(self, job: Job, result: Result, *, is_new: bool) -> bool:
-        """Judges each of a transform's outputs alone, since they may be different people's."""
-        if self._stops(job, result, [result.id or ""], [], is_new=is_new):
+        """Judges the record by its own id, and then each of its outputs alone."""
+        own, whole = result.id or "", replace(result)
+        is_stopped = is_forgotten = self._stops(job, whole, [own], [], is_new=is_new)
+        if whole.error:
+            _hold(job, result, whole.error, whole.reason or Reason.ERASED)
             return True
-        deletes, others, is_stopped = [one for one in result.outputs if one.deleted], [], False
-        for output in [one for one in result.outputs if not one.deleted]:
+        live = [one for one in result.outputs if not one.deleted]
+        deletes, others = [one for one in whole.outputs if one.deleted], []
+        for output in live:
+            if is_forgotten and is_made_from(output.id, own):
+                continue
             part = replace(result, outputs=[output, *deletes])
-            ids = [id for id in _ids_of(part) if id != result.id]
+            ids = [id for id in _ids_of(part) if id != own]
             if not self._stops(job, part, ids, [*_keys_of(self._commit, part)], is_new=is_new):
                 others.append(output)
             elif part.error:
@@ -140,8 +159,12 @@ class _Judge:
                 return True
             else:
                 deletes, is_stopped = part.outputs, True
-        if is_stopped:
-            _keep_only(job, result, others + deletes, keep_id=True)
+        # The erasure has named the live ones, and a person has left them.
+        are_known = len(live) > 1 and all(self._is_live(one.id) for one in others)
+        if is_forgotten and others and not (are_known or job.pending_at(result.position).released):
+            _hold(job, result, _OTHER_IDS, Reason.OTHER_IDS)
+        elif is_stopped:
+            _keep_only(job, result, others + deletes, keep_id=bool(whole.id))
         return is_stopped
 
     def _find_duplicate(self, result: Result, history: list[str]) -> None:

@@ -18,7 +18,7 @@ from processors.jobs.queue import Job, Place
 from processors.pipeline.siblings import Sibling
 from processors.results import Reason, Result, Retry
 from processors.state.erased import Erased, with_erasures
-from processors.tables import Outcome, entries, jobs, unwanted
+from processors.tables import Outcome, entries, jobs, records, unwanted
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 60  # seconds
 _UNDECIDED = "It may be of a record that {0} has forgotten, and {0} has yet to deal with it."
@@ -26,7 +26,7 @@ _MIXED = (
     "Its request holds a record that {0} has forgotten, beside others, and this processor does not "
     "split it as {0} does. Retry it to send it as it is, or discard it."
 )
-_WITHOUT_VALUES = (Reason.ERASED, Reason.SAME_KEY)
+_WITHOUT_VALUES = (Reason.ERASED, Reason.SAME_KEY, Reason.OTHER_IDS)
 _UNWANTED = select(unwanted).where(among(unwanted.c.capture_id, "ids"))
 _RUN = select(jobs.c.capture_id).where(
     among(jobs.c.capture_id, "ids"), jobs.c.processor == bindparam("by"), jobs.c.generation > 0
@@ -38,6 +38,14 @@ _UNFINISHED = select(*entries.c["capture_id", "position", "outcome"]).where(
     # One that waits only for a sibling has had its own verdict, and two may wait for each other.
     entries.c.reason.is_distinct_from(Reason.SIBLING),
 )
+_WITH_OTHERS = select(*entries.c["capture_id", "position"]).where(
+    among(entries.c.capture_id, "ids"),
+    entries.c.processor == bindparam("by"),
+    unindexed(entries.c.outcome).in_((Outcome.ROUTED, Outcome.KEPT, Outcome.DUPLICATE)),
+    select(records.c.data.is_not(None))
+    .where(records.c.processor == entries.c.processor, records.c.id == entries.c.record_id)
+    .scalar_subquery(),
+)
 
 
 class _Verdict(NamedTuple):
@@ -46,6 +54,7 @@ class _Verdict(NamedTuple):
     every: set[int]
     erased: set[int]
     undecided: set[int]
+    shared: set[int]  # those of the erased from which its transform has also made others
 
 
 def drop_erased_elsewhere(commit: Commit, batch: list[Job]) -> Iterator[Place]:
@@ -75,13 +84,16 @@ def _verdicts(
     its = {"ids": [job.capture.id for job in batch], "by": sibling.name}
     run = set(transaction.run(_RUN, **its).scalars())
     unfinished = {(id, at): outcome for id, at, outcome in transaction.run(_UNFINISHED, **its)}
+    may_split = bool(sibling.settings.transform)
+    shared = set(map(tuple, transaction.run(_WITH_OTHERS, **its))) if may_split and marked else ()
     for job, ids in theirs:
-        verdict = _Verdict(set(ids), set(), set())
+        verdict = _Verdict(set(ids), set(), set(), set())
         for at, id in ids.items():
             place, note = (job.capture.id, at), notes.get(id or "")
             outcome = unfinished.get(place) if job.capture.id in run else Outcome.WAITING
-            if (note and note.blocked) or (place in marked and not outcome):
+            if (note and note.blocked and not may_split) or (place in marked and not outcome):
                 verdict.erased.add(at)
+                verdict.shared.update([at] if place in shared else [])
             elif place in marked or (outcome == Outcome.WAITING and (note or sibling.is_opaque)):
                 verdict.undecided.add(at)
         if verdict.erased or verdict.undecided:
@@ -95,7 +107,7 @@ def _follow(commit: Commit, sibling: Sibling, job: Job, verdict: _Verdict) -> It
     for result in job.results:
         at, its = result.position, theirs.get(result.position, verdict.every)
         has_values = result.outputs or (result.error and result.reason not in _WITHOUT_VALUES)
-        if its and its <= verdict.erased:
+        if its and its <= verdict.erased - verdict.shared:
             _empty(job, result)
             result.outcome, result.error, result.reason = "filtered", None, Reason.ERASED
             yield job.capture.id, at

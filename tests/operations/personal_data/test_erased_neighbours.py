@@ -4,7 +4,7 @@ import pytest
 
 from operations.services import maintenance
 from processors.verification.verifier import Verifier
-from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
+from tests.operations.personal_data.test_erasure import ANN, bodies
 from tests.processors.projects import to_http, to_table, warehouse
 from tests.processors.state.test_holders import PULL
 
@@ -58,40 +58,6 @@ def test_work_that_an_erasure_gave_up_comes_with_a_replay_or_a_pull(rig, endpoin
     assert [one.json["name"] for one in endpoint.requests if one.body] == ["Bob"]
 
 
-MEMBERS = """
-from forebay import Record
-
-def run(record, context):
-    return [Record(member["id"], member) for member in record["members"]]
-"""
-
-
-def household(v, *names):
-    return {"id": "h", "v": v, "members": [{"id": name[0], "name": name} for name in names]}
-
-
-@pytest.mark.parametrize("block", [False, True])
-@pytest.mark.parametrize("version", ["", 'version = "v"'])
-@pytest.mark.parametrize("by", [{"processor": "people"}, {"destination": "warehouse"}])
-def test_the_others_that_a_transform_makes_of_a_record_go_on(rig, endpoint, by, version, block):
-    (rig.folder / "members.py").write_text(MEMBERS)
-    pull = PULL.format(endpoint.url) + "deletes = true\ncovers = true"
-    rig.configure(to_table(f'transform = "members.py:run"\n{version}') + pull)
-    endpoint.respond = lambda request: (200, {}, [household(1, "Annabel", "Bob", "Cy")])
-    for _ in range(2):
-        read_list(rig)
-    assert rig.forget("A", **by, delete=True, block=block and "processor" in by).bystanders
-    for _ in range(2):
-        read_list(rig)
-        tidy(rig)
-        assert warehouse(rig) == [("B", "Bob"), ("C", "Cy")] and "Annabel" not in bodies(rig)
-    if block and "processor" in by:
-        rig.run(household(2, "Annabel", "Bobby", "Di"))
-        tidy(rig)
-        assert warehouse(rig) == [("B", "Bobby"), ("C", "Cy"), ("D", "Di")]
-        assert "Annabel" not in bodies(rig) and rig.dead() == []
-
-
 def read_list(rig):
     rig.clock.advance(2)
     (puller := rig.worker.pullers["all"]).run()
@@ -99,3 +65,13 @@ def read_list(rig):
     rig.run()
     puller.settle_deletes()
     rig.run()
+
+
+def test_forgetting_a_row_takes_an_older_item_without_an_id(rig, endpoint):
+    config = to_table('version = "v"').replace('id = "id"\ndelete_when = "gone"', "")
+    rig.configure(config + PULL.format(endpoint.url))
+    rig.run(ANN | {"name": "Ann"})
+    endpoint.respond = lambda request: (200, {}, [ANN | {"v": 1}, {"id": 2, "name": "Bob", "v": 1}])
+    read_list(rig)
+    rig.forget("1", destination="warehouse")
+    assert "Annabel" not in bodies(rig) and "Bob" in bodies(rig)
