@@ -96,7 +96,7 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         )
     if done.kin:
         remarks.append(
-            "Before or after their transform, the same records have other ids, which this leaves: "
+            "By a transform or another `id`, the same records have other ids, which this leaves: "
             f"{_some(done.kin)}. If those are the same person, forget them too."
         )
     if erasure.replies:
@@ -134,6 +134,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             )
         elif name not in erasure.delivered:
             remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
+    for name in sorted(erasure.retargeted):
+        remarks.append(
+            f"{name} had another database, table or key when it got some of this, and no delete "
+            "goes there. Erase the data there."
+        )
     for name in sorted(erasure.shared):
         remarks.append(
             f"{name} has rows that both these and other records wrote, where these values may "

@@ -143,10 +143,15 @@ def rename(
     from operations.services.store import renames
 
     with project(config_file) as (config, store):
-        edited = renames.rename(config, store, kind.value, old, new)
+        edited, forgotten = renames.rename(config, store, kind.value, old, new)
     print(f"The {kind} {new} now has the state of {old}.")
     if not edited:
         print(f"Now call it {new} in {config.file.name}. Its work waits until then.")
+    if forgotten:
+        print(
+            f"Before this, {new} took records of ids that {old} had forgotten: "
+            f"{' '.join(forgotten)}. Forget those again, with --delete."
+        )
     if kind is Kind.source:
         print(f"Its sender must post to /hooks/{new}.")
 

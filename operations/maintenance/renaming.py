@@ -12,10 +12,12 @@ from operations.maintenance.copying import lock_tables
 from operations.tables import alerts, unsent_alerts
 from processors.delivery.outbox.renames import rename_destination, rename_processor
 from processors.plan import Plan
+from processors.state.erased import Erased
 from processors.state.records import Records
 from processors.tables import (
     deliveries,
     destinations,
+    entries,
     jobs,
     processors,
     records,
@@ -51,6 +53,15 @@ def rename(transaction: Transaction, plan: Plan, kind: str, old: str, new: str) 
     transaction.run(update(renames).filter_by(kind=kind, new_name=old).values(new_name=new))
     names = {"kind": kind, "old_name": old, "new_name": new}
     transaction.upsert(renames, [names | {"renamed_at": transaction.now}])
+
+
+def taken_again(transaction: Transaction, old: str, new: str) -> list[str]:
+    """The ids that the processor `old` has forgotten, of which `new` has had records meanwhile."""
+    if (erased := Erased(transaction, old)).is_empty():
+        return []
+    named = select(entries.c.record_id).filter_by(processor=new).distinct()
+    ids = transaction.run(named.where(entries.c.record_id.is_not(None))).scalars().all()
+    return sorted(erased.find(ids))
 
 
 def _move(transaction: Transaction, table: Table, column: str, old: str, new: str) -> None:

@@ -37,7 +37,7 @@ class Forgotten:
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that their events absorb, but to no effect
     moved: list[str]  # the ids that had these rows' keys earlier, and have other keys now
-    kin: list[str]  # the other ids that these records have, before or after their transform
+    kin: list[str]  # the other ids that these records have, by a transform or an earlier `id`
     writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources
     with_keep: list[str]  # their processors whose `keep` may have dropped what was known of them

@@ -33,6 +33,8 @@ class RunStats:
     # Ids with an output that changed its version or lost fields, so another may now be newest.
     unsettled_ids: set[str] = field(default_factory=set)
     unsettled_rows: set[tuple[str, str]] = field(default_factory=set)  # by destination and key
+    # By event destination, the ids whose last output from a reprocessing was not their newest.
+    outdated: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def outcomes(self) -> dict[str, int]:
         """The records' counts in one order, however they were spread over commits."""

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from forebay.bulk import among
 from forebay.database import Transaction
@@ -12,7 +12,7 @@ from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.records import Records
 from processors.state.table_state import TableState
 from processors.state.targets import lock_all_targets
-from processors.tables import layers, records
+from processors.tables import destinations, layers, records
 
 _PAGE = 1000
 
@@ -103,6 +103,17 @@ def tables_with(transaction: Transaction, processor: str, ids: Collection[str]) 
     rows = select(*layers.c["destination", "key"]).where(_of_records(processor)).distinct()
     written = rows.where(layers.c.kind.in_((Kind.UPSERT, Kind.ERASED)), layers.c.destination != "")
     return Counter(transaction.run(written, ids=ids).scalars())
+
+
+def tables_left(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
+    """The destinations that have written these records' rows to a table which none has now."""
+    written = select(layers.c.destination).where(_of_records(processor)).distinct()
+    written = written.where(
+        layers.c.kind.in_((Kind.UPSERT, Kind.ERASED)),
+        exists().where(destinations.c.name == layers.c.destination),
+        ~exists().where(destinations.c.target == layers.c.target),
+    )
+    return set(transaction.run(written, ids=ids).scalars())
 
 
 def tables_shared(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:

@@ -65,6 +65,7 @@ class Forgotten(Struct):
         list[str],
         Meta(description="Other destinations of rows without an id, which get no delete."),
     ]
+    retargeted: Annotated[list[str], Meta(description="Those whose earlier table keeps a copy.")]
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
     searched: Annotated[bool, Meta(description="False if some copies could not be looked for.")]
     mentions: Annotated[
@@ -73,7 +74,7 @@ class Forgotten(Struct):
     absorbed: Annotated[list[str], Meta(description="Former ids from merges, erased too.")]
     survivors: Annotated[list[str], Meta(description="Ids that they were merged into.")]
     moved: Annotated[list[str], Meta(description="Ids that had those keys earlier, and stay.")]
-    kin: Annotated[list[str], Meta(description="Their other ids by a transform, which stay.")]
+    kin: Annotated[list[str], Meta(description="Other ids of the same records, which stay.")]
     writers: Annotated[list[str], Meta(description="Ids that were erased with those rows.")]
     with_keep: Annotated[list[str], Meta(description="Processors that may have lost track of it.")]
     wipe_error: Annotated[str | None, Meta(description="Why the bytes may remain on disk.")]
@@ -81,6 +82,7 @@ class Forgotten(Struct):
 
 class Renamed(Struct):
     in_config: Annotated[bool, Meta(description="If not, its work waits for the config's edit.")]
+    forgotten: Annotated[list[str], Meta(description="Forgotten ids that the new name had taken.")]
 
 
 class Token(Struct):
@@ -117,6 +119,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         cancelled=dict(erasure.cancelled),
         kept=dict(erasure.kept),
         not_followed=sorted(erasure.not_followed),
+        retargeted=sorted(erasure.retargeted),
         shared=sorted(erasure.shared),
         searched=done.searched,
         mentions=done.mentions,
@@ -145,7 +148,7 @@ def retire(call: Call, given: Retire) -> Discarded:
 def rename(call: Call, given: Rename) -> Renamed:
     """Move a source's, processor's or destination's state to its new name."""
     call.watcher.reload()
-    return Renamed(renames.rename(call.config, call.store, given.kind, given.old, given.new))
+    return Renamed(*renames.rename(call.config, call.store, given.kind, given.old, given.new))
 
 
 def list_tokens(call: Call) -> Page[Token]:

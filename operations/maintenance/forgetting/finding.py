@@ -73,7 +73,7 @@ class Target:
     urls: dict[str, str | None] = field(default_factory=dict)
     history: History = field(default_factory=History)  # of all records in the captures that go
     unmerged: Collection[str] = ()  # ids that they name in `replaces`, where that is not in effect
-    kin: Collection[str] = ()  # the other ids that their records have, before or after a transform
+    kin: Collection[str] = ()  # the other ids that their records have, by a transform or an edit
     tables: Mapping[str, SqlDestination] = field(default_factory=dict)  # the config's, by name
     # If it goes by a table's keys: that table, and for each key the records that have written it.
     rows: tuple[str, Mapping[str, Writers]] | None = None
@@ -289,11 +289,10 @@ def _read_captures(
         if noted:
             found.append(one._replace(record=None))
             own_ids[one[:2]] = one.id if settings.id else None
-    if settings.transform:
-        with store.read(within=3600) as transaction:
-            named = _ids_at(transaction, target.captures, unchanged=True)[name]
-        kin = {id for place, own in own_ids.items() for id in (own, *named[place]) if id}
-        target.kin = kin.difference(target.ids)
+    with store.read(within=3600) as transaction:
+        kin = _other_ids(transaction, name, own_ids)
+        merged = survivors_of(transaction, name, kin)  # those are named as merges
+    target.kin = kin.difference(target.ids, merged)
     for url in target.urls:
         if not is_last_fetched_by(plan, name, kept, url, target.captures):
             target.urls[url] = None
@@ -307,6 +306,21 @@ def _read_captures(
     for page in listing.keys() - whole:
         target.items[page] = items_at(plan, store, source, page, listing[page])
     return more
+
+
+def _other_ids(
+    transaction: Transaction, processor: str, own_ids: Mapping[Place, str | None]
+) -> set[str]:
+    """All that the records at these places have, also by an `id` that has since been edited."""
+    capture_ids = {capture_id for capture_id, _ in own_ids}
+    named = _ids_at(transaction, capture_ids, unchanged=True)[processor]
+    given = {id for place in own_ids for id in named[place]}
+    live = select(*records.c["capture_id", "position", "id"]).filter_by(processor=processor)
+    live = live.where(records.c.data.is_not(None), ~records.c.anonymous)
+    rows = transaction.run(live.where(among(records.c.capture_id, "ids")), ids=capture_ids)
+    found = {id for capture_id, position, id in rows if (capture_id, position) in own_ids}
+    found.update(row.id for row in transaction.lookup(live, records.c.id, given))
+    return found.union(filter(None, own_ids.values()))
 
 
 def _named_by_url(

@@ -14,7 +14,7 @@ from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
 from processors.delivery.rows import NO_NOTICE, DeliveryRow
 from processors.results import WHOLE_CAPTURE, Reason
-from processors.state.erasure import tables_with
+from processors.state.erasure import tables_left, tables_with
 from processors.state.sightings import items_of, of_captures
 from processors.tables import DeliveryState, PageState, entries, records, watermarks
 
@@ -39,6 +39,7 @@ class Erasure:
     # Where it may have gone, as by an attempt that seemed to fail or after a restored backup.
     unsure: set[str] = field(default_factory=set)
     unrouted: set[str] = field(default_factory=set)  # those of either kind that have left its `to`
+    retargeted: set[str] = field(default_factory=set)  # those that wrote it to an earlier table
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
 
 
@@ -86,6 +87,7 @@ def weigh_pruned(
     """Where a record's deliveries are no longer stored, the state still says where it has been."""
     marked = select(*watermarks.c["destination", "digest"]).where(among(watermarks.c.key, "keys"))
     counts = tables_with(transaction, target.processor or "", target.ids)
+    erasure.retargeted |= tables_left(transaction, target.processor or "", target.ids)
     for name, digest in transaction.run(marked, keys=keys):
         if digest == NO_NOTICE:  # an earlier erasure may have cancelled it
             erasure.unsure.add(name)

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from time import monotonic, sleep
+from typing import NamedTuple
 
 from sqlalchemy import Executable, select, union
 
@@ -24,9 +25,15 @@ _PATIENCE = 60  # seconds for which attempts in flight are waited for
 _PAUSED = "Paused by `forebay rename`. If that was interrupted, resume it."
 
 
-def rename(config: Config, store: Store, kind: str, old: str, new: str) -> bool:
-    """Returns whether the config has the new name already."""
+class Renamed(NamedTuple):
+    in_config: bool  # whether that has the new name already
+    forgotten: list[str]  # the ids that the old name had forgotten, and the new one has taken
+
+
+def rename(config: Config, store: Store, kind: str, old: str, new: str) -> Renamed:
     _validate(config, store, kind, old, new)
+    with store.read(within=TIME_ALLOWED) as transaction:
+        forgotten = renaming.taken_again(transaction, old, new) if kind == "processor" else []
     patience = monotonic() + _PATIENCE
     with recorded("rename", f"{kind} {old}", f"to {new}"), ExitStack() as resuming:
         while busy := _rename_if_idle(config, store, kind, old, new):
@@ -38,7 +45,7 @@ def rename(config: Config, store: Store, kind: str, old: str, new: str) -> bool:
             sleep(0.1)
     if edited := new in configured(config)[kind]:
         _catch_up(config, store)
-    return edited
+    return Renamed(edited, forgotten)
 
 
 def follow_renames(config: Config, store: Store) -> None:

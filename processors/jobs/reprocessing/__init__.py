@@ -26,7 +26,7 @@ from processors.jobs.queue import (
     take,
 )
 from processors.jobs.registry import add_rows
-from processors.jobs.reprocessing.rebuild import rebuild
+from processors.jobs.reprocessing.rebuild import follow_outdated, rebuild
 from processors.jobs.reprocessing.unsettled import captures_of_records, captures_of_rows
 from processors.jobs.stats import RECORDS_TABLE, RunStats
 from processors.pipeline.pipeline import Pipeline
@@ -108,6 +108,7 @@ class Reprocessing:
         # Pruned captures are older than stored ones, so a selection from the start takes them in.
         from_the_start = replace(selection, until=None, shown=None) == Selection()
         self._rebuilds = from_the_start and (selection.until is None or self.total > 0)
+        self._takes_all = from_the_start and selection.until is None
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
         while not self._dry_run and take(self._store, self._name, self._source):
@@ -120,13 +121,19 @@ class Reprocessing:
             self._overtaken = set()
             options = replace(self._options, resend=False)
             follow_up = RunStats(
-                unsettled_ids=self.stats.unsettled_ids, unsettled_rows=self.stats.unsettled_rows
+                unsettled_ids=self.stats.unsettled_ids,
+                unsettled_rows=self.stats.unsettled_rows,
+                outdated=self.stats.outdated,
             )
             for _ in self._pass([captures.c.source == self._source], again, options, follow_up):
                 pass
             for place, counts in follow_up.places.items():
                 self.stats.places[place]["changed"] += counts["changed"]
         self._rebuild(before_captures=False)
+        if not self._dry_run:
+            follow_outdated(
+                self._store, self._pipeline, self._options, self.stats, of_all=self._takes_all
+            )
         return self.stats
 
     def _rebuild(self, *, before_captures: bool) -> None:

@@ -78,6 +78,40 @@ def rebuild(
                     commit.flush_state()
 
 
+def follow_outdated(
+    store: Store, pipeline: Pipeline, options: Options, stats: RunStats, *, of_all: bool
+) -> None:
+    """Sends each record as it stands where a reprocessing has left an older output of it.
+
+    Its newest capture may have gone first, with somebody else's erasure or by pruning. Unless the
+    run was `of_all` captures, a newest output that is still stored was just not asked for.
+    """
+    for name, outdated in list(stats.outdated.items()):
+        settings, ids = pipeline.destinations[name], sorted(outdated)
+        for at in range(0, len(ids), _PAGE):
+            with store.write() as transaction:
+                lock_processor(transaction, pipeline.name)
+                [outbox] = open_outboxes(transaction, {name: settings})
+                commit = Commit(transaction, pipeline, options, stats)
+                router = event_router(settings)(commit, outbox, settings)
+                records = commit.records.load(some := ids[at : at + _PAGE])
+                router.watermarks.load(event_key(pipeline.name, id) for id in some)
+                gone = commit.pruned_in(records.rows.values())
+                newest = {id: row.layers[0] for id, row in records.rows.items() if row.layers}
+                owed = (id for id, one in newest.items() if of_all or one.rank.capture_id in gone)
+                outputs = [one for id in owed if (one := _as_it_stands(records, id))]
+                _send(router, outputs, only_if_behind=True)
+
+
+def _as_it_stands(records: Records, id: str) -> RankedOutput | None:
+    """None if it is erased."""
+    if records.shown[id]:
+        return RankedOutput.whole(id, records)
+    row = records.rows[id]
+    newest, delete = row.layers[0], Output(id, {}, deleted=True)
+    return RankedOutput(delete, newest.rank, None, newest.event_type) if row.deleted else None
+
+
 def _count_pruned(store: Store, processor: str, stats: RunStats) -> None:
     """The records that an edit of their processor can no longer reach."""
     kept = select(func.count()).select_from(tables.records).filter_by(processor=processor)
@@ -245,16 +279,12 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
     router = event_router(settings)(commit, outbox, settings)
     records, last, pruned = _load_records(commit, after)
     router.watermarks.load(event_key(commit.processor, id) for id in records.rows)
-    outputs = []
+    outputs: list[RankedOutput] = []
     for id, row in records.rows.items():
         newest, mark = row.layers[0], router.watermarks.get(event_key(commit.processor, id))
         owed = commit.options.resend or not mark or newest.rank.newer_than(mark.rank)
-        if owed and newest.rank.capture_id in pruned:
-            if records.shown[id]:
-                outputs.append(RankedOutput.whole(id, records))
-            elif row.deleted and mark:
-                output = Output(id, {}, deleted=True)
-                outputs.append(RankedOutput(output, newest.rank, None, newest.event_type))
+        if owed and newest.rank.capture_id in pruned and (records.shown[id] or mark):
+            outputs += filter(None, [_as_it_stands(records, id)])
     _send(router, outputs)
     return last
 
@@ -281,7 +311,9 @@ def _send_beginnings(
     return last
 
 
-def _send(router: EventRouter, outputs: list[RankedOutput]) -> None:
+def _send(
+    router: EventRouter, outputs: list[RankedOutput], *, only_if_behind: bool = False
+) -> None:
     commit, outbox = router.commit, router.outbox
     if commit.pipeline.needs_capture(router.name):
         _report_needs_capture(router, len(outputs))
@@ -290,6 +322,8 @@ def _send(router: EventRouter, outputs: list[RankedOutput]) -> None:
         if plan.action == "upsert" and not router.admits(plan):
             continue
         if not (commit.options.resend or router.is_news(plan)):
+            continue
+        if only_if_behind and router.ends_on(plan):
             continue
         new = NewDelivery(
             processor=commit.processor,
@@ -303,6 +337,7 @@ def _send(router: EventRouter, outputs: list[RankedOutput]) -> None:
             rebuilt=True,
         )
         router.remember(plan, outbox.enqueue(new))
+        commit.stats.outdated[router.name].discard(plan.ranked.output.id)
         _count(router, plan.ranked, plan.payload)
     router.flush()
 

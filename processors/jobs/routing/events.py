@@ -127,6 +127,11 @@ class EventRouter(Router):
         unsent = options.to if ranked.output.anonymous else not self.watermarks.get(plan.key)
         return ranked.redundant == "older" or not (unsent or options.resend)
 
+    def ends_on(self, plan: PlannedDelivery) -> bool:
+        """Whether the last that was sent or queued with its key is the same."""
+        mark = self.watermarks.get(plan.key)
+        return bool(mark and not mark.behind) and self._repeats_newest(plan)
+
     def _repeats_newest(self, plan: PlannedDelivery) -> bool:
         if not (mark := self.watermarks.get(plan.key)):
             return False
@@ -220,6 +225,9 @@ class EventRouter(Router):
             self._queued[id] = plan.payload
             if new.late:
                 self.watermarks.note_behind(plan.key)
+            if job.generation and not self.commit.options.unattended:
+                outdated = self.commit.stats.outdated[self.name]
+                (outdated.discard if plan.ranked.is_newest else outdated.add)(plan.ranked.output.id)
             return id
         self.counts["held back"] += 1
         if self.commit.options.unattended:

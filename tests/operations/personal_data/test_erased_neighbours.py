@@ -3,6 +3,8 @@
 import pytest
 
 from operations.services import maintenance
+from operations.services.store.renames import rename
+from processors.jobs.reprocessing import Selection
 from processors.verification.verifier import Verifier
 from tests.operations.personal_data.test_erasure import ANN, bodies
 from tests.processors.projects import to_http, to_table, warehouse
@@ -75,3 +77,59 @@ def test_forgetting_a_row_takes_an_older_item_without_an_id(rig, endpoint):
     read_list(rig)
     rig.forget("1", destination="warehouse")
     assert "Annabel" not in bodies(rig) and "Bob" in bodies(rig)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize("how", ["widened", "resent", "resent by id"])
+def test_reprocessing_ends_on_what_went_with_anothers_request(rig, endpoint, how, listed):
+    when = 'when = "v > `9`"' * (how == "widened")
+    keys = 'version = "v"\ndelete_when = "gone"'
+    rig.configure(to_http(endpoint, keys, when) + PULL.format(endpoint.url))
+    bob = {"id": 2, "name": "Bob", "v": 2}
+    rig.run(bob | {"name": "Bo", "v": 1}, {"id": 3, "name": "Cy", "v": 1})
+    rig.run([ANN, bob, {"id": 3, "v": 2, "gone": True}])
+    rig.forget("1", processor="people")
+    endpoint.respond = lambda request: (200, {}, [bob] * listed)
+    read_list(rig)
+    if when:
+        rig.edit(when, "")
+    endpoint.requests.clear()
+    rig.reprocess(selection=Selection(ids=("2", "3") * (how == "resent by id")), resend=not when)
+    rig.deliver()
+    last = {str(one.json["id"]): one.json for one in endpoint.requests}
+    assert last == {"2": bob, "3": {"id": "3", "deleted": True}} and len(endpoint.requests) == 4
+
+
+def test_the_record_of_an_earlier_id_is_named(rig):
+    rig.configure(to_table())
+    rig.edit('id = "id"', 'id = "name"')
+    rig.run([ANN, {"id": 2, "name": "Bob"}])
+    rig.edit('id = "name"', 'id = "id"')
+    rig.reprocess()
+    rig.deliver()
+    done = maintenance.forget(
+        rig.config, rig.store, ["1"], maintenance.Choices(), processor="people"
+    )
+    assert done.kin == ["Annabel"]
+
+
+@pytest.mark.parametrize("table", ["people", "persons"])
+def test_a_destinations_earlier_table_is_named(rig, table):
+    rig.configure(to_table())
+    rig.run(ANN)
+    rig.edit('table = "people"', f'table = "{table}"')
+    rig.run(ANN | {"v": 6})
+    erasure = rig.forget("1", processor="people", delete=True)
+    assert erasure.retargeted == ({"warehouse"} if table == "persons" else set())
+
+
+def test_a_late_rename_names_the_forgotten_ids_that_the_new_name_has_taken(rig):
+    rig.configure(to_table())
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=True)
+    rig.edit("processors.people", "processors.staff")
+    rig.run(ANN, {"id": 2, "name": "Bob"})
+    assert rename(rig.config, rig.store, "processor", "people", "staff").forgotten == ["1"]
+    rig.forget("1", processor="staff", delete=True)
+    rig.run()
+    assert "Annabel" not in bodies(rig) and warehouse(rig) == [(2, "Bob")]

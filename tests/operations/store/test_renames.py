@@ -55,7 +55,7 @@ def test_all_state_moves(rig, table, endpoint, kind, old, order):
             rig.deliver()
     if order != "rename first":
         assert f"`forebay rename {kind} {old} fresh`" in "".join(rig.status()["remarks"])
-    assert rename(rig.config, rig.store, kind, old, "fresh") == (order != "rename first")
+    assert rename(rig.config, rig.store, kind, old, "fresh") == (order != "rename first", [])
 
     left = contents(rig.store)
     del left["forebay_renames"]
