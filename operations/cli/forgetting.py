@@ -75,6 +75,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     erased = f"{', '.join(parts)} and {counted(erasure.records, 'record')}"
     say(f"{'Would erase' if dry_run else 'Erased'} {erased}.", "bold")
     remarks = []
+    if erasure.affected:
+        remarks.append(f"These ids lose the values that it gave them: {_some(erasure.affected)}.")
     if done.writers:
         remarks.append(f"The rows' records are: {_some(done.writers)}.")
     if done.absorbed:
@@ -167,7 +169,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
         remarks.append(
             "Requests that mention such an id or key, but were rejected or did not give it, stay: "
             f"{' '.join(done.mentions)}. See each with `forebay show ID`, and erase it with "
-            "`forebay forget ID`."
+            "`forebay forget ID`. That also erases what it gave to other records, which --dry-run "
+            "names."
         )
     if not done.searched:
         remarks.append(

@@ -31,13 +31,14 @@ def give_back(file: Path) -> bool:
     return False
 
 
-def empty_log(file: Path) -> None:
+def empty_log(file: Path) -> bool:
     """Of rows that have just been deleted. Each try is short, since writers wait for it."""
     for _ in range(_TRIES):
         with suppress(StoreError), _opened(file, patience=0.05) as connection:
             if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                return
+                return True
         time.sleep(0.1)
+    return False
 
 
 def wipe(file: Path) -> None:
@@ -45,7 +46,9 @@ def wipe(file: Path) -> None:
     with _opened(file, patience=15) as connection:
         connection.execute("PRAGMA secure_delete = ON")
         connection.execute("VACUUM")
-        if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        # SQLite waits for readers here, but gives up at once if another checkpoint is running.
+        [is_busy, *_] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if is_busy and not empty_log(file):
             raise sqlite3.OperationalError("a reader keeps its write-ahead log from being emptied")
 
 

@@ -19,7 +19,7 @@ from processors.delivery.policies import open_outbox, policy_of
 from processors.delivery.policies.batches import BatchPolicy
 from processors.delivery.policies.rekeying import rekey_page
 from processors.delivery.policies.state import state_of
-from processors.delivery.replies import capture_replies, doubt_pages
+from processors.delivery.replies import capture_replies, doubt_pages, withhold_erased
 from processors.delivery.rows import DestinationRow
 from processors.destinations.base import Batch, Destination, Folding
 from processors.destinations.sql import SqlDestination
@@ -116,6 +116,7 @@ class Queue:
             )
             outbox.release()
             doubt_pages(outbox, ended)
+            withhold_erased(transaction, ended)
             delivered = self.policy.settle(outbox, ended, breaker)
             if source := self.settings.replies_to:
                 capture_replies(transaction, source, ended)

@@ -10,10 +10,10 @@ from capture.tables import captures, stored_rows
 from forebay import exact_json
 from forebay.clock import Ids
 from forebay.database import Transaction
+from forebay.private import has_values, without_values
 from processors.delivery.attempts import Claim
 from processors.delivery.outbox import Outbox
-from processors.delivery.rows import DeliveryRow
-from processors.state.erased import Erased
+from processors.state.erased import Erased, with_erasures
 from processors.tables import answered
 
 _PAGE = (
@@ -34,6 +34,19 @@ def doubt_pages(outbox: Outbox, ended: Sequence[Claim]) -> None:
             claim.attempt = replace(attempt, outcome="failed", detail=detail, down=True, form=None)
 
 
+def withhold_erased(transaction: Transaction, ended: Sequence[Claim]) -> None:
+    """An API may answer the delete of a forgotten id with all that it had."""
+    deletes = [claim for claim in ended if claim.row.action == "delete"]
+    answers = set()  # by identity, since a batch shares one attempt
+    for processor in with_erasures(transaction, {claim.row.processor for claim in deletes}):
+        its = [claim for claim in deletes if claim.row.processor == processor]
+        erased = Erased(transaction, processor).find(claim.row.record_id for claim in its)
+        answers |= {id(claim.attempt) for claim in its if claim.row.record_id in erased}
+    for claim in [claim for claim in ended if id(claim.attempt) in answers]:
+        if (attempt := claim.attempt).reply or has_values(attempt.detail):
+            claim.attempt = replace(attempt, detail=without_values(attempt.detail), reply=None)
+
+
 def capture_replies(transaction: Transaction, source: str, ended: Sequence[Claim]) -> None:
     """In the transaction that records the deliveries, so that each has exactly one."""
     delivered = [claim for claim in ended if claim.attempt.outcome == "delivered"]
@@ -46,22 +59,13 @@ def capture_replies(transaction: Transaction, source: str, ended: Sequence[Claim
     transaction.load(answered, links)
 
 
-def _deletes_erased(transaction: Transaction, delivery: DeliveryRow) -> bool:
-    """True for a delete of a forgotten id. An API may answer that with all that it had."""
-    erased = Erased(transaction, delivery.processor)
-    if delivery.action != "delete" or erased.is_empty():
-        return False
-    return bool(erased.find([delivery.record_id]))
-
-
 def _as_capture(transaction: Transaction, claim: Claim, source: str) -> Capture:
     delivery, attempt, now = claim.delivery, claim.attempt, transaction.now
-    reply = None if _deletes_erased(transaction, claim.row) else attempt.reply
     body = {
         "id": delivery.record_id,
         "sent": None if delivery.action == "raw" else Raw(delivery.body),
         "status": attempt.status,
-        "reply": Raw(reply or b"null"),
+        "reply": Raw(attempt.reply or b"null"),
     }
     sender = claim.row.destination
     url, headers = f"destinations/{sender}", {"content-type": "application/json"}

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from forebay.bulk import among
 from forebay.database import Transaction
+from forebay.exact_json import as_text
 from processors.destinations.sql.names import name_digest
 from processors.state.merging import Kind, Layer, MergedRow
 from processors.state.records import Records
@@ -43,13 +44,13 @@ def erase_records(
         capture_ids={*capture_ids, *(capture_id for capture_id, _ in places)},
     )
     table = Records(transaction, processor, partial=False).load(ids)
-    return _erase_in_records(table, lambda layer: True)
+    return len(_erase_in_records(table, lambda layer: True, is_stated))
 
 
 def erase_captures(
     transaction: Transaction, ids: Collection[str], is_stated: Callable[[str], bool]
-) -> int:
-    """Returns how many records lost data."""
+) -> list[Layer]:
+    """Returns a layer of each record that has lost data."""
 
     def chosen(layer: Layer) -> bool:
         return layer.rank.capture_id in ids
@@ -62,12 +63,12 @@ def erase_captures(
     found = defaultdict(list)
     for processor, id in transaction.run(suspects, ids=ids):
         found[processor].append(id)
-    count = 0
+    erased = []
     for processor, some in found.items():
         for at in range(0, len(some), _PAGE):
             table = Records(transaction, processor, partial=False)
-            count += _erase_in_records(table.load(some[at : at + _PAGE]), chosen)
-    return count
+            erased += _erase_in_records(table.load(some[at : at + _PAGE]), chosen, is_stated)
+    return erased
 
 
 def erase_layers(
@@ -132,19 +133,27 @@ def _of_records(processor: str) -> ColumnElement[bool]:
     return (layers.c.processor == processor) & among(its_id, "ids")
 
 
-def _erase_in_records(table: Records, chosen: Callable[[Layer], bool]) -> int:
-    count = 0
+def _erase_in_records(
+    table: Records, chosen: Callable[[Layer], bool], is_stated: Callable[[str], bool]
+) -> list[Layer]:
+    """Nothing older may take an erased value's place, now or when it arrives late."""
+    changed = []
     for id, row in table.rows.items():
-        if layer := next(filter(chosen, _upserts(row)), None):
-            newest = row.layers[0].json
-            # Nothing older may take its place, now or when it arrives late.
-            layer.kind, layer.json, layer.parsed = Kind.ERASED, None, None
-            del row.layers[row.layers.index(layer) + 1 :]
-            before = table.shown[id]
-            table.update(id, merged=before != newest)
-            count += table.shown[id] != before
+        if not (layers := list(filter(chosen, upserts := _upserts(row)))):
+            continue
+        before, first = table.shown[id], layers[0]
+        is_merged = before != row.layers[0].json
+        if is_merged and len(layers) < len(upserts):  # a partial record keeps its other fields
+            for layer in layers:
+                own = {name: one for name, one in layer.fields.items() if as_text(one) == id}
+                layer.set_fields(dict.fromkeys(filter(is_stated, layer.fields)) | own)
+        else:
+            first.kind, first.json, first.parsed = Kind.ERASED, None, None
+            del row.layers[row.layers.index(first) + 1 :]
+        table.update(id, merged=is_merged)
+        changed += [first] * (table.shown[id] != before)
     table.flush()
-    return count
+    return changed
 
 
 def _erase_in_tables(

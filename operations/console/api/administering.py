@@ -52,6 +52,7 @@ class Forgotten(Struct):
     captures: int
     items: Annotated[int, Meta(description="Taken out of pages, which stay.")]
     records: int
+    affected: Annotated[list[str], Meta(description="Their ids, where it is captures that go.")]
     bystanders: Annotated[int, Meta(description="Other records whose history goes too.")]
     unfinished: Annotated[list[str], Meta(description="Captures with other work still to do.")]
     given_up: Annotated[list[str], Meta(description="Other ids whose work that is.")]
@@ -109,6 +110,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         captures=erasure.captures,
         items=erasure.items,
         records=erasure.records,
+        affected=sorted(erasure.affected),
         bystanders=erasure.bystanders,
         unfinished=sorted(erasure.unfinished),
         given_up=sorted(erasure.given_up),

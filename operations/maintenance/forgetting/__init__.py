@@ -269,7 +269,9 @@ def _erase(
         unsent = (one for one in sent if one.state in UNFINISHED)
         note_unsent(transaction, [one for one in unsent if not is_meant(target, one)])
     elif ids:
-        erasure.records += erase_captures(transaction, ids, names.is_stated)
+        erased = erase_captures(transaction, ids, names.is_stated)
+        erasure.records += len(erased)
+        erasure.affected.update(filter(None, (layer.record_id for layer in erased)))
         erase_digests(transaction, capture_ids=ids)
     for processor in readers_of(transaction, [*ids, *target.items]):
         erase_rare_fields(transaction, processor, names.is_stated)

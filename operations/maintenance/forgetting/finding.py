@@ -36,6 +36,7 @@ from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
 from processors.state.erased import Erased, is_catching_up
 from processors.state.merges import Merged, merged_with, survivors_of
+from processors.state.merging import Kind
 from processors.state.sightings import items_of, of_captures, pages_with
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
@@ -221,20 +222,33 @@ def _leave_out_moved(
 ) -> set[str]:
     """Takes out the records that have left a key to another, as an address that is reassigned.
 
-    Returns their ids.
+    So too those that have moved to another's row, as a badge that is reissued. Returns their ids.
     """
     moved = set()
+    meant = {(by, id) for some in by_key.values() for by, ids in some.items() for id in ids}
+
+    def has_joined_another(processor: str, id: str) -> bool:
+        rows = (state.rows[key] for key in state.written_by(processor, id) if key not in by_key)
+        return any(
+            one.processor != processor and (one.processor, one.record_id) not in meant
+            for row in rows
+            for one in row.layers
+            if one.kind is Kind.UPSERT and not row.is_gone
+        )
+
     for key, writers in by_key.items():
         for processor, ids in writers.items():
             last = state.rows[key].newest_of(processor)
             earlier = ids - {last.record_id} if last else set()
-            state.load((), earlier)
+            state.load((), ids)
             now = keys_now(processor, earlier) if earlier else {}
             for id in earlier:
                 others = (state.rows[k] for k in state.written_by(processor, id) if k not in by_key)
                 if now.get(id, key) not in by_key or not all(row.is_gone for row in others):
                     ids.remove(id)
                     moved.add(id)
+            moved |= (joined := {id for id in ids if has_joined_another(processor, id)})
+            ids -= joined
     return moved
 
 

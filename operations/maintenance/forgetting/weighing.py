@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import exists, select
 
 from forebay.bulk import among
 from forebay.database import Transaction
@@ -16,7 +16,7 @@ from processors.delivery.rows import NO_NOTICE, DeliveryRow
 from processors.results import WHOLE_CAPTURE, Reason
 from processors.state.erasure import tables_left, tables_with
 from processors.state.sightings import items_of, of_captures
-from processors.tables import DeliveryState, PageState, entries, records, watermarks
+from processors.tables import DeliveryState, PageState, deliveries, entries, records, watermarks
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Erasure:
     replies: int = 0  # those of them that are a destination's replies
     items: int = 0  # taken out of pages, which stay
     records: int = 0  # rows of the records table that lose their data
+    affected: set[str] = field(default_factory=set)  # their ids, where it is captures that go
     bystanders: int = 0  # other records in those captures, whose history goes with them
     unfinished: set[str] = field(default_factory=set)  # captures with others' work still to do
     given_up: set[str] = field(default_factory=set)  # the ids of the records that it is for
@@ -85,11 +86,17 @@ def weigh_pruned(
     transaction: Transaction, target: Target, keys: list[str], erasure: Erasure
 ) -> None:
     """Where a record's deliveries are no longer stored, the state still says where it has been."""
-    marked = select(*watermarks.c["destination", "digest"]).where(among(watermarks.c.key, "keys"))
+    is_unsent = exists().where(
+        deliveries.c.id == watermarks.c.delivery_id,
+        deliveries.c.action == "delete",
+        deliveries.c.state.in_(UNFINISHED),
+    )
+    marked = select(*watermarks.c["destination", "digest"], is_unsent)
+    marked = marked.where(among(watermarks.c.key, "keys"))
     counts = tables_with(transaction, target.processor or "", target.ids)
     erasure.retargeted |= tables_left(transaction, target.processor or "", target.ids)
-    for name, digest in transaction.run(marked, keys=keys):
-        if digest == NO_NOTICE:  # an earlier erasure may have cancelled it
+    for name, digest, awaits_delete in transaction.run(marked, keys=keys):
+        if digest == NO_NOTICE or awaits_delete:  # an earlier erasure may have cancelled it
             erasure.unsure.add(name)
         else:
             counts[name] += 1

@@ -88,7 +88,7 @@ def follow_outdated(
     """
     for name, outdated in list(stats.outdated.items()):
         settings, ids = pipeline.destinations[name], sorted(outdated)
-        for at in range(0, len(ids), _PAGE):
+        for at in () if settings.send == "first" else range(0, len(ids), _PAGE):
             with store.write() as transaction:
                 lock_processor(transaction, pipeline.name)
                 [outbox] = open_outboxes(transaction, {name: settings})
@@ -315,6 +315,7 @@ def _send(
     router: EventRouter, outputs: list[RankedOutput], *, only_if_behind: bool = False
 ) -> None:
     commit, outbox = router.commit, router.outbox
+    commit.stats.outdated[router.name].difference_update(one.output.id for one in outputs)
     if commit.pipeline.needs_capture(router.name):
         _report_needs_capture(router, len(outputs))
         return
@@ -337,7 +338,6 @@ def _send(
             rebuilt=True,
         )
         router.remember(plan, outbox.enqueue(new))
-        commit.stats.outdated[router.name].discard(plan.ranked.output.id)
         _count(router, plan.ranked, plan.payload)
     router.flush()
 

@@ -133,3 +133,40 @@ def test_a_late_rename_names_the_forgotten_ids_that_the_new_name_has_taken(rig):
     rig.forget("1", processor="staff", delete=True)
     rig.run()
     assert "Annabel" not in bodies(rig) and warehouse(rig) == [(2, "Bob")]
+
+
+BADGES = """
+[processors.badges]
+source = "hr"
+when = "badge"
+id = "badge"
+map = { id = "owner", badge = "badge" }
+to = "warehouse"
+"""
+
+
+def test_forgetting_a_row_leaves_a_record_that_has_moved_to_anothers_row(rig):
+    rig.configure(to_table('when = "name"') + BADGES)
+    rig.run(ANN, {"id": 2, "name": "Bob"})
+    for owner in (1, 2):
+        rig.run({"badge": "B", "owner": owner})
+    choices = maintenance.Choices(delete=True)
+    done = maintenance.forget(rig.config, rig.store, ["1"], choices, destination="warehouse")
+    rig.run()
+    assert (done.writers, done.moved) == (["1"], ["B"])
+    assert warehouse(rig, "SELECT id, name, badge FROM people") == [(2, "Bob", "B")]
+
+
+@pytest.mark.parametrize("is_newest", [False, True])
+def test_a_partial_record_keeps_what_other_captures_gave_it(rig, is_newest):
+    rig.configure(to_table("partial = true"))
+    rig.run({"id": 2, "name": "Bob", "login": "b"})
+    [capture] = rig.run({"id": 2, "login": "annabel"})
+    if not is_newest:
+        rig.run({"id": 2, "room": 1})
+    assert rig.forget(capture).affected == {"2"} and "annabel" not in bodies(rig)
+    assert "Bob" in repr(rig.records())
+    rig.run({"id": 2, "login": "c"})
+    rig.reprocess()
+    rig.deliver()
+    assert warehouse(rig, "SELECT id, name, login FROM people") == [(2, "Bob", "c")]

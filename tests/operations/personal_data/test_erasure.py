@@ -644,3 +644,24 @@ def test_a_key_that_has_passed_on_is_shared_only_if_values_are_left_in_it(rig, c
     for event in (ANN | {"login": "x"}, {"id": 1, "login": "y"}, {"id": 2, "login": "x"}):
         rig.run(event)
     assert rig.forget("1", processor="people").shared == shared
+
+
+@pytest.mark.parametrize("status", [200, 400, 500])
+def test_the_answer_to_an_erasures_delete_leaves_only_its_status(rig, endpoint, status):
+    rig.configure(to_http(endpoint))
+    rig.run(ANN)
+    rig.forget("1", processor="people", delete=True)
+    endpoint.respond = lambda request: (status, {}, ANN)
+    rig.run()
+    assert endpoint.requests[-1].json["deleted"] and "Annabel" not in bodies(rig)
+    assert [str(status) in one["error"] for one in rig.dead()] == [True] * (status == 400)
+
+
+def test_a_delete_that_still_waits_counts_as_no_delivery(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    rig.capture(ANN)
+    rig.process()
+    rig.forget("1", processor="people", delete=True)
+    rig.process()
+    erasure = rig.forget("1", processor="people")
+    assert (erasure.delivered, erasure.unsure) == ({}, {"crm"})
