@@ -231,6 +231,15 @@ class Profile:
         paths = (at + name for at, names in objects.items() for name in filter(is_name, names))
         return len(self.fields) < _MOST_FIELDS and not self.fields.keys() >= set(paths)
 
+    def only_in_deletes(self, paths: Iterable[str]) -> set[str]:
+        """Those that no live record has lately had, and that show no sign of a rename."""
+        known = ((path, self.field(path)) for path in paths)
+        return {
+            path
+            for path, one in known
+            if not one or (one.of_deletes and one.had <= 0 and not (one.gone or one.successors))
+        }
+
     def was_always_there(self, path: str) -> bool:
         known = self.field(path)
         return bool(known and known.had >= max(self.records, 1) and not known.optional)

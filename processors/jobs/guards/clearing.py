@@ -25,7 +25,7 @@ class Clearing:
         """Those of these fields, which it lacks, that would clear any values, with those values."""
         found: dict[str, list[Json]] = {}
         flags = self._delete_flags.intersection(paths)
-        if flags and self._revives(job, result):
+        if flags and self.revives(job, result):
             found |= {path: [True] for path in flags}
         if not (self._has_transform or any(map(self._outputs.get, paths))):
             return found
@@ -40,7 +40,7 @@ class Clearing:
                             found[path] = found.get(path, []) + lost
         return found
 
-    def _revives(self, job: Job, result: Result) -> bool:
+    def revives(self, job: Job, result: Result) -> bool:
         for output in result.outputs:
             record = self._stored[output.id]
             if record and record.deleted and not output.deleted:

@@ -82,8 +82,11 @@ class _Watcher:
         if nulls:
             self._nulls.note_lost_by_list(profile, records, nulls)
         unobserved, learning = 0, profile.is_learning
+        flags = profile.only_in_deletes(self._mapped.delete_flags)
         for at, (job, result) in enumerate(records):
             absent, null = lacking.get(at, _NONE), nulls.get(at, _NONE)
+            if flags and flags.issuperset(absent) and not self._clearing.revives(job, result):
+                absent = _NONE
             clearing: _Lost = {}
             expected: Collection[str] = ()
             if absent and (absent := {p: absent[p] for p in absent if profile.field(p)}):
@@ -100,6 +103,7 @@ class _Watcher:
                 ):
                     shape = self._observe(profile, job, result, unobserved)
                     self._note_renamed(profile, job, result, shape, expected)
+                    flags = profile.only_in_deletes(self._mapped.delete_flags)
                     learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if null and (paths := profile.with_successors(null)):
