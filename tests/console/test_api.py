@@ -146,7 +146,8 @@ def test_an_admins_actions_take_effect(api, rig, visitor):
     assert api("GET /captures")["items"] == []
     api("POST /retire", {"name": "crm"}, 400)
     assert api("POST /rename", {"kind": "destination", "old": "crm", "new": "app"}) == {
-        "in_config": False
+        "in_config": False,
+        "forgotten": [],
     }
 
     token = api("POST /tokens", {"name": "ci", "role": "viewer"})["token"]

@@ -104,6 +104,7 @@ class _Watcher:
                     shape = self._observe(profile, job, result, unobserved)
                     self._note_renamed(profile, job, result, shape, expected)
                     flags = profile.only_in_deletes(self._mapped.delete_flags)
+                    absent = lacking.get(at, _NONE)  # a flag among them may now be gone
                     learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if null and (paths := profile.with_successors(null)):
