@@ -185,7 +185,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     if choices.block and not dry_run:
         say("Any later record with such an id is erased as it comes, until `forget --unblock`.")
         if own := ", ".join(name for name, one in siblings.items() if one.id):
-            say(f"These have ids of their own, so a block here stops none in: {own}.", "yellow")
+            say(
+                f"These have ids of their own, so a block here stops none in: {own}. A request "
+                "that holds such an id is erased once they are done with it.",
+                "yellow",
+            )
     say(f"{'Backups' if choices.delete else 'Destinations and backups'} keep what they have.")
 
 
@@ -203,5 +207,7 @@ def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
             "back and run this again."
         )
     if getattr(destination, "removes_rows", False):
-        return "The row is deleted, unless another record has written it since."
+        return "The row is deleted, unless it is also another processor's or now another record's."
+    if getattr(destination, "deletes_need_fields", False):
+        return "Its URL reads a field that a delete lacks, so that fails. Erase the data there."
     return "It gets a delete, which may not erase the data there."

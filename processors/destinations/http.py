@@ -314,6 +314,18 @@ class HttpDestination(Destination, NetworkSettings):
             write([output] if self.batch else output, delivery)
 
     @property
+    def deletes_need_fields(self) -> bool:
+        """Whether their URL reads what only a live record has."""
+        notice = Delivery("1", "", "1", "1", "delete", b'{"id":"1","deleted":true}', "deleted")
+        try:
+            UrlTemplate((self.delete and self.delete.url) or self.url).render(notice)
+        except DataError:
+            return True
+        except ConfigError:  # as for a secret that is not set here
+            return False
+        return False
+
+    @property
     def place_settings(self) -> tuple[object, ...]:
         return self.url, self.delete and self.delete.url
 

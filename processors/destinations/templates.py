@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _RECORD_ID = re.compile(r"\brecord_id\s*\(\s*\)")
 _ABOUT_DELIVERY = {"record_id", "event_type", "capture_id"}
+_NOT_IN_DELETE = (
+    "A template reads a field, and a delete has only `id` and `deleted`. Write it with "
+    "${record_id()}, in `delete.url` for a URL, or else delete the record there by hand."
+)
 
 
 def compile_template(
@@ -39,7 +43,12 @@ def compile_template(
         if reads_output:
             with suppress(ValueError, ArithmeticError, RecursionError):  # a raw body is anything
                 output = exact_json.loads(delivery.body)
-        return str(template(output, _scope_of(delivery)))
+        try:
+            return str(template(output, _scope_of(delivery)))
+        except DataError:
+            if delivery.action == "delete" and reads_output:
+                raise DataError(_NOT_IN_DELETE) from None
+            raise
 
     return render
 

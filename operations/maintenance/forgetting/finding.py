@@ -306,7 +306,7 @@ def _read_captures(
     with store.read(within=3600) as transaction:
         kin = _other_ids(transaction, name, own_ids)
         merged = survivors_of(transaction, name, kin)  # those are named as merges
-    target.kin = kin.difference(target.ids, merged)
+    target.kin = kin.difference(target.ids, merged, target.merged.survivors)
     for url in target.urls:
         if not is_last_fetched_by(plan, name, kept, url, target.captures):
             target.urls[url] = None

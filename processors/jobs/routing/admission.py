@@ -62,6 +62,8 @@ def rows_to_delete(
         keys = {plan.key}
     if keys == {""}:
         return [plan]
+    if job.capture.page and job.capture.page.is_erasure:
+        keys = {key for key in keys if not _has_others_values(router, key)}
     try:
         router.table.check_deletes()
     except DataError as error:
@@ -106,6 +108,14 @@ def catch_up(
             router.state.add(plan.key, layer := router.layer_for(update))
             if row.shows(layer):
                 queue_row(router.outbox, router.table, plan.key, row)
+
+
+def _has_others_values(router: TableRouter, key: str) -> bool:
+    """Another processor's, which may be another person's. `forget` names such rows."""
+    row, others = router.state.rows[key], router.commit.registered - {router.processor}
+    return any(
+        one.kind is Kind.UPSERT and one.processor in others and row.shows(one) for one in row.layers
+    )
 
 
 def _began_after(router: TableRouter, key: str, plan: PlannedDelivery) -> bool:

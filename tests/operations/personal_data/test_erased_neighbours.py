@@ -170,3 +170,25 @@ def test_a_partial_record_keeps_what_other_captures_gave_it(rig, is_newest):
     rig.reprocess()
     rig.deliver()
     assert warehouse(rig, "SELECT id, name, login FROM people") == [(2, "Bob", "c")]
+
+
+def test_an_erasures_delete_leaves_a_row_while_another_processor_has_values_in_it(rig):
+    rig.configure(to_table('when = "name"') + BADGES)
+    rig.run(ANN, {"badge": "B", "owner": 1})
+    assert rig.forget("B", processor="badges", delete=True).shared == {"warehouse"}
+    rig.run()
+    assert warehouse(rig) == [(1, "Annabel")]
+    rig.forget("1", processor="people", delete=True)
+    rig.run()
+    assert warehouse(rig) == []
+
+
+@pytest.mark.parametrize("path", ["${name}", "${id}", "${record_id()}"])
+def test_a_delete_whose_url_needs_a_field_is_foreseen_and_explained(rig, endpoint, path):
+    rig.configure(to_http(endpoint).replace(endpoint.url, f"{endpoint.url}/{path}"))
+    rig.run(ANN)
+    fails = rig.config.plan.destinations["crm"].deletes_need_fields
+    rig.forget("1", processor="people", delete=True)
+    rig.run()
+    assert fails == (path == "${name}")
+    assert ["a delete has only" in one["error"] for one in rig.dead()] == [True] * fails
