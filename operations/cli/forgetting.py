@@ -206,6 +206,8 @@ def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
             "It has left the processor's `to`, and gets no delete. Erase the data there, or put it "
             "back and run this again."
         )
+    if getattr(destination, "deletes_undecided", False):
+        return "Its delete is a dead letter until you set its `on_delete`, and retry."
     if getattr(destination, "removes_rows", False):
         return "The row is deleted, unless it is also another processor's or now another record's."
     if getattr(destination, "deletes_need_fields", False):

@@ -106,6 +106,7 @@ def forget(
     done = partial(Forgotten, erasure, names, searched, mentions, *related, others, with_keep)
     try:
         if not choices.dry_run:
+            forgetting.erase_quoted_values(store)
             forgetting.wipe_files(config, store)
     except StoreError as error:  # the operator still needs to know where copies were delivered
         return done(error)

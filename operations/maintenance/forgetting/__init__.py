@@ -16,6 +16,7 @@ from forebay.bulk import among
 from forebay.clock import Ids, instant, time_of
 from forebay.database import Store, Transaction
 from forebay.errors import ForebayError, StoreError
+from forebay.private import without_values
 from operations.config import Config
 from operations.field_names import FieldNames
 from operations.maintenance.finished import UNFINISHED
@@ -33,6 +34,7 @@ from operations.maintenance.forgetting.weighing import (
 )
 from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import wipe
+from operations.tables import verifications
 from processors.delivery.bundles import deliveries_of
 from processors.delivery.outbox import Outbox
 from processors.delivery.outbox.removal import erase_digests, note_unsent
@@ -50,7 +52,7 @@ from processors.state.merging import Kind, Layer
 from processors.state.records import Records
 from processors.state.stored_profiles import erase_rare_fields
 from processors.state.targets import lock_all_targets
-from processors.tables import entries, jobs
+from processors.tables import entries, jobs, processors, pulls
 
 _IN_FLIGHT_WAIT = 30
 _AT_ONCE = 20  # captures
@@ -104,6 +106,17 @@ def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) 
             raise ForebayError(f"{processor} has neither blocked nor forgotten {min(missing)!r}.")
         former = erased.find(merged_with(transaction, processor, ids).absorbed)
         erased.drop([*found.values(), *(row for row in former.values() if not row.blocked)])
+
+
+def erase_quoted_values(store: Store) -> None:
+    """From the last errors of runs, which may quote anyone. Each table is locked on its own."""
+    for key in (pulls.c.name, processors.c.name, verifications.c.destination):
+        table = key.table
+        with store.write() as transaction:
+            failed = select(key, table.c.error).where(table.c.error.is_not(None))
+            rows = transaction.run(failed.order_by(key).with_for_update()).all()
+            changes = [{key.name: name, "error": without_values(error)} for name, error in rows]
+            transaction.update(table, changes)
 
 
 def wipe_files(config: Config, store: Store) -> None:

@@ -225,7 +225,8 @@ class EventRouter(Router):
             self._queued[id] = plan.payload
             if new.late:
                 self.watermarks.note_behind(plan.key)
-            if job.generation and not self.commit.options.unattended:
+            is_record = plan.action != "raw" and not plan.ranked.output.anonymous
+            if job.generation and is_record and not self.commit.options.unattended:
                 outdated = self.commit.stats.outdated[self.name]
                 (outdated.discard if plan.ranked.is_newest else outdated.add)(plan.ranked.output.id)
             return id

@@ -665,3 +665,14 @@ def test_a_delete_that_still_waits_counts_as_no_delivery(rig, endpoint):
     rig.process()
     erasure = rig.forget("1", processor="people")
     assert (erasure.delivered, erasure.unsure) == ({}, {"crm"})
+
+
+def test_a_failed_pulls_error_loses_its_values(mirror, rig, endpoint):
+    mirror.configure()
+    mirror.things = {1: ANN}
+    mirror.pull()
+    endpoint.respond = lambda request: (422, {}, {"invalid": ANN})
+    with pytest.raises(ForebayError, match="Annabel"):
+        mirror.pull()
+    rig.forget("1", processor="things")
+    assert "422" in mirror.state("error") and "Annabel" not in bodies(rig) + mirror.state("error")
