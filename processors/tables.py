@@ -196,6 +196,7 @@ processors = Table(
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
     _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
     Column("restored_at", Double),
+    Column("forgot_by", Text),  # a digest of its `id` when it last forgot a record
 )
 
 # One capture, for one processor.

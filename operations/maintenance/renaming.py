@@ -104,11 +104,14 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
     settings = plan.processors.get(new) or plan.processors[old]
     _merge_records(transaction, old, new, partial=settings.partial)
     _merge_subscriptions(transaction, "processor", old, new)
-    both = select(func.sum(processors.c.ties)).where(processors.c.name.in_((old, new)))
-    ties = int(transaction.run(both).scalar() or 0)
+    both = transaction.run(select(processors).where(processors.c.name.in_((old, new)))).all()
+    kept = {"name": new, "ties": sum(row.ties for row in both)}
+    for column in ("has_gaps", "restored_at", "forgot_by"):  # which its erasures go by
+        if values := [value for row in both if (value := getattr(row, column))]:
+            kept[column] = max(values)
     transaction.run(update(processors).filter_by(name=old).values(lease=None))
     _move(transaction, processors, "name", old, new)
-    transaction.update(processors, [{"name": new, "ties": ties}])
+    transaction.update(processors, [kept])
     rename_processor(transaction, old, new)
 
 

@@ -16,6 +16,7 @@ from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing, unless_requested
+from processors.jobs.lifted_erasures import refuse_lifted_erasures
 from processors.jobs.queue import Job, Lane, has_live_work, next_jobs, take
 from processors.jobs.schedules import Schedule
 from processors.jobs.senders import give_up_inherited, inherited_before
@@ -76,6 +77,7 @@ class Runner:
         with self._store.write() as transaction:
             started = transaction.now
             row = lock_processor(transaction, self.name)
+            refuse_lifted_erasures(transaction, self.pipeline, row)
             if row.lease not in (None, self.token):
                 if row.lease_until >= started:
                     return False

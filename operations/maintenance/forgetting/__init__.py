@@ -42,7 +42,9 @@ from processors.delivery.policies.events import event_key
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.sql import SqlDestination, as_table
+from processors.jobs.lifted_erasures import note_id_rule
 from processors.jobs.queue import IS_NEW
+from processors.jobs.registry import add_rows
 from processors.rank import OLDEST, Rank, above, compare
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
 from processors.state.erased import Erased, is_catching_up, key_name
@@ -236,6 +238,9 @@ def _note_erased(transaction: Transaction, config: Config, target: Target, block
             if id:
                 Erased(transaction, processor).note(id, None, some, block=False)
         return
+    if settings := config.plan.processors.get(name):
+        add_rows(transaction, [name], ())  # it may have yet to run
+        note_id_rule(transaction, name, settings, is_block=block)
     erased, table = Erased(transaction, name), Records(transaction, name, partial=False)
     for id, row in table.load(target.ids).rows.items():
         outputs = [exact_json.loads(shown)] if (shown := table.shown[id]) else []

@@ -19,4 +19,5 @@ def upgrade() -> None:
         op.add_column(table, _flag("has_gaps"))
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
+    op.add_column("forebay_processors", sa.Column("forgot_by", sa.Text()))
     op.add_column("forebay_erased", _flag("after_restore"))

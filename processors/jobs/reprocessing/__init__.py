@@ -14,6 +14,7 @@ from forebay.errors import ForebayError
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.lifted_erasures import refuse_lifted_erasures
 from processors.jobs.queue import (
     IS_NEW,
     IS_OF_SOURCE,
@@ -32,7 +33,7 @@ from processors.jobs.stats import RECORDS_TABLE, RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.results import WHOLE_CAPTURE
 from processors.state.sightings import pages_with
-from processors.tables import DISCARDED_LETTER, Outcome, deliveries, entries, is_, jobs
+from processors.tables import DISCARDED_LETTER, Outcome, deliveries, entries, is_, jobs, processors
 
 _DISCARDED = select(entries.c.capture_id, entries.c.position).where(
     among(entries.c.capture_id, "ids"),
@@ -111,6 +112,9 @@ class Reprocessing:
         self._takes_all = from_the_start and selection.until is None
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
+        with self._store.read() as transaction:
+            for row in transaction.run(select(processors).filter_by(name=self._name)).all():
+                refuse_lifted_erasures(transaction, self._pipeline, row)
         while not self._dry_run and take(self._store, self._name, self._source):
             pass
         self._rebuild(before_captures=True)

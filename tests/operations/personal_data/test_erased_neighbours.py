@@ -3,7 +3,6 @@
 import pytest
 
 from operations.services import maintenance
-from operations.services.store.renames import rename
 from processors.jobs.reprocessing import Selection
 from processors.verification.verifier import Verifier
 from tests.operations.personal_data.test_erasure import ANN, bodies
@@ -121,18 +120,6 @@ def test_a_destinations_earlier_table_is_named(rig, table):
     rig.run(ANN | {"v": 6})
     erasure = rig.forget("1", processor="people", delete=True)
     assert erasure.retargeted == ({"warehouse"} if table == "persons" else set())
-
-
-def test_a_late_rename_names_the_forgotten_ids_that_the_new_name_has_taken(rig):
-    rig.configure(to_table())
-    rig.run(ANN)
-    rig.forget("1", processor="people", block=True)
-    rig.edit("processors.people", "processors.staff")
-    rig.run(ANN, {"id": 2, "name": "Bob"})
-    assert rename(rig.config, rig.store, "processor", "people", "staff").forgotten == ["1"]
-    rig.forget("1", processor="staff", delete=True)
-    rig.run()
-    assert "Annabel" not in bodies(rig) and warehouse(rig) == [(2, "Bob")]
 
 
 BADGES = """
