@@ -105,10 +105,14 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
     _merge_records(transaction, old, new, partial=settings.partial)
     _merge_subscriptions(transaction, "processor", old, new)
     both = transaction.run(select(processors).where(processors.c.name.in_((old, new)))).all()
-    kept = {"name": new, "ties": sum(row.ties for row in both)}
-    for column in ("has_gaps", "restored_at", "forgot_by"):  # which its erasures go by
-        if values := [value for row in both if (value := getattr(row, column))]:
-            kept[column] = max(values)
+    forgot_by = {row.name: row.forgot_by for row in both}
+    kept = {
+        "name": new,
+        "ties": sum(row.ties for row in both),
+        "has_gaps": any(row.has_gaps for row in both),
+        "restored_at": max((row.restored_at for row in both if row.restored_at), default=None),
+        "forgot_by": forgot_by.get(old) or forgot_by.get(new),
+    }
     transaction.run(update(processors).filter_by(name=old).values(lease=None))
     _move(transaction, processors, "name", old, new)
     transaction.update(processors, [kept])

@@ -63,6 +63,16 @@ def test_work_waits_under_a_new_name(rig, endpoint, blocked, cure):
     assert sorted(sent(endpoint, "name")) == ["Annabel"] * (cure == "retire") + ["Bob"]
 
 
+def test_work_still_waits_after_a_rename_if_id_was_edited_too(rig, blocked):
+    rig.edit("processors.people", "processors.staff")
+    rig.edit('id = "id"', 'id = "name"')
+    with pytest.raises(ConfigError, match="staff is new"):
+        rig.run(ANN)
+    rename(rig.config, rig.store, "processor", "people", "staff")
+    with pytest.raises(ConfigError, match="id has changed"):
+        rig.run()
+
+
 def test_a_rename_names_the_forgotten_ids_that_the_new_name_has_taken(rig, blocked):
     rig.edit("processors.people", "processors.staff")
     maintenance.retire(rig.config, rig.store, "people")
