@@ -76,7 +76,7 @@ class Plan:
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
             has_deleting_pull=any(one.deletes for one in pulls),
-            configured=self.processors.keys(),
+            configured=self.processors,
             siblings=() if settings.id else self._siblings(name, settings.source),
         )
 

@@ -196,7 +196,6 @@ processors = Table(
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
     _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
     Column("restored_at", Double),
-    Column("forgot_by", Text),  # a digest of its `id` when it last forgot a record
 )
 
 # One capture, for one processor.
@@ -594,6 +593,16 @@ erased = Table(
     Column("received_before", Double),  # when its whole record was last forgotten
     _flag("has_gaps"),  # it may have had events that are not among its traces
     _flag("after_restore"),  # those may even be newer than all that the store had of it
+)
+
+# Each `id` that a processor has had. See `state/id_rules.py`.
+id_rules = Table(
+    "forebay_id_rules",
+    metadata,
+    Column("processor", Key, primary_key=True),
+    Column("rule", Key, primary_key=True),  # a digest of that `id`
+    Column("forgot", Boolean, primary_key=True),  # in the key, so that a rename keeps both rows
+    Column("source", Key, nullable=False),
 )
 
 salts = Table(

@@ -16,7 +16,7 @@ _MOST_NAMED = 20  # ids, since a feed may have one for each event
 
 
 def forget(
-    ids: Annotated[list[str], argument("ID")],
+    ids: Annotated[list[str] | None, argument("ID")] = None,
     processor: Annotated[
         str | None, typer.Option(metavar="NAME", help="The ids are of this processor's records.")
     ] = None,
@@ -31,6 +31,13 @@ def forget(
     ] = False,
     unblock: Annotated[
         bool, typer.Option("--unblock", help="Take these ids' records again, and erase nothing.")
+    ] = False,
+    carry_over: Annotated[
+        bool,
+        typer.Option(
+            "--carry-over",
+            help="Block these as all the ids forgotten before an edit, so that work goes on.",
+        ),
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
@@ -49,9 +56,18 @@ def forget(
     from operations.services import maintenance
 
     choices = maintenance.Choices(force, dry_run, delete, block)
-    if unblock and (destination or choices != maintenance.Choices()):
+    if unblock and (destination or carry_over or choices != maintenance.Choices()):
         raise UsageError("--unblock takes --processor, and no other option.")
+    if carry_over and (destination or not processor or choices != maintenance.Choices()):
+        raise UsageError("--carry-over takes --processor, and no other option.")
+    if not (ids := ids or []) and not carry_over:
+        raise UsageError("Give the ids of what is to be forgotten.")
     with project(config_file) as (config, store):
+        if carry_over and processor:
+            maintenance.carry_over(config, store, ids, processor)
+            print(f"{processor} goes on, with {counted(len(ids), 'more id')} blocked.")
+            print("Any that it forgot before stay so. Use --unblock where one is now another's.")
+            return
         if unblock:
             maintenance.unblock(config, store, ids, processor)
             print(f"{processor} takes records with {counted(len(ids), 'id')} again, as they come.")
@@ -136,6 +152,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             )
         elif name not in erasure.delivered:
             remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
+    for name in sorted(erasure.id_edited):
+        remarks.append(
+            f"{name} has had another `id`. What it stored and sent then is under the ids which "
+            "that gave, so forget those too."
+        )
     for name in sorted(erasure.retargeted):
         remarks.append(
             f"{name} had another database, table or key when it got some of this, and no delete "
@@ -199,7 +220,12 @@ def _some(ids: Collection[str]) -> str:
 
 def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
     destination = config.plan.destinations.get(name)
-    if not destination or destination.on_delete == "ignore":
+    if not destination:
+        return (
+            "It has left the config, and gets no delete. Erase the data there, or if it has a new "
+            "name, run `forebay rename` and then this again."
+        )
+    if destination.on_delete == "ignore":
         return "It takes no deletes, so erase the data there."
     if name in done.erasure.unrouted:
         return (

@@ -149,7 +149,7 @@ def rename(
         print(f"Now call it {new} in {config.file.name}. Its work waits until then.")
     if forgotten:
         print(
-            f"Before this, {new} took records of ids that {old} had forgotten: "
+            "One name had forgotten these ids, and the other had records of them: "
             f"{' '.join(forgotten)}. Forget those again, with --delete."
         )
     if kind is Kind.source:

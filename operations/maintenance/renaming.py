@@ -55,13 +55,16 @@ def rename(transaction: Transaction, plan: Plan, kind: str, old: str, new: str) 
     transaction.upsert(renames, [names | {"renamed_at": transaction.now}])
 
 
-def taken_again(transaction: Transaction, old: str, new: str) -> list[str]:
-    """The ids that the processor `old` has forgotten, of which `new` has had records meanwhile."""
-    if (erased := Erased(transaction, old)).is_empty():
-        return []
-    named = select(entries.c.record_id).filter_by(processor=new).distinct()
-    ids = transaction.run(named.where(entries.c.record_id.is_not(None))).scalars().all()
-    return sorted(erased.find(ids))
+def half_forgotten(transaction: Transaction, old: str, new: str) -> list[str]:
+    """The ids that one of these processors has forgotten, and of which the other has records."""
+    found = set[str]()
+    for one, other in ((old, new), (new, old)):
+        if not (erased := Erased(transaction, one)).is_empty():
+            named = select(entries.c.record_id).filter_by(processor=other)
+            live = select(records.c.id).filter_by(processor=other)
+            both = named.union(live.where(records.c.data.is_not(None)))
+            found.update(erased.find(filter(None, transaction.run(both).scalars().all())))
+    return sorted(found)
 
 
 def _move(transaction: Transaction, table: Table, column: str, old: str, new: str) -> None:
@@ -105,13 +108,11 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
     _merge_records(transaction, old, new, partial=settings.partial)
     _merge_subscriptions(transaction, "processor", old, new)
     both = transaction.run(select(processors).where(processors.c.name.in_((old, new)))).all()
-    forgot_by = {row.name: row.forgot_by for row in both}
     kept = {
         "name": new,
         "ties": sum(row.ties for row in both),
         "has_gaps": any(row.has_gaps for row in both),
         "restored_at": max((row.restored_at for row in both if row.restored_at), default=None),
-        "forgot_by": forgot_by.get(old) or forgot_by.get(new),
     }
     transaction.run(update(processors).filter_by(name=old).values(lease=None))
     _move(transaction, processors, "name", old, new)

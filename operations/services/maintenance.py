@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from sqlalchemy import select
+
 from forebay.database import Store
 from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.action_log import recorded
@@ -20,9 +22,12 @@ from operations.maintenance.forgetting.arrivals import absorbed_by_erased, erase
 from operations.maintenance.keeping import prune_ids
 from operations.services.mentions import requests_mentioning
 from operations.services.status import spooled
+from operations.services.store.names import configured
 from operations.wording import counted
 from processors import retirement
+from processors.jobs.former_names import free_former_names, refuse_former_names
 from processors.pipeline.delete_keys import key_includes_id
+from processors.tables import processors
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +35,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Forgotten:
     erasure: forgetting.Erasure
-    processors: list[str]  # those whose records they were
+    processors: list[str]  # those in the config whose records they were
     searched: bool  # False if some copies could not be looked for
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
     absorbed: list[str]  # the former ids of these records, which were erased with them
@@ -75,12 +80,10 @@ def forget(
         raise ConfigError(
             "Only records and rows can be deleted. Name a processor or a destination."
         )
+    _refuse_half_done_renames(config, store)
     if processor:
-        settings = config.plan.processor(processor) if choices.delete or choices.block else None
-        if settings and not (settings.id or settings.transform):
-            raise ConfigError(
-                f"{processor} has no `id`. Forget a row by its table and key instead."
-            )
+        if choices.delete or choices.block:
+            _check_ids_are_known(config, store, processor)
         found = [finding.find_records(config, store, processor, ids, unseen=choices.block)]
     elif destination:
         found = finding.find_rows(config, store, destination, ids)
@@ -91,7 +94,7 @@ def forget(
     subject, searched = processor or destination or "", all(one.searched for one in found)
     with nullcontext() if choices.dry_run else recorded("forget", subject, detail):
         erasure = forgetting.forget(config, store, found, choices)
-    names = [one.processor for one in found if one.processor]
+    names = [str(one.processor) for one in found if one.processor in config.plan.processors]
     mentions = _mentions(config, store, found)
     absorbed = sorted({id for one in found for id in one.merged.absorbed})
     survivors = sorted({id for one in found for id in one.merged.survivors})
@@ -100,7 +103,7 @@ def forget(
     writers = sorted({id for one in found for id in one.ids}) if destination else []
     kin = sorted({id for one in found for id in one.kin})
     related = absorbed, survivors, unmerged, moved, kin, writers
-    own = _processors_of(found)
+    own = finding.processors_of(found)
     with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
     others = _other_processors(config, own)
     done = partial(Forgotten, erasure, names, searched, mentions, *related, others, with_keep)
@@ -113,9 +116,25 @@ def forget(
     return done(None)
 
 
-def _processors_of(targets: Collection[finding.Target]) -> set[str]:
-    of_rows = (name for one in targets if one.rows for by in one.rows[1].values() for name in by)
-    return {*of_rows, *(one.processor for one in targets if one.processor)}
+def _check_ids_are_known(config: Config, store: Store, processor: str) -> None:
+    """A delete or a block needs the processor's config, and its `id`."""
+    with store.read() as transaction:
+        is_stored = transaction.run(select(processors).filter_by(name=processor)).first()
+    if is_stored and processor not in config.plan.processors:
+        raise ConfigError(
+            f"{processor} has left the config, so it can neither delete nor block. Forget its "
+            "records without those options, or their rows with --destination."
+        )
+    settings = config.plan.processor(processor)
+    if not (settings.id or settings.transform):
+        raise ConfigError(f"{processor} has no `id`. Forget a row by its table and key instead.")
+
+
+def _refuse_half_done_renames(config: Config, store: Store) -> None:
+    """The store would find nothing under the config's name, and note a block under it in vain."""
+    with store.write(commit=False) as transaction:
+        free_former_names(transaction, configured(config))
+        refuse_former_names(transaction, configured(config))
 
 
 def _other_processors(config: Config, own: Collection[str]) -> list[str]:
@@ -141,8 +160,18 @@ def unblock(config: Config, store: Store, ids: Collection[str], processor: str |
     if not processor:
         raise ConfigError("Only records' ids can be unblocked. Name their processor.")
     config.plan.processor(processor)
+    _refuse_half_done_renames(config, store)
     with recorded("unblock", processor, counted(len(ids), "record")):
         forgetting.unblock(config, store, processor, ids)
+
+
+def carry_over(config: Config, store: Store, ids: Collection[str], processor: str) -> None:
+    config.plan.processor(processor)
+    if ids:
+        _check_ids_are_known(config, store, processor)
+    _refuse_half_done_renames(config, store)
+    with recorded("carry over", processor, counted(len(ids), "record")):
+        forgetting.carry_over(config, store, processor, ids)
 
 
 def prune(config: Config, store: Store) -> bool:

@@ -16,13 +16,13 @@ from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing, unless_requested
-from processors.jobs.lifted_erasures import refuse_lifted_erasures
 from processors.jobs.queue import Job, Lane, has_live_work, next_jobs, take
 from processors.jobs.schedules import Schedule
 from processors.jobs.senders import give_up_inherited, inherited_before
 from processors.jobs.stats import RunStats
 from processors.jobs.suspects import Suspects
 from processors.results import Reason
+from processors.state.id_rules import IdRules
 from processors.tables import processors
 
 log = logging.getLogger(__name__)
@@ -73,11 +73,13 @@ class Runner:
     def _run(self, new: bool | None) -> bool:
         if not self._checked:
             self.pipeline.check()  # a transform that cannot load leaves its captures waiting
+            with self._store.write() as transaction:
+                lock_processor(transaction, self.name)
+                IdRules(transaction, self.pipeline.configured).admit(self.name)
             self._checked = True
         with self._store.write() as transaction:
             started = transaction.now
             row = lock_processor(transaction, self.name)
-            refuse_lifted_erasures(transaction, self.pipeline, row)
             if row.lease not in (None, self.token):
                 if row.lease_until >= started:
                     return False

@@ -4,7 +4,7 @@
 the rest for one record. Neither raises for any body.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -80,9 +80,9 @@ class Pipeline:
         is_listed_in_part: bool = False,
         has_deleting_pull: bool = False,
         siblings: Sequence[Sibling] = (),
-        configured: Collection[str] = (),
+        configured: Mapping[str, ProcessorSettings] | None = None,
     ) -> None:
-        self.configured = configured  # the names of all the processors in its config
+        self.configured = configured or {name: settings}  # all the processors in its config
         self.siblings = siblings  # without an id of its own, it goes by what these have forgotten
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records

@@ -67,6 +67,7 @@ class Forgotten(Struct):
         Meta(description="Other destinations of rows without an id, which get no delete."),
     ]
     retargeted: Annotated[list[str], Meta(description="Those whose earlier table keeps a copy.")]
+    id_edited: Annotated[list[str], Meta(description="Processors that gave other ids earlier.")]
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
     searched: Annotated[bool, Meta(description="False if some copies could not be looked for.")]
     mentions: Annotated[
@@ -122,6 +123,7 @@ def forget(call: Call, given: Forget) -> Forgotten:
         kept=dict(erasure.kept),
         not_followed=sorted(erasure.not_followed),
         retargeted=sorted(erasure.retargeted),
+        id_edited=sorted(erasure.id_edited),
         shared=sorted(erasure.shared),
         searched=done.searched,
         mentions=done.mentions,

@@ -20,7 +20,7 @@ from forebay.private import without_values
 from operations.config import Config
 from operations.field_names import FieldNames
 from operations.maintenance.finished import UNFINISHED
-from operations.maintenance.forgetting.finding import Target
+from operations.maintenance.forgetting.finding import Target, processors_of
 from operations.maintenance.forgetting.items import erase_items, is_of
 from operations.maintenance.forgetting.reading import needs_fetch, readers_of
 from operations.maintenance.forgetting.weighing import Erasure as Erasure
@@ -42,13 +42,12 @@ from processors.delivery.policies.events import event_key
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.sql import SqlDestination, as_table
-from processors.jobs.lifted_erasures import note_id_rule
 from processors.jobs.queue import IS_NEW
-from processors.jobs.registry import add_rows
 from processors.rank import OLDEST, Rank, above, compare
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
 from processors.state.erased import Erased, is_catching_up, key_name
 from processors.state.erasure import erase_captures, erase_layers, erase_records, tables_shared
+from processors.state.id_rules import IdRules
 from processors.state.merges import merged_with
 from processors.state.merging import Kind, Layer
 from processors.state.records import Records
@@ -108,6 +107,19 @@ def unblock(config: Config, store: Store, processor: str, ids: Collection[str]) 
             raise ForebayError(f"{processor} has neither blocked nor forgotten {min(missing)!r}.")
         former = erased.find(merged_with(transaction, processor, ids).absorbed)
         erased.drop([*found.values(), *(row for row in former.values() if not row.blocked)])
+
+
+def carry_over(config: Config, store: Store, processor: str, ids: Collection[str]) -> None:
+    """Blocks the ids, and ends the wait. It erases nothing, since no record has them yet."""
+    with store.write() as transaction:
+        lock_processors(transaction)
+        rules = IdRules(transaction, config.plan.processors)
+        if not rules.why_waiting(processor):
+            raise ForebayError(f"{processor} has no erasures to carry over. Use --block.")
+        erased = Erased(transaction, processor)
+        for id in ids:
+            erased.note(id, None, (), block=True, whole=True)
+        rules.carry_over(processor, forgot=bool(ids))
 
 
 def erase_quoted_values(store: Store) -> None:
@@ -170,6 +182,7 @@ def _erase_all(
     choices: Choices,
 ) -> Erasure:
     names, erasure = FieldNames(config.plan), Erasure()
+    _note_id_rules(transaction, config, processors_of(targets), erasure)
     _erase_replies(transaction, replies, outboxes, names, erasure)
     for target in targets:  # first, since the note of an erased id takes over its history
         target.history.keep(transaction)
@@ -178,7 +191,7 @@ def _erase_all(
         _erase(transaction, target, outboxes, names, erasure)
         if target.rows:
             _erase_rows(config, target, outboxes, names, erasure, choices.delete)
-        elif choices.delete and target.processor:
+        elif choices.delete and target.processor and target.processor in config.plan.processors:
             _send_deletes(transaction, config, target.processor, target)
     for target in targets:  # only now, since one may have erased another's neighbours
         if target.processor:
@@ -192,6 +205,21 @@ def _erase_all(
         outboxes[name].mend_after_erasure(())
         outboxes[name].flush()
     return erasure
+
+
+def _note_id_rules(
+    transaction: Transaction, config: Config, forgetting: Collection[str], erasure: Erasure
+) -> None:
+    """The other processors are noted too, so that only one which is added later counts as new."""
+    rules = IdRules(transaction, config.plan.processors)
+    for name in config.plan.processors:
+        if name in forgetting:
+            rules.admit(name)
+            rules.note(name, forgot=True)
+            if rules.was_edited(name):
+                erasure.id_edited.add(name)
+        elif not rules.why_waiting(name):
+            rules.note(name)
 
 
 def _erase_replies(
@@ -238,9 +266,6 @@ def _note_erased(transaction: Transaction, config: Config, target: Target, block
             if id:
                 Erased(transaction, processor).note(id, None, some, block=False)
         return
-    if settings := config.plan.processors.get(name):
-        add_rows(transaction, [name], ())  # it may have yet to run
-        note_id_rule(transaction, name, settings, is_block=block)
     erased, table = Erased(transaction, name), Records(transaction, name, partial=False)
     for id, row in table.load(target.ids).rows.items():
         outputs = [exact_json.loads(shown)] if (shown := table.shown[id]) else []

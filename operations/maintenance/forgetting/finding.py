@@ -81,6 +81,12 @@ class Target:
     moved: Collection[str] = ()  # ids that had those keys before another record, and that stay
 
 
+def processors_of(targets: Collection[Target]) -> set[str]:
+    """Those whose records or rows are forgotten."""
+    of_rows = (name for one in targets if one.rows for by in one.rows[1].values() for name in by)
+    return {*of_rows, *(one.processor for one in targets if one.processor)}
+
+
 def find_captures(config: Config, store: Store, ids: Collection[str]) -> Target:
     """A rejected request's id will do too."""
     known = union(*(select(t.c.id).where(among(t.c.id, "ids")) for t in (captures, rejections)))
@@ -107,7 +113,7 @@ def find_records(
 ) -> Target:
     """With `unseen`, an id need not have come yet. Nor need it if ids may have been lost."""
     with store.read() as transaction:
-        unseen |= _may_have_lost_ids(transaction, config, processor)
+        may_be_lost = _may_have_lost_ids(transaction, config, processor)
         listed = listed_by_transform(transaction, config.plan, processor, ids)
         ids = list(dict.fromkeys([*ids, *listed]))
         merged = merged_with(transaction, processor, ids)
@@ -139,9 +145,9 @@ def find_records(
         rows += _read_captures(config, store, target, processor, worked_on)
     except ConfigError:  # the processor has left the config, or cannot be loaded
         target.searched = False
-    if missing := set(ids) - {*listed.values(), *(id for id, _ in rows)}:
+    if not unseen and (missing := set(ids) - {*listed.values(), *(id for id, _ in rows)}):
         config.plan.processor(processor)
-        if not unseen:
+        if not may_be_lost:
             raise ForebayError(
                 f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
                 "To keep it from coming, add --block."
@@ -202,7 +208,7 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
         for processor, ids in some.items():
             writers[processor] |= ids
     found = [
-        find_records(config, store, processor, ids, unseen=processor in config.plan.processors)
+        find_records(config, store, processor, ids, unseen=True)
         for processor, ids in sorted(writers.items())
         if ids
     ]

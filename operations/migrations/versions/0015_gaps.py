@@ -1,6 +1,7 @@
 """Notes where the store lacks some of a processor's requests, which an erasure then cannot know.
 
 Earlier formats do not say whether any were pruned, so it is taken that they were.
+Also notes the `id` by which each processor has forgotten records.
 """
 
 import sqlalchemy as sa
@@ -8,6 +9,8 @@ from alembic import op
 
 revision = "0015"
 down_revision = "0014"
+
+KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def _flag(name: str) -> sa.Column[bool]:
@@ -19,5 +22,11 @@ def upgrade() -> None:
         op.add_column(table, _flag("has_gaps"))
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
-    op.add_column("forebay_processors", sa.Column("forgot_by", sa.Text()))
     op.add_column("forebay_erased", _flag("after_restore"))
+    op.create_table(
+        "forebay_id_rules",
+        sa.Column("processor", KEY, primary_key=True),
+        sa.Column("rule", KEY, primary_key=True),
+        sa.Column("forgot", sa.Boolean(), primary_key=True),
+        sa.Column("source", KEY, nullable=False),
+    )

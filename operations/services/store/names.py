@@ -7,7 +7,7 @@ from sqlalchemy import func, select, union_all
 from capture.tables import captures, inbox, totals
 from forebay.database import Transaction
 from operations.config import Config
-from processors.tables import bundles, deliveries, destinations, jobs, processors, records
+from processors.tables import bundles, deliveries, destinations, jobs, processors, records, renames
 
 _RECENT = 10_000  # rows in which to look for where one name's work ends and another's begins
 _WORK = {
@@ -30,7 +30,9 @@ def likely_renames(transaction: Transaction, config: Config) -> Iterator[str]:
             continue
         spans = _recent_work(transaction, kind)
         stored.update(spans)
-        for old in sorted(stored.difference(names)):
+        given = transaction.run(select(renames.c.new_name, renames.c.old_name).filter_by(kind=kind))
+        awaited = [new for new, old in given if old in names]  # renamed in the store alone, so far
+        for old in sorted(stored.difference(names, awaited)):
             for new in names:
                 follows = old in spans and new in spans and spans[new][0] > spans[old][1]
                 if follows or new not in stored:

@@ -27,13 +27,13 @@ _PAUSED = "Paused by `forebay rename`. If that was interrupted, resume it."
 
 class Renamed(NamedTuple):
     in_config: bool  # whether that has the new name already
-    forgotten: list[str]  # the ids that the old name had forgotten, and the new one has taken
+    forgotten: list[str]  # the ids that one name had forgotten, and the other has records of
 
 
 def rename(config: Config, store: Store, kind: str, old: str, new: str) -> Renamed:
     _validate(config, store, kind, old, new)
     with store.read(within=TIME_ALLOWED) as transaction:
-        forgotten = renaming.taken_again(transaction, old, new) if kind == "processor" else []
+        forgotten = renaming.half_forgotten(transaction, old, new) if kind == "processor" else []
     patience = monotonic() + _PATIENCE
     with recorded("rename", f"{kind} {old}", f"to {new}"), ExitStack() as resuming:
         while busy := _rename_if_idle(config, store, kind, old, new):

@@ -14,7 +14,6 @@ from forebay.errors import ForebayError
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
-from processors.jobs.lifted_erasures import refuse_lifted_erasures
 from processors.jobs.queue import (
     IS_NEW,
     IS_OF_SOURCE,
@@ -32,8 +31,9 @@ from processors.jobs.reprocessing.unsettled import captures_of_records, captures
 from processors.jobs.stats import RECORDS_TABLE, RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.results import WHOLE_CAPTURE
+from processors.state.id_rules import IdRules
 from processors.state.sightings import pages_with
-from processors.tables import DISCARDED_LETTER, Outcome, deliveries, entries, is_, jobs, processors
+from processors.tables import DISCARDED_LETTER, Outcome, deliveries, entries, is_, jobs
 
 _DISCARDED = select(entries.c.capture_id, entries.c.position).where(
     among(entries.c.capture_id, "ids"),
@@ -112,9 +112,8 @@ class Reprocessing:
         self._takes_all = from_the_start and selection.until is None
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
-        with self._store.read() as transaction:
-            for row in transaction.run(select(processors).filter_by(name=self._name)).all():
-                refuse_lifted_erasures(transaction, self._pipeline, row)
+        with self._store.write(commit=not self._dry_run) as transaction:
+            IdRules(transaction, self._pipeline.configured).admit(self._name)
         while not self._dry_run and take(self._store, self._name, self._source):
             pass
         self._rebuild(before_captures=True)

@@ -1,14 +1,21 @@
-"""No edit of a processor's name or `id` lets a forgotten record come back unnoticed."""
+"""No edit of the config lets a forgotten record come back unnoticed."""
 
 import pytest
 
-from forebay.errors import ConfigError
+from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.services import maintenance
+from operations.services.store.names import likely_renames
 from operations.services.store.renames import rename
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
-from tests.processors.projects import sent, to_http
+from tests.processors.projects import sent, to_http, to_table, warehouse
 
 BOB = {"id": 2, "name": "Bob"}
+STAFF = """
+[processors.staff]
+source = "hr"
+schedule = "continuous"
+id = "id"
+"""
 
 
 @pytest.fixture
@@ -19,14 +26,22 @@ def blocked(rig, endpoint):
     endpoint.requests.clear()
 
 
-@pytest.mark.parametrize("cure", ["put back", "block"])
+def carry_over(rig, processor, *ids):
+    maintenance.carry_over(rig.config, rig.store, ids, processor)
+
+
+def renamed(rig, kind, old, new):
+    return rename(rig.config, rig.store, kind, old, new)
+
+
+@pytest.mark.parametrize("cure", ["put back", "carry over"])
 def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
     rig.edit('id = "id"', 'id = "name"')
-    for run in (lambda: rig.run(ANN, BOB), rig.reprocess):
+    for run in (lambda: rig.run([ANN, BOB]), rig.reprocess):
         with pytest.raises(ConfigError, match="id has changed"):
             run()
-    if cure == "block":
-        rig.forget("Annabel", processor="people", block=True, force=True)
+    if cure == "carry over":
+        carry_over(rig, "people", "Annabel")
     else:
         rig.edit('id = "name"', 'id = "id"')
     rig.run()
@@ -35,48 +50,116 @@ def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
 
 
 def test_another_erasure_does_not_end_the_wait(rig, blocked):
-    rig.run(BOB)
     rig.edit('id = "id"', 'id = "name"')
-    rig.forget("2", processor="people")
+    for run in (lambda: rig.forget("Bob", processor="people", block=True), lambda: rig.run(ANN)):
+        with pytest.raises(ConfigError, match="id has changed"):
+            run()
+
+
+def test_work_waits_again_after_each_edit(rig, blocked):
+    rig.edit('id = "id"', 'id = "name"')
+    carry_over(rig, "people", "Annabel")
+    rig.edit('id = "name"', "")
     with pytest.raises(ConfigError, match="id has changed"):
         rig.run(ANN)
 
 
-def test_work_waits_once_id_is_removed(rig, blocked):
-    rig.edit('id = "id"', "")
-    with pytest.raises(ConfigError, match="id has changed"):
-        rig.run(ANN)
+def test_a_carry_over_is_no_way_to_block_without_erasing(rig, blocked):
+    with pytest.raises(ForebayError, match="no erasures to carry over"):
+        carry_over(rig, "people", "2")
 
 
-@pytest.mark.parametrize("cure", ["rename", "block", "retire"])
+def test_an_erasure_says_that_records_have_earlier_ids(rig, endpoint):
+    rig.configure(to_http(endpoint))
+    rig.run(ANN, BOB)
+    assert not rig.forget("2", processor="people", dry_run=True).id_edited
+    rig.edit('id = "id"', 'id = "name"')
+    assert rig.forget("Annabel", processor="people", block=True).id_edited == {"people"}
+
+
+@pytest.mark.parametrize("cure", ["rename", "carry over", "take them"])
 def test_work_waits_under_a_new_name(rig, endpoint, blocked, cure):
     rig.edit("processors.people", "processors.staff")
     with pytest.raises(ConfigError, match="rename processor people staff"):
         rig.run(ANN, BOB)
     if cure == "rename":
-        assert rename(rig.config, rig.store, "processor", "people", "staff").forgotten == []
-    elif cure == "block":
-        rig.forget("1", processor="staff", block=True, force=True)
+        assert renamed(rig, "processor", "people", "staff").forgotten == []
     else:
-        maintenance.retire(rig.config, rig.store, "people")
+        carry_over(rig, "staff", *["1"] * (cure == "carry over"))
     rig.run()
-    assert sorted(sent(endpoint, "name")) == ["Annabel"] * (cure == "retire") + ["Bob"]
+    assert sorted(sent(endpoint, "name")) == ["Annabel"] * (cure == "take them") + ["Bob"]
+
+
+def test_work_waits_though_the_source_is_renamed_too_and_the_old_name_retired(rig, blocked):
+    rig.edit("processors.people", "processors.staff")
+    rig.configure(rig.text.replace('"hr"', '"idm"') + '[sources.idm]\ntype = "open"')
+    maintenance.retire(rig.config, rig.store, "people")
+    with pytest.raises(ConfigError, match="staff is new"):
+        rig.reprocess()
 
 
 def test_work_still_waits_after_a_rename_if_id_was_edited_too(rig, blocked):
     rig.edit("processors.people", "processors.staff")
     rig.edit('id = "id"', 'id = "name"')
-    with pytest.raises(ConfigError, match="staff is new"):
-        rig.run(ANN)
-    rename(rig.config, rig.store, "processor", "people", "staff")
+    renamed(rig, "processor", "people", "staff")
     with pytest.raises(ConfigError, match="id has changed"):
-        rig.run()
+        rig.run(ANN)
 
 
-def test_a_rename_names_the_forgotten_ids_that_the_new_name_has_taken(rig, blocked):
+def test_a_processor_that_is_added_waits_through_other_erasures(rig, endpoint, blocked):
+    rig.configure(to_http(endpoint) + STAFF)
+    rig.forget("3", processor="people", block=True)
+    with pytest.raises(ConfigError, match="staff is new"):
+        rig.run(ANN, BOB)
+    carry_over(rig, "staff", "1", "3")
+    rig.run()
+    assert list(rig.records("staff")) == ["2"]
+
+
+def test_a_processor_that_was_there_at_the_erasure_goes_on(rig, endpoint):
+    rig.configure(to_http(endpoint) + STAFF)
+    rig.forget("1", processor="people", block=True)
+    rig.run(BOB)
+    assert list(rig.records("staff")) == ["2"]
+
+
+@pytest.mark.parametrize(("kind", "old"), [("processor", "people"), ("destination", "warehouse")])
+def test_nothing_is_forgotten_between_a_rename_and_its_edit(rig, kind, old):
+    rig.configure(to_table())
+    rig.run(ANN)
+    renamed(rig, kind, old, "other")
+    with pytest.raises(StoreError, match="has been renamed to other"):
+        rig.forget("1", processor="people", block=True)
+    with rig.store.read() as transaction:
+        assert not list(likely_renames(transaction, rig.config))
+
+
+def test_a_rename_names_the_ids_that_only_the_old_name_has_forgotten(rig, blocked):
     rig.edit("processors.people", "processors.staff")
-    maintenance.retire(rig.config, rig.store, "people")
+    carry_over(rig, "staff")
     rig.run(ANN, BOB)
-    assert rename(rig.config, rig.store, "processor", "people", "staff").forgotten == ["1"]
+    assert renamed(rig, "processor", "people", "staff").forgotten == ["1"]
     rig.forget("1", processor="staff")
+    assert "Annabel" not in bodies(rig)
+
+
+def test_a_rename_names_the_ids_that_only_the_new_name_has_forgotten(rig):
+    rig.configure(to_table())
+    rig.run([ANN], [BOB])
+    rig.edit("processors.people", "processors.staff")
+    rig.forget("1", processor="staff", block=True)
+    assert renamed(rig, "processor", "people", "staff").forgotten == ["1"]
+
+
+def test_a_row_that_a_retired_processor_also_wrote_can_be_deleted(rig):
+    cards = STAFF + 'to = ["warehouse"]\n'
+    rig.configure(to_table() + cards)
+    rig.run(ANN, BOB)
+    rig.configure(to_table())
+    maintenance.retire(rig.config, rig.store, "staff")
+    with pytest.raises(ConfigError, match="staff has left the config"):
+        rig.forget("1", processor="staff", delete=True)
+    rig.forget("1", destination="warehouse", delete=True)
+    rig.run()
+    assert warehouse(rig) == [(2, "Bob")] and list(rig.records("staff")) == ["2"]
     assert "Annabel" not in bodies(rig)
