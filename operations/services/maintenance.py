@@ -134,7 +134,10 @@ def _refuse_half_done_renames(config: Config, store: Store) -> None:
     """The store would find nothing under the config's name, and note a block under it in vain."""
     with store.write(commit=False) as transaction:
         free_former_names(transaction, configured(config))
-        refuse_former_names(transaction, configured(config))
+        try:
+            refuse_former_names(transaction, configured(config))
+        except StoreError as error:  # which a worker waits out, but a command cannot
+            raise ConfigError(str(error)) from None
 
 
 def _other_processors(config: Config, own: Collection[str]) -> list[str]:

@@ -16,6 +16,7 @@ from processors.state.targets import lock_all_targets
 from processors.tables import destinations, layers, records
 
 _PAGE = 1000
+_NAMELESS = (layers.c.owner == "") & among(layers.c.capture_id, "capture_ids")
 
 
 def erase_records(
@@ -30,10 +31,9 @@ def erase_records(
 
     Returns how many records had data.
     """
-    nameless = (layers.c.owner == "") & among(layers.c.capture_id, "capture_ids")
     _erase_in_tables(
         transaction,
-        _of_records(processor) | nameless,
+        _of_records(processor) | _NAMELESS,
         lambda layer: (
             layer.processor == processor and layer.record_id in ids
             if layer.record_id
@@ -106,15 +106,20 @@ def tables_with(transaction: Transaction, processor: str, ids: Collection[str]) 
     return Counter(transaction.run(written, ids=ids).scalars())
 
 
-def tables_left(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
-    """The destinations that have written these records' rows to a table which none has now."""
-    written = select(layers.c.destination).where(_of_records(processor)).distinct()
+def tables_left(
+    transaction: Transaction, processor: str, ids: Collection[str], capture_ids: Collection[str]
+) -> set[str]:
+    """The destinations that have written these records' rows to a table which none has now.
+
+    Rows without an id are known by their captures.
+    """
+    written = select(layers.c.destination).where(_of_records(processor) | _NAMELESS).distinct()
     written = written.where(
         layers.c.kind.in_((Kind.UPSERT, Kind.ERASED)),
         exists().where(destinations.c.name == layers.c.destination),
         ~exists().where(destinations.c.target == layers.c.target),
     )
-    return set(transaction.run(written, ids=ids).scalars())
+    return set(transaction.run(written, ids=ids, capture_ids=capture_ids).scalars())
 
 
 def tables_shared(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:

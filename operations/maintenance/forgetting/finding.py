@@ -188,7 +188,10 @@ def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) ->
             if unsure:  # any of them may have written it
                 by_key[key].update({processor: set() for processor in unsure})
             elif not rows[key].layers:
-                raise ForebayError(f"Forebay has written no row with the key {given!r} to {name}.")
+                raise ForebayError(
+                    f"Forebay knows no row with the key {given!r} in {name}. If it was retracted, "
+                    "forget its record with --processor."
+                )
             for layer in rows[key].layers:
                 by_key[key][layer.processor].update(filter(None, [layer.record_id]))
         # The layers of older records are gone, but their captures hold values too.

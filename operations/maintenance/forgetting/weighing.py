@@ -94,8 +94,9 @@ def weigh_pruned(
     )
     marked = select(*watermarks.c["destination", "digest"], is_unsent)
     marked = marked.where(among(watermarks.c.key, "keys"))
-    counts = tables_with(transaction, target.processor or "", target.ids)
-    erasure.retargeted |= tables_left(transaction, target.processor or "", target.ids)
+    processor = target.processor or ""
+    counts = tables_with(transaction, processor, target.ids)
+    erasure.retargeted |= tables_left(transaction, processor, target.ids, target.captures)
     for name, digest, awaits_delete in transaction.run(marked, keys=keys):
         if digest == NO_NOTICE or awaits_delete:  # an earlier erasure may have cancelled it
             erasure.unsure.add(name)

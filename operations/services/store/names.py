@@ -24,6 +24,7 @@ def configured(config: Config) -> dict[str, Collection[str]]:
 
 def likely_renames(transaction: Transaction, config: Config) -> Iterator[str]:
     """A sentence for each. A name is new if it has had no work, or only since the other's last."""
+    routed = {name for one in config.plan.processors.values() for name in one.to}
     for kind, names in configured(config).items():
         stored = _with_state(transaction, kind)
         if not stored.difference(names):
@@ -34,6 +35,8 @@ def likely_renames(transaction: Transaction, config: Config) -> Iterator[str]:
         awaited = [new for new, old in given if old in names]  # renamed in the store alone, so far
         for old in sorted(stored.difference(names, awaited)):
             for new in names:
+                if kind == "destination" and new not in routed:  # as one for alerts, it has no work
+                    continue
                 follows = old in spans and new in spans and spans[new][0] > spans[old][1]
                 if follows or new not in stored:
                     yield (

@@ -72,6 +72,8 @@ class EventRouter(Router):
             if plan.ranked.overwrites and (mark := self.watermarks.get(plan.key)):
                 lowered = overwritten(mark.rank, plan.ranked.rank)
                 self.watermarks.put(plan.key, mark._replace(rank=lowered))
+            if plan.action == "delete" and not job.generation:
+                self._make_way_for_delete(plan)
             before = None if plan.error else earlier.pair(plan)
             if not (before or self.admits(plan, again=bool(job.generation))):
                 self.counts["filtered"] += 1
@@ -156,6 +158,18 @@ class EventRouter(Router):
             if (mark := self.watermarks.get(key)) and mark.rank.arrival < rank.arrival:
                 after = Rank(above([mark.rank.version]), *rank.arrival)
                 self.watermarks.put(key, mark._replace(rank=after))
+
+    def _make_way_for_delete(self, plan: PlannedDelivery) -> None:
+        """A delete without a version follows all that came before it.
+
+        Its record sees to that, unless `--retract` has withdrawn what was sent here.
+        """
+        mark, rank = self.watermarks.get(plan.key), plan.ranked.rank
+        if not mark or is_own(rank.version):
+            return
+        if mark.rank.arrival < rank.arrival and mark.rank.newer_than(rank):
+            lowered = mark.rank._replace(version=rank.version)
+            self.watermarks.put(plan.key, mark._replace(rank=lowered))
 
     def _lift_unversioned(self, plans: list[PlannedDelivery]) -> None:
         """What was sent without a version follows an earlier record, though that was dead then."""

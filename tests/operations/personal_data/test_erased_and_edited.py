@@ -2,7 +2,7 @@
 
 import pytest
 
-from forebay.errors import ConfigError, ForebayError, StoreError
+from forebay.errors import ConfigError, ForebayError
 from operations.services import maintenance
 from operations.services.store.names import likely_renames
 from operations.services.store.renames import rename
@@ -128,7 +128,7 @@ def test_nothing_is_forgotten_between_a_rename_and_its_edit(rig, kind, old):
     rig.configure(to_table())
     rig.run(ANN)
     renamed(rig, kind, old, "other")
-    with pytest.raises(StoreError, match="has been renamed to other"):
+    with pytest.raises(ConfigError, match="has been renamed to other"):
         rig.forget("1", processor="people", block=True)
     with rig.store.read() as transaction:
         assert not list(likely_renames(transaction, rig.config))
@@ -149,6 +149,39 @@ def test_a_rename_names_the_ids_that_only_the_new_name_has_forgotten(rig):
     rig.edit("processors.people", "processors.staff")
     rig.forget("1", processor="staff", block=True)
     assert renamed(rig, "processor", "people", "staff").forgotten == ["1"]
+
+
+@pytest.mark.parametrize("send", ["", 'send = "latest"', 'send = "newer"', 'send = "changed"'])
+def test_a_retracted_record_gets_its_delete(rig, endpoint, send):
+    rig.configure(to_http(endpoint, 'version = "v"', send))
+    rig.run(ANN | {"v": 5})
+    rig.edit('id = "id"', 'id = "name"')
+    rig.reprocess(retract=True)
+    rig.run()
+    endpoint.requests.clear()
+    rig.forget("1", "Annabel", processor="people", delete=True)
+    rig.run()
+    assert sorted(sent(endpoint, "id")) == ["1", "Annabel"]
+    assert sent(endpoint, "deleted") == [True, True]
+
+
+def test_the_earlier_table_of_a_row_without_an_id_is_named(rig):
+    rig.configure(to_table().replace('id = "id"\ndelete_when = "gone"', ""))
+    rig.run(ANN)
+    rig.edit('table = "people"', 'table = "persons"')
+    rig.reprocess()
+    rig.run()
+    assert rig.forget("1", destination="warehouse", delete=True).retargeted == {"warehouse"}
+
+
+def test_a_destination_that_gets_no_records_is_not_offered_as_a_new_name(rig, endpoint):
+    chat = f'[destinations.chat]\ntype = "http"\nurl = "{endpoint.url}"\n[alerts]\nto = "chat"\n'
+    rig.configure(to_http(endpoint) + chat)
+    rig.run(ANN)
+    rig.edit("crm", "portal")
+    with rig.store.read() as transaction:
+        [hint] = likely_renames(transaction, rig.config)
+    assert "rename destination crm portal" in hint
 
 
 def test_a_row_that_a_retired_processor_also_wrote_can_be_deleted(rig):
