@@ -118,13 +118,14 @@ def forget(
 
 def _check_ids_are_known(config: Config, store: Store, processor: str) -> None:
     """A delete or a block needs the processor's config, and its `id`."""
-    with store.read() as transaction:
-        is_stored = transaction.run(select(processors).filter_by(name=processor)).first()
-    if is_stored and processor not in config.plan.processors:
-        raise ConfigError(
-            f"{processor} has left the config, so it can neither delete nor block. Forget its "
-            "records without those options, or their rows with --destination."
-        )
+    if processor not in config.plan.processors:
+        with store.read() as transaction:
+            is_stored = transaction.run(select(processors).filter_by(name=processor)).first()
+        if is_stored:
+            raise ConfigError(
+                f"{processor} has left the config, so it can neither delete nor block. Forget its "
+                "records without those options, or their rows with --destination."
+            )
     settings = config.plan.processor(processor)
     if not (settings.id or settings.transform):
         raise ConfigError(f"{processor} has no `id`. Forget a row by its table and key instead.")
@@ -132,10 +133,11 @@ def _check_ids_are_known(config: Config, store: Store, processor: str) -> None:
 
 def _refuse_half_done_renames(config: Config, store: Store) -> None:
     """The store would find nothing under the config's name, and note a block under it in vain."""
+    names = configured(config)
     with store.write(commit=False) as transaction:
-        free_former_names(transaction, configured(config))
+        free_former_names(transaction, names)
         try:
-            refuse_former_names(transaction, configured(config))
+            refuse_former_names(transaction, names)
         except StoreError as error:  # which a worker waits out, but a command cannot
             raise ConfigError(str(error)) from None
 

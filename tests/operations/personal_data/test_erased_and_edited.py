@@ -134,13 +134,17 @@ def test_nothing_is_forgotten_between_a_rename_and_its_edit(rig, kind, old):
         assert not list(likely_renames(transaction, rig.config))
 
 
-def test_a_rename_names_the_ids_that_only_the_old_name_has_forgotten(rig, blocked):
+def test_a_rename_names_the_ids_that_only_the_old_name_has_forgotten(rig):
+    rig.configure(to_table())
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=True)
     rig.edit("processors.people", "processors.staff")
     carry_over(rig, "staff")
     rig.run(ANN, BOB)
     assert renamed(rig, "processor", "people", "staff").forgotten == ["1"]
-    rig.forget("1", processor="staff")
-    assert "Annabel" not in bodies(rig)
+    rig.forget("1", processor="staff", delete=True)
+    rig.run()
+    assert "Annabel" not in bodies(rig) and warehouse(rig) == [(2, "Bob")]
 
 
 def test_a_rename_names_the_ids_that_only_the_new_name_has_forgotten(rig):
