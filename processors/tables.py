@@ -595,14 +595,16 @@ erased = Table(
     _flag("after_restore"),  # those may even be newer than all that the store had of it
 )
 
-# Each `id` that a processor has had. See `state/id_rules.py`.
+# Each rule by which a processor has given ids. See `jobs/id_rules.py`.
 id_rules = Table(
     "forebay_id_rules",
     metadata,
     Column("processor", Key, primary_key=True),
-    Column("rule", Key, primary_key=True),  # a digest of that `id`
+    Column("rule", Key, primary_key=True),  # a digest of its `id` and `records`
+    Column("transform", Key, primary_key=True),  # a digest of its code, or empty
     Column("forgot", Boolean, primary_key=True),  # in the key, so that a rename keeps both rows
     Column("source", Key, nullable=False),
+    Column("keeps_ids", Boolean),  # of the transform, and null until that has given an output
 )
 
 salts = Table(

@@ -154,8 +154,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
     for name in sorted(erasure.id_edited):
         remarks.append(
-            f"{name} has had another `id`. What it stored and sent then is under the ids which "
-            "that gave, so forget those too."
+            f"{name} has had another `id`, `records` or transform. If that gave other ids, what it "
+            "stored and sent then is under those, so forget them too."
         )
     for name in sorted(erasure.retargeted):
         remarks.append(

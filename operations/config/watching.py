@@ -11,6 +11,7 @@ from pathlib import Path
 from forebay.clock import Clock
 from forebay.errors import ConfigError
 from forebay.secrets import scrub
+from forebay.user_code.process import Function
 from operations.config.layers import files_of
 from operations.config.loading import POOL_FILE, Config, load
 from processors.destinations.python import PythonDestination
@@ -191,7 +192,8 @@ def _files(config: Config) -> set[Path]:
     for processor in config.plan.processors.values():
         files.append(processor.schema_file)
         if processor.transform:
-            files.append(folder / Path(processor.transform.strip().rpartition(":")[0]).expanduser())
+            with suppress(ValueError):  # which the check of the config reports
+                files.append(Function.parse(processor.transform, folder).file)
     return {file for file in files if file}
 
 

@@ -16,6 +16,7 @@ from processors.jobs.bulk.unchanged import find_unchanged
 from processors.jobs.context import Commit, Options
 from processors.jobs.entries import Entries, clear_entries
 from processors.jobs.guards import guard
+from processors.jobs.id_rules import note_outputs
 from processors.jobs.queue import Job
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import open_routers, route
@@ -54,6 +55,9 @@ def commit_results(
     routers = cache(partial(open_routers, commit))
     held = commit.records.fetch(chain(given, *earlier.ids.values()))
     entries = Entries(commit, batch, earlier, held)
+    if pipeline.transform_digest:
+        results = (result for job in batch for result in job.results)
+        note_outputs(transaction, pipeline.name, pipeline.transform_digest, results)
     guard(commit, batch, held)
     unchanged = find_unchanged(commit, batch, held, entries.waiting_ids, routers)
     if not (given and commit_first_load(commit, batch, held, entries, routers)):

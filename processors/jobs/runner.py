@@ -15,6 +15,7 @@ from forebay.secrets import scrub
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.id_rules import IdRules
 from processors.jobs.leases import LEASE_SECONDS, LeaseLostError, renewing, unless_requested
 from processors.jobs.queue import Job, Lane, has_live_work, next_jobs, take
 from processors.jobs.schedules import Schedule
@@ -22,7 +23,6 @@ from processors.jobs.senders import give_up_inherited, inherited_before
 from processors.jobs.stats import RunStats
 from processors.jobs.suspects import Suspects
 from processors.results import Reason
-from processors.state.id_rules import IdRules
 from processors.tables import processors
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,8 @@ class Runner:
             self.pipeline.check()  # a transform that cannot load leaves its captures waiting
             with self._store.write() as transaction:
                 lock_processor(transaction, self.name)
-                IdRules(transaction, self.pipeline.configured).admit(self.name)
+                rules = IdRules(transaction, self.pipeline.configured, self.pipeline.folder)
+                rules.admit(self.name)
             self._checked = True
         with self._store.write() as transaction:
             started = transaction.now

@@ -37,6 +37,7 @@ from processors.pipeline.routes import Route
 from processors.pipeline.schemas import Schema
 from processors.pipeline.selection import Candidate, Selector, failure
 from processors.pipeline.siblings import Sibling
+from processors.pipeline.transform import digest_of_transform
 from processors.pipeline.workers import Workers
 from processors.results import (
     WHOLE_CAPTURE,
@@ -83,6 +84,7 @@ class Pipeline:
         configured: Mapping[str, ProcessorSettings] | None = None,
     ) -> None:
         self.configured = configured or {name: settings}  # all the processors in its config
+        self.folder = folder
         self.siblings = siblings  # without an id of its own, it goes by what these have forgotten
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
@@ -152,6 +154,10 @@ class Pipeline:
         """
         has_events = any(one.policy == "events" for one in self.destinations.values())
         return not (self.settings.partial and has_events)
+
+    @cached_property
+    def transform_digest(self) -> str:
+        return digest_of_transform(self.settings, self.folder)
 
     def check(self) -> None:
         """Loads the transform, which runs the user's code. Raises ConfigError."""

@@ -46,6 +46,17 @@ def test_a_change_to_any_file_is_applied_once(file, name):
     assert applied == [watcher.config]
 
 
+def test_a_transform_named_as_a_module_beside_the_config_is_followed(file):
+    file.write_text(TEXT.replace("tidy.py:tidy", "tidy:tidy"))
+    applied = []
+    watcher = Watcher(load(file), applied.append)
+    watcher.step()
+    file.with_name("tidy.py").write_text("def tidy(record, context):\n    return dict(record)\n")
+    watcher.step()
+    watcher.step()
+    assert applied == [watcher.config]
+
+
 def test_an_edit_made_while_the_process_started_is_not_missed(file):
     config = load(file)
     file.write_text(TEXT + MORE)

@@ -67,7 +67,7 @@ class Forgotten(Struct):
         Meta(description="Other destinations of rows without an id, which get no delete."),
     ]
     retargeted: Annotated[list[str], Meta(description="Those whose earlier table keeps a copy.")]
-    id_edited: Annotated[list[str], Meta(description="Processors that gave other ids earlier.")]
+    id_edited: Annotated[list[str], Meta(description="Processors whose ids may have changed.")]
     shared: Annotated[list[str], Meta(description="Tables where other records wrote those rows.")]
     searched: Annotated[bool, Meta(description="False if some copies could not be looked for.")]
     mentions: Annotated[

@@ -42,12 +42,12 @@ from processors.delivery.policies.events import event_key
 from processors.delivery.policies.state import as_delete, queue_layer, queue_row, state_of
 from processors.delivery.rows import DeliveryRow
 from processors.destinations.sql import SqlDestination, as_table
+from processors.jobs.id_rules import IdRules
 from processors.jobs.queue import IS_NEW
 from processors.rank import OLDEST, Rank, above, compare
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
 from processors.state.erased import Erased, is_catching_up, key_name
 from processors.state.erasure import erase_captures, erase_layers, erase_records, tables_shared
-from processors.state.id_rules import IdRules
 from processors.state.merges import merged_with
 from processors.state.merging import Kind, Layer
 from processors.state.records import Records
@@ -113,7 +113,7 @@ def carry_over(config: Config, store: Store, processor: str, ids: Collection[str
     """Blocks the ids, and ends the wait. It erases nothing, since no record has them yet."""
     with store.write() as transaction:
         lock_processors(transaction)
-        rules = IdRules(transaction, config.plan.processors)
+        rules = IdRules(transaction, config.plan.processors, config.plan.file.parent)
         if not rules.why_waiting(processor):
             raise ForebayError(f"{processor} has no erasures to carry over. Use --block.")
         erased = Erased(transaction, processor)
@@ -211,7 +211,7 @@ def _note_id_rules(
     transaction: Transaction, config: Config, forgetting: Collection[str], erasure: Erasure
 ) -> None:
     """The other processors are noted too, so that only one which is added later counts as new."""
-    rules = IdRules(transaction, config.plan.processors)
+    rules = IdRules(transaction, config.plan.processors, config.plan.file.parent)
     for name in config.plan.processors:
         if name in forgetting:
             rules.admit(name)

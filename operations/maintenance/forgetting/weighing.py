@@ -41,7 +41,7 @@ class Erasure:
     unsure: set[str] = field(default_factory=set)
     unrouted: set[str] = field(default_factory=set)  # those of either kind that have left its `to`
     retargeted: set[str] = field(default_factory=set)  # those that wrote it to an earlier table
-    id_edited: set[str] = field(default_factory=set)  # processors that have had another `id`
+    id_edited: set[str] = field(default_factory=set)  # processors that may have given other ids
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
 
 

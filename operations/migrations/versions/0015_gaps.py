@@ -1,7 +1,7 @@
 """Notes where the store lacks some of a processor's requests, which an erasure then cannot know.
 
 Earlier formats do not say whether any were pruned, so it is taken that they were.
-Also notes the `id` by which each processor has forgotten records.
+Also notes the rules by which each processor has given ids to the records that it forgot.
 """
 
 import sqlalchemy as sa
@@ -27,6 +27,8 @@ def upgrade() -> None:
         "forebay_id_rules",
         sa.Column("processor", KEY, primary_key=True),
         sa.Column("rule", KEY, primary_key=True),
+        sa.Column("transform", KEY, primary_key=True),
         sa.Column("forgot", sa.Boolean(), primary_key=True),
         sa.Column("source", KEY, nullable=False),
+        sa.Column("keeps_ids", sa.Boolean()),
     )

@@ -14,6 +14,7 @@ from forebay.errors import ForebayError
 from processors.jobs.commit import commit_results, lock_processor
 from processors.jobs.context import Options
 from processors.jobs.evaluation import Evaluator
+from processors.jobs.id_rules import IdRules
 from processors.jobs.queue import (
     IS_NEW,
     IS_OF_SOURCE,
@@ -31,7 +32,6 @@ from processors.jobs.reprocessing.unsettled import captures_of_records, captures
 from processors.jobs.stats import RECORDS_TABLE, RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.results import WHOLE_CAPTURE
-from processors.state.id_rules import IdRules
 from processors.state.sightings import pages_with
 from processors.tables import DISCARDED_LETTER, Outcome, deliveries, entries, is_, jobs
 
@@ -113,7 +113,7 @@ class Reprocessing:
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
         with self._store.write(commit=not self._dry_run) as transaction:
-            IdRules(transaction, self._pipeline.configured).admit(self._name)
+            IdRules(transaction, self._pipeline.configured, self._pipeline.folder).admit(self._name)
         while not self._dry_run and take(self._store, self._name, self._source):
             pass
         self._rebuild(before_captures=True)

@@ -6,10 +6,12 @@ from forebay.errors import ConfigError, ForebayError
 from operations.services import maintenance
 from operations.services.store.names import likely_renames
 from operations.services.store.renames import rename
+from tests.operations.personal_data.test_erased_transforms import transform
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
 from tests.processors.projects import sent, to_http, to_table, warehouse
 
 BOB = {"id": 2, "name": "Bob"}
+PREFIXED = 'Record("{}" + str(one["id"]), one)'
 STAFF = """
 [processors.staff]
 source = "hr"
@@ -38,7 +40,7 @@ def renamed(rig, kind, old, new):
 def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
     rig.edit('id = "id"', 'id = "name"')
     for run in (lambda: rig.run([ANN, BOB]), rig.reprocess):
-        with pytest.raises(ConfigError, match="id has changed"):
+        with pytest.raises(ConfigError, match="`id` or `records` of"):
             run()
     if cure == "carry over":
         carry_over(rig, "people", "Annabel")
@@ -49,10 +51,76 @@ def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
     assert sent(endpoint, "name") == ["Bob"] and "Annabel" not in bodies(rig)
 
 
+def test_work_waits_after_an_edit_of_records(rig, endpoint, blocked):
+    rig.edit('id = "id"', 'id = "id"\nrecords = "jobs"')
+    with pytest.raises(ConfigError, match="`id` or `records` of"):
+        rig.run(ANN | {"jobs": [{"id": "J1", "name": "Annabel"}]})
+    carry_over(rig, "people", "J1")
+    rig.run()
+    assert endpoint.requests == []
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize("gives", [PREFIXED.format("P"), "one"])
+def test_work_waits_after_an_edit_of_a_transform_that_may_give_ids(rig, gives, has_run):
+    transform(rig, PREFIXED.format("E"), version="")
+    if has_run:
+        rig.run(BOB)
+    rig.forget("E1", processor="people", block=True)
+    transform(rig, gives, version="")
+    with pytest.raises(ConfigError, match="The transform of people has changed"):
+        rig.run(ANN)
+    carry_over(rig, "people", "1" if gives == "one" else "P1")
+    rig.run()
+    tidy(rig)
+    assert "Annabel" not in bodies(rig) and rig.dead() == []
+
+
+def test_one_id_of_its_own_is_enough_for_a_transform_to_count(rig):
+    transform(rig, f'{PREFIXED.format("E")} if one["id"] == 1 else one', version="")
+    for person in (BOB, ANN, BOB | {"name": "Bobby"}):
+        rig.run(person)
+    rig.forget("E1", processor="people", block=True)
+    transform(rig, "one", version="")
+    with pytest.raises(ConfigError, match="The transform of people"):
+        rig.run(ANN)
+
+
+def test_a_carry_over_of_no_ids_keeps_the_blocks(rig):
+    transform(rig, PREFIXED.format("E"), version="")
+    rig.forget("E1", processor="people", block=True)
+    transform(rig, PREFIXED.format("E") + "  # by staff number", version="")
+    carry_over(rig, "people")
+    rig.run(ANN, BOB)
+    assert warehouse(rig) == [(2, "Bob")]
+
+
+@pytest.mark.parametrize("gives", ['one | {"name": one["name"].upper()}', PREFIXED.format("E")])
+def test_a_transform_that_keeps_its_ids_can_be_edited_freely(rig, gives):
+    transform(rig, "one", version="")
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=True, delete=True)
+    transform(rig, gives, version="")
+    rig.run(ANN | {"name": "Anna"}, BOB)
+    assert [id for id, _ in warehouse(rig)] == [2]
+    erasure = rig.forget("3", processor="people", block=True, dry_run=True)
+    assert bool(erasure.id_edited) == ("Record" in gives)
+
+
+def test_other_line_ends_are_no_edit_of_a_transform(rig):
+    transform(rig, PREFIXED.format("E"), version="")
+    rig.forget("E1", processor="people", block=True)
+    file = rig.folder / "shape.py"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    rig.configure(rig.text)
+    rig.run(ANN, BOB)
+    assert warehouse(rig) == [(2, "Bob")]
+
+
 def test_another_erasure_does_not_end_the_wait(rig, blocked):
     rig.edit('id = "id"', 'id = "name"')
     for run in (lambda: rig.forget("Bob", processor="people", block=True), lambda: rig.run(ANN)):
-        with pytest.raises(ConfigError, match="id has changed"):
+        with pytest.raises(ConfigError, match="`id` or `records` of"):
             run()
 
 
@@ -60,7 +128,7 @@ def test_work_waits_again_after_each_edit(rig, blocked):
     rig.edit('id = "id"', 'id = "name"')
     carry_over(rig, "people", "Annabel")
     rig.edit('id = "name"', "")
-    with pytest.raises(ConfigError, match="id has changed"):
+    with pytest.raises(ConfigError, match="`id` or `records` of"):
         rig.run(ANN)
 
 
@@ -102,7 +170,7 @@ def test_work_still_waits_after_a_rename_if_id_was_edited_too(rig, blocked):
     rig.edit("processors.people", "processors.staff")
     rig.edit('id = "id"', 'id = "name"')
     renamed(rig, "processor", "people", "staff")
-    with pytest.raises(ConfigError, match="id has changed"):
+    with pytest.raises(ConfigError, match="`id` or `records` of"):
         rig.run(ANN)
 
 
