@@ -177,7 +177,9 @@ def test_two_that_have_each_forgotten_a_row_do_not_wait_for_each_other(rig, endp
         rig.retry()
     send(rig)
     send(rig)
-    assert sent(endpoint, "name") == ["Annabel", "Bob", "Ann"] and (1, "Ann") in warehouse(rig)
+    # Only one id's deliveries keep their order, and each of these records is its own.
+    assert sorted(sent(endpoint, "name")) == ["Ann", "Annabel", "Bob"]
+    assert (1, "Ann") in warehouse(rig)
 
 
 def test_of_a_page_it_drops_only_the_forgotten_item(rig, endpoint):
