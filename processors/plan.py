@@ -11,6 +11,7 @@ from capture.sources import Source
 from forebay.errors import ConfigError, suggest
 from forebay.pools import PoolConfig
 from processors.destinations.base import Destination, Sink
+from processors.destinations.sql import as_table
 from processors.http.apis import ApiSettings
 from processors.pull_presets import PRESETS
 from processors.pull_settings import PullSettings
@@ -63,7 +64,7 @@ class Plan:
         from processors.pipeline.pipeline import Pipeline  # which the receiver never loads
 
         settings = self.processor(name)
-        to = {destination: self.destinations[destination] for destination in settings.to}
+        to = {destination: self.as_written_by(name, destination) for destination in settings.to}
         source = self.sources[settings.source]
         pulls = [one for one in self.pulls.values() if one.source == settings.source]
         return Pipeline(
@@ -79,6 +80,22 @@ class Plan:
             configured=self.processors,
             siblings=() if settings.id else self._siblings(name, settings.source),
         )
+
+    def as_written_by(self, processor: str, name: str) -> Destination:
+        """Tells a table whose rows are another processor's records, and this one only adds to.
+
+        Say it writes each badge to its holder's row. A lost badge must not take that row with it.
+        """
+        from processors.pipeline.delete_keys import key_includes_id
+
+        table, writer = as_table(self.destinations[name]), self.processors[processor]
+        if table and (writer.id or writer.transform) and not key_includes_id(table, writer):
+            for owner, settings in self.processors.items():
+                for theirs in filter(None, (as_table(self.destinations[to]) for to in settings.to)):
+                    is_same = theirs.address().is_same_table(table.address())
+                    if is_same and key_includes_id(theirs, settings):
+                        return table.owned_by(owner)
+        return self.destinations[name]
 
     def _siblings(self, own: str, source: str) -> "list[Sibling]":
         """The others whose records can be forgotten: by an id, or by a table's key."""

@@ -232,7 +232,9 @@ def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
             "It has left the processor's `to`, and gets no delete. Erase the data there, or put it "
             "back and run this again."
         )
-    if getattr(destination, "deletes_undecided", False):
+    writers = [one for one in done.processors if name in config.plan.processors[one].to]
+    views = [destination, *(config.plan.as_written_by(one, name) for one in writers)]
+    if any(getattr(one, "deletes_undecided", False) for one in views):
         return "Its delete is a dead letter until you set its `on_delete`, and retry."
     if getattr(destination, "removes_rows", False):
         return "The row is deleted, unless it is also another processor's or now another record's."

@@ -20,6 +20,8 @@ from operations.migrations import migrate
 from operations.services.store.names import likely_renames
 from operations.stores import open_store, spool_of, store_for_grants, store_of
 from processors.destinations.base import Delivery, Sink
+from processors.destinations.sql import as_table
+from processors.destinations.sql.table_set import check_deletes
 from processors.http.apis import Api
 
 
@@ -119,6 +121,9 @@ def _source(config: Config, name: str) -> str:
 def _processor(config: Config, name: str) -> str:
     with closing(config.plan.pipeline(name)) as pipeline:
         pipeline.check()
+    for table in filter(None, map(as_table, pipeline.destinations.values())):
+        if table.owner:  # which the destination's own check does not know
+            check_deletes(table, pipeline.settings)
     return (
         f"{pipeline.settings.schedule}, to {', '.join(pipeline.settings.to) or 'its records table'}"
     )

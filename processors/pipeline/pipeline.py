@@ -396,6 +396,11 @@ class Pipeline:
             if used and not settings.id:
                 raise ConfigError(f"{table}.{key}: a delete must name what it deletes. Set id.")
         for name, destination in self.destinations.items():
+            if (rows := as_table(destination)) and rows.on_key_change == "move":
+                try:
+                    rows.check_deletes()
+                except DataError as error:
+                    raise ConfigError(f'{table}.to: {name} has "move". {error}') from None
             if destination.sends_notices and not settings.id:
                 raise ConfigError(
                     f'destinations.{name}.send: "{destination.send}" goes by the id of a record, '

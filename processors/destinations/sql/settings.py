@@ -143,7 +143,8 @@ class SqlSettings(Destination):
     and keeps it. With `mode = "update"` there is no default, since a removed row could not be
     inserted again: until you set it, a delete is a dead letter, and `forebay check` fails if the
     processor has `delete_when`. With a `statement`, a delete is a dead letter until this is
-    "ignore" or `{ statement = "..." }`."""
+    "ignore" or `{ statement = "..." }`. Nor is there a default for a processor whose id is not the
+    key, in a table whose key is another processor's id."""
     unmatched: Literal["keep", "delete"] = "keep"
     """With "delete", an output that fails `when` deletes the row with its key and any other row
     that its id has written, softly if `on_delete` says so. The row returns with the next output
@@ -171,6 +172,8 @@ class SqlSettings(Destination):
     "every 6h". The processors make the run, on one host at a time, as does `forebay process --once`
     when one is due. Missed runs are made up once, and a run whose host stops starts again within 15
     minutes. An inactive destination is not verified."""
+
+    _owner: str = ""  # see `owned_by`
 
     @model_validator(mode="before")
     @classmethod
@@ -248,13 +251,30 @@ class SqlSettings(Destination):
         if self.statement:
             return self.on_delete == "delete"
         said = "on_delete" in self.model_fields_set or self.unmatched == "delete"
-        return self.mode == "update" and not said
+        return bool(self.mode == "update" or self._owner) and not said
+
+    @property
+    def owner(self) -> str:
+        return self._owner
+
+    def owned_by(self, processor: str) -> Self:
+        """As it is for a writer that only adds to the rows of this processor's records."""
+        table = self.model_copy()
+        table._owner = processor
+        return table
 
     @property
     def removes_rows(self) -> bool:
         return self.on_delete == "delete" and not self.deletes_undecided
 
     def check_deletes(self) -> None:
+        if self.deletes_undecided and self._owner:
+            raise DataError(
+                f"A delete would remove a whole row of table {self.table}, whose rows are the "
+                f'records of {self._owner}. If that is meant, set on_delete = "delete". To clear '
+                "only this processor's columns, give it a destination of its own for the table, "
+                'with on_delete = { set = { COLUMN = "`null`" } }.'
+            )
         if self.deletes_undecided:
             choice = '{ statement = "..." }' if self.statement else '{ set = { ... } }, "delete"'
             where = "the statement" if self.statement else f"table {self.table}"

@@ -4,6 +4,8 @@ One id's version says nothing of another's. So a new holder's output is ranked j
 last one has left, and so are its later outputs. But ids may also be events about one row, whose
 versions do compare. It therefore takes `on_key_change = "move"`, or a read that has listed the id
 since the last holder was deleted.
+
+The same goes for a row that another processor's record adds to, as a badge does to its holder's.
 """
 
 from msgspec.structs import replace
@@ -31,14 +33,22 @@ class Holders:
 
         `old` is the layer that the same output gave in an earlier run.
         """
-        ranked = plan.ranked
-        if not (self._may_pass and ranked.is_newest and layer.record_id):
+        ranked, layers = plan.ranked, self._state.rows[plan.key].layers
+        beside = [one for one in layers if _is_another_processors_thing(one, layer)]
+        if not (layer.record_id and (beside or (self._may_pass and ranked.is_newest))):
             return
         if old and not is_own(old.rank.version) and not ranked.version_changed:
             raise_above(layer, old)
-        last = self.last(plan)
-        if last and not ranked.repeats and self._gives_way(last, ranked, layer):
+        if ranked.repeats or not ranked.is_newest:
+            return
+        if (last := self.last(plan)) and self._gives_way(last, ranked, layer):
             raise_above(layer, last)
+        # Otherwise its ids may be events about the row, with the same counter as the others'.
+        if self.moves or (plan.action == "delete" and not self._may_pass):
+            for other in beside:
+                are_times = is_timed(other.rank) and is_timed(layer.rank)
+                if other.rank.arrival < layer.rank.arrival and not are_times:
+                    raise_above(layer, other)
 
     def is_displaced(self, plan: PlannedDelivery) -> bool:
         """Whether it is a late output or a delete, and another record has had its key since."""
@@ -87,6 +97,10 @@ def raise_above(layer: Layer, other: Layer | None) -> None:
         layer.rank = layer.rank._replace(version=above([other.rank.version, layer.rank.version]))
     if other and other.rank.newer_than(layer.rank):  # it was raised as far, and came later
         layer.rank = layer.rank._replace(version=just_above(layer.rank.version))
+
+
+def _is_another_processors_thing(other: Layer, layer: Layer) -> bool:
+    return other.processor != layer.processor and other.record_id not in ("", layer.record_id)
 
 
 def is_anothers(layer: Layer | None, ranked: RankedOutput) -> bool:
