@@ -109,7 +109,7 @@ class _Merger:
         if is_listed and ranked.redundant == "older" and _contradicts(ranked.json, before):
             # An item is rightly older than a webhook that has overtaken it, or came just before it.
             held = row.layers[0]
-            is_settled = _is_read_after(rank, held.rank) or self._was_merged_by_list(held, rank)
+            is_settled = is_read_after(rank, held.rank) or self._was_merged_by_list(held, rank)
             self._commit.effects[job.capture.id]["older" if is_settled else "lagging"] += 1
 
     def merge_again(self, job: Job, outputs: list[RankedOutput], earlier_ids: set[str]) -> None:
@@ -289,7 +289,7 @@ def _meet_higher(item: RankedOutput, held: Rank) -> None:
     other lower version may be from a stale copy of the list, so it takes `pull --overwrite`.
     """
     version = item.rank.version
-    if not (version and _is_read_after(item.rank, held)) or compare(version, held.version) >= 0:
+    if not (version and is_read_after(item.rank, held)) or compare(version, held.version) >= 0:
         return
     if may_be_same(version, held.version):
         item.rank = item.rank._replace(version=None)
@@ -302,7 +302,7 @@ def _stay_unversioned(item: RankedOutput, earlier: Rank, row: MergedRow) -> None
             _meet_unversioned(item, held)
 
 
-def _is_read_after(item: Rank, held: Rank) -> bool:
+def is_read_after(item: Rank, held: Rank) -> bool:
     return time_of(item.capture_id) - time_of(held.capture_id) > LIST_LAG
 
 

@@ -276,10 +276,10 @@ class MergedRow(Struct, eq=False):
         layer.rank, self._setters = rank, None
         self.add(layer)
 
-    def make_way_for(self, item: Layer) -> None:
+    def make_way_for(self, item: Layer, *, others_deletes: bool = False) -> None:
         """For an item that overwrites: nothing earlier of its processor stays above it."""
         for layer in self.layers:
-            if layer.processor == item.processor:
+            if layer.processor == item.processor or (others_deletes and layer.kind is Kind.DELETE):
                 layer.rank = overwritten(layer.rank, item.rank)
         self.sort()
 

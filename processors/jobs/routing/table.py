@@ -21,6 +21,7 @@ from processors.destinations.sql.changes import with_own_lines
 from processors.destinations.sql.spellings import folder
 from processors.jobs.context import Commit, EqualItem, RankedOutput
 from processors.jobs.queue import Job
+from processors.jobs.records_table import is_read_after
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.holders import Holders
 from processors.jobs.routing.planned import PlannedDelivery
@@ -64,6 +65,7 @@ class TableRouter(Router):
         self.unmatched: dict[Arrival, Layer] = {}
         nests_lines = any("." in child.source for child in self.table.children)
         self._adds_fields = nests_lines or bool(self.table.version_column)
+        self._makes_rows = not (self.table.mode == "update" or self.table.owner)
         self._ties = 0
         self._unwritten: set[str] = set()  # keys with a waiting or dead delivery
         self._in_bulk: set[str] = set()  # keys with a waiting one that gives way to live events
@@ -273,11 +275,13 @@ class TableRouter(Router):
             highest = row.version_above(layer.rank if job.is_late(layer.rank.position) else None)
             layer.rank = layer.rank._replace(version=above([highest, layer.rank.version]))
             plan = ranked_as(plan, layer)
-        plan = self.take_over(plan, layer)
         was = _as_json(row) if plan.ranked.restates else None
+        plan = self.take_over(plan, layer)
         if was and layer.kind is Kind.MARK and row.marks:  # a second look is no second delete
             layer.set_fields(layer.fields | row.marks[0].fields)
         self.add(plan, layer)
+        if plan.ranked.restates and self._is_listed_but_deleted(plan, row):
+            self.commit.effects[job.capture.id]["older"] += 1
         # After a restore the table may have anything, until `verify` has found it right.
         restored_to = self.outbox.destination.restored_to
         in_step = self.is_written(plan.key) and not (restored_to and job.capture.id > restored_to)
@@ -291,6 +295,14 @@ class TableRouter(Router):
             self.counts["superseded"] += 1
             self.outbox.add_superseded(self.new(job, plan, bundled=True))
 
+    def _is_listed_but_deleted(self, plan: PlannedDelivery, row: MergedRow) -> bool:
+        """Whether another processor's delete keeps out a row that a later read says exists."""
+        is_listed = plan.action == "upsert" and plan.ranked.is_newest and not plan.ranked.repeats
+        if not (self._makes_rows and is_listed and row.deleted):
+            return False
+        delete = row.layers[0]
+        return delete.processor != self.processor and is_read_after(plan.ranked.rank, delete.rank)
+
     def take_over(
         self, plan: PlannedDelivery, layer: Layer, old: Layer | None = None
     ) -> PlannedDelivery:
@@ -299,7 +311,7 @@ class TableRouter(Router):
         An item that overwrites lowers the others instead, so that its next version can follow it.
         """
         if plan.ranked.overwrites:
-            self.state.change(plan.key).make_way_for(layer)
+            self.state.change(plan.key).make_way_for(layer, others_deletes=self._makes_rows)
         self.holders.rank(plan, layer, old)
         return ranked_as(plan, layer)
 

@@ -5,8 +5,10 @@ from itertools import permutations
 import pytest
 
 from forebay.errors import ConfigError
+from operations.services.against_source import against_source
 from operations.services.checks import check
-from tests.processors.projects import warehouse
+from tests.processors.projects import to_table, warehouse
+from tests.processors.state.test_holders import PULL, pull
 from tests.support.verifying import verify
 
 TABLE = 'type = "sql"\nurl = "sqlite:///warehouse.db"\ntable = "people"\nkey = "id"'
@@ -130,3 +132,26 @@ def test_check_says_so_before_the_first_delete(rig, keys):
     configure(rig, keys)
     failed = [one.subject for one in check(rig.config) if not one.ok]
     assert failed == ["processor badges"] * (not keys)
+
+
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+def test_a_listed_thing_whose_row_another_processor_has_deleted_is_reported(rig, endpoint, version):
+    def held():
+        return against_source(rig.config, rig.store, "warehouse").held
+
+    cards = f'source = "cards"\nid = "id"\n{version}\ndelete_when = "gone"\nto = "warehouse"'
+    cards = f'[sources.cards]\ntype = "open"\n[processors.cards]\n{cards}'
+    rig.configure(to_table('version = "v"') + cards + PULL.format(endpoint.url))
+    endpoint.respond = lambda request: (200, {}, [ANN])
+    pull(rig)
+    rig.capture({"id": 1, "v": 9, "gone": True}, source="cards")
+    rig.run()
+    pull(rig)
+    assert (warehouse(rig), held()) == ([], [])  # the list may lag
+    rig.clock.advance(60)
+    pull(rig)
+    assert warehouse(rig) == [] and ["--overwrite" in one for one in held()] == [True]
+    rig.worker.pullers["all"].run(overwrite=True)
+    rig.later(2)
+    pull(rig)
+    assert (warehouse(rig), held()) == ([(1, "Ann")], [])
