@@ -26,6 +26,7 @@ from processors.tables import (
     jobs,
     processors,
     registrations,
+    renames,
 )
 
 Detail = dict[str, Any]
@@ -215,6 +216,12 @@ class Reasons:
     def _removed(self, section: str, name: str) -> str:
         if self._having(section, name):
             return "It is not in this config, but a running process has it."
+        renamed = select(renames.c.old_name).filter_by(kind=section[:-1], new_name=name)
+        for old in self._transaction.run(renamed).scalars().all():
+            if old in getattr(self._plan, section):
+                return (
+                    f"It is the new name of {old}. Its work waits until the config calls it that."
+                )
         how = advice(f"give it up with `forebay retire {name}`", console="review and discard it")
         return f"It is not in this config. Its work is kept: put it back, or {how}."
 

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from processors.settings import LookupSettings, ProcessorSettings
 
 if TYPE_CHECKING:
     from processors.pipeline.fetched_lists import FetchedList
+    from processors.pipeline.id_rule import IdRule
     from processors.pipeline.mapped import MappedFields
     from processors.pipeline.pipeline import Pipeline
     from processors.pipeline.siblings import Sibling
@@ -77,9 +79,20 @@ class Plan:
             self.lookups,
             is_listed_in_part=any(isinstance(one.covers, str) for one in pulls),
             has_deleting_pull=any(one.deletes for one in pulls),
-            configured=self.processors,
+            id_rules=lambda: self.id_rules,
             siblings=() if settings.id else self._siblings(name, settings.source),
         )
+
+    @cached_property
+    def id_rules(self) -> "dict[str, IdRule]":
+        from processors.pipeline.id_rule import id_rule
+
+        rules = {}
+        for name, settings in self.processors.items():
+            pulls = (one for one in self.pulls.values() if one.source == settings.source)
+            events = [pull.event for pull in pulls if pull.event]
+            rules[name] = id_rule(settings, events, self.file.parent)
+        return rules
 
     def as_written_by(self, processor: str, name: str) -> Destination:
         """Tells a table whose rows are another processor's records, and this one only adds to.

@@ -600,11 +600,12 @@ id_rules = Table(
     "forebay_id_rules",
     metadata,
     Column("processor", Key, primary_key=True),
-    Column("rule", Key, primary_key=True),  # a digest of its `id` and `records`
-    Column("transform", Key, primary_key=True),  # a digest of its code, or empty
+    Column("rule", Key, primary_key=True),  # this and the next are an `IdRule`'s digests
+    Column("transform", Key, primary_key=True),
     Column("forgot", Boolean, primary_key=True),  # in the key, so that a rename keeps both rows
     Column("source", Key, nullable=False),
     Column("keeps_ids", Boolean),  # of the transform, and null until that has given an output
+    _flag("carried_over"),  # it has left its source, and a person has said what becomes of its ids
 )
 
 salts = Table(

@@ -154,8 +154,9 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             remarks.append(f"{name} gets the same records, which have no id. Erase the data there.")
     for name in sorted(erasure.id_edited):
         remarks.append(
-            f"{name} has had another `id`, `records` or transform. If that gave other ids, what it "
-            "stored and sent then is under those, so forget them too."
+            f"{name} may have given other ids under an earlier config. If so, forget each record "
+            "by both: its earlier id holds what was stored and sent then, and only today's keeps "
+            "later events out."
         )
     for name in sorted(erasure.retargeted):
         remarks.append(

@@ -23,6 +23,7 @@ from processors.destinations.base import Delivery, Sink
 from processors.destinations.sql import as_table
 from processors.destinations.sql.table_set import check_deletes
 from processors.http.apis import Api
+from processors.jobs.id_rules import IdRules
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ def check(config: Config) -> Iterator[Finding]:
             yield Finding("store", False, SEALED)
         for remark in likely_renames(transaction, config):
             yield Finding("names", True, remark)
+        rules = IdRules(transaction, plan.id_rules)
+        for name in plan.processors:
+            if why := rules.why_waiting(name):
+                yield Finding(f"processor {name}", False, why)
 
 
 def _alerts(config: Config) -> Iterator[Finding]:

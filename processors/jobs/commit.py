@@ -55,9 +55,9 @@ def commit_results(
     routers = cache(partial(open_routers, commit))
     held = commit.records.fetch(chain(given, *earlier.ids.values()))
     entries = Entries(commit, batch, earlier, held)
-    if pipeline.transform_digest:
+    if pipeline.settings.transform:
         results = (result for job in batch for result in job.results)
-        note_outputs(transaction, pipeline.name, pipeline.transform_digest, results)
+        note_outputs(transaction, pipeline.name, pipeline.id_rules()[pipeline.name], results)
     guard(commit, batch, held)
     unchanged = find_unchanged(commit, batch, held, entries.waiting_ids, routers)
     if not (given and commit_first_load(commit, batch, held, entries, routers)):

@@ -1,24 +1,22 @@
 """Stops a processor where an edit of the config would let forgotten records come back.
 
 Erasures are noted under a processor's name, and by the ids that it gave then. So the store notes
-each rule by which a processor has given ids, and whether it forgot anything meanwhile. A rule is
-its `id` and `records`, with its transform unless that has been seen to keep its records' ids.
+each rule by which a processor has given ids, and whether it forgot anything meanwhile. An edit of
+a transform does not count if that had been seen to keep its records' own ids.
 """
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import bindparam, delete, select, update
 
 from forebay.database import Transaction
 from forebay.errors import ConfigError
-from forebay.exact_json import digest
-from processors.pipeline.transform import digest_of_transform
+from processors.pipeline.id_rule import IdRule
 from processors.results import Result
-from processors.settings import ProcessorSettings
 from processors.tables import id_rules
 
+_CURE = "`forebay forget --processor {} --carry-over`"
 _ALL = select(id_rules).order_by("processor")
 _NOTE_OUTPUTS = (
     update(id_rules)
@@ -30,23 +28,66 @@ _NOTE_OUTPUTS = (
 
 
 class IdRules:
-    def __init__(
-        self, transaction: Transaction, configured: Mapping[str, ProcessorSettings], folder: Path
-    ) -> None:
+    def __init__(self, transaction: Transaction, configured: Mapping[str, IdRule]) -> None:
         self._transaction = transaction
         self._configured = configured
-        self._folder = folder
         self._rows = transaction.run(_ALL).all()
 
     def why_waiting(self, name: str) -> str | None:
-        cure = f"`forebay forget --processor {name} --carry-over`"
+        """Without an id, a processor goes by the others of its source, and so waits with them."""
+        rule = self._configured[name]
+        if (why := self._why_own_work_waits(name)) or rule.has_id:
+            return why
+        for other, theirs in self._configured.items():
+            if theirs.source == rule.source and (why := self._why_own_work_waits(other)):
+                return f"{name} drops what {other} has forgotten, and waits with it. {why}"
+        for row in self._left(rule.source):
+            if not row.carried_over:
+                return (
+                    f"{name} dropped what {row.processor} had forgotten, which has left its "
+                    "source. Those records would come back, so its work waits. Put it back, or if "
+                    f"{name} is to take them, run {_CURE.format(name)}."
+                )
+        return None
+
+    def admit(self, name: str) -> None:
+        if why := self.why_waiting(name):
+            raise ConfigError(why)
+        self.note(name)
+
+    def note(self, name: str, *, forgot: bool = False) -> None:
+        rule = self._configured[name]
+        row = {"processor": name, "rule": rule.own, "transform": rule.transform, "forgot": forgot}
+        self._transaction.upsert(id_rules, [row | {"source": rule.source}])
+        is_back = update(id_rules).filter_by(processor=name, source=rule.source, carried_over=True)
+        self._transaction.run(is_back.values(carried_over=False))
+
+    def carry_over(self, name: str, *, forgot: bool) -> None:
+        """From now on its erasures go by today's rule."""
+        for row in self._left(self._configured[name].source):
+            theirs = update(id_rules).filter_by(processor=row.processor, source=row.source)
+            self._transaction.run(theirs.values(carried_over=True))
+        earlier = delete(id_rules).filter_by(processor=name, forgot=True)
+        self.note(name, forgot=bool(self._transaction.run(earlier).rowcount) or forgot)
+
+    def was_edited(self, name: str) -> bool:
+        """Whether its records may have had other ids."""
+        today = self._configured[name].transform
+        return any(
+            self._edit_since(row) or (row.transform != today and False in self._seen(name, today))
+            for row in self._rows
+            if row.processor == name
+        )
+
+    def _why_own_work_waits(self, name: str) -> str | None:
+        cure = _CURE.format(name)
         own = [row for row in self._rows if row.processor == name]
         for row in own:
-            if row.forgot and (edited := self._edited_since(row)):
+            if row.forgot and (edit := self._edit_since(row)):
                 return (
-                    f"The {edited} of {name} has changed since it forgot records, which would come "
-                    f"back under other ids, so its work waits. Put it back, or give all their new "
-                    f"ids to {cure}. Give none if their ids are as before."
+                    f"{edit} The records that it has forgotten would come back under other ids, "
+                    f"so its work waits. Put it back, or give all their new ids to {cure}. Give "
+                    "none if their ids are as before."
                 )
         if own or not (other := self._forgetful_neighbour(name)):
             return None
@@ -57,46 +98,23 @@ class IdRules:
             f"waits. Give all their ids, or none if it is to take them, to {cure}."
         )
 
-    def admit(self, name: str) -> None:
-        if why := self.why_waiting(name):
-            raise ConfigError(why)
-        self.note(name)
-
-    def note(self, name: str, *, forgot: bool = False) -> None:
-        row = {"processor": name, "forgot": forgot, "source": self._configured[name].source}
-        self._transaction.upsert(id_rules, [row | self._rule(name)])
-
-    def carry_over(self, name: str, *, forgot: bool) -> None:
-        """From now on its erasures go by today's rule."""
-        earlier = delete(id_rules).filter_by(processor=name, forgot=True)
-        self.note(name, forgot=bool(self._transaction.run(earlier).rowcount) or forgot)
-
-    def was_edited(self, name: str) -> bool:
-        """Whether its records may have had other ids."""
-        today = self._rule(name)["transform"]
-        return any(
-            self._edited_since(row) or (row.transform != today and False in self._seen(name, today))
-            for row in self._rows
-            if row.processor == name
-        )
-
-    def _rule(self, name: str) -> dict[str, str]:
-        settings = self._configured[name]
-        return {
-            "rule": digest([list(settings.id), settings.records]),
-            "transform": digest_of_transform(settings, self._folder),
-        }
-
-    def _edited_since(self, row: Any) -> str | None:
-        """The key whose edit may have changed the ids that this rule gave.
+    def _edit_since(self, row: Any) -> str | None:
+        """What may have changed the ids that this rule gave.
 
         Erasure also goes by a record's own id, so that one still counts under any transform.
         """
-        today = self._rule(row.processor)
-        if row.rule != today["rule"]:
-            return "`id` or `records`"
-        keeps_ids = self._seen(row.processor, row.transform) == {True}
-        return None if row.transform in ("", today["transform"]) or keeps_ids else "transform"
+        name, today = row.processor, self._configured[row.processor]
+        if row.rule != today.own:
+            return (
+                f"How {name} gives its ids has changed: by its `id` or `records`, or by the field "
+                "of the id in its `schema` or a pull's `event`."
+            )
+        if row.transform in ("", today.transform) or self._seen(name, row.transform) == {True}:
+            return None
+        return (
+            f"The transform of {name} may give ids, and it has changed, or so has the `map`, "
+            "`schema` or pull's `event` before it."
+        )
 
     def _seen(self, name: str, transform: str) -> set[bool]:
         """Whether this transform has kept its records' ids. Empty until it has given an output."""
@@ -104,24 +122,32 @@ class IdRules:
         return {row.keeps_ids for row in rows if row.keeps_ids is not None}
 
     def _forgetful_neighbour(self, name: str) -> str | None:
-        """Another processor that has forgotten records which this one may get."""
-        settings = self._configured[name]
-        sources = {one.source for one in self._configured.values()}
+        """Another processor that has forgotten records which this new one may get."""
+        rule = self._configured[name]
         for row in self._rows:
-            if other := self._configured.get(row.processor):
-                # Without an id of its own, it goes by the other's erasures.
-                is_shared = other.source == settings.source and bool(settings.id)
-            else:  # its source may have been renamed in the same edit
-                is_shared = row.source == settings.source or row.source not in sources
-            if row.forgot and is_shared:
+            other = self._configured.get(row.processor)
+            if row.forgot and rule.has_id and other and other.source == rule.source:
                 return str(row.processor)
-        return None
+        return next((row.processor for row in self._left(rule.source)), None)
+
+    def _left(self, source: str) -> list[Any]:
+        """The rows of the processors that have forgotten records of this source, and left it."""
+        sources = {one.source for one in self._configured.values()}
+        left = []
+        for row in self._rows:
+            if now := self._configured.get(row.processor):
+                has_left = row.source == source != now.source
+            else:  # its source may have been renamed in the same edit
+                has_left = row.source == source or row.source not in sources
+            if row.forgot and has_left:
+                left.append(row)
+        return left
 
 
 def note_outputs(
-    transaction: Transaction, processor: str, transform: str, results: Iterable[Result]
+    transaction: Transaction, processor: str, rule: IdRule, results: Iterable[Result]
 ) -> None:
-    """Notes whether the transform with this digest keeps its records' ids."""
+    """Notes whether its transform keeps its records' ids."""
     kept = {one.id == result.id for result in results for one in result.outputs if not one.deleted}
     if kept:
-        transaction.run(_NOTE_OUTPUTS, by=processor, code=transform, keeps=all(kept))
+        transaction.run(_NOTE_OUTPUTS, by=processor, code=rule.transform, keeps=all(kept))

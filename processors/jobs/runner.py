@@ -75,8 +75,7 @@ class Runner:
             self.pipeline.check()  # a transform that cannot load leaves its captures waiting
             with self._store.write() as transaction:
                 lock_processor(transaction, self.name)
-                rules = IdRules(transaction, self.pipeline.configured, self.pipeline.folder)
-                rules.admit(self.name)
+                IdRules(transaction, self.pipeline.id_rules()).admit(self.name)
             self._checked = True
         with self._store.write() as transaction:
             started = transaction.now

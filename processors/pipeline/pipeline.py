@@ -30,6 +30,7 @@ from processors.expressions.keyed import naming
 from processors.expressions.maps import Map, PartialMap
 from processors.pipeline.calls import Blocked, Call
 from processors.pipeline.delete_keys import DeleteKeys
+from processors.pipeline.id_rule import IdRule
 from processors.pipeline.identity import make_id
 from processors.pipeline.lookups import Ask, Lookups
 from processors.pipeline.mapped import MappedFields
@@ -37,7 +38,6 @@ from processors.pipeline.routes import Route
 from processors.pipeline.schemas import Schema
 from processors.pipeline.selection import Candidate, Selector, failure
 from processors.pipeline.siblings import Sibling
-from processors.pipeline.transform import digest_of_transform
 from processors.pipeline.workers import Workers
 from processors.results import (
     WHOLE_CAPTURE,
@@ -81,10 +81,9 @@ class Pipeline:
         is_listed_in_part: bool = False,
         has_deleting_pull: bool = False,
         siblings: Sequence[Sibling] = (),
-        configured: Mapping[str, ProcessorSettings] | None = None,
+        id_rules: Callable[[], Mapping[str, IdRule]] = dict,
     ) -> None:
-        self.configured = configured or {name: settings}  # all the processors in its config
-        self.folder = folder
+        self.id_rules = id_rules  # of all the processors in its config
         self.siblings = siblings  # without an id of its own, it goes by what these have forgotten
         self.name = name
         self.is_listed_in_part = is_listed_in_part  # a pull's `covers` selects among its records
@@ -154,10 +153,6 @@ class Pipeline:
         """
         has_events = any(one.policy == "events" for one in self.destinations.values())
         return not (self.settings.partial and has_events)
-
-    @cached_property
-    def transform_digest(self) -> str:
-        return digest_of_transform(self.settings, self.folder)
 
     def check(self) -> None:
         """Loads the transform, which runs the user's code. Raises ConfigError."""

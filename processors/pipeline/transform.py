@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from forebay.errors import ConfigError, DataError
-from forebay.exact_json import Json, digest, encode
+from forebay.exact_json import Json, encode
 from forebay.private import private
 from forebay.user_code.process import Function, Process, ProcessLost
 from processors.decoding.json_text import escape_surrogates
@@ -22,16 +22,6 @@ def find_function(text: str, folder: Path) -> Function:
     if function.is_missing:
         raise ConfigError(f"there is no file {function.file}.")
     return function
-
-
-def digest_of_transform(settings: ProcessorSettings, folder: Path) -> str:
-    """Of the function's name and file, whatever its line ends. Empty without a transform."""
-    if settings.transform is None:
-        return ""
-    function = find_function(settings.transform, folder)
-    is_installed = not function.file.is_file()
-    code = function.module if is_installed else function.file.read_text("latin-1")
-    return digest([function.name, code])
 
 
 class Transform:

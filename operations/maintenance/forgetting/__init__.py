@@ -113,9 +113,12 @@ def carry_over(config: Config, store: Store, processor: str, ids: Collection[str
     """Blocks the ids, and ends the wait. It erases nothing, since no record has them yet."""
     with store.write() as transaction:
         lock_processors(transaction)
-        rules = IdRules(transaction, config.plan.processors, config.plan.file.parent)
+        rules = IdRules(transaction, config.plan.id_rules)
         if not rules.why_waiting(processor):
-            raise ForebayError(f"{processor} has no erasures to carry over. Use --block.")
+            raise ForebayError(
+                f"{processor} is not waiting after an edit, so there is nothing to carry over. "
+                "Run this after the edit. To block ids as the config stands, use --block."
+            )
         erased = Erased(transaction, processor)
         for id in ids:
             erased.note(id, None, (), block=True, whole=True)
@@ -211,7 +214,7 @@ def _note_id_rules(
     transaction: Transaction, config: Config, forgetting: Collection[str], erasure: Erasure
 ) -> None:
     """The other processors are noted too, so that only one which is added later counts as new."""
-    rules = IdRules(transaction, config.plan.processors, config.plan.file.parent)
+    rules = IdRules(transaction, config.plan.id_rules)
     for name in config.plan.processors:
         if name in forgetting:
             rules.admit(name)

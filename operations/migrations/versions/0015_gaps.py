@@ -31,4 +31,5 @@ def upgrade() -> None:
         sa.Column("forgot", sa.Boolean(), primary_key=True),
         sa.Column("source", KEY, nullable=False),
         sa.Column("keeps_ids", sa.Boolean()),
+        _flag("carried_over"),
     )

@@ -14,6 +14,7 @@ from sqlalchemy import bindparam, select
 from forebay.bulk import among, unindexed
 from forebay.database import Transaction
 from processors.jobs.context import Commit
+from processors.jobs.former_names import refuse_former_names
 from processors.jobs.queue import Job, Place
 from processors.pipeline.siblings import Sibling
 from processors.results import Reason, Result, Retry
@@ -62,6 +63,7 @@ def drop_erased_elsewhere(commit: Commit, batch: list[Job]) -> Iterator[Place]:
     if not (siblings := {one.name: one for one in commit.pipeline.siblings}):
         return
     transaction = commit.transaction
+    refuse_former_names(transaction, {"processor": siblings})  # whose erasures have moved
     batch = [job for job in batch if not (job.capture.page and job.capture.page.processor)]
     # These outlast an id's note, which `--unblock` drops.
     marked: dict[str, set[Place]] = defaultdict(set)

@@ -113,7 +113,7 @@ class Reprocessing:
 
     def run(self, progress: Callable[[int], None]) -> RunStats:
         with self._store.write(commit=not self._dry_run) as transaction:
-            IdRules(transaction, self._pipeline.configured, self._pipeline.folder).admit(self._name)
+            IdRules(transaction, self._pipeline.id_rules()).admit(self._name)
         while not self._dry_run and take(self._store, self._name, self._source):
             pass
         self._rebuild(before_captures=True)

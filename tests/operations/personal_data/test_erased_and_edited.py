@@ -1,14 +1,23 @@
 """No edit of the config lets a forgotten record come back unnoticed."""
 
+import json
+
 import pytest
 
 from forebay.errors import ConfigError, ForebayError
+from operations.config import parse
 from operations.services import maintenance
+from operations.services.checks import check
 from operations.services.store.names import likely_renames
 from operations.services.store.renames import rename
+from processors.jobs.id_rules import IdRules
+from tests.operations.personal_data.test_erased_elsewhere import configure as with_log
+from tests.operations.personal_data.test_erased_elsewhere import send
 from tests.operations.personal_data.test_erased_transforms import transform
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
 from tests.processors.projects import sent, to_http, to_table, warehouse
+from tests.processors.state.test_holders import PULL
+from tests.support.rig import OPEN_SOURCE
 
 BOB = {"id": 2, "name": "Bob"}
 PREFIXED = 'Record("{}" + str(one["id"]), one)'
@@ -32,6 +41,12 @@ def carry_over(rig, processor, *ids):
     maintenance.carry_over(rig.config, rig.store, ids, processor)
 
 
+def waiting(rig):
+    with rig.store.read() as transaction:
+        rules = IdRules(transaction, rig.config.plan.id_rules)
+    return [name for name in rig.config.plan.processors if rules.why_waiting(name)]
+
+
 def renamed(rig, kind, old, new):
     return rename(rig.config, rig.store, kind, old, new)
 
@@ -40,7 +55,7 @@ def renamed(rig, kind, old, new):
 def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
     rig.edit('id = "id"', 'id = "name"')
     for run in (lambda: rig.run([ANN, BOB]), rig.reprocess):
-        with pytest.raises(ConfigError, match="`id` or `records` of"):
+        with pytest.raises(ConfigError, match="gives its ids has changed"):
             run()
     if cure == "carry over":
         carry_over(rig, "people", "Annabel")
@@ -53,7 +68,7 @@ def test_work_waits_after_an_edit_of_id(rig, endpoint, blocked, cure):
 
 def test_work_waits_after_an_edit_of_records(rig, endpoint, blocked):
     rig.edit('id = "id"', 'id = "id"\nrecords = "jobs"')
-    with pytest.raises(ConfigError, match="`id` or `records` of"):
+    with pytest.raises(ConfigError, match="gives its ids has changed"):
         rig.run(ANN | {"jobs": [{"id": "J1", "name": "Annabel"}]})
     carry_over(rig, "people", "J1")
     rig.run()
@@ -68,7 +83,7 @@ def test_work_waits_after_an_edit_of_a_transform_that_may_give_ids(rig, gives, h
         rig.run(BOB)
     rig.forget("E1", processor="people", block=True)
     transform(rig, gives, version="")
-    with pytest.raises(ConfigError, match="The transform of people has changed"):
+    with pytest.raises(ConfigError, match="transform of people"):
         rig.run(ANN)
     carry_over(rig, "people", "1" if gives == "one" else "P1")
     rig.run()
@@ -82,7 +97,7 @@ def test_one_id_of_its_own_is_enough_for_a_transform_to_count(rig):
         rig.run(person)
     rig.forget("E1", processor="people", block=True)
     transform(rig, "one", version="")
-    with pytest.raises(ConfigError, match="The transform of people"):
+    with pytest.raises(ConfigError, match="transform of people"):
         rig.run(ANN)
 
 
@@ -117,10 +132,116 @@ def test_other_line_ends_are_no_edit_of_a_transform(rig):
     assert warehouse(rig) == [(2, "Bob")]
 
 
+def test_work_waits_after_an_edit_of_the_map_before_a_transform_that_gives_ids(rig):
+    transform(rig, PREFIXED.format("E"), version='map = { id = "id", name = "name" }')
+    rig.forget("E1", processor="people", block=True)
+    rig.edit('{ id = "id"', '{ id = "name"')
+    with pytest.raises(ConfigError, match="transform of people"):
+        rig.run(ANN)
+
+
+@pytest.mark.parametrize(("edit", "waits"), [('id = "staff"', True), ('id = "id", n = "n"', False)])
+def test_of_a_pull_s_event_only_the_id_s_field_counts(rig, endpoint, edit, waits):
+    rig.configure(to_table() + PULL.format(endpoint.url) + 'event = { id = "id" }')
+    rig.forget("1", processor="people", block=True)
+    rig.edit('{ id = "id" }', f"{{ {edit} }}")
+    assert bool(waiting(rig)) == waits
+
+
+@pytest.mark.parametrize(("field", "waits"), [("id", True), ("age", False)])
+def test_of_a_schema_only_the_type_of_the_id_s_field_counts(rig, field, waits):
+    def write(**types):
+        fields = {name: {"type": kind} for name, kind in types.items()}
+        (rig.folder / "person.json").write_text(json.dumps({"properties": fields}))
+        rig.configure(to_table('schema = "person.json"'))
+
+    write(id="integer", age="integer")
+    rig.forget("1", processor="people", block=True)
+    write(**{"id": "integer", "age": "integer", field: "string"})
+    assert bool(waiting(rig)) == waits
+
+
+@pytest.fixture
+def logged(rig, endpoint):
+    with_log(rig, endpoint)
+    rig.run(ANN)
+    rig.forget("1", processor="people", block=True)
+    endpoint.requests.clear()
+
+
+def assert_log_waits(rig, why):
+    rig.capture(ANN | {"name": "Anna"})
+    rig.capture(BOB)
+    with pytest.raises(ForebayError, match=why):
+        rig.worker.process_now("log")
+
+
+def test_one_without_an_id_waits_between_another_s_rename_and_its_edit(rig, endpoint, logged):
+    renamed(rig, "processor", "people", "staff")
+    assert_log_waits(rig, "has been renamed to staff")
+    rig.edit("processors.people", "processors.staff")
+    send(rig)
+    assert sent(endpoint, "name") == ["Bob"]
+
+
+@pytest.mark.parametrize("cure", ["rename", "carry over"])
+def test_one_without_an_id_waits_with_a_new_name(rig, endpoint, logged, cure):
+    rig.edit("processors.people", "processors.staff")
+    assert_log_waits(rig, "log drops what staff")
+    if cure == "rename":
+        renamed(rig, "processor", "people", "staff")
+    else:
+        carry_over(rig, "staff", "1")
+    send(rig)
+    assert sent(endpoint, "name") == ["Bob"]
+
+
+def test_one_without_an_id_waits_after_an_edit_of_another_s(rig, endpoint, logged):
+    rig.edit('\nid = "id"', '\nid = "name"')
+    assert_log_waits(rig, "log drops what people")
+    assert waiting(rig) == ["log", "people"]
+    carry_over(rig, "people", "Anna")
+    send(rig)
+    assert sent(endpoint, "name") == ["Bob"] and waiting(rig) == []
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_one_without_an_id_waits_each_time_that_the_other_leaves(rig, endpoint, logged, moves):
+    whole = rig.text
+    moved = (
+        whole.replace('source = "hr"\nid', 'source = "idm"\nid') + '\n[sources.idm]\ntype = "open"'
+    )
+    without = moved if moves else whole.partition("[processors.people]")[0]
+    for _ in range(2):
+        rig.configure(without)
+        assert_log_waits(rig, "has left its source")
+        carry_over(rig, "log")
+        send(rig)
+        assert "Anna" in sent(endpoint, "name")
+        rig.configure(whole)
+        send(rig)
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+def test_check_fails_for_an_edit_that_would_make_work_wait(rig, blocked):
+    assert not any("its work waits" in one.detail for one in check(rig.config))
+    rig.edit('id = "id"', 'id = "name"')
+    assert any("its work waits" in one.detail for one in check(rig.config) if not one.ok)
+
+
+def test_a_missing_transform_does_not_keep_a_record_from_being_forgotten(rig):
+    transform(rig, "one", version="")
+    rig.run(ANN)
+    (rig.folder / "shape.py").unlink()
+    rig.config = parse(OPEN_SOURCE + rig.text, rig.folder / "forebay.toml")
+    rig.forget("1", processor="people")
+    assert "Annabel" not in bodies(rig)
+
+
 def test_another_erasure_does_not_end_the_wait(rig, blocked):
     rig.edit('id = "id"', 'id = "name"')
     for run in (lambda: rig.forget("Bob", processor="people", block=True), lambda: rig.run(ANN)):
-        with pytest.raises(ConfigError, match="`id` or `records` of"):
+        with pytest.raises(ConfigError, match="gives its ids has changed"):
             run()
 
 
@@ -128,12 +249,12 @@ def test_work_waits_again_after_each_edit(rig, blocked):
     rig.edit('id = "id"', 'id = "name"')
     carry_over(rig, "people", "Annabel")
     rig.edit('id = "name"', "")
-    with pytest.raises(ConfigError, match="`id` or `records` of"):
+    with pytest.raises(ConfigError, match="gives its ids has changed"):
         rig.run(ANN)
 
 
 def test_a_carry_over_is_no_way_to_block_without_erasing(rig, blocked):
-    with pytest.raises(ForebayError, match="no erasures to carry over"):
+    with pytest.raises(ForebayError, match="nothing to carry over"):
         carry_over(rig, "people", "2")
 
 
@@ -170,7 +291,7 @@ def test_work_still_waits_after_a_rename_if_id_was_edited_too(rig, blocked):
     rig.edit("processors.people", "processors.staff")
     rig.edit('id = "id"', 'id = "name"')
     renamed(rig, "processor", "people", "staff")
-    with pytest.raises(ConfigError, match="`id` or `records` of"):
+    with pytest.raises(ConfigError, match="gives its ids has changed"):
         rig.run(ANN)
 
 

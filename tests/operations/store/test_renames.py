@@ -9,6 +9,7 @@ from forebay.errors import ConfigError, ForebayError, StoreError
 from operations.maintenance.audit import audit
 from operations.services.store import renames
 from operations.services.store.renames import follow_renames, rename
+from operations.waiting import Reasons
 from processors.delivery.queue import Queue
 from tests.operations.store.conftest import contents, fill, pause, person
 
@@ -153,3 +154,10 @@ def test_check_and_status_point_to_the_command(people):
         assert "forebay rename processor people staff" in people.run(command)
     assert "staff now has the state" in people.run("rename", "processor", "people", "staff")
     assert [row["id"] for row in people.rows("records", "staff")] == ["1"]
+
+
+def test_status_says_that_work_under_a_new_name_waits_for_the_edit(rig):
+    rig.configure('[processors.people]\nsource = "hr"')
+    rename(rig.config, rig.store, "processor", "people", "staff")
+    with rig.store.read() as transaction:
+        assert "new name of people" in Reasons(transaction, rig.config, []).processor("staff")

@@ -1,0 +1,66 @@
+"""The parts of a config that decide which ids a processor gives, as digests."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forebay.errors import ConfigError
+from forebay.exact_json import digest
+from processors.decoding.shapes import Shape
+from processors.pipeline.schemas import Schema
+from processors.pipeline.transform import find_function
+from processors.settings import ProcessorSettings
+
+_NAME = re.compile(r"[@\w-]+")
+_PATH = re.compile(r"[@\w./-]+")
+
+Event = Mapping[str, Any]  # a pull's `event`
+
+
+class IdRule(NamedTuple):
+    source: str
+    has_id: bool
+    own: str  # of what gives each record its own id
+    transform: str  # of the transform and of what shapes its input. Empty without one
+
+
+def id_rule(settings: ProcessorSettings, events: Collection[Event], folder: Path) -> IdRule:
+    """`events` are those of its source's pulls."""
+    names = set(_NAME.findall(" ".join([*settings.id, settings.records or ""])))
+    given = sorted({one for event in events for one in _giving(event, names)})
+    try:
+        numbers, transform = _read_as_numbers(settings), _of_transform(settings, events, folder)
+    except (ConfigError, OSError):  # it cannot run so, but the others can, and so can `forget`
+        numbers, transform = [], "unreadable"
+    own = digest([list(settings.id), settings.records, given, numbers])
+    return IdRule(settings.source, bool(settings.id), own, transform)
+
+
+def _giving(event: Event, names: Collection[str]) -> Iterator[str]:
+    """The rules of an event that give these fields, but for those that only pass one on."""
+    for name, rule in event.items():
+        if name in names and isinstance(rule, dict):
+            yield from _giving(rule, names)
+        elif name in names and rule != name:
+            yield f"{name} = {rule}"
+
+
+def _read_as_numbers(settings: ProcessorSettings) -> list[str]:
+    """The fields of the id in which the schema makes 7 of a file's or form's 007."""
+    if not settings.schema_file:
+        return []
+    record = Schema(settings.schema_file).shape
+    paths = _PATH.findall(" ".join(settings.id))
+    return [one for one in paths if reduce(Shape.child, _NAME.findall(one), record).read("07") == 7]
+
+
+def _of_transform(settings: ProcessorSettings, events: Iterable[Event], folder: Path) -> str:
+    if settings.transform is None:
+        return ""
+    function = find_function(settings.transform, folder)
+    files = [one for one in (function.file, settings.schema_file) if one and one.is_file()]
+    texts = [file.read_text("latin-1") for file in files]  # as text, so that line ends do not count
+    maps = [repr(settings.map), *sorted(set(map(repr, events)))]
+    return digest([function.module, function.name, *texts, *maps])
