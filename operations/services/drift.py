@@ -104,7 +104,9 @@ def _changes(
             }
             for change, (capture_id, types) in changes.items():
                 if capture_id:
-                    values = (name, event_type, path, change, types, path in mapped.outputs)
+                    goes_stale = change == "gone" and mapped.fills_column(path)
+                    is_mapped = path in mapped.outputs or goes_stale
+                    values = (name, event_type, path, change, types, is_mapped)
                     when = (instant(time_of(capture_id)), capture_id)
                     yield dict(zip(DRIFT_COLUMNS, (*values, *when), strict=True))
 

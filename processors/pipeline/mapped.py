@@ -1,7 +1,7 @@
 """The fields of records and fetched replies that maps, conditions and child tables read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from forebay.exact_json import Json
@@ -74,7 +74,7 @@ class FieldsRead:
 
 class MappedFields:
     def __init__(
-        self, settings: ProcessorSettings, destinations: Iterable[Destination], *, xml: bool
+        self, settings: ProcessorSettings, destinations: Collection[Destination], *, xml: bool
     ) -> None:
         # By each field's path, the fields of the output that depend on it.
         self.outputs: dict[str, set[str]] = defaultdict(set)
@@ -102,6 +102,9 @@ class MappedFields:
                 if (root, *names) in lines:
                     self._lines |= {spell(path): (path, output) for path in paths}
         self._stated = set(self.outputs)
+        self._has_column_for_each = not (
+            settings.map is not None or settings.transform or settings.partial
+        ) and any(one.map is None and as_table(one) for one in destinations)
 
     @property
     def has_lines(self) -> bool:
@@ -115,10 +118,14 @@ class MappedFields:
                 lines, output = self._lines[parent]
                 self._add([(*lines, name)], output)
 
+    def fills_column(self, path: str) -> bool:
+        """With no map. If such a field goes, nothing is cleared, but its column goes stale."""
+        return self._has_column_for_each and "." not in path
+
     def in_message(self, path: str) -> str:
-        """Only the records name the columns of lines, so those names are marked as values."""
-        parent, _, name = path.rpartition(".")
-        return path if path in self._stated else f"{parent}.{private(name)}"
+        """Where only the records name a column, that name is marked as a value."""
+        parent, dot, name = path.rpartition(".")
+        return path if path in self._stated else f"{parent}{dot}{private(name)}"
 
     def lacking(self, record: Json, reply: Json) -> tuple[Gaps, Gaps]:
         """Those that are absent, and those null or empty. Of nested ones, only the outermost."""

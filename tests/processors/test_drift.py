@@ -36,6 +36,17 @@ def name_of(rig, id=1):
     return dict(warehouse(rig))[id]
 
 
+@pytest.mark.parametrize(("keys", "is_told"), [("", True), ("partial = true", False)])
+def test_without_a_map_a_column_that_goes_stale_is_reported(rig, keys, is_told):
+    learn(rig, keys)
+    rig.run({"id": 1, "full_name": "Ada Lark"})
+    held = against_source(rig.config, rig.store, "warehouse").held
+    assert ["«name» is gone" in one for one in held] == [True] * is_told
+    assert (name_of(rig), rig.dead()) == ("Ada", [])
+    drift.accept(rig.config, rig.store)
+    assert against_source(rig.config, rig.store, "warehouse").held == []
+
+
 def test_a_renamed_field_is_a_dead_letter_until_the_map_is_mended(rig):
     learn(rig)
     [capture] = rig.run({"id": 1, "full_name": "Ada Lark"})
