@@ -17,8 +17,9 @@ from operations.config import Config
 from operations.maintenance import audit as auditing
 from operations.maintenance import forgetting, retention
 from operations.maintenance.forgetting import Choices as Choices
-from operations.maintenance.forgetting import finding
+from operations.maintenance.forgetting import blocks, finding
 from operations.maintenance.forgetting.arrivals import absorbed_by_erased, erase_arrivals
+from operations.maintenance.forgetting.rows import find_rows
 from operations.maintenance.keeping import prune_ids
 from operations.services.mentions import requests_mentioning
 from operations.services.status import spooled
@@ -86,7 +87,7 @@ def forget(
             _check_ids_are_known(config, store, processor)
         found = [finding.find_records(config, store, processor, ids, unseen=choices.block)]
     elif destination:
-        found = finding.find_rows(config, store, destination, ids)
+        found = find_rows(config, store, destination, ids)
     else:
         found = [finding.find_captures(config, store, ids)]
     amount = counted(len(ids), "record" if processor else "row" if destination else "capture")
@@ -167,7 +168,7 @@ def unblock(config: Config, store: Store, ids: Collection[str], processor: str |
     config.plan.processor(processor)
     _refuse_half_done_renames(config, store)
     with recorded("unblock", processor, counted(len(ids), "record")):
-        forgetting.unblock(config, store, processor, ids)
+        blocks.unblock(config, store, processor, ids)
 
 
 def carry_over(config: Config, store: Store, ids: Collection[str], processor: str) -> None:
@@ -176,7 +177,7 @@ def carry_over(config: Config, store: Store, ids: Collection[str], processor: st
         _check_ids_are_known(config, store, processor)
     _refuse_half_done_renames(config, store)
     with recorded("carry over", processor, counted(len(ids), "record")):
-        forgetting.carry_over(config, store, processor, ids)
+        blocks.carry_over(config, store, processor, ids)
 
 
 def prune(config: Config, store: Store) -> bool:

@@ -1,10 +1,9 @@
 """Works out all that holds what is to be forgotten."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import filterfalse, islice
 
 from sqlalchemy import exists, select, union
@@ -24,27 +23,21 @@ from operations.maintenance.forgetting.reading import (
     items_at,
     needs_fetch,
     readers_of,
-    records_for_rows,
     records_in,
     replies_in,
 )
 from operations.maintenance.forgetting.transforms import hiding_own_ids, listed_by_transform
 from processors.delivery.bundles import deliveries_of
-from processors.destinations.sql import SqlDestination, as_table, row_keys
-from processors.destinations.sql.spellings import folder
+from processors.destinations.sql import SqlDestination, as_table
 from processors.jobs.queue import IS_NEW
 from processors.rank import Version, compare
 from processors.state.erased import Erased, is_catching_up
 from processors.state.merges import Merged, merged_with, survivors_of
-from processors.state.merging import Kind
 from processors.state.sightings import items_of, of_captures, pages_with
-from processors.state.table_state import TableState
-from processors.state.targets import keying_of
 from processors.tables import (
     Outcome,
     bundles,
     deliveries,
-    destinations,
     entries,
     jobs,
     records,
@@ -113,7 +106,7 @@ def find_records(
 ) -> Target:
     """With `unseen`, an id need not have come yet. Nor need it if ids may have been lost."""
     with store.read() as transaction:
-        may_be_lost = _may_have_lost_ids(transaction, config, processor)
+        may_be_lost = may_have_lost_ids(transaction, config, processor)
         listed = listed_by_transform(transaction, config.plan, processor, ids)
         ids = list(dict.fromkeys([*ids, *listed]))
         merged = merged_with(transaction, processor, ids)
@@ -139,7 +132,9 @@ def find_records(
         held = select(records.c.id, records.c.capture_id).filter_by(processor=processor)
         rows += map(tuple, transaction.run(held.where(among(records.c.id, "ids")), ids=ids))
         rows += pages_with(transaction, ids, processor)
-    target = Target({capture_id for _, capture_id in rows}, processor, ids, tables=_tables(config))
+    target = Target(
+        {capture_id for _, capture_id in rows}, processor, ids, tables=tables_of(config)
+    )
     target.merged = merged
     try:
         rows += _read_captures(config, store, target, processor, worked_on)
@@ -164,121 +159,13 @@ def find_records(
     return target
 
 
-def find_rows(config: Config, store: Store, name: str, keys: Collection[str]) -> list[Target]:
-    """One for each processor whose records have written them, and the last for the rows."""
-    if not (settings := as_table(config.plan.destination(name))):
-        raise ConfigError(f"{name} is no table with a key. Forget its records with --processor.")
-    by_key: dict[str, Writers] = defaultdict(lambda: defaultdict(set))
-
-    def keys_now(transaction: Transaction, processor: str, ids: Collection[str]) -> dict[str, str]:
-        with suppress(ConfigError):
-            found = records_for_rows(transaction, config.plan, processor, name, ids)
-            return {id: fold(key) for key, id in found}
-        return {}
-
-    with store.read(within=3600) as transaction:
-        table = transaction.run(select(destinations.c.target).filter_by(name=name)).scalar()
-        fold = folder(keying_of(transaction, table).folding) if table else str
-        wanted = {fold(row_keys.from_texts(settings, name, [key])): key for key in keys}
-        state = TableState(transaction, table or "")
-        rows = state.load(wanted).rows
-        senders = [one for one, its in config.plan.processors.items() if name in its.to]
-        unsure = [one for one in senders if _may_have_lost_ids(transaction, config, one)]
-        for key, given in wanted.items():
-            if unsure:  # any of them may have written it
-                by_key[key].update({processor: set() for processor in unsure})
-            elif not rows[key].layers:
-                raise ForebayError(
-                    f"Forebay knows no row with the key {given!r} in {name}. If it was retracted, "
-                    "forget its record with --processor."
-                )
-            for layer in rows[key].layers:
-                by_key[key][layer.processor].update(filter(None, [layer.record_id]))
-        # The layers of older records are gone, but their captures hold values too.
-        for key, processor, id in _senders_to(transaction, name, wanted):
-            by_key[key][processor].add(id)
-        rest = Target(set(), tables=_tables(config), rows=(name, by_key))
-        for processor in senders:
-            try:
-                for key, id in records_for_rows(transaction, config.plan, processor, name):
-                    if (key := fold(key)) in wanted:
-                        by_key[key][processor].add(id)
-            except ConfigError:
-                rest.searched = False
-        rest.moved = _leave_out_moved(state, by_key, partial(keys_now, transaction))
-    writers: Writers = defaultdict(set)
-    for some in by_key.values():
-        for processor, ids in some.items():
-            writers[processor] |= ids
-    found = [
-        find_records(config, store, processor, ids, unseen=True)
-        for processor, ids in sorted(writers.items())
-        if ids
-    ]
-    return [*found, rest]
-
-
-def _may_have_lost_ids(transaction: Transaction, config: Config, processor: str) -> bool:
+def may_have_lost_ids(transaction: Transaction, config: Config, processor: str) -> bool:
     """By its `keep`, or by a restore."""
     settings = config.plan.processors.get(processor)
     return bool(settings and settings.keep) or is_catching_up(transaction)
 
 
-def _leave_out_moved(
-    state: TableState,
-    by_key: Mapping[str, Writers],
-    keys_now: Callable[[str, Collection[str]], dict[str, str]],
-) -> set[str]:
-    """Takes out the records that have left a key to another, as an address that is reassigned.
-
-    So too those that have moved to another's row, as a badge that is reissued. Returns their ids.
-    """
-    moved = set()
-    meant = {(by, id) for some in by_key.values() for by, ids in some.items() for id in ids}
-
-    def has_joined_another(processor: str, id: str) -> bool:
-        rows = (state.rows[key] for key in state.written_by(processor, id) if key not in by_key)
-        return any(
-            one.processor != processor and (one.processor, one.record_id) not in meant
-            for row in rows
-            for one in row.layers
-            if one.kind is Kind.UPSERT and not row.is_gone
-        )
-
-    for key, writers in by_key.items():
-        for processor, ids in writers.items():
-            last = state.rows[key].newest_of(processor)
-            earlier = ids - {last.record_id} if last else set()
-            state.load((), ids)
-            now = keys_now(processor, earlier) if earlier else {}
-            for id in earlier:
-                others = (state.rows[k] for k in state.written_by(processor, id) if k not in by_key)
-                if now.get(id, key) not in by_key or not all(row.is_gone for row in others):
-                    ids.remove(id)
-                    moved.add(id)
-            moved |= (joined := {id for id in ids if has_joined_another(processor, id)})
-            ids -= joined
-    return moved
-
-
-def _senders_to(
-    transaction: Transaction, destination: str, keys: Collection[str]
-) -> Iterator[tuple[str, str, str]]:
-    """No index finds a key's past deliveries."""
-    alone = select(*deliveries.c["key", "processor", "record_id"]).filter_by(
-        destination=destination
-    )
-    alone = alone.where(among(deliveries.c.key, "keys"), ~deliveries.c.rebuilt)
-    yield from transaction.run(alone, keys=keys).all()
-    bundled = select(bundles.c.capture_id).filter_by(destination=destination).distinct()
-    capture_ids = transaction.run(bundled).scalars().all()
-    for at in range(0, len(capture_ids), _AT_ONCE):
-        for one in deliveries_of(transaction, capture_ids[at : at + _AT_ONCE]):
-            if one.destination == destination and one.key in keys and not one.rebuilt:
-                yield one.key, one.processor, one.record_id
-
-
-def _tables(config: Config) -> dict[str, SqlDestination]:
+def tables_of(config: Config) -> dict[str, SqlDestination]:
     every = config.plan.destinations.items()
     return {name: table for name, one in every if (table := as_table(one))}
 
