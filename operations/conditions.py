@@ -109,7 +109,7 @@ def older_text(pull: str) -> str:
 def drift_text(processor: str, changes: list[str]) -> str:
     which = quoted(", ".join(changes))
     see = advice(" See `forebay drift`.")
-    return f"The processor {processor} maps fields that have changed: {which}.{see}"
+    return f"The processor {processor} depends on fields that have changed: {which}.{see}"
 
 
 def left_rows_text(destination: str, count: int) -> str:

@@ -47,7 +47,7 @@ def commit_results(
     ids = [job.capture.id for job in batch]
     stored = dict(transaction.run(_GENERATIONS, ids=ids, processor=pipeline.name).all())
     batch = [job for job in batch if stored.get(job.capture.id) == job.generation + job.slices_done]
-    commit = Commit(transaction, pipeline, options, stats)
+    commit = Commit(transaction, pipeline, options, stats, batch)
     earlier = clear_entries(commit, batch)
     pages = Pages(commit, batch, earlier)
     given = [one.id for job in batch for result in job.results for one in result.outputs]

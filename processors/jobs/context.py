@@ -101,6 +101,7 @@ class Commit:
     pipeline: Pipeline
     options: Options
     stats: RunStats
+    batch: list[Job] = field(default_factory=list)
     outputs: list[tuple[Job, list[RankedOutput]]] = field(default_factory=list)
     revived: set[tuple[str, int]] = field(default_factory=set)  # records that were dead or waiting
     routed: set[Arrival] = field(default_factory=set)  # redundant outputs that got a delivery

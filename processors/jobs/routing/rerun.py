@@ -56,6 +56,7 @@ class Rerun:
             plan.ranked, layer, old_rank, among_others=bool(plan.ranked.earlier)
         )
         plan = self._router.take_over(plan, layer, old)
+        plan = self._router.omitted.clear(plan, layer, row, old)
         self._router.add(plan, layer, had_one=bool(old))
         revised.offers.append(_Offer(plan, before, layer))
 

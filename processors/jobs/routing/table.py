@@ -24,6 +24,7 @@ from processors.jobs.queue import Job
 from processors.jobs.records_table import is_read_after
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.holders import Holders
+from processors.jobs.routing.omitted import OmittedFields
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.pipeline.identity import make_version
 from processors.pipeline.row_versions import row_version, with_version
@@ -58,6 +59,7 @@ class TableRouter(Router):
         self.table = cast(SqlDestination, settings)
         self.state = commit.state_of(outbox.destination.target or "")
         self.holders = Holders(commit, self.state, self.table)
+        self.omitted = OmittedFields(commit, self.table)
         self._keying = keying_of(outbox.transaction, self.state.target)
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
@@ -97,7 +99,8 @@ class TableRouter(Router):
         return [
             item
             for item, key in zip(items, keys, strict=True)
-            if key is None or (key in held and self._is_held(item, held[key]))
+            if key is None
+            or (key in held and self._is_held(item, held[key]) and not self.omitted.may_clear(item))
         ]
 
     def new_keys(self, outputs: list[Output]) -> list[str | None] | None:
@@ -276,7 +279,7 @@ class TableRouter(Router):
             layer.rank = layer.rank._replace(version=above([highest, layer.rank.version]))
             plan = ranked_as(plan, layer)
         was = _as_json(row) if plan.ranked.restates else None
-        plan = self.take_over(plan, layer)
+        plan = self.omitted.clear(self.take_over(plan, layer), layer, row)
         if was and layer.kind is Kind.MARK and row.marks:  # a second look is no second delete
             layer.set_fields(layer.fields | row.marks[0].fields)
         self.add(plan, layer)

@@ -1,0 +1,90 @@
+"""Without a map, a column follows a list that leaves out its empty fields."""
+
+import os
+import random
+from functools import partial
+
+import pytest
+
+from operations.maintenance.audit import audit
+from processors.verification.verifier import Verifier
+from tests.processors.projects import to_table, warehouse
+from tests.processors.state.test_holders import PULL, pull
+
+ANN = {"id": 1, "v": 1, "phone": "555"}
+BOB = {"id": 2, "v": 1, "phone": "777"}
+
+
+@pytest.fixture
+def listed(endpoint):
+    things = [ANN, BOB]
+    endpoint.respond = lambda request: (200, {}, things)
+    return things
+
+
+def phones(rig):
+    return [phone for (phone,) in warehouse(rig, "SELECT phone FROM people ORDER BY id")]
+
+
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+@pytest.mark.parametrize("webhook_first", [False, True])
+def test_a_field_that_an_item_has_lost_is_cleared(rig, endpoint, listed, version, webhook_first):
+    rig.configure(to_table(version) + PULL.format(endpoint.url))
+    pull(rig)
+    listed[0] = {"id": 1, "v": 2}
+    if webhook_first:
+        rig.run(listed[0])
+        assert phones(rig) == ["555", "777"]
+    for again in (pull, pull, lambda rig: rig.reprocess(), pull):
+        again(rig)
+        rig.run()
+        assert phones(rig) == [None, "777"]
+    assert rig.records()["1"] == {"id": 1, "v": 2}
+
+
+def test_a_field_that_no_item_has_is_kept(rig, endpoint, listed):
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    rig.run(ANN, BOB)
+    listed[:] = [{"id": 1, "v": 2}, {"id": 2, "v": 2}]
+    pull(rig)
+    assert phones(rig) == ["555", "777"]
+
+
+def test_a_partial_item_clears_nothing(rig, endpoint, listed):
+    rig.configure(to_table("partial = true") + PULL.format(endpoint.url))
+    pull(rig)
+    listed[0] = {"id": 1, "v": 2}
+    pull(rig)
+    assert phones(rig) == ["555", "777"]
+
+
+def test_an_older_item_and_another_processor_s_value_clear_nothing(rig, endpoint, listed):
+    other = '[sources.pbx]\ntype = "open"\n[processors.pbx]\nsource = "pbx"\nid = "id"\n'
+    rig.configure(
+        to_table('version = "v"') + other + 'to = "warehouse"' + PULL.format(endpoint.url)
+    )
+    rig.run(ANN | {"v": 3})
+    rig.capture({"id": 3, "phone": "999"}, source="pbx")
+    rig.run()
+    listed[:] = [{"id": 1, "v": 2}, BOB, {"id": 3, "v": 1}]
+    pull(rig)
+    assert phones(rig) == ["555", "777", "999"]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", 4))))
+def test_after_a_pull_the_table_equals_the_source(rig, endpoint, listed, seed):
+    chance, fields = random.Random(seed), ("phone", "room")
+    version = 'version = "v"' * (seed % 2)
+    rig.configure(to_table(version) + PULL.format(endpoint.url))
+    listed[:] = [{"id": id, "v": 0, "phone": "first", "room": "first"} for id in range(4)]
+    for step in range(1, 30):
+        id, some = chance.randint(1, 3), chance.sample(fields, chance.randint(0, 2))
+        listed[id] = {"id": id, "v": step} | {name: f"{name} {step}" for name in some}
+        rig.clock.advance(100)
+        chance.choice([partial(rig.run, listed[id]), rig.run, rig.prune, rig.reprocess])()
+        if chance.random() < 0.4 or step == 29:
+            pull(rig)
+            wanted = [tuple(map(one.get, fields)) for one in listed]
+            assert warehouse(rig, "SELECT phone, room FROM people ORDER BY id") == wanted
+    assert Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None).examples == []
+    assert (rig.dead(), audit(rig.store)["faults"]) == ([], [])
