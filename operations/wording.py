@@ -67,7 +67,7 @@ def left_unjudged(report: Mapping[str, Any]) -> list[str]:
     """What a verification counted, but found neither right nor wrong."""
     remarks = {
         "skipped": "Skipped, since a delivery was on its way",
-        "unknown": "Unknown, since they were erased or their values were never kept",
+        "unknown": "Unknown, since they were erased, deleted under another on_delete or never kept",
         "newer": "Rows that another writer has changed since, left alone",
         "absent": "Rows that are not in the table, and so are not updated",
         "other_rows": "Rows that Forebay has no record of, left alone",

@@ -145,7 +145,11 @@ class MergedRow(Struct, eq=False):
 
     @property
     def deleted(self) -> bool:
-        return bool(self.layers) and self.layers[0].kind is Kind.DELETE
+        """A soft delete makes no row, so one that follows the delete changes nothing."""
+        for layer in self.layers:
+            if layer.kind is not Kind.MARK:
+                return layer.kind is Kind.DELETE
+        return False
 
     @property
     def marks(self) -> list[Layer]:

@@ -190,7 +190,7 @@ class Verifier:
     def _is_known(self, row: MergedRow) -> bool:
         if _is_one_output(row):
             return True
-        if row.deleted and not self._settings.removes_rows:  # under an earlier `on_delete`
+        if row.deleted and not (row.marks or self._settings.removes_rows):  # by another `on_delete`
             return False
         live = takewhile(lambda layer: layer.kind is not Kind.DELETE, row.layers)
         return not any(layer.kind is Kind.ERASED and row.shows(layer) for layer in live)

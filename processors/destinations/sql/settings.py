@@ -271,9 +271,8 @@ class SqlSettings(Destination):
         if self.deletes_undecided and self._owner:
             raise DataError(
                 f"A delete would remove a whole row of table {self.table}, whose rows are the "
-                f'records of {self._owner}. If that is meant, set on_delete = "delete". To clear '
-                "only this processor's columns, give it a destination of its own for the table, "
-                'with on_delete = { set = { COLUMN = "`null`" } }.'
+                f'records of {self._owner}. If that is meant, set on_delete = "delete". '
+                "Otherwise give this processor a table of its own."
             )
         if self.deletes_undecided:
             choice = '{ statement = "..." }' if self.statement else '{ set = { ... } }, "delete"'

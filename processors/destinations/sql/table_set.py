@@ -84,7 +84,8 @@ class TableSet:
         self, database: Database, existing: Sequence[str], batch: Sequence[Parsed]
     ) -> None:
         settings = self._settings
-        samples = [parsed.data for parsed in batch if parsed.data]
+        # A soft delete has its key only as text.
+        samples = [parsed.data for parsed in batch if parsed.data and parsed.action != "mark"]
         samples.append(settings.marks(_ANY_CAPTURE))
         key = settings.key or (DELIVERY_ID,)
         kinds = plan_columns(database, key, self._shapes, samples, self._lists)

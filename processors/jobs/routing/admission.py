@@ -63,7 +63,7 @@ def rows_to_delete(
     if keys == {""}:
         return [plan]
     if job.capture.page and job.capture.page.is_erasure:
-        keys = {key for key in keys if not _has_others_values(router, key)}
+        keys = {key for key in keys if not _has_others_values(router, key, id)}
     try:
         router.table.check_deletes()
     except DataError as error:
@@ -110,12 +110,16 @@ def catch_up(
                 queue_row(router.outbox, router.table, plan.key, row)
 
 
-def _has_others_values(router: TableRouter, key: str) -> bool:
-    """Another processor's, which may be another person's. `forget` names such rows."""
+def _has_others_values(router: TableRouter, key: str, id: str) -> bool:
+    """Another processor's, which may be another person's. `forget` names such rows.
+
+    But where the key is this id, another thing has only been added to its row, as a badge is.
+    """
     row, others = router.state.rows[key], router.commit.registered - {router.processor}
-    return any(
-        one.kind is Kind.UPSERT and one.processor in others and row.shows(one) for one in row.layers
-    )
+    theirs = [one for one in row.layers if one.kind is Kind.UPSERT and one.processor in others]
+    if router.spells(id, key):
+        theirs = [one for one in theirs if one.record_id in ("", id)]
+    return any(map(row.shows, theirs))
 
 
 def _began_after(router: TableRouter, key: str, plan: PlannedDelivery) -> bool:

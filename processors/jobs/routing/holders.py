@@ -34,6 +34,8 @@ class Holders:
         `old` is the layer that the same output gave in an earlier run.
         """
         ranked, layers = plan.ranked, self._state.rows[plan.key].layers
+        if ranked.restates and layers[1:]:
+            self._restore(plan, layer)
         beside = [one for one in layers if _is_another_processors_thing(one, layer)]
         if not (layer.record_id and (beside or (self._may_pass and ranked.is_newest))):
             return
@@ -79,6 +81,16 @@ class Holders:
 
     def last(self, plan: PlannedDelivery) -> Layer | None:
         return self._state.rows[plan.key].newest_of(self._processor)
+
+    def _restore(self, plan: PlannedDelivery, layer: Layer) -> None:
+        """Once a row is back after another processor's delete, a later read fills it again."""
+        row, ranked = self._state.rows[plan.key], plan.ranked
+        if plan.action != "upsert" or ranked.repeats or not ranked.is_newest or row.deleted:
+            return
+        for other in row.layers:
+            is_theirs = other.kind is Kind.DELETE and other.processor != self._processor
+            if is_theirs and other.rank.arrival < layer.rank.arrival:
+                raise_above(layer, other)
 
     def _gives_way(self, last: Layer, ranked: RankedOutput, layer: Layer) -> bool:
         if last.record_id == layer.record_id:

@@ -13,10 +13,15 @@ from tests.support.verifying import verify
 
 TABLE = 'type = "sql"\nurl = "sqlite:///warehouse.db"\ntable = "people"\nkey = "id"'
 CLEARS = 'on_delete = { set = { badge = "`null`" } }'
+DELETES = 'on_delete = "delete"'
 MOVES = 'on_key_change = "move"'
 ANN, BOB = {"id": 1, "name": "Ann", "v": 5}, {"id": 2, "name": "Bob", "v": 5}
 ISSUED = {"badge": "B7", "holder": 1, "v": 1}
 LOST = ISSUED | {"v": 9, "gone": True}
+
+
+def at(minute):
+    return f"2026-03-01T10:0{minute}:00Z"
 
 
 def configure(rig, keys="", to="badges"):
@@ -63,7 +68,7 @@ def test_its_delete_is_held(rig, events, to):
     assert ["the records of people" in one["error"] for one in rig.dead()] == [True]
 
 
-@pytest.mark.parametrize(("keys", "left"), [(CLEARS, [{1, "Ann"}]), ('on_delete = "delete"', [])])
+@pytest.mark.parametrize(("keys", "left"), [(CLEARS, [{1, "Ann"}]), (DELETES, [])])
 def test_a_retry_does_what_the_config_then_says(rig, keys, left):
     configure(rig)
     rig.run(ANN, ISSUED, LOST)
@@ -82,15 +87,55 @@ def test_its_own_destination_clears_its_columns(rig, events):
     assert rows(rig) == [{1, "Ann"}] and rig.dead() == [] and not verify(rig).report.wrong
 
 
-def test_a_record_that_moves_leaves_the_old_row_to_its_owner(rig):
+def test_a_move_is_refused_until_the_config_says_that_it_may_delete(rig):
     with pytest.raises(ConfigError, match="the records of people"):
         configure(rig, MOVES)
-    configure(rig, f"{MOVES}\n{CLEARS}")
-    rig.run(ANN, BOB, ISSUED)
-    rig.run(ISSUED | {"holder": 2, "v": 2})
-    assert rows(rig) == [{1, "Ann"}, {2, "Bob", "B7"}] and not verify(rig).report.wrong
-    rig.run(ANN | {"name": "Anna", "v": 6})
-    assert rows(rig) == [{1, "Anna"}, {2, "Bob", "B7"}] and not verify(rig).report.wrong
+    configure(rig, f"{MOVES}\n{DELETES}")
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_late_delete_removes_a_row_that_another_has_since_softly_deleted(rig, together):
+    configure(rig, CLEARS)
+    rig.run(ANN | {"v": at(1)}, ISSUED | {"v": at(1)})
+    rig.capture(LOST | {"v": at(3)})
+    if not together:
+        rig.run()
+    rig.run(ANN | {"v": at(2), "gone": True})
+    rig.later(5)
+    assert rows(rig) == [] and rig.dead() == [] and not verify(rig).report.wrong
+
+
+def test_a_soft_delete_in_the_first_batch_does_not_make_the_key_text(rig):
+    rig.configure(to_table(destination="on_delete = { set = { active = false } }"))
+    rig.run(ANN, {"id": 2, "gone": True})
+    assert warehouse(rig) == [(1, "Ann")]
+
+
+def test_the_erasure_of_the_owner_s_record_takes_the_whole_row(rig):
+    configure(rig)
+    rig.run(ANN, ISSUED)
+    rig.forget("1", processor="people", delete=True)
+    rig.run()
+    assert rows(rig) == []
+
+
+def test_a_pull_fills_its_columns_again_once_the_row_is_back(rig, endpoint):
+    configure(rig, 'on_delete = "ignore"' + PULL.format(endpoint.url))
+    endpoint.respond = lambda request: (200, {}, [ISSUED | {"v": at(1)}])
+    rig.run(ANN | {"v": at(1)})
+    pull(rig)
+    rig.run(ANN | {"v": at(2), "gone": True})
+    pull(rig)
+    assert rows(rig) == []
+    rig.run(ANN | {"v": at(3)})
+    pull(rig)
+    assert rows(rig) == [{1, "Ann", "B7"}]
+    for processor in ("people", "badges"):
+        rig.reprocess(processor)
+        rig.run()
+        assert rows(rig) == [{1, "Ann", "B7"}] and not verify(rig).report.wrong
+    rig.run(ANN | {"v": at(4), "gone": True})
+    assert rows(rig) == []
 
 
 @pytest.mark.parametrize("version", [1, 9, "2026-03-01T10:00:00Z"])
@@ -109,7 +154,7 @@ def test_the_owner_s_delete_takes_the_whole_row_whatever_the_other_s_version(rig
 
 
 def test_a_new_record_is_not_kept_out_by_the_counter_of_the_owner_s_earlier_delete(rig):
-    configure(rig, f"{MOVES}\n{CLEARS}")
+    configure(rig, f"{MOVES}\n{DELETES}")
     for event in (ANN, ANN | {"v": 6, "gone": True}, ANN | {"v": 7}, ISSUED):
         rig.run(event)
     assert rows(rig) == [{1, "Ann", "B7"}]
@@ -121,7 +166,6 @@ def test_a_new_record_is_not_kept_out_by_the_counter_of_the_owner_s_earlier_dele
 
 def test_times_still_compare_between_the_two(rig):
     configure(rig, to="out")
-    at = "2026-03-01T10:0{}:00Z".format
     rig.run(ANN | {"v": at(1)}, ISSUED | {"v": at(3)})
     rig.run(ANN | {"v": at(2), "gone": True})
     assert rows(rig) == [{1, "B7"}]
