@@ -93,6 +93,7 @@ class EqualItem(Struct, gc=False):
     capture_id: str
     noted: Item
     held: tuple[str | None, str, int]  # its record's stored version, capture and position
+    has_older: bool  # its record keeps fields that only older outputs have set
 
 
 @dataclass

@@ -65,7 +65,7 @@ def _equal_to_records(commit: Commit, job: Job, stored: Mapping[str, Any]) -> li
         text = version.stored if version else None
         if text == held or (timed and _is_read_later(version, load_version(held))):
             item = Item(result.position, id, text, event_type, capture_id)
-            equal.append(EqualItem(output, page, item, (held, capture_id, position)))
+            equal.append(EqualItem(output, page, item, (held, capture_id, position), bool(layers)))
     return equal
 
 

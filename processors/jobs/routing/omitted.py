@@ -27,8 +27,7 @@ class OmittedFields:
     def may_clear(self, item: EqualItem) -> bool:
         """Whether an older output of its record has a value that its row may thus lose."""
         output, records = item.output, self._commit.records
-        has_older = self._applies and records.fetch(())[output.id].layers
-        if not (has_older and (lacking := self._lacking(item.capture_id, output.data))):
+        if not (self._applies and (lacking := self._lacking(item.capture_id, output.data))):
             return False
         _, *older = records.load([output.id]).rows[output.id].layers
         return any(one.fields.get(name) is not None for one in older for name in lacking)

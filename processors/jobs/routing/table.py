@@ -99,8 +99,7 @@ class TableRouter(Router):
         return [
             item
             for item, key in zip(items, keys, strict=True)
-            if key is None
-            or (key in held and self._is_held(item, held[key]) and not self.omitted.may_clear(item))
+            if key is None or (key in held and self._is_held(item, held[key]))
         ]
 
     def new_keys(self, outputs: list[Output]) -> list[str | None] | None:
@@ -166,6 +165,8 @@ class TableRouter(Router):
         output = item.output
         _, version, capture_id, position, processor, kind, data, borrows = layer
         if (version, capture_id, position) != item.held or processor != self.processor:
+            return False
+        if item.has_older and self.omitted.may_clear(item):
             return False
         fields = output.payloads[self.name]
         if self._adds_fields:
