@@ -125,6 +125,17 @@ class Commit:
         """The captures that have results from before."""
         return [job.capture.id for job, _ in self.outputs if job.generation]
 
+    @cached_property
+    def listed_fields(self) -> dict[str, set[str]]:
+        """By each of a pull's pages, the fields that any of its outputs has."""
+        return {
+            job.capture.id: set().union(
+                *(o.data for one in job.results for o in one.outputs if isinstance(o.data, dict))
+            )
+            for job in self.batch
+            if job.capture.is_listing
+        }
+
     def state_of(self, target: str) -> TableState:
         """One for all the destinations that write this table."""
         return self._states.setdefault(target, TableState(self.transaction, target))

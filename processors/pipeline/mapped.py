@@ -102,7 +102,7 @@ class MappedFields:
                 if (root, *names) in lines:
                     self._lines |= {spell(path): (path, output) for path in paths}
         self._stated = set(self.outputs)
-        self._has_column_for_each = not (
+        self.has_column_for_each = not (
             settings.map is not None or settings.transform or settings.partial
         ) and any(one.map is None and as_table(one) for one in destinations)
 
@@ -120,7 +120,7 @@ class MappedFields:
 
     def fills_column(self, path: str) -> bool:
         """With no map. If such a field goes, nothing is cleared, but its column goes stale."""
-        return self._has_column_for_each and "." not in path
+        return self.has_column_for_each and "." not in path
 
     def in_message(self, path: str) -> str:
         """Where only the records name a column, that name is marked as a value."""

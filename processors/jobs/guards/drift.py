@@ -14,6 +14,7 @@ from processors.expressions.reads import REPLY
 from processors.jobs.context import Commit
 from processors.jobs.guards.clearing import Clearing
 from processors.jobs.guards.nulls import Nulls
+from processors.jobs.guards.stale_columns import note_stale_columns
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Gaps
 from processors.results import Reason, Result
@@ -49,6 +50,8 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         watcher.watch_delete(profiles[kind], result)
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
+        if commit.pipeline.mapped.has_column_for_each:
+            note_stale_columns(commit, profiles[kind], some, stored)
     for job, result, absent in filtered:
         watcher.watch_filtered(profiles[result.event_type or ""], job, result, absent)
     profiles.flush(commit.pipeline.mapped.outputs)

@@ -5,7 +5,6 @@ have, or that the sender has just dropped. So it counts only if another item of 
 """
 
 from collections.abc import Collection
-from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -54,18 +53,7 @@ class OmittedFields:
         return plan
 
     def _lacking(self, page: str, item: object) -> Collection[str]:
-        listed = self._listed.get(page)
+        listed = self._commit.listed_fields.get(page)
         if not (listed and isinstance(item, dict)) or len(item) == len(listed):
             return ()
         return listed - item.keys() - self._lists
-
-    @cached_property
-    def _listed(self) -> dict[str, set[str]]:
-        """By page, the fields that any of its items has."""
-        return {
-            job.capture.id: set().union(
-                *(o.data for one in job.results for o in one.outputs if isinstance(o.data, dict))
-            )
-            for job in self._commit.batch
-            if job.capture.is_listing
-        }

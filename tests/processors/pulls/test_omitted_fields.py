@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from operations.maintenance.audit import audit
+from operations.services.against_source import against_source
 from processors.verification.verifier import Verifier
 from tests.processors.projects import to_table, warehouse
 from tests.processors.state.test_holders import PULL, pull
@@ -48,6 +49,26 @@ def test_a_field_that_no_item_has_is_kept(rig, endpoint, listed):
     listed[:] = [{"id": 1, "v": 2}, {"id": 2, "v": 2}]
     pull(rig)
     assert phones(rig) == ["555", "777"]
+
+
+@pytest.mark.parametrize("was_listed", [False, True])
+def test_an_optional_field_that_the_whole_list_has_lost_is_reported(
+    rig, endpoint, listed, was_listed
+):
+    def people(field):
+        return [{"id": id} | ({field: f"555-{id}"} if id % 2 else {}) for id in range(30)]
+
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    if was_listed:
+        listed[:] = people("phone")
+        pull(rig)
+    else:
+        rig.run(people("phone"))
+    listed[:] = people("mobile")
+    pull(rig)
+    held = against_source(rig.config, rig.store, "warehouse").held
+    assert ["«phone» is gone" in one for one in held] == [True] * was_listed
+    assert phones(rig)[1] == "555-1" and rig.dead() == []
 
 
 def test_a_partial_item_clears_nothing(rig, endpoint, listed):
