@@ -127,7 +127,7 @@ class Commit:
 
     @cached_property
     def listed_fields(self) -> dict[str, set[str]]:
-        """By each of a pull's pages, the fields that any of its outputs has."""
+        """By each of a pull's pages, the fields that its list is known to have."""
         return {
             job.capture.id: set().union(
                 *(o.data for one in job.results for o in one.outputs if isinstance(o.data, dict))

@@ -68,6 +68,8 @@ class Verifier:
         self._plan = plan
         self._name = name
         self._settings = sql_destination(plan, name)
+        tables = {key: as_table(one) for key, one in plan.destinations.items() if key != name}
+        self._updating = {key for key, one in tables.items() if one and one.mode == "update"}
         with store.write() as transaction:
             add_destinations(transaction, [name])
             outbox = open_outbox(transaction, name, self._settings)
@@ -199,13 +201,22 @@ class Verifier:
         table, newest = self._settings, row.layers[0]
         if _is_one_output(row):
             has_nul = "\\u0000" in (newest.json or "")
-            return Wanted(newest.fields, table.version_in(newest.fields), has_nul=has_nul)
+            version, needs_row = table.version_in(newest.fields), self._was_inserted(row)
+            return Wanted(newest.fields, version, needs_row=needs_row, has_nul=has_nul)
         if row.deleted:
             return Wanted(None, table.version_in(newest.fields))
         fields = row.values() | row.cleared_late()
         may_be_gone = row.marks and (table.mode == "update" or row.is_only_marked())
+        needs_row = not may_be_gone and self._was_inserted(row)
         older = _older_fields(row) if table.version_column and not dead else ()
-        return Wanted(fields, table.version_in(fields), row.undone(), not may_be_gone, older)
+        return Wanted(fields, table.version_in(fields), row.undone(), needs_row, older)
+
+    def _was_inserted(self, row: MergedRow) -> bool:
+        """Not if only other destinations, which never insert, have written it since its delete."""
+        if not self._updating:
+            return True
+        live = takewhile(lambda layer: layer.kind is not Kind.DELETE, row.layers)
+        return any(one.has_values and one.destination not in self._updating for one in live)
 
     def _confirm(
         self,

@@ -59,7 +59,8 @@ class Children(Settings):
     source: str = Field(alias="from", min_length=1)
     """The field of the output that lists the lines, such as "lines" or "order.lines". A list of
     objects, or one object, replaces the stored lines. An empty list or null deletes them, and an
-    absent field keeps them."""
+    absent field keeps them, unless it is one that a pulled item has lost while its list still has
+    it."""
     parent_key: Columns
     """The columns of this table that hold the parent's key, in the order of `key`."""
 

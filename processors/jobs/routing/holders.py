@@ -46,11 +46,11 @@ class Holders:
         if (last := self.last(plan)) and self._gives_way(last, ranked, layer):
             raise_above(layer, last)
         # Otherwise its ids may be events about the row, with the same counter as the others'.
-        if self.moves or (plan.action == "delete" and not self._may_pass):
-            for other in beside:
-                are_times = is_timed(other.rank) and is_timed(layer.rank)
-                if other.rank.arrival < layer.rank.arrival and not are_times:
-                    raise_above(layer, other)
+        ends_row = plan.action == "delete" and not self._may_pass
+        for other in beside if ends_row or self.moves else ():
+            are_times = is_timed(other.rank) and is_timed(layer.rank)
+            if other.rank.arrival < layer.rank.arrival and (ends_row or not are_times):
+                raise_above(layer, other)
 
     def is_displaced(self, plan: PlannedDelivery) -> bool:
         """Whether it is a late output or a delete, and another record has had its key since."""

@@ -2,6 +2,8 @@
 
 import os
 import random
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -69,6 +71,61 @@ def test_an_optional_field_that_the_whole_list_has_lost_is_reported(
     held = against_source(rig.config, rig.store, "warehouse").held
     assert ["«phone» is gone" in one for one in held] == [True] * was_listed
     assert phones(rig)[1] == "555-1" and rig.dead() == []
+
+
+def test_the_last_item_that_has_a_field_can_empty_it(rig, endpoint, listed):
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    listed[1] = {"id": 2}
+    pull(rig)
+    listed[0] = {"id": 1}
+    for again in (pull, lambda rig: rig.reprocess(), pull):
+        again(rig)
+        rig.run()
+        assert phones(rig) == [None, None]
+
+
+def test_a_field_that_only_another_list_has_is_kept(rig, endpoint):
+    thin = '[pulls.thin]\nsource = "hr"\napi = "hr"\nurl = "thin"'
+    rig.configure(to_table() + PULL.format(endpoint.url) + thin)
+    endpoint.respond = lambda one: (200, {}, [{"id": 1}] if "thin" in one.path else [ANN])
+    pull(rig)
+    rig.worker.pullers["thin"].run()
+    rig.later(2)
+    assert rig.records()["1"] == {"id": 1} and phones(rig) == ["555"]
+
+
+@pytest.mark.parametrize("then", ["erasure", "new table"])
+def test_a_cleared_value_stays_so_when_it_is_reprocessed(rig, endpoint, listed, then):
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    pull(rig)
+    listed[0] = {"id": 1, "v": 2}
+    pull(rig)
+    if then == "erasure":
+        rig.forget("2", processor="people", delete=True)
+    else:
+        rig.prune()
+        rig.edit("warehouse.db", "other.db")
+    rig.reprocess()
+    rig.run()
+    if then == "new table":
+        with closing(sqlite3.connect(rig.folder / "other.db")) as other:
+            assert other.execute("SELECT id, phone FROM people ORDER BY id").fetchall()[0] == (
+                1,
+                None,
+            )
+    else:
+        assert phones(rig) == [None]
+
+
+def test_lines_that_an_item_has_lost_are_deleted(rig, endpoint, listed):
+    lines = 'children = { from = "jobs", table = "jobs", parent_key = "person" }'
+    rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
+    listed[:] = [one | {"jobs": [{"title": "Dean"}]} for one in (ANN, BOB)]
+    pull(rig)
+    listed[0] = ANN
+    pull(rig)
+    assert warehouse(rig, "SELECT person FROM jobs") == [(2,)]
+    assert Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None).examples == []
 
 
 def test_a_partial_item_clears_nothing(rig, endpoint, listed):

@@ -164,11 +164,23 @@ def test_a_new_record_is_not_kept_out_by_the_counter_of_the_owner_s_earlier_dele
         assert rows(rig) == [{1, "Ann", "B7"}] and not verify(rig).report.wrong
 
 
-def test_times_still_compare_between_the_two(rig):
+def test_the_owner_s_delete_takes_the_row_though_the_other_s_time_is_later(rig):
     configure(rig, to="out")
-    rig.run(ANN | {"v": at(1)}, ISSUED | {"v": at(3)})
+    rig.run(ANN | {"v": at(1)}, ISSUED | {"v": at(4)})
     rig.run(ANN | {"v": at(2), "gone": True})
-    assert rows(rig) == [{1, "B7"}]
+    assert rows(rig) == []
+    rig.run(ANN | {"v": at(3)})
+    assert rows(rig) == [{1, "Ann"}]
+
+
+def test_a_row_that_only_an_update_has_reached_is_not_missing(rig):
+    configure(rig, f'mode = "update"\non_missing = "skip"\nadd_columns = true\n{CLEARS}')
+    rig.run(ANN, BOB)
+    rig.run(ANN | {"v": 6, "gone": True})
+    rig.run(ISSUED | {"v": 7}, {"badge": "B8", "holder": 9, "v": 1})
+    assert not verify(rig, repair=True).report.wrong and rows(rig) == [{2, "Bob"}]
+    warehouse(rig, "DELETE FROM people")
+    assert verify(rig).report.missing == 1
 
 
 @pytest.mark.parametrize("keys", ["", CLEARS])
