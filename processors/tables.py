@@ -604,6 +604,7 @@ id_rules = Table(
     Column("transform", Key, primary_key=True),
     Column("forgot", Boolean, primary_key=True),  # in the key, so that a rename keeps both rows
     Column("source", Key, nullable=False),
+    _flag("has_id"),
     Column("keeps_ids", Boolean),  # of the transform, and null until that has given an output
     _flag("carried_over"),  # it has left its source, and a person has said what becomes of its ids
 )

@@ -58,7 +58,7 @@ class IdRules:
     def note(self, name: str, *, forgot: bool = False) -> None:
         rule = self._configured[name]
         row = {"processor": name, "rule": rule.own, "transform": rule.transform, "forgot": forgot}
-        self._transaction.upsert(id_rules, [row | {"source": rule.source}])
+        self._transaction.upsert(id_rules, [row | {"source": rule.source, "has_id": rule.has_id}])
         is_back = update(id_rules).filter_by(processor=name, source=rule.source, carried_over=True)
         self._transaction.run(is_back.values(carried_over=False))
 
@@ -89,13 +89,16 @@ class IdRules:
                     f"so its work waits. Put it back, or give all their new ids to {cure}. Give "
                     "none if their ids are as before."
                 )
-        if own or not (other := self._forgetful_neighbour(name)):
+        # With its first `id` it stops going by the others' erasures.
+        is_known = any(row.has_id or not self._configured[name].has_id for row in own)
+        if is_known or not (other := self._forgetful_neighbour(name)):
             return None
-        if other not in self._configured:
+        if not own and other not in self._configured:
             cure += f". If {name} is a new name, run `forebay rename processor {other} {name}`"
         return (
-            f"{name} is new, and would take the records that {other} has forgotten, so its work "
-            f"waits. Give all their ids, or none if it is to take them, to {cure}."
+            f"{name} {'has a new `id`' if own else 'is new'}, and would take the records that "
+            f"{other} has forgotten, so its work waits. Give all their ids, or none if it is to "
+            f"take them, to {cure}."
         )
 
     def _edit_since(self, row: Any) -> str | None:

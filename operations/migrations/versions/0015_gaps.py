@@ -30,6 +30,7 @@ def upgrade() -> None:
         sa.Column("transform", KEY, primary_key=True),
         sa.Column("forgot", sa.Boolean(), primary_key=True),
         sa.Column("source", KEY, nullable=False),
+        _flag("has_id"),
         sa.Column("keeps_ids", sa.Boolean()),
         _flag("carried_over"),
     )

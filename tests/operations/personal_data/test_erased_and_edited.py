@@ -196,6 +196,14 @@ def test_one_without_an_id_waits_with_a_new_name(rig, endpoint, logged, cure):
     assert sent(endpoint, "name") == ["Bob"]
 
 
+def test_one_that_gets_its_first_id_waits(rig, endpoint, logged):
+    rig.edit('to = "crm"', 'id = "id"\nto = "crm"')
+    assert_log_waits(rig, "log has a new `id`")
+    carry_over(rig, "log", "1")
+    send(rig)
+    assert sent(endpoint, "name") == ["Bob"]
+
+
 def test_one_without_an_id_waits_after_an_edit_of_another_s(rig, endpoint, logged):
     rig.edit('\nid = "id"', '\nid = "name"')
     assert_log_waits(rig, "log drops what people")
