@@ -30,7 +30,10 @@ def note_stale_columns(
     pulls = {id: page.pull for id, page in pages.items() if page and id in commit.listed_fields}
     if not pulls:
         return
-    listed = set().union(*(commit.listed_fields[page] for page in pulls))
+    listed = set[str]().union(*(commit.listed_fields[page] for page in pulls))
+    if commit.pipeline.settings.drift != "ignore":  # some items may have it, as in mid-rename
+        for page in pulls:
+            commit.listed_fields[page] -= {name for name in listed if profile.is_gone(name)}
     unlisted = filter(commit.pipeline.mapped.fills_column, profile.fields.keys() - listed)
     if not (fields := [name for name in unlisted if not profile.is_gone(name)]):
         return

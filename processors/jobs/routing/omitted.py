@@ -70,6 +70,6 @@ class OmittedFields:
 
     def _lacking(self, page: str, item: object) -> Collection[str]:
         listed = self._commit.listed_fields.get(page)
-        if not (listed and isinstance(item, dict)) or len(item) == len(listed):
+        if not (listed and isinstance(item, dict)):
             return ()
         return listed - item.keys() - self._holders

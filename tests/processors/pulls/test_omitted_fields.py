@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from operations.maintenance.audit import audit
+from operations.services import drift
 from operations.services.against_source import against_source
 from processors.verification.verifier import Verifier
 from tests.processors.projects import to_table, warehouse
@@ -71,6 +72,18 @@ def test_an_optional_field_that_the_whole_list_has_lost_is_reported(
     held = against_source(rig.config, rig.store, "warehouse").held
     assert ["«phone» is gone" in one for one in held] == [True] * was_listed
     assert phones(rig)[1] == "555-1" and rig.dead() == []
+
+
+def test_a_field_that_all_had_is_cleared_only_once_its_loss_is_accepted(rig, endpoint, listed):
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    listed[:] = [{"id": id, "phone": "555"} for id in range(60)]
+    pull(rig)
+    listed[0] = {"id": 0}
+    pull(rig)
+    assert phones(rig)[0] == "555" and against_source(rig.config, rig.store, "warehouse").held
+    drift.accept(rig.config, rig.store)
+    pull(rig)
+    assert phones(rig)[:2] == [None, "555"]
 
 
 def test_the_last_item_that_has_a_field_can_empty_it(rig, endpoint, listed):
