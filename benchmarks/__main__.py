@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from benchmarks import (
+    drift,
     encryption,
     everyday,
     handlers,
@@ -33,6 +34,7 @@ PARTS = {
     "migration": migration,
     "pulling": pulling,
     "size": size,
+    "drift": drift,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -90,13 +90,18 @@ def store_size(postgres, samples, second):
         return store_bytes(one)
 
 
-def run(postgres, rounds):
+def github_samples():
+    """Each event's name and body."""
     folder = os.environ.get("FOREBAY_BENCH_GITHUB")
     if not (files := sorted(Path(folder).glob("*/*.json")) if folder else []):
-        print("    Size: skipped. Set FOREBAY_BENCH_GITHUB to GitHub's samples.", file=sys.stderr)
-        return
+        print("    GitHub's events: skipped. Set FOREBAY_BENCH_GITHUB.", file=sys.stderr)
     # The samples are indented, and GitHub sends none of that space.
-    samples = [(f.parent.name, exact_json.encode(exact_json.loads(f.read_bytes()))) for f in files]
+    return [(f.parent.name, exact_json.encode(exact_json.loads(f.read_bytes()))) for f in files]
+
+
+def run(postgres, rounds):
+    if not (samples := github_samples()):
+        return
     body = sum(len(body) for _, body in samples) / len(samples)
     for name, server in (("SQLite", None), ("PostgreSQL", postgres)):
         for places, second in SECOND.items():
