@@ -1,17 +1,32 @@
 """The fields of records and fetched replies that maps, conditions and child tables read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import compress, count, groupby, repeat
+from operator import attrgetter, countOf, not_
+from typing import Any, NamedTuple
 
 from forebay.exact_json import Json
 from forebay.private import private
 from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
 from processors.expressions.reads import RECORD, REPLY, FieldPath, Reads, spell
+from processors.results import Result
 from processors.settings import ProcessorSettings
 
 Gaps = dict[str, dict[str, Json]]  # by an absent or null field's path, the object where it belongs
+_EMPTY: tuple[Json, ...] = (None, "", [])
+
+
+class Lacking(NamedTuple):
+    """By the place of each record that has such fields. Of nested ones, only the outermost."""
+
+    absent: defaultdict[int, Gaps]
+    null: defaultdict[int, Gaps]  # or empty
+
+    @classmethod
+    def none(cls) -> "Lacking":
+        return cls(defaultdict(dict), defaultdict(dict))
 
 
 class _Branch:
@@ -29,27 +44,46 @@ class _Branch:
         if names[1:]:
             self.deeper.setdefault(names[0], _Branch(f"{path}.")).add(names[1:])
 
-    def look(self, value: Json, absent: Gaps, null: Gaps, partial: bool) -> None:
-        """Adds the fields that it lacks. In a list, one is absent if none of the items has it.
+    def look(
+        self, values: list[Json], places: Sequence[int], found: Lacking, partial: bool
+    ) -> None:
+        """Adds the fields that these lack, each under its place. A `partial` record lacks none.
 
-        A `partial` record lacks only those, since a list is replaced whole.
+        It goes a field at a time, so that one which they all fill takes no step for each.
         """
-        if type(value) is dict:
-            for name, path in self.fields.items():
-                if name not in value:
+        if countOf(map(type, values), dict) < len(values):
+            self._look_in_lists(zip(places, values, strict=True), found)
+            are_objects = [type(value) is dict for value in values]
+            values, places = [*compress(values, are_objects)], [*compress(places, are_objects)]
+        for name, path in self.fields.items() if values else ():
+            inner = list(map(dict.get, values, repeat(name)))
+            for at in () if all(inner) else compress(count(), map(not_, inner)):
+                if name not in (value := values[at]):
                     if not partial:
-                        absent[path] = value
-                elif not (inner := value[name]) and inner in (None, "", []):
-                    null[path] = value
-                elif name in self.deeper:
-                    self.deeper[name].look(inner, absent, null, partial)
-        elif type(value) is list and (items := [item for item in value if type(item) is dict]):
-            by_each: list[Gaps] = [{} for _ in items]
-            for item, its in zip(items, by_each, strict=True):
-                self.look(item, its, null, False)
-            for path, holder in by_each[0].items():
-                if all(path in its for its in by_each):
-                    absent[path] = holder
+                        found.absent[places[at]][path] = value
+                elif inner[at] in _EMPTY:
+                    found.null[places[at]][path] = value
+            if name in self.deeper:
+                self.deeper[name].look(inner, places, found, partial)
+
+    def _look_in_lists(self, values: Iterable[tuple[int, Json]], found: Lacking) -> None:
+        """A list lacks what none of its items has. It is replaced whole, so is never partial."""
+        items: list[Json] = []
+        owners: list[int] = []
+        for place, value in values:
+            if type(value) is list:
+                items += (own := [item for item in value if type(item) is dict])
+                owners += [place] * len(own)
+        if not items:
+            return
+        self.look(items, range(len(items)), by_item := Lacking.none(), False)
+        for at in sorted(by_item.null):
+            found.null[owners[at]] |= by_item.null[at]
+        for place, its in groupby(range(len(items)) if by_item.absent else (), owners.__getitem__):
+            first, *others = (by_item.absent.get(at, {}) for at in its)
+            for path, holder in first.items():
+                if all(path in other for other in others):
+                    found.absent[place][path] = holder
 
 
 class FieldsRead:
@@ -66,10 +100,10 @@ class FieldsRead:
     def __bool__(self) -> bool:
         return bool(self._root.fields)
 
-    def lacking(self, record: Json) -> Gaps:
-        absent: Gaps = {}
-        self._root.look(record, absent, {}, False)
-        return absent
+    def lacking(self, records: list[Json]) -> Mapping[int, Gaps]:
+        """By the place of each record that lacks any."""
+        self._root.look(records, range(len(records)), found := Lacking.none(), False)
+        return found.absent
 
 
 class MappedFields:
@@ -127,14 +161,12 @@ class MappedFields:
         parent, dot, name = path.rpartition(".")
         return path if path in self._stated else f"{parent}{dot}{private(name)}"
 
-    def lacking(self, record: Json, reply: Json) -> tuple[Gaps, Gaps]:
-        """Those that are absent, and those null or empty. Of nested ones, only the outermost."""
-        absent: Gaps = {}
-        null: Gaps = {}
-        self._roots[RECORD].look(record, absent, null, self._partial)
-        if reply is not None:
-            self._roots[REPLY].look(reply, absent, null, self._partial)
-        return absent, null
+    def lacking(self, results: Sequence[Result]) -> Lacking:
+        found, places = Lacking.none(), range(len(results))
+        for root, read in ((RECORD, attrgetter("record")), (REPLY, attrgetter("fetched"))):
+            if (branch := self._roots[root]).fields:
+                branch.look(list(map(read, results)), places, found, self._partial)
+        return found
 
     def _add(self, paths: Iterable[FieldPath], *outputs: str) -> None:
         for path in paths:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -154,7 +155,7 @@ class Pager:
         judged = self.may_shift(cursor) or cursor.total is not None
         digests = self._digests(cursor, items, scope) if judged else b""
         read = self._read_by_event
-        gaps = Counter(path for item in items for path in read.lacking(item)) if read else {}
+        gaps = Counter(chain.from_iterable(read.lacking(items).values())) if read else {}
         if self._event:
             items = [self._event.build(item, scope) for item in items]
         fields = filled_fields(scope.document, usual_place(self.settings.items) or [])

@@ -242,14 +242,18 @@ class Profile:
 
     def was_always_there(self, path: str) -> bool:
         known = self.field(path)
-        return bool(known and known.had >= max(self.records, 1) and not known.optional)
+        return bool(known and self._is_usual(known))
+
+    def _is_usual(self, known: Field) -> bool:
+        return known.had >= (self.records or 1) and not known.optional
 
     def is_gone(self, path: str) -> bool:
         return bool((known := self.field(path)) and known.gone)
 
     def is_expected(self, path: str) -> bool:
         """Whether a record that lacks it may have it by another name, though it clears nothing."""
-        return self.is_gone(path) or self.was_always_there(path)
+        known = self.field(path)
+        return bool(known and (known.gone or self._is_usual(known)))
 
     def note_gone(self, paths: Iterable[str], capture_id: str, *, guessed: bool = False) -> None:
         for known in filter(None, map(self.field, paths)):

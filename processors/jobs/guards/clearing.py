@@ -21,9 +21,16 @@ class Clearing:
         self._batch = batch
         self._stored = stored
 
+    @cached_property
+    def _is_possible(self) -> bool:
+        """False if each output is the first with its id."""
+        return any(self._stored.values()) or bool(self._earlier)
+
     def among(self, job: Job, result: Result, paths: Collection[str]) -> dict[str, list[Json]]:
         """Those of these fields, which it lacks, that would clear any values, with those values."""
         found: dict[str, list[Json]] = {}
+        if not self._is_possible:
+            return found
         flags = self._delete_flags.intersection(paths)
         if flags and self.revives(job, result):
             found |= {path: [True] for path in flags}
@@ -41,7 +48,7 @@ class Clearing:
         return found
 
     def revives(self, job: Job, result: Result) -> bool:
-        for output in result.outputs:
+        for output in result.outputs if self._is_possible else ():
             record = self._stored[output.id]
             if record and record.deleted and not output.deleted:
                 return bool(record.capture_id < job.capture.id)
@@ -51,7 +58,8 @@ class Clearing:
     def _earlier(self) -> dict[tuple[int, str], Result]:
         """By a result's identity and an id, the result that gave that id before it in the batch."""
         found, last = {}, dict[str, Result]()
-        for job in self._batch:
+        ids = [one.id for job in self._batch for result in job.results for one in result.outputs]
+        for job in self._batch if len(set(ids)) < len(ids) else ():
             for result in job.results:
                 for output in result.outputs:
                     if (key := output.id) in last and last[key] is not result:

@@ -60,16 +60,19 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
 def _filtered_for_a_gap(commit: Commit, batch: list[Job]) -> Iterator[tuple[Job, Result, Gaps]]:
     """The filtered records that lack a field which the processor's `when` reads."""
     read = commit.pipeline.mapped.filter
-    for job in batch if read else ():
-        for result in () if job.generation else job.results:
-            if result.outcome == "filtered" and (absent := read.lacking(result.record)):
-                yield job, result, absent
+    first_runs = [job for job in batch if not job.generation] if read else []
+    filtered = [
+        (job, one) for job in first_runs for one in job.results if one.outcome == "filtered"
+    ]
+    lacking = read.lacking([result.record for _, result in filtered])
+    return ((*filtered[at], lacking[at]) for at in sorted(lacking))
 
 
 class _Watcher:
     def __init__(self, commit: Commit, clearing: Clearing, records: int) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
+        self._has_items = any(job.capture.is_snapshot for job in commit.batch)
         self._clearing = clearing
         self._nulls = Nulls(clearing, self._shape)
         self._records = records
@@ -79,21 +82,24 @@ class _Watcher:
         """These are of one event type."""
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profile.fields)
-        lacking, nulls = self._lacking(records)
-        if lacking:
+        lacking, nulls = self._mapped.lacking([result for _, result in records])
+        if lacking and self._has_items:
             self._note_lost_by_list(profile, records, lacking)
-        if nulls:
+        if nulls and self._has_items:
             self._nulls.note_lost_by_list(profile, records, nulls)
         unobserved, learning = 0, profile.is_learning
         flags = profile.only_in_deletes(self._mapped.delete_flags)
+        may_have_heirs = bool(profile.with_successors(self._mapped.outputs))
         for at, (job, result) in enumerate(records):
             absent, null = lacking.get(at, _NONE), nulls.get(at, _NONE)
             if flags and flags.issuperset(absent) and not self._clearing.revives(job, result):
                 absent = _NONE
             clearing: _Lost = {}
             expected: Collection[str] = ()
-            if absent and (absent := {p: absent[p] for p in absent if profile.field(p)}):
-                expected = [path for path in absent if profile.is_expected(path)]
+            if absent and not all(map(profile.field, absent)):
+                absent = {path: absent[path] for path in filter(profile.field, absent)}
+            if absent:
+                expected = [*filter(profile.is_expected, absent)]
                 clearing = self._note_absent(profile, job, result, absent, unobserved)
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
@@ -107,10 +113,11 @@ class _Watcher:
                     shape = self._observe(profile, job, result, unobserved)
                     self._note_renamed(profile, job, result, shape, expected)
                     flags = profile.only_in_deletes(self._mapped.delete_flags)
+                    may_have_heirs = bool(profile.with_successors(self._mapped.outputs))
                     absent = lacking.get(at, _NONE)  # a flag among them may now be gone
                     learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
-            if null and (paths := profile.with_successors(null)):
+            if null and may_have_heirs and (paths := profile.with_successors(null)):
                 clearing = {**clearing, **self._nulls.renamed(profile, job, result, paths)}
             if (absent or clearing) and (
                 gone := set(filter(profile.is_gone, [*absent, *clearing]))
@@ -134,22 +141,13 @@ class _Watcher:
 
     def _has_new_field(self, profile: Profile, result: Result, gaps: Gaps) -> bool:
         """Beside these fields or at the top."""
-        holders = {path[: path.rfind(".") + 1]: holder for path, holder in gaps.items()}
-        for prefix, top in (("", result.record), (_IN_REPLY, result.fetched)):
-            if type(top) is dict:
-                holders[prefix] = top
+        holders = {"": result.record} if type(result.record) is dict else {}
+        if type(result.fetched) is dict:
+            holders[_IN_REPLY] = result.fetched
+        for path, holder in gaps.items():
+            if holder is not result.record:
+                holders.setdefault(path[: path.rfind(".") + 1], holder)
         return profile.lacks_any(holders)
-
-    def _lacking(self, records: list[tuple[Job, Result]]) -> tuple[_Gaps, _Gaps]:
-        """The mapped fields that some records lack, and those that they have as null."""
-        lacking, nulls = {}, {}
-        for at, (_, one) in enumerate(records if self._mapped.outputs else ()):
-            absent, null = self._mapped.lacking(one.record, one.fetched)
-            if absent:
-                lacking[at] = absent
-            if null:
-                nulls[at] = null
-        return lacking, nulls
 
     def _note_absent(
         self, profile: Profile, job: Job, result: Result, absent: Gaps, unobserved: int
