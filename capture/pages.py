@@ -10,6 +10,8 @@ from forebay.clock import Ids
 from forebay.database import Transaction
 from forebay.exact_json import Json
 
+_INSERT_CAPTURE, _INSERT_PAGE = captures.insert(), pages.insert()
+
 
 def make_page(source: str, page: Page, items: Sequence[Json], read_at: float, ids: Ids) -> Capture:
     """Its id is of the time that the read began, and so it ranks as if it had arrived then."""
@@ -34,5 +36,5 @@ def store_page(
 def insert_page(transaction: Transaction, capture: Capture) -> None:
     assert capture.page
     row = dict(zip(captures.c.keys(), next(stored_rows([capture])), strict=True))
-    transaction.run(captures.insert(), **transaction.encrypted(captures, row))
-    transaction.run(pages.insert(), capture_id=capture.id, **asdict(capture.page))
+    transaction.run(_INSERT_CAPTURE, **transaction.encrypted(captures, row))
+    transaction.run(_INSERT_PAGE, capture_id=capture.id, **asdict(capture.page))

@@ -34,7 +34,6 @@ class UnixTime(Decimal):
     __slots__ = ()
 
 
-VersionValue = Decimal | tuple[Decimal, ...]  # what a `version` expression reads
 Arrival = tuple[str, int, int]  # a capture's id, a record's position in it, and an output's part
 
 
@@ -72,7 +71,9 @@ class Version(Struct, frozen=True, gc=False):
         return not may_be_time(self.parts[0])
 
 
-def version_of(value: VersionValue | None, tier: Tier = Tier.UPSERT) -> Version | None:
+def version_of(
+    value: Decimal | tuple[Decimal, ...] | None, tier: Tier = Tier.UPSERT
+) -> Version | None:
     if value is None:
         return None
     if isinstance(value, tuple):

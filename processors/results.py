@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from forebay.errors import DataError, ForebayError
 from forebay.exact_json import Json, encode
-from processors.rank import VersionValue
+from processors.rank import Version
 
 WHOLE_CAPTURE = -1  # the position of a result that stands for a body with no usable records
 WAITS_ITS_TURN = "Waits for an earlier record with its id."
@@ -104,7 +104,7 @@ class Result(Struct):
     outcome: Literal["output", "filtered", "duplicate", "dead", "retry"]
     record: Json = None  # as selected from the body
     id: str | None = None  # the record's own, if it got that far
-    version: VersionValue | None = None
+    version: Version | None = None
     dedupe: str | None = None  # a digest of the value
     outputs: list[Output] = field(default_factory=list)
     error: str | None = None

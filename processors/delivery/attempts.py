@@ -32,13 +32,13 @@ class Claim(Struct, gc=False):
     @classmethod
     def of(cls, row: DeliveryRow) -> "Claim":
         delivery = Delivery(
-            id=row.idempotency_key or row.id,
-            processor=row.processor,
-            capture_id=row.capture_id,
-            record_id=row.record_id,
-            action=row.action,
-            body=(row.payload or "").encode(),
-            event_type=row.event_type,
+            row.idempotency_key or row.id,
+            row.processor,
+            row.capture_id,
+            row.record_id,
+            row.action,
+            (row.payload or "").encode(),
+            row.event_type,
             late=row.late,
             position=row.position,
             suspect=bool(row.history and row.past_attempts[-1].get("suspect")),

@@ -18,7 +18,7 @@ from processors.jobs.context import Commit, RankedOutput
 from processors.jobs.late_events import LateEvents
 from processors.jobs.overwrites import Overwrites
 from processors.jobs.queue import Job, Place, first_waiting
-from processors.rank import Rank, Tier, Version, is_own, version_of
+from processors.rank import Rank, Tier, is_own, version_of
 from processors.results import WAITS_ITS_TURN, WHOLE_CAPTURE, Reason, Result
 from processors.tables import DISCARDED_LETTER, Outcome, entries, records
 
@@ -211,19 +211,17 @@ class Entries:
         return [self._entry(job, result, Outcome.DUPLICATE if duplicate else Outcome.FILTERED)]
 
     def _enter_outputs(self, job: Job, result: Result, ranked: list[RankedOutput]) -> list[_Entry]:
-        capture_id, position, version = job.capture.id, result.position, version_of(result.version)
+        capture_id, position, version = job.capture.id, result.position, result.version
         made, is_snapshot, page = [], job.capture.is_snapshot, job.capture.page
         overwrites = is_snapshot and bool(page and page.overwrites)
         # `forget` may have cancelled an earlier delete, so its own goes even to a deleted record.
         is_restatement = is_snapshot and not (page and page.is_erasure)
         for part, output in enumerate(result.outputs):
-            entry = self._entry(
-                job, result, Outcome.ROUTED if output.payloads else Outcome.KEPT, version
-            )
+            entry = self._entry(job, result, Outcome.ROUTED if output.payloads else Outcome.KEPT)
             entry.part, entry.record_id = part, output.id
             made.append(entry)
             if output.deleted:
-                json, own = None, version_of(result.version, Tier.DELETE)
+                json, own = None, version and version_of(version.parts, Tier.DELETE)
             else:
                 json, own = output.as_json(), version
             one = RankedOutput(
@@ -268,19 +266,21 @@ class Entries:
             self._retrying[result.id] = min(mine, self._retrying.get(result.id, mine))
         return entry
 
-    def _entry(
-        self, job: Job, result: Result, outcome: Outcome, version: Version | None = None
-    ) -> _Entry:
-        capture_id, position = job.capture.id, result.position
-        # An earlier id finds what the record wrote when it had one.
-        id = result.id or self._earlier.id_at.get((capture_id, position), result.apparent_id)
-        entry = _Entry(capture_id, self._commit.processor, position, 0, outcome, id)
-        if version := version or version_of(result.version):
-            entry.version = version.stored
-        entry.dedupe, entry.event_type, entry.original = (
+    def _entry(self, job: Job, result: Result, outcome: Outcome) -> _Entry:
+        capture_id, position, version = job.capture.id, result.position, result.version
+        pending = job.pending_at(position)
+        return _Entry(
+            capture_id,
+            self._commit.processor,
+            position,
+            0,
+            outcome,
+            # An earlier id finds what the record wrote when it had one.
+            result.id or self._earlier.id_at.get((capture_id, position), result.apparent_id),
+            version.stored if version else None,
             result.dedupe,
             result.event_type,
-            result.original,
+            pending.attempts,
+            pending.hold_back,
+            original=result.original,
         )
-        entry.attempts, entry.hold_back, *_ = job.pending_at(position)
-        return entry

@@ -14,7 +14,7 @@ from capture.tables import pages
 from forebay.bulk import unindexed
 from forebay.database import Transaction
 from processors.jobs.queue import Job
-from processors.rank import Rank, overwritten, version_of
+from processors.rank import Rank, overwritten
 from processors.tables import Outcome, entries, processors
 
 _LAST = select(processors.c.overwritten_at).where(processors.c.name == bindparam("name"))
@@ -41,7 +41,7 @@ class Overwrites:
             self._items[id].append(Rank.load(*rank))
         for job in own:
             for result in job.results:
-                item = Rank(version_of(result.version), job.capture.id, result.position, 0)
+                item = Rank(result.version, job.capture.id, result.position, 0)
                 for output in result.outputs:
                     self._items[output.id].append(item)
         if (newest := max((job.capture.id for job in own), default="")) > last:

@@ -10,7 +10,7 @@ from processors.expressions import Scope, calls, compile_required
 from processors.expressions.keyed import Compiler
 from processors.pipeline.identity import make_version
 from processors.pipeline.optional import by_default, or_none
-from processors.rank import Instant, UnixTime, VersionValue, may_be_time
+from processors.rank import Instant, UnixTime, Version, may_be_time, version_of
 from processors.settings import ProcessorSettings
 
 
@@ -26,19 +26,19 @@ class Versions:
         self.are_fetched = any(calls(text, "fetched") for text in own)
         self.times_reads = bool(self._tick)
 
-    def time_read(self, capture: Capture) -> Instant | None:
+    def time_read(self, capture: Capture) -> Version | None:
         """It stands in for a sender's default version, where that is a time."""
         if not (self._tick and capture.is_snapshot):
             return None
-        return Instant(Decimal(str(capture.received_at)) // self._tick * self._tick)
+        return version_of(Instant(Decimal(str(capture.received_at)) // self._tick * self._tick))
 
-    def of(self, node: Json, event: Json, scope: Scope, *, gone: bool) -> VersionValue | None:
+    def of(self, node: Json, event: Json, scope: Scope, *, gone: bool) -> Version | None:
         """`gone` says that its fetch found nothing. Raises DataError."""
         if self._tick and (time_read := self.time_read(scope.origin.capture)):
             return time_read
         try:
             if len(self._own) == 1 and not gone:
-                return make_version(self._own[0](node, scope))
+                return version_of(make_version(self._own[0](node, scope)))
             if self._own and not gone:
                 parts = [make_version(part(node, scope)) for part in self._own]
             else:
@@ -54,9 +54,9 @@ class Versions:
             if not self._own:
                 return None
             raise DataError(f"version: {error}") from None
-        return tuple(parts) if parts[1:] else parts[0]
+        return version_of(tuple(parts))
 
-    def apparent(self, node: Json, event: Json, scope: Scope) -> VersionValue | None:
+    def apparent(self, node: Json, event: Json, scope: Scope) -> Version | None:
         """Of a record that goes no further, by which a repeat of an erased one is known."""
         if self.are_fetched or not self.exist:
             return None

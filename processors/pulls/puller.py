@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import bindparam, delete, func, select, update
 
 from capture.messages import Capture, Page
 from capture.pages import insert_page, make_page
@@ -45,6 +45,8 @@ Request = Callable[[str, str, bytes | None], HttpResponse]  # by method, URL and
 _LONGEST_BACKOFF = 300
 _LONGEST_ERROR = 1000
 _LONGEST_GAP = 600  # seconds, from when a later pass was to go on
+_RENEW = update(pulls).where(pulls.c.name == bindparam("pull"), pulls.c.lease == bindparam("token"))
+_RENEW = _RENEW.returning(*pulls.c["started_at", "pages", "items"])
 _CURSORS = msgspec.json.Decoder(Cursor, float_hook=Decimal)
 
 
@@ -123,7 +125,7 @@ class Puller:
             ending["error"] = f"Unexpected {type(error).__name__}. The log says more."
             raise
         finally:
-            with suppress(LeaseLostError), self._leased(lease=None, **ending) as transaction:
+            with suppress(LeaseLostError), self._leased(lease=None, **ending) as (transaction, _):
                 if "error" in ending or ending["hold_until"]:
                     self._withdraw_confirmation(transaction)
         return True
@@ -307,7 +309,7 @@ class Puller:
     def _start(self, since: float | str | None) -> Cursor:
         cursor = self._pager.first(since)
         last_page = select(func.max(pages.c.capture_id)).filter_by(pull=self.name)
-        with self._leased() as transaction:
+        with self._leased() as (transaction, _):
             # A run's pages are those from its start on, even if the clock has been set back.
             last = transaction.run(last_page).scalar()
             self._now = max(transaction.now, time_of(last) + 0.001 if last else 0)
@@ -339,14 +341,9 @@ class Puller:
     def _commit(self, reading: Reading, count: int, read_at: float, seen: Seen) -> Cursor | None:
         """Returns the page to ask for next. Raises DataError if the list has stayed short."""
         cursor, following, short = reading.cursor, reading.next, None
-        counts = {
-            "pages": pulls.c.pages + int(bool(reading.items)),
-            "items": count if cursor.number == 1 else pulls.c["items"] + count,
-        }
-        with self._leased(**counts, error=None) as transaction:
-            row = transaction.run(select(pulls.c.started_at).filter_by(name=self.name)).one()
+        with self._leased(error=None) as (transaction, (started_at, page_count, items)):
             if reading.items:
-                insert_page(transaction, page := self._make_page(reading, read_at, row.started_at))
+                insert_page(transaction, page := self._make_page(reading, read_at, started_at))
                 if cursor.pass_number == 1:
                     cursor = cursor.with_page(page.id, len(reading.items), reading.fields)
             if reading.digests:
@@ -355,11 +352,14 @@ class Puller:
                 following = replace(following, spans=cursor.spans)
             else:
                 following, short = passes.judge(transaction, self.name, self._pager, cursor)
-            changes = {"name": self.name, "cursor": following and _stored(following)}
+            changes = {
+                "name": self.name,
+                "cursor": following and _stored(following),
+                "pages": page_count + bool(reading.items),
+                "items": count if cursor.number == 1 else items + count,
+            }
             if not (following or short):
-                changes |= self._finish(
-                    transaction, cursor, reading.since_url, row.started_at, seen
-                )
+                changes |= self._finish(transaction, cursor, reading.since_url, started_at, seen)
             transaction.update(pulls, [changes])
         if short:
             raise DataError(short)
@@ -428,15 +428,15 @@ class Puller:
             pass
 
     @contextmanager
-    def _leased(self, **changes: Any) -> Iterator[Transaction]:
-        mine = update(pulls).filter_by(name=self.name, lease=self._token)
+    def _leased(self, **changes: Any) -> Iterator[tuple[Transaction, Any]]:
+        """Also gives the run's `started_at`, `pages` and `items`."""
         with self._store.write() as transaction:
             stored = transaction.encrypted(pulls, changes)
-            changing = mine.values(lease_until=transaction.now + LEASE_SECONDS, **stored)
-            if (started := transaction.run(changing.returning(pulls.c.started_at)).first()) is None:
+            changing = _RENEW.values(lease_until=transaction.now + LEASE_SECONDS, **stored)
+            if not (run := transaction.run(changing, pull=self.name, token=self._token).first()):
                 raise LeaseLostError
-            self._now = max(transaction.now, started[0] or 0)
-            yield transaction
+            self._now = max(transaction.now, run.started_at or 0)
+            yield transaction, run
 
 
 def request_pull(store: Store, name: str) -> float:

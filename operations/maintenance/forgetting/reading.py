@@ -25,7 +25,7 @@ from processors.jobs.evaluation.replies import digest_of_fetch, read_body
 from processors.pipeline.delete_keys import key_includes_id
 from processors.pipeline.pipeline import Candidate, Fetch, Pipeline
 from processors.plan import Plan
-from processors.rank import Version, version_of
+from processors.rank import Version
 from processors.results import NotFound, Output, Reason
 from processors.state.merging import Layer
 from processors.state.records import Records
@@ -218,7 +218,7 @@ def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[
             at = capture.id, start + one.position, place
             if isinstance(one, Candidate):
                 read = pipeline.finish(one, fetch)
-                id, version = read.id or read.apparent_id, version_of(read.version)
+                id, version = read.id or read.apparent_id, read.version
                 yield Found(*at, id, one.record, version, read.url, read.outputs)
             elif one.reason is not Reason.ERASED:
                 yield Found(*at, None, one.record, url=one.url)

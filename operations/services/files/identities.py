@@ -138,8 +138,7 @@ def _version(result: Result) -> str:
     """One text for versions that are equal, such as 2 and 2.0."""
     if result.version is None:
         return ""
-    parts = result.version if isinstance(result.version, tuple) else (result.version,)
-    return str([part.as_integer_ratio() for part in parts])
+    return str([part.as_integer_ratio() for part in result.version.parts])
 
 
 def _columns_read(settings: ProcessorSettings, *, xml: bool) -> list[str]:

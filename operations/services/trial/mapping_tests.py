@@ -16,7 +16,7 @@ from forebay.secrets import storable
 from operations.config import Config
 from operations.services.trial.running import Trial, run_processors
 from processors.decoding import decode_file
-from processors.rank import readable, version_of
+from processors.rank import readable
 from processors.results import Output, Result
 
 _RECEIVED_AT = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
@@ -69,7 +69,7 @@ def report(config: Config, trial: Trial) -> str:
         fields = {
             "outcome": "failed" if result.outcome == "retry" else result.outcome,
             "id": result.id,
-            "version": readable(version_of(result.version)),
+            "version": readable(result.version),
             "event_type": result.event_type,
             "error": result.error and stable(result.error),
             "outputs": [of_output(output) for output in result.outputs] or None,

@@ -8,7 +8,6 @@ from processors.destinations.sql import SqlDestination, as_table, row_keys
 from processors.destinations.sql.statement import Statement
 from processors.pipeline.row_versions import with_version
 from processors.plan import Plan
-from processors.rank import version_of
 from processors.results import Output, Result
 from processors.settings import ProcessorSettings
 
@@ -35,7 +34,7 @@ def _row(to: SqlDestination, processor: ProcessorSettings, payload: Json, result
     else:
         row_keys.of(to, payload)
     if to.version_column:
-        return with_version(to, processor, payload, version_of(result.version))
+        return with_version(to, processor, payload, result.version)
     return payload
 
 

@@ -8,7 +8,7 @@ from processors.jobs.context import Commit, EqualItem
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.stats import RECORDS_TABLE
-from processors.rank import Version, compare, is_own, load_version, version_of
+from processors.rank import Version, compare, is_own, load_version
 from processors.state.sightings import Item
 
 
@@ -61,8 +61,7 @@ def _equal_to_records(commit: Commit, job: Job, stored: Mapping[str, Any]) -> li
             continue
         if data != output.as_json() or event_type != result.event_type:
             continue
-        version = version_of(result.version)
-        text = version.stored if version else None
+        text = version.stored if (version := result.version) else None
         if text == held or (timed and _is_read_later(version, load_version(held))):
             item = Item(result.position, id, text, event_type, capture_id)
             equal.append(EqualItem(output, page, item, (held, capture_id, position), bool(layers)))

@@ -6,7 +6,7 @@ from typing import Any
 from capture.messages import Capture
 from forebay.clock import time_of
 from forebay.exact_json import Json, as_text
-from processors.rank import compare, is_own, load_version, same_value, version_of
+from processors.rank import compare, is_own, load_version, same_value
 from processors.results import Result
 from processors.state.erased import Erased
 
@@ -23,12 +23,12 @@ def is_no_newer(capture: Capture, result: Result, note: Any) -> bool:
 
 def may_be_new_holder(capture: Capture, result: Result, note: Any) -> bool:
     """For another id that is no newer. Only an event's time shows that it is from the past."""
-    is_time = (mine := version_of(result.version)) and not mine.is_counter
+    is_time = (mine := result.version) and not mine.is_counter
     return capture.is_listing or not (is_time and _is_no_higher(result, note))
 
 
 def _is_no_higher(result: Result, note: Any) -> bool:
-    mine = version_of(result.version)
+    mine = result.version
     return bool(mine) and compare(mine, load_version(note.version)) <= 0
 
 
@@ -36,13 +36,13 @@ def has_lived_on(record: Any, result: Result, note: Any) -> bool:
     """Whether its id, which a row's erasure has left, has been written since or has changed."""
     if not record or not record.data or record.anonymous:
         return False
-    is_no_event = not same_value(version_of(result.version), load_version(record.version))
+    is_no_event = not same_value(result.version, load_version(record.version))
     return is_no_event or bool(time_of(record.capture_id) > note.erased_at)
 
 
 def may_be_in_gap(capture: Capture, result: Result, note: Any) -> bool:
     """Whether it may be the replay of an event that was no longer stored at the erasure."""
-    mine, theirs = version_of(result.version), load_version(note.version)
+    mine, theirs = result.version, load_version(note.version)
     is_higher = bool(mine and theirs) and compare(mine, theirs) > 0
     return bool(note.after_restore or (note.has_gaps and not (is_higher or capture.is_snapshot)))
 
@@ -77,7 +77,7 @@ class Age:
     def is_old(self) -> bool:
         if came_before(self.capture, self.note):
             return True
-        result, mine = self.result, version_of(self.result.version)
+        result, mine = self.result, self.result.version
         is_behind = not self.is_back or (bool(mine) and self._against_record() < 0)
         if self.knows(result.record) and result.outcome != "retry":
             may_differ = result.fetched is not None or not is_behind
@@ -118,4 +118,4 @@ class Age:
         return says_no_more and result.fetched is not None
 
     def _against_record(self) -> int:
-        return compare(version_of(self.result.version), load_version(self.record.version))
+        return compare(self.result.version, load_version(self.record.version))

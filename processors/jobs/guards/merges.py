@@ -11,7 +11,7 @@ from capture.tables import pulled_among
 from forebay.private import private
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
-from processors.rank import Version, compare, is_own, load_version, version_of
+from processors.rank import Version, compare, is_own, load_version
 from processors.results import Reason
 from processors.state.merges import survivors_of
 from processors.state.records import Records
@@ -35,13 +35,13 @@ def hold_listed_former_ids(commit: Commit, batch: list[Job], stored: Mapping[str
         merges = {id: one for id, one in merges.items() if one.survivor not in relisted}
         for result, one in given:
             if one.absorbed_by:
-                merges[one.id] = _Merge(one.absorbed_by, job.capture.id, version_of(result.version))
+                merges[one.id] = _Merge(one.absorbed_by, job.capture.id, result.version)
         for result, one in given:
             merge = None if one.deleted else merges.get(one.id)
             if not merge or merge.page > job.capture.id:
                 continue
             has_own = is_own(merge.version) and not commit.pipeline.times_reads
-            if not (has_own and compare(version_of(result.version), merge.version) > 0):
+            if not (has_own and compare(result.version, merge.version) > 0):
                 result.refuse(
                     f"The list has it, and also {private(merge.survivor)}, which `replaces` it. If "
                     "the list keeps merged things, mark them with `delete_when`. If the merge "

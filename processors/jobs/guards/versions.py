@@ -5,14 +5,14 @@ from typing import Any
 
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
-from processors.rank import VersionValue, ambiguity, load_version, version_of
+from processors.rank import Version, ambiguity, load_version
 
 
 def refuse_ambiguous_versions(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> None:
     versioned = [(job, one) for job in batch for one in job.results if one.version is not None]
     if not versioned or commit.options.reset_versions:
         return
-    newest: dict[str, VersionValue | None] = {}  # by id, among this batch's
+    newest: dict[str, Version | None] = {}  # by id, among this batch's
     for job, result in versioned:
         if not result.outputs:
             continue
@@ -21,16 +21,9 @@ def refuse_ambiguous_versions(commit: Commit, batch: list[Job], stored: Mapping[
         # A rerun may be mending versions, so it is not judged by those that it has yet to reach.
         if record and not (job.generation and record.capture_id >= job.capture.id):
             held = record.version
-        if (held or id in newest) and (why := _ambiguity(result.version, held, newest.get(id))):
+        version, earlier = result.version, newest.get(id)
+        is_known = held is None or (version and version.stored == held)  # as for most pulled items
+        if (earlier or not is_known) and (why := ambiguity(version, [load_version(held), earlier])):
             result.refuse(why)
         else:
-            newest[id] = result.version
-
-
-def _ambiguity(
-    own: VersionValue | None, held: str | None, earlier: VersionValue | None
-) -> str | None:
-    version = version_of(own)
-    if earlier is None and version and version.stored == held:  # as for most items of a pull
-        return None
-    return ambiguity(version, [load_version(held), version_of(earlier)])
+            newest[id] = version

@@ -18,7 +18,7 @@ from processors.jobs.context import RankedOutput
 from processors.jobs.routing.holders import is_anothers, is_timed
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.jobs.routing.table import TableRouter
-from processors.rank import is_own, version_of
+from processors.rank import is_own
 from processors.state.merging import Kind, Layer
 from processors.tables import Outcome, entries, left_rows
 
@@ -125,7 +125,7 @@ class Contests:
         found = defaultdict(set)
         for job, _ in self._commit.outputs:
             for result in job.results:
-                version = version_of(result.version)
+                version = result.version
                 for output in result.outputs:
                     found[output.id].add(version.stored if version else job.capture.id)
         return found

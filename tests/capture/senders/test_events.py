@@ -96,8 +96,8 @@ def edited(sent, old, new):
 def test_records_event_types_and_versions(name):
     id, types, version, _ = EXPECTED[name]
     found = results(name, sample(name), id=id)
-    assert [(each.id, each.event_type, each.version) for each in found] == [
-        (id, type, version) for id, type in types.items()
+    assert [(each.id, each.event_type, each.version and each.version.parts) for each in found] == [
+        (id, type, version and (version,)) for id, type in types.items()
     ]
 
 
@@ -170,7 +170,7 @@ def test_event_grid_in_the_cloudevents_schema():
     event = {"specversion": "1.0", "id": "e1", "type": BLOB, "time": "2027-01-15T07:59:01Z"}
     sent = request(event, {"Content-Type": "application/cloudevents+json"})
     [result] = results("azure-event-grid", sent)
-    assert (result.event_type, result.version, bool(result.dedupe)) == (BLOB, WHOLE, True)
+    assert (result.event_type, result.version.seconds, bool(result.dedupe)) == (BLOB, WHOLE, True)
 
 
 def test_auth0_in_json_lines():

@@ -119,7 +119,7 @@ def test_unusable_ids(id, cause):
 
 def test_versions_compare_as_instants():
     def version(value):
-        return one(build(version="at"), {"at": value}).version
+        return one(build(version="at"), {"at": value}).version.seconds
 
     assert version("2031-05-02T09:00:05Z") > version("2031-05-02T11:00:01+02:00")
     assert version("2031-05-02T09:00:05.000000002Z") > version("2031-05-02T09:00:05.000000001Z")
@@ -141,7 +141,7 @@ def test_the_senders_defaults_apply_unless_turned_off():
         "value": [{"id": 1, "site": "a", "n": 4, "kind": "k"}, {"id": 1}, {"id": "1", "site": "a"}]
     }
     full, partial, again = run(build(source=source), body)
-    assert (full.version, full.event_type, len(full.dedupe)) == (4, "k.x", 32)
+    assert (full.version.parts, full.event_type, len(full.dedupe)) == ((4,), "k.x", 32)
     assert (partial.outcome, partial.version, partial.event_type) == ("output", None, None)
     assert (partial.dedupe, again.dedupe) == (None, full.dedupe)
     off = run(build(source=source, dedupe=False, version=False), body)[0]

@@ -168,7 +168,7 @@ def test_a_sales_order_yields_typed_orders_and_lines():
         },
     )
     result = one(orders, body)
-    assert (result.id, result.version) == ("SO-00417", 3)
+    assert (result.id, result.version.parts) == ("SO-00417", (3,))
     expected = {"customer": "Müller & Söhne", "total": Decimal("1299.90"), "lines": lines}
     assert result.outputs[0].data == expected
 
