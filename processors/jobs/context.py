@@ -80,9 +80,8 @@ class RankedOutput(Struct, gc=False):
 
     @property
     def version_changed(self) -> bool:
-        if not self.earlier:
+        if not self.earlier or (old := self.earlier.version) == (new := self.rank.version):
             return False
-        old, new = self.earlier.version, self.rank.version
         return is_own(old) != is_own(new) or (is_own(old) and not same_value(old, new))
 
 

@@ -89,11 +89,9 @@ class Layer(Struct, eq=False, gc=False):
 
     def restores(self, other: "Layer") -> bool:
         """Whether it sets all that the other did, so that nothing older could take over."""
-        if Kind.DELETE in (self.kind, other.kind):
-            return self.kind is other.kind
-        if (self.kind is Kind.MARK) != (other.kind is Kind.MARK):
+        if self.kind is not other.kind and not (self.has_values and other.has_values):
             return False
-        return self.fields.keys() >= other.fields.keys()
+        return self.kind is Kind.DELETE or self.fields.keys() >= other.fields.keys()
 
 
 @cmp_to_key
