@@ -196,6 +196,7 @@ processors = Table(
     Column("not_found", Text),  # as JSON, its recent fetches that found nothing
     _flag("has_gaps"),  # some of its source's events were pruned, or may have gone in a restore
     Column("restored_at", Double),
+    Column("listed_fields", Text),  # as JSON. See `state/listed_fields.py`
 )
 
 # One capture, for one processor.
@@ -248,7 +249,7 @@ entries = Table(
     Column(
         "data", EncryptedJson(_ITS_RECORD)
     ),  # the output, or the record that failed, if no delivery carries it
-    Column("original", Key),  # for a duplicate, the capture that had the event first
+    Column("original", Key),  # for a duplicate or repeat, the capture that had the event first
     Column("reason", Text),  # a `results.Reason`
     Index("forebay_entries_by_record", "record_id"),
     _partial("forebay_entries_by_dedupe", "dedupe", where="dedupe IS NOT NULL"),
@@ -312,6 +313,7 @@ destinations = Table(
     _flag("removed"),  # a host has run without it since
     Column("inherited_before", Key),  # waiting deliveries with lower ids were for another place
     Column("answers", Text),  # "json" or "page": the form of its first good reply that had either
+    Column("child_tables", Text),  # as JSON, each that it has had, for an erasure to name
 )
 
 # Each delivery to an event destination. One to a table is here only if it is not in a bundle.

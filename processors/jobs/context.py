@@ -110,6 +110,8 @@ class Commit:
     listed_before: dict[str, set[str]] = field(default_factory=dict)
     # By id, the rank that a record had and the one that a page has raised it to.
     confirmed: dict[str, tuple[Rank, Rank]] = field(default_factory=dict)
+    # By a pull's page, the digests of the fields that its items clear by lacking them.
+    clearable: dict[str, set[str]] = field(default_factory=dict)
     # By capture, how many records it has "added" and "changed", or found "older" or "lagging".
     effects: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
@@ -123,17 +125,6 @@ class Commit:
     def reruns(self) -> list[str]:
         """The captures that have results from before."""
         return [job.capture.id for job, _ in self.outputs if job.generation]
-
-    @cached_property
-    def listed_fields(self) -> dict[str, set[str]]:
-        """By each of a pull's pages, the fields that its list is known to have."""
-        return {
-            job.capture.id: set().union(
-                *(o.data for one in job.results for o in one.outputs if isinstance(o.data, dict))
-            )
-            for job in self.batch
-            if job.capture.is_listing
-        }
 
     def state_of(self, target: str) -> TableState:
         """One for all the destinations that write this table."""

@@ -96,8 +96,8 @@ class Profile:
             elif known.successors and not known.gone:
                 known.successors = [one for one in known.successors if not seen.differ(path, one)]
                 known.outlasted = seen.filled.isdisjoint(known.successors)
-            if known.had < USUAL:
-                known.had = min(known.had + count, USUAL)
+            if known.had < USUAL:  # only a mapped field was looked for in the records between
+                known.had = min(known.had + count, USUAL) if path in seen.mapped else known.had + 1
             if kind and types and kind not in known.types:
                 if learning or not known.types:
                     known.types.append(kind)

@@ -1,7 +1,8 @@
 """Notes where the store lacks some of a processor's requests, which an erasure then cannot know.
 
 Earlier formats do not say whether any were pruned, so it is taken that they were.
-Also notes the rules by which each processor has given ids to the records that it forgot.
+Also notes the rules by which each processor has given ids to the records that it forgot, the
+fields that each pull has listed, and the child tables that each destination has had.
 """
 
 import sqlalchemy as sa
@@ -22,6 +23,8 @@ def upgrade() -> None:
         op.add_column(table, _flag("has_gaps"))
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
+    op.add_column("forebay_processors", sa.Column("listed_fields", sa.Text()))
+    op.add_column("forebay_destinations", sa.Column("child_tables", sa.Text()))
     op.add_column("forebay_erased", _flag("after_restore"))
     op.create_table(
         "forebay_id_rules",

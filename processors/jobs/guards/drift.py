@@ -50,7 +50,7 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         watcher.watch_delete(profiles[kind], result)
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
-        if commit.pipeline.mapped.has_column_for_each:
+        if commit.pipeline.mapped.has_column_for_each and watcher.has_items:
             note_stale_columns(commit, profiles[kind], some, stored)
     for job, result, absent in filtered:
         watcher.watch_filtered(profiles[result.event_type or ""], job, result, absent)
@@ -72,7 +72,7 @@ class _Watcher:
     def __init__(self, commit: Commit, clearing: Clearing, records: int) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
-        self._has_items = any(job.capture.is_snapshot for job in commit.batch)
+        self.has_items = any(job.capture.is_snapshot for job in commit.batch)
         self._clearing = clearing
         self._nulls = Nulls(clearing, self._shape)
         self._records = records
@@ -83,9 +83,9 @@ class _Watcher:
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profile.fields)
         lacking, nulls = self._mapped.lacking([result for _, result in records])
-        if lacking and self._has_items:
+        if lacking and self.has_items:
             self._note_lost_by_list(profile, records, lacking)
-        if nulls and self._has_items:
+        if nulls and self.has_items:
             self._nulls.note_lost_by_list(profile, records, nulls)
         unobserved, learning = 0, profile.is_learning
         flags = profile.only_in_deletes(self._mapped.delete_flags)

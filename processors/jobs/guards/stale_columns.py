@@ -1,71 +1,72 @@
-"""Notices a field that no item of a list has any more, where it fills a column with no map.
+"""Decides which absent fields a listed item may clear, where they fill columns with no map.
 
-If a few items had it, they have emptied it, and `OmittedFields` clears their columns. If many had,
-the sender may have renamed it, so it is reported as gone and nothing is cleared.
+If a few items have lost a field of their list, they have emptied it, and `OmittedFields` clears
+their columns. If many have and none keeps it, the sender may have renamed it. It is then reported
+as gone, and nothing is cleared until a person accepts that.
 """
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from sqlalchemy import select
-
-from capture.tables import captures
 from forebay import exact_json
-from forebay.bulk import among
+from processors.destinations.sql.names import name_digest
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
-from processors.results import Result
+from processors.results import Output, Result
+from processors.state.listed_fields import learn_listed_fields
 from processors.state.profiles import FEW, Profile
-from processors.state.sightings import of_captures
 
-_STORED = select(captures.c.id).where(among(captures.c.id, "ids"))
+
+class _Page(NamedTuple):
+    id: str
+    pull: str
+    is_rerun: bool
+    items: list[Output]
 
 
 def note_stale_columns(
     commit: Commit, profile: Profile, records: list[tuple[Job, Result]], stored: Mapping[str, Any]
 ) -> None:
-    """Only values that the same pull gave count, since a webhook or another list may have more."""
-    pages = {job.capture.id: job.capture.page for job, _ in records if not job.generation}
-    pulls = {id: page.pull for id, page in pages.items() if page and id in commit.listed_fields}
-    if not pulls:
+    """Fills in `Commit.clearable` for the pages of these records, which are of one event type."""
+    pages = _pages_of(records)
+    if not pages:
         return
-    listed = set[str]().union(*(commit.listed_fields[page] for page in pulls))
-    if commit.pipeline.settings.drift != "ignore":  # some items may have it, as in mid-rename
-        for page in pulls:
-            commit.listed_fields[page] -= {name for name in listed if profile.is_gone(name)}
-    unlisted = filter(commit.pipeline.mapped.fills_column, profile.fields.keys() - listed)
-    if not (fields := [name for name in unlisted if not profile.is_gone(name)]):
-        return
-    items = [result for job, result in records if job.capture.id in pulls and result.outputs]
-    if not (values := _values_lost(items, stored, fields)):
-        return
-    ids = {id for _, id in values}
-    its_own = {
-        page.capture_id
-        for page in of_captures(commit.transaction, ids)
-        if page.pull in pulls.values()
-    }
-    # A record that has outlived its capture has most likely been listed unchanged ever since.
-    pruned = ids.difference(commit.transaction.run(_STORED, ids=ids).scalars())
+    names: dict[str, set[str]] = defaultdict(set)  # by pull
+    for page in pages:
+        names[page.pull].update(*(one.data for one in page.items if isinstance(one.data, dict)))
+    known = learn_listed_fields(commit.transaction, commit.processor, names)
     lost = Counter[str]()
-    for (name, id), count in values.items():
-        lost[name] += count * (id in its_own or id in pruned)
-    profile.note_gone((name for name in lost if lost[name] > FEW), min(pulls))
-    emptied = {name for name, id in values if id in its_own and lost[name] <= FEW}
-    for page in pulls:
-        commit.listed_fields[page] |= emptied
+    for page in pages:
+        unlisted = known[page.pull].difference(map(name_digest, names[page.pull]))
+        if unlisted and not page.is_rerun:
+            lost.update(_values_lost(page.items, stored, unlisted))
+    profile.note_gone((name for name in lost if lost[name] > FEW), pages[0].id)
+    is_watched = commit.pipeline.settings.drift != "ignore"
+    gone = {name_digest(name) for name, one in profile.fields.items() if is_watched and one.gone}
+    for page in pages:
+        commit.clearable[page.id] = commit.clearable.get(page.id, known[page.pull]) - gone
+
+
+def _pages_of(records: list[tuple[Job, Result]]) -> list[_Page]:
+    pages = []
+    for id, some in groupby(records, lambda one: one[0].capture.id):
+        (job, first), *others = some
+        if job.capture.is_listing and job.capture.page:
+            items = [*first.outputs, *(one for _, result in others for one in result.outputs)]
+            pages.append(_Page(id, job.capture.page.pull or "", bool(job.generation), items))
+    return pages
 
 
 def _values_lost(
-    items: list[Result], stored: Mapping[str, Any], fields: Collection[str]
-) -> Counter[tuple[str, str]]:
-    """How many their records have, by field and by the capture that gave them."""
-    values = Counter[tuple[str, str]]()
+    items: Iterable[Output], stored: Mapping[str, Any], digests: Container[str]
+) -> Iterable[str]:
+    """The name of each such field that one of their records has a value for."""
     for item in items:
-        row = stored[item.outputs[0].id]
-        if row and row.data and row.data != item.outputs[0].as_json():
+        row = stored[item.id]
+        if row and row.data and row.data != item.as_json():
             before = exact_json.loads(row.data)
-            names = fields if isinstance(before, dict) else ()
-            values.update((name, row.capture_id) for name in names if before.get(name) is not None)
-    return values
+            for name, value in before.items() if isinstance(before, dict) else ():
+                if value is not None and name_digest(name) in digests:
+                    yield name

@@ -1,11 +1,8 @@
 """Clears a column whose field a listed thing no longer has, where no map would give it null.
 
 Many APIs leave out a field that is empty. But a list may also lack a field that only webhooks
-have, or that the sender has just dropped. So it counts only if another item of the page has it,
-or if `note_stale_columns` has found that the last few have emptied it.
+have, or that the sender has just dropped. So `note_stale_columns` says which fields count.
 """
-
-from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -27,11 +24,13 @@ class OmittedFields:
 
     def may_clear(self, item: EqualItem) -> bool:
         """Whether an older output of its record has a value that its row may thus lose."""
-        output, records = item.output, self._commit.records
-        if not (self._applies and (lacking := self._lacking(item.capture_id, output.data))):
+        page, id, data = item.capture_id, item.output.id, item.output.data
+        clearable = self._commit.clearable.get(page) if self._applies else None
+        if not (clearable and isinstance(data, dict)) or clearable <= set(map(name_digest, data)):
             return False
-        _, *older = records.load([output.id]).rows[output.id].layers
-        return any(one.fields.get(name) is not None for one in older for name in lacking)
+        _, *older = self._commit.records.load([id]).rows[id].layers
+        names = (name for one in older for name, value in one.fields.items() if value is not None)
+        return any(self._clears(page, data, name) for name in names)
 
     def clear(
         self, plan: PlannedDelivery, layer: Layer, row: MergedRow, old: Layer | None = None
@@ -39,16 +38,17 @@ class OmittedFields:
         """Adds the nulls to the layer. `old` is the one that it gave in an earlier run."""
         if not (self._applies and layer.kind is Kind.UPSERT and layer.record_id):
             return plan
-        if layer.rank.capture_id not in self._commit.listed_fields:
+        page, data = layer.rank.capture_id, plan.ranked.output.data
+        if page not in self._commit.clearable or not isinstance(data, dict):
             return plan
-        # A rerun may no longer have the page's other items, so what it had cleared stays so.
+        # A rerun no longer finds the values that it has cleared.
         before = old.fields if old and old.kind is Kind.UPSERT else {}
         gone = {name for name, value in before.items() if value is None}
-        if lacking := self._lacking(layer.rank.capture_id, plan.ranked.output.data):
+        if any(one.fields.keys() - data.keys() for one in row.layers):
             gone.update(
                 name
                 for name, by in row.setters().items()
-                if name in lacking and by.fields.get(name) is not None
+                if self._clears(page, data, name) and by.fields.get(name) is not None
                 if (by.processor, by.record_id) == (layer.processor, layer.record_id)
                 if layer.outranks(by)
             )
@@ -56,20 +56,21 @@ class OmittedFields:
         if not (nulls := {name: None for name in sorted(gone) if name_digest(name) not in given}):
             return plan
         layer.set_fields(layer.fields | nulls)
-        self._clear_in_record(layer, nulls)
+        if self._clear_in_record(layer, nulls) and plan.ranked.redundant == "equal":
+            self._commit.effects[page]["changed"] += 1
         return replace(plan, payload=layer.json)
 
-    def _clear_in_record(self, item: Layer, nulls: Fields) -> None:
-        """Or a table that is built from the records would get the old values."""
-        records = self._commit.records.load([item.record_id])
+    def _clear_in_record(self, item: Layer, nulls: Fields) -> bool:
+        """Or a table that is built from the records would get the old values. False if none."""
+        records, had_any = self._commit.records.load([item.record_id]), False
         for one in records.rows[item.record_id].layers[1:]:
             is_older = one.kind is Kind.UPSERT and item.rank.newer_than(one.rank)
-            if is_older and not nulls.keys().isdisjoint(one.fields):
+            if is_older and any(one.fields.get(name) is not None for name in nulls):
+                had_any = True
                 one.set_fields({k: nulls.get(k, value) for k, value in one.fields.items()})
                 records.update(item.record_id)
+        return had_any
 
-    def _lacking(self, page: str, item: object) -> Collection[str]:
-        listed = self._commit.listed_fields.get(page)
-        if not (listed and isinstance(item, dict)):
-            return ()
-        return listed - item.keys() - self._holders
+    def _clears(self, page: str, item: Fields, name: str) -> bool:
+        is_listed = name_digest(name) in self._commit.clearable[page]
+        return is_listed and name not in item and name not in self._holders

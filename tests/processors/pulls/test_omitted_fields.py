@@ -11,6 +11,7 @@ import pytest
 from operations.maintenance.audit import audit
 from operations.services import drift
 from operations.services.against_source import against_source
+from operations.services.pulls.outcome import outcome_of
 from processors.verification.verifier import Verifier
 from tests.processors.projects import to_table, warehouse
 from tests.processors.state.test_holders import PULL, pull
@@ -168,8 +169,9 @@ def test_after_a_pull_the_table_equals_the_source(rig, endpoint, listed, seed):
     version = 'version = "v"' * (seed % 2)
     rig.configure(to_table(version) + PULL.format(endpoint.url))
     listed[:] = [{"id": id, "v": 0, "phone": "first", "room": "first"} for id in range(4)]
+    pull(rig)
     for step in range(1, 30):
-        id, some = chance.randint(1, 3), chance.sample(fields, chance.randint(0, 2))
+        id, some = chance.randint(0, 3), chance.sample(fields, chance.randint(0, 2))
         listed[id] = {"id": id, "v": step} | {name: f"{name} {step}" for name in some}
         rig.clock.advance(100)
         chance.choice([partial(rig.run, listed[id]), rig.run, rig.prune, rig.reprocess])()
@@ -179,3 +181,64 @@ def test_after_a_pull_the_table_equals_the_source(rig, endpoint, listed, seed):
             assert warehouse(rig, "SELECT phone, room FROM people ORDER BY id") == wanted
     assert Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None).examples == []
     assert (rig.dead(), audit(rig.store)["faults"]) == ([], [])
+
+
+@pytest.fixture
+def paged(mirror, rig):
+    mirror.configure(processor='version = "rev"')
+    rig.edit('map = { id = "id", name = "name" }', "")
+    mirror.fill(30)
+    return mirror
+
+
+def notes(mirror):
+    with closing(sqlite3.connect(mirror.rig.folder / "mirror.db")) as table:
+        return dict(table.execute("SELECT id, note FROM things WHERE note IS NOT NULL"))
+
+
+def test_a_rare_field_is_cleared_whichever_output_gave_its_value(paged, rig):
+    paged.things[1]["note"] = "listed"
+    paged.pull()
+    paged.things[1]["rev"] = 2
+    paged.things[9] |= {"rev": 2, "note": "sent"}
+    rig.run(paged.things[1], paged.things[9])
+    for id in (1, 9):
+        paged.things[id] = {"id": id, "name": "n", "rev": 3}
+        rig.run(paged.things[id])
+    paged.pull()
+    assert notes(paged) == {}
+    assert outcome_of(rig.config, rig.store, "things").records["things"]["changed"] == 2
+
+
+@pytest.mark.parametrize("keeps_it", [False, True])
+def test_a_field_that_is_gone_is_kept_through_a_reprocessing_until_that_is_accepted(
+    paged, rig, keeps_it
+):
+    paged.fill(60 if keeps_it else 15)
+    for thing in paged.things.values():
+        thing["note"] = "held"
+    paged.pull()
+    for id in range(1, 16):
+        paged.things[id] = {"id": id, "name": "n", "rev": 2}
+    paged.pull()
+    rig.reprocess()
+    rig.run()
+    assert len(notes(paged)) == len(paged.things)
+    assert against_source(rig.config, rig.store, "table").held
+    drift.accept(rig.config, rig.store)
+    paged.pull()
+    assert len(notes(paged)) == len(paged.things) - 15
+    assert against_source(rig.config, rig.store, "table").held == []
+
+
+def test_a_long_list_s_optional_field_is_not_taken_for_gone(rig, endpoint, listed):
+    chance = random.Random(1)
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    listed[:] = [
+        dict.fromkeys("abcdefghij", "x")
+        | {"id": id}
+        | ({"phone": "5"} if chance.random() < 0.5 else {})
+        for id in range(2000)
+    ]
+    pull(rig)
+    assert against_source(rig.config, rig.store, "warehouse").held == []
