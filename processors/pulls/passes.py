@@ -106,8 +106,8 @@ def judge(
             "limits its results. If that number is no count of the items, set total = false."
         )
     shifted = tally.repeated or tally.dropped or last.total_fell
-    # Without a total, a removal leaves no sign, and `since` would never ask again.
-    unproven = pager.settings.since and total is None and last.pass_number == 1
+    # A removal leaves no sign if a new thing makes up the total, and `since` would never ask again.
+    unproven = pager.settings.since and last.pass_number == 1
     several_pages = last.number > 2 or pager.settings.url[1:] or last.knows_while
     if shifts and (shifted or (unproven and several_pages)) and last.pass_number < _MOST_PASSES:
         return again, None

@@ -24,6 +24,20 @@ def test_a_row_that_slides_into_a_page_that_was_read_is_not_missed(mirror, endpo
     mirror.assert_in_step()
 
 
+def test_a_row_that_slides_while_the_total_stays_is_not_missed(mirror, endpoint):
+    def respond(request):
+        if len(endpoint.requests) == 2:
+            mirror.things[7] = mirror.things.pop(1) | {"id": 7}
+        start = int(query(request).get("skip", 0))
+        return 200, {}, {"data": list(mirror.things.values())[start : start + 2], "total": 6}
+
+    mirror.configure(SINCE)
+    mirror.fill(6)
+    endpoint.respond = respond
+    mirror.pull()
+    assert mirror.table().keys() >= mirror.things.keys()
+
+
 @pytest.mark.parametrize("name", ["page", "$skip", "page%5Bnumber%5D", "startIndex"])
 def test_a_row_that_slides_behind_a_link_that_counts_off_is_not_missed(mirror, endpoint, name):
     def respond(request):
