@@ -34,6 +34,7 @@ _CLEAR = (
     delete(entries)
     .where(among(entries.c.capture_id, "ids"), entries.c.processor == bindparam("processor"))
     .returning(*entries.c["capture_id", "position", "part", "outcome", "record_id", "version"])
+    .returning(entries.c.original)
 )
 _CLEAR_UNDISCARDED = _CLEAR.where(~DISCARDED_LETTER)
 _CLEAR_WAITING = _CLEAR.where(entries.c.outcome == Outcome.WAITING)
@@ -71,6 +72,7 @@ class EarlierRun:
     ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by capture
     id_at: dict[Place, str] = field(default_factory=dict)
     ranks: dict[tuple[str, int, str], Rank] = field(default_factory=dict)  # by place and id
+    originals: dict[Place, str] = field(default_factory=dict)  # of those that were repeats
 
     def add(self, id: str, rank: Rank) -> None:
         capture_id, position = place = rank[1:3]
@@ -93,9 +95,11 @@ def clear_entries(commit: Commit, batch: list[Job]) -> EarlierRun:
     for statement, whole in ((clear_whole, True), (_CLEAR_WAITING, False)):
         ids = [id for id, job in reruns.items() if job.whole == whole]
         rows = transaction.run(statement, ids=ids, processor=commit.processor).all() if ids else ()
-        for capture_id, position, part, outcome, id, version in rows:
+        for capture_id, position, part, outcome, id, version, original in rows:
             job = reruns[capture_id]
             job.entries -= 1
+            if original and outcome != Outcome.DUPLICATE:
+                earlier.originals[capture_id, position] = original
             if outcome in (Outcome.DEAD, Outcome.WAITING):
                 commit.revived.add((capture_id, position))
             if outcome in (Outcome.ROUTED, Outcome.KEPT) or (
@@ -119,7 +123,7 @@ class Entries:
         self._commit = commit
         self._earlier = earlier
         self._overwrites = Overwrites(commit.transaction, commit.processor, batch)
-        self._late = LateEvents(commit, stored, earlier.ids)
+        self._late = LateEvents(commit, stored, earlier.ids, earlier.originals)
         self._rows: list[_Entry] = []
         self._unsettled: list[tuple[_Entry, RankedOutput]] = []  # routing has a say in these
         # For each id with a record to try again: its first such record, and when.
@@ -236,6 +240,8 @@ class Entries:
                 one.rank = self._overwrites.apply(output.id, one.rank)
             if version and not is_snapshot and (lowered := self._late.lowered(job, result, one)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
+            if self._late.originals:
+                entry.original = entry.original or self._late.originals.get((capture_id, position))
             one.overwrites = overwrites
             if result.fetched is not None and not one.predates_read:
                 one.is_fetched = self._commit.pipeline.replies_restore

@@ -20,7 +20,7 @@ from capture.tables import load_captures, pulled_among
 from forebay.bulk import unindexed
 from forebay.clock import time_of
 from processors.jobs.context import Commit, RankedOutput
-from processors.jobs.queue import Job
+from processors.jobs.queue import Job, Place
 from processors.jobs.records_table import LIST_LAG
 from processors.rank import Rank, compare, is_time, just_below, version_of
 from processors.results import Result
@@ -38,12 +38,18 @@ _WITH_VERSION = _WITH_VERSION.order_by(unindexed(entries.c.capture_id).desc()).l
 
 class LateEvents:
     def __init__(
-        self, commit: Commit, stored: Mapping[str, Any], earlier_ids: Mapping[str, set[str]]
+        self,
+        commit: Commit,
+        stored: Mapping[str, Any],
+        earlier_ids: Mapping[str, set[str]],
+        originals: Mapping[Place, str],
     ) -> None:
         """`stored` has the rows of a batch's records, as `Records.fetch` gives them.
 
         `earlier_ids` are those of each capture that is run again, and so has no entries just now.
+        `originals` are the first copies that their entries named, which may since be pruned.
         """
+        self.originals = dict(originals)
         self._earlier_ids = earlier_ids
         self._transaction = commit.transaction
         self._pipeline = commit.pipeline
@@ -60,9 +66,13 @@ class LateEvents:
         is_tie = record.version == rank.version.stored and record.data != event.json
         # A reply is of the present, and a `dedupe` value that has passed shows a new event.
         is_news = result.fetched is not None or result.dedupe
-        if is_tie and not is_news and self._is_repeat(job, record):
-            return rank._replace(version=just_below(rank.version))
-        return None
+        if not is_tie or is_news:
+            return None
+        place = job.capture.id, result.position
+        if not (original := self.originals.get(place) or self._original_of(job, record)):
+            return None
+        self.originals[place] = original
+        return rank._replace(version=just_below(rank.version))
 
     def _below_delete(self, id: str, rank: Rank) -> Rank | None:
         delete, version = self._deletes.get(id), rank.version
@@ -73,9 +83,9 @@ class LateEvents:
             return rank._replace(version=version_of(delete.version.parts))
         return None
 
-    def _is_repeat(self, job: Job, record: Any) -> bool:
+    def _original_of(self, job: Job, record: Any) -> str | None:
         if not any(record.capture_id <= page < job.capture.id for page in self._pages[record.id]):
-            return False
+            return None
         its = {"id": record.id, "version": record.version, "before": record.capture_id}
         earlier = set(self._transaction.run(_WITH_VERSION, **its, by=self._pipeline.name).scalars())
         earlier.update(one for one in self._reruns[record.id] if one < record.capture_id)
@@ -83,7 +93,8 @@ class LateEvents:
             self._bodies |= {
                 one.id: hash(one.body) for one in load_captures(self._transaction, unread)
             }
-        return hash(job.capture.body) in map(self._bodies.get, earlier)
+        body = hash(job.capture.body)
+        return min((id for id in earlier if self._bodies.get(id) == body), default=None)
 
     @cached_property
     def _reruns(self) -> dict[str, list[str]]:

@@ -103,6 +103,21 @@ def test_a_repeated_webhook_does_not_undo_what_a_read_found(mirror, rig, is_repe
     assert mirror.table() == {1: "n1" if is_repeat else "third"}
 
 
+def test_a_repeat_stays_behind_a_read_once_its_first_copy_is_pruned(mirror, rig):
+    mirror.configure(processor='version = "rev"')
+    rig.run(event := {"id": 1, "name": "first", "rev": 1})
+    rig.clock.advance(1000)
+    mirror.fill(1)
+    mirror.pull()
+    rig.run(event)
+    rig.prune(older_than=500)
+    assert rig.sql("SELECT count(*) FROM forebay_captures") == [(2,)]
+    for _ in range(2):
+        rig.reprocess()
+        rig.deliver()
+        mirror.assert_in_step()
+
+
 def test_a_fetch_that_only_adds_to_a_stale_webhook_brings_nothing_back(mirror, rig, endpoint):
     endpoint.respond = lambda one: (200, {}, {}) if "teams" in one.path else mirror.listing(one)
     mirror.configure(processor='version = "rev"\nfetch = { api = "hr", url = "teams/${rev}" }')
