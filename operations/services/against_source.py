@@ -19,7 +19,19 @@ from operations.services.pulls.standing import pull_standing
 from operations.services.status import rows_left
 from operations.wording import counted
 from processors.results import HELD_DELETES, Reason
-from processors.tables import DEAD_DELIVERY, DEAD_RECORD, deliveries, entries, pulls, sightings
+from processors.state.merging import Kind
+from processors.tables import (
+    DEAD_DELIVERY,
+    DEAD_RECORD,
+    deliveries,
+    destinations,
+    entries,
+    layers,
+    processors,
+    pulls,
+    registrations,
+    sightings,
+)
 
 _LETTERS = {
     Reason.NOT_FOUND: "The processor {} holds {}, since so many fetches found nothing.",
@@ -60,7 +72,12 @@ def against_source(config: Config, store: Store, name: str) -> AgainstSource:
         dead = Counter[str]()
         for processor, reason, count in transaction.run(_DEAD_RECORDS):
             dead[processor] += count * (reason not in _LETTERS)
-    remarks = []
+        remarks = [
+            f"The processor {processor} has left the config, and was the last to write "
+            f"{counted(count, 'row')}, which no pull deletes. If it has a new name, run "
+            f"`forebay rename processor {processor} NEW`."
+            for processor, count in _rows_of_removed(transaction, config, name)
+        ]
     for processor, some in reads.items():
         whose = f"The records of {processor}" if writers[1:] else "Its records"
         remarks += [_remark(config, whose, read) for read in some]
@@ -104,6 +121,18 @@ def _held(transaction: Transaction, config: Config, name: str, writers: list[str
     if count := last_results(transaction).get(name, {}).get("unaccounted"):
         held.append(unaccounted_text(name, count))
     return held
+
+
+def _rows_of_removed(transaction: Transaction, config: Config, name: str) -> list[tuple[str, int]]:
+    """By processor that has left the config, the live rows that it was the last to write."""
+    on_no_host = select(processors.c.name).except_(select(registrations.c.processor))
+    stored = transaction.run(on_no_host).scalars()
+    if not (removed := set(stored).difference(config.plan.processors)):
+        return []
+    target = select(destinations.c.target).filter_by(name=name).scalar_subquery()
+    counts = select(layers.c.processor, func.count()).filter_by(slot=0, kind=Kind.UPSERT)
+    counts = counts.where(layers.c.target == target, unindexed(layers.c.processor).in_(removed))
+    return sorted((by, count) for by, count in transaction.run(counts.group_by("processor")))
 
 
 def _full_reads(transaction: Transaction, config: Config, processor: str) -> list[_Read]:

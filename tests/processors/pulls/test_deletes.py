@@ -592,3 +592,14 @@ def test_a_thing_that_has_only_left_what_covers_selects_keeps_its_row(mirror, ri
     rig.run(*[shut | {"name": "shut"}] * (how == "late"))
     mirror.pull()
     assert mirror.table()[2] == "shut"
+
+
+def test_verify_tells_of_rows_that_only_a_removed_processor_has(mirror, rig):
+    mirror.configure()
+    mirror.fill(3)
+    mirror.pull()
+    del mirror.things[1]
+    rig.edit("processors.things", "processors.stuff")
+    mirror.pull()
+    remarks = against_source(rig.config, rig.store, "table").remarks
+    assert "things has left the config, and was the last to write 1 row" in remarks[0]
