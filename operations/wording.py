@@ -6,7 +6,7 @@ from typing import Any
 
 from forebay.private import shortened
 
-_LONGEST_QUOTE = 300
+_LONGEST_QUOTE = 500
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

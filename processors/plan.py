@@ -89,9 +89,8 @@ class Plan:
 
         rules = {}
         for name, settings in self.processors.items():
-            pulls = (one for one in self.pulls.values() if one.source == settings.source)
-            events = [pull.event for pull in pulls if pull.event]
-            rules[name] = id_rule(settings, events, self.file.parent)
+            pulls = {key: one for key, one in self.pulls.items() if one.source == settings.source}
+            rules[name] = id_rule(settings, pulls, self.file.parent)
         return rules
 
     def as_written_by(self, processor: str, name: str) -> Destination:

@@ -163,6 +163,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"{name} had another database, table or key when it got some of this, and no delete "
             "goes there. Erase the data there."
         )
+    for name, tables in sorted(erasure.former_children.items()):
+        remarks.append(
+            f"{name} once wrote lines to {', '.join(tables)}, and no delete goes there. Erase the "
+            "data there."
+        )
     for name in sorted(erasure.shared):
         remarks.append(
             f"{name} has rows that both these and other records wrote, where these values may "
@@ -187,6 +192,11 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"{name} keeps {counted(count, 'record')} from the same captures. "
             f"Forget any of those with --processor {name}."
         )
+    for name in sorted(erasure.namesakes - erasure.kept.keys()):
+        remarks.append(
+            f"{name} has a record with such an id too, and may send it again. If that is the same "
+            f"person, forget it with --processor {name}."
+        )
     if done.mentions:
         remarks.append(
             "Requests that mention such an id or key, but were rejected or did not give it, stay: "
@@ -205,7 +215,8 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
     if erasure.records:
         say("Ids and versions stay, so that nothing older can take an erased record's place.")
     if choices.block and not dry_run:
-        say("Any later record with such an id is erased as it comes, until `forget --unblock`.")
+        later = f"Any later record of {', '.join(done.processors)} with such an id"
+        say(f"{later} is erased as it comes, until `forget --unblock`.")
         if own := ", ".join(name for name, one in siblings.items() if one.id):
             say(
                 f"These have ids of their own, so a block here stops none in: {own}. A request "

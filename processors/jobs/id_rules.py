@@ -6,18 +6,22 @@ a transform does not count if that had been seen to keep its records' own ids.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import bindparam, delete, exists, select, update
 
 from forebay.database import Transaction
 from forebay.errors import ConfigError
 from processors.pipeline.id_rule import IdRule
 from processors.results import Result
-from processors.tables import id_rules
+from processors.tables import id_rules, sightings
 
 _CURE = "`forebay forget --processor {} --carry-over`"
 _ALL = select(id_rules).order_by("processor")
+_HAS_READ = select(
+    exists().where(sightings.c.processor == bindparam("by"), sightings.c.pull == bindparam("pull"))
+)
 _NOTE_OUTPUTS = (
     update(id_rules)
     .where(id_rules.c.processor == bindparam("by"), id_rules.c.transform == bindparam("code"))
@@ -32,6 +36,13 @@ class IdRules:
         self._transaction = transaction
         self._configured = configured
         self._rows = transaction.run(_ALL).all()
+        forgetful = {row.processor for row in self._rows if row.forgot}
+        pulls = {pull for rule in configured.values() for pull in rule.pulls}
+        self._reads = {
+            (by, pull)
+            for by, pull in product(forgetful, pulls)
+            if transaction.run(_HAS_READ, by=by, pull=pull).scalar()
+        }
 
     def why_waiting(self, name: str) -> str | None:
         """Without an id, a processor goes by the others of its source, and so waits with them."""
@@ -96,7 +107,7 @@ class IdRules:
         if not own and other not in self._configured:
             cure += f". If {name} is a new name, run `forebay rename processor {other} {name}`"
         return (
-            f"{name} {'has a new `id`' if own else 'is new'}, and would take the records that "
+            f"{name} {'has a new `id`' if own else 'is new'}, and may take the records that "
             f"{other} has forgotten, so its work waits. Give all their ids, or none if it is to "
             f"take them, to {cure}."
         )
@@ -128,8 +139,11 @@ class IdRules:
         """Another processor that has forgotten records which this new one may get."""
         rule = self._configured[name]
         for row in self._rows:
-            other = self._configured.get(row.processor)
-            if row.forgot and rule.has_id and other and other.source == rule.source:
+            if not (row.forgot and (other := self._configured.get(row.processor))):
+                continue
+            is_beside = other.source == rule.source or not set(other.to).isdisjoint(rule.to)
+            has_its_pull = not self._reads.isdisjoint((row.processor, one) for one in rule.pulls)
+            if (is_beside and rule.has_id) or (has_its_pull and other.source != rule.source):
                 return str(row.processor)
         return next((row.processor for row in self._left(rule.source)), None)
 

@@ -11,6 +11,7 @@ from forebay.exact_json import digest
 from processors.decoding.shapes import Shape
 from processors.pipeline.schemas import Schema
 from processors.pipeline.transform import find_function
+from processors.pull_settings import PullSettings
 from processors.settings import ProcessorSettings
 
 _NAME = re.compile(r"[@\w-]+")
@@ -24,10 +25,13 @@ class IdRule(NamedTuple):
     has_id: bool
     own: str  # of what gives each record its own id
     transform: str  # of the transform and of what shapes its input. Empty without one
+    to: Collection[str]
+    pulls: Collection[str]  # of its source
 
 
-def id_rule(settings: ProcessorSettings, events: Collection[Event], folder: Path) -> IdRule:
-    """`events` are those of its source's pulls."""
+def id_rule(settings: ProcessorSettings, pulls: Mapping[str, PullSettings], folder: Path) -> IdRule:
+    """`pulls` are those of its source."""
+    events = [pull.event for pull in pulls.values() if pull.event]
     names = set(_NAME.findall(" ".join([*settings.id, settings.records or ""])))
     given = sorted({one for event in events for one in _giving(event, names)})
     try:
@@ -35,7 +39,7 @@ def id_rule(settings: ProcessorSettings, events: Collection[Event], folder: Path
     except (ConfigError, OSError):  # it cannot run so, but the others can, and so can `forget`
         numbers, transform = [], "unreadable"
     own = digest([list(settings.id), settings.records, given, numbers])
-    return IdRule(settings.source, bool(settings.id), own, transform)
+    return IdRule(settings.source, bool(settings.id), own, transform, settings.to, list(pulls))
 
 
 def _giving(event: Event, names: Collection[str]) -> Iterator[str]:

@@ -24,6 +24,7 @@ from operations.maintenance.forgetting.erasing import (
 from operations.maintenance.forgetting.finding import Target, processors_of
 from operations.maintenance.forgetting.weighing import Erasure as Erasure
 from operations.maintenance.forgetting.weighing import (
+    namesakes_of,
     reached,
     routed_to,
 )
@@ -31,6 +32,7 @@ from operations.maintenance.retention import lock_processors
 from operations.maintenance.space import wipe
 from operations.tables import verifications
 from processors.delivery.outbox import Outbox
+from processors.delivery.outbox.places import former_child_tables
 from processors.delivery.rows import DeliveryRow
 from processors.state.answered import replies_to_captures, replies_to_records, with_further_replies
 from processors.state.erased import is_catching_up
@@ -135,12 +137,16 @@ def _erase_all(
     for target in targets:  # only now, since one may have erased another's neighbours
         if target.processor:
             erasure.shared |= tables_shared(transaction, target.processor, target.ids)
+            erasure.namesakes |= namesakes_of(transaction, target)
     if is_catching_up(transaction):
         erasure.unsure |= reached(config, targets, erasure)
     erasure.unsure -= erasure.delivered.keys()
     if choices.delete:
         erasure.unrouted = {*erasure.delivered, *erasure.unsure} - routed_to(config, targets)
-    for name in reached(config, targets, erasure) & outboxes.keys():
+    to = reached(config, targets, erasure)
+    declared = {name: one for name, one in config.plan.destinations.items() if name in to}
+    erasure.former_children = former_child_tables(transaction, declared)
+    for name in to & outboxes.keys():
         outboxes[name].mend_after_erasure(())
         outboxes[name].flush()
     return erasure

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import exists, select
+from sqlalchemy import bindparam, exists, select
 
 from forebay.bulk import among
 from forebay.database import Transaction
@@ -16,7 +16,19 @@ from processors.delivery.rows import NO_NOTICE, DeliveryRow
 from processors.results import WHOLE_CAPTURE, Reason
 from processors.state.erasure import tables_left, tables_with
 from processors.state.sightings import items_of, of_captures
-from processors.tables import DeliveryState, PageState, deliveries, entries, records, watermarks
+from processors.tables import (
+    DeliveryState,
+    PageState,
+    deliveries,
+    entries,
+    processors,
+    records,
+    watermarks,
+)
+
+_HELD = select(records.c.id).where(
+    records.c.processor == bindparam("by"), records.c.data.is_not(None)
+)
 
 
 @dataclass
@@ -43,11 +55,24 @@ class Erasure:
     retargeted: set[str] = field(default_factory=set)  # those that wrote it to an earlier table
     id_edited: set[str] = field(default_factory=set)  # processors that may have given other ids
     shared: set[str] = field(default_factory=set)  # tables whose rows have others' values too
+    # By destination, the child tables that it no longer has, and so sends no delete to.
+    former_children: dict[str, list[str]] = field(default_factory=dict)
+    namesakes: set[str] = field(default_factory=set)  # other processors with a record of such an id
 
 
 def reached(config: Config, targets: Sequence[Target], erasure: Erasure) -> set[str]:
     """The destinations that may have been sent these, even by deliveries that are pruned."""
     return {*erasure.delivered, *routed_to(config, targets)}
+
+
+def namesakes_of(transaction: Transaction, target: Target) -> set[str]:
+    """The other processors that hold values under one of its ids."""
+    others = transaction.run(select(processors.c.name)).scalars().all()
+    return {
+        name
+        for name in others
+        if name != target.processor and transaction.lookup(_HELD, records.c.id, target.ids, by=name)
+    }
 
 
 def routed_to(config: Config, targets: Sequence[Target]) -> set[str]:

@@ -16,7 +16,7 @@ from tests.operations.personal_data.test_erased_elsewhere import send
 from tests.operations.personal_data.test_erased_transforms import transform
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
 from tests.processors.projects import sent, to_http, to_table, warehouse
-from tests.processors.state.test_holders import PULL
+from tests.processors.state.test_holders import PULL, pull
 from tests.support.rig import OPEN_SOURCE
 
 BOB = {"id": 2, "name": "Bob"}
@@ -235,6 +235,23 @@ def test_check_fails_for_an_edit_that_would_make_work_wait(rig, blocked):
     assert not any("its work waits" in one.detail for one in check(rig.config))
     rig.edit('id = "id"', 'id = "name"')
     assert any("its work waits" in one.detail for one in check(rig.config) if not one.ok)
+
+
+@pytest.mark.parametrize(
+    ("keys", "takes_pull", "waits"),
+    [('id = "id"\nto = "warehouse"', False, True), ("", True, True), ('id = "id"', False, False)],
+)
+def test_a_new_processor_of_another_source_waits_if_it_may_get_the_same_records(
+    rig, endpoint, keys, takes_pull, waits
+):
+    endpoint.respond = lambda request: (200, {}, [ANN])
+    rig.configure(to_table() + (listed := PULL.format(endpoint.url)))
+    pull(rig)
+    rig.forget("1", processor="people", block=True)
+    night = f'\n[sources.night]\ntype = "open"\n[processors.night]\nsource = "night"\n{keys}\n'
+    moved = listed.replace('source = "hr"', 'source = "night"') if takes_pull else listed
+    rig.configure(to_table() + moved + night)
+    assert waiting(rig) == ["night"] * waits
 
 
 def test_a_missing_transform_does_not_keep_a_record_from_being_forgotten(rig):

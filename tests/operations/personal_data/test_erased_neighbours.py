@@ -122,6 +122,29 @@ def test_a_destinations_earlier_table_is_named(rig, table):
     assert erasure.retargeted == ({"warehouse"} if table == "persons" else set())
 
 
+@pytest.mark.parametrize(
+    "edit", [('"jobs", parent', '"posts", parent'), ("children", "# children")]
+)
+def test_a_destinations_former_child_table_is_named(rig, edit):
+    lines = 'children = { from = "jobs", table = "jobs", parent_key = "person" }'
+    rig.configure(to_table(destination=lines))
+    rig.run(ANN | {"jobs": [{"title": "Dean"}]})
+    assert rig.forget("1", processor="people", dry_run=True).former_children == {}
+    rig.edit(*edit)
+    rig.run()
+    assert rig.forget("1", processor="people").former_children == {"warehouse": ["jobs"]}
+
+
+def test_another_source_s_record_with_the_same_id_is_named(rig):
+    night = '[sources.night]\ntype = "open"\n[processors.night]\nsource = "night"\nid = "id"\n'
+    rig.configure(to_table() + night)
+    rig.capture(ANN, source="night")
+    rig.run(ANN, {"id": 2})
+    assert rig.forget("2", processor="people").namesakes == set()
+    assert rig.forget("1", processor="people").namesakes == {"night"}
+    assert rig.forget("1", processor="night").namesakes == set()
+
+
 BADGES = """
 [processors.badges]
 source = "hr"
