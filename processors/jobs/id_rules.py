@@ -6,11 +6,11 @@ a transform does not count if that had been seen to keep its records' own ids.
 """
 
 from collections.abc import Iterable, Mapping
-from itertools import product
 from typing import Any
 
 from sqlalchemy import bindparam, delete, exists, select, update
 
+from forebay import exact_json
 from forebay.database import Transaction
 from forebay.errors import ConfigError
 from processors.pipeline.id_rule import IdRule
@@ -18,6 +18,7 @@ from processors.results import Result
 from processors.tables import id_rules, sightings
 
 _CURE = "`forebay forget --processor {} --carry-over`"
+_GIVE_IDS = "Give all their ids, or none if it is to take them, to"
 _ALL = select(id_rules).order_by("processor")
 _HAS_READ = select(
     exists().where(sightings.c.processor == bindparam("by"), sightings.c.pull == bindparam("pull"))
@@ -36,13 +37,15 @@ class IdRules:
         self._transaction = transaction
         self._configured = configured
         self._rows = transaction.run(_ALL).all()
-        forgetful = {row.processor for row in self._rows if row.forgot}
+        forgetful = sorted({row.processor for row in self._rows if row.forgot} & configured.keys())
         pulls = {pull for rule in configured.values() for pull in rule.pulls}
-        self._reads = {
-            (by, pull)
-            for by, pull in product(forgetful, pulls)
-            if transaction.run(_HAS_READ, by=by, pull=pull).scalar()
-        }
+        # Each with the processor that read it, has forgotten records, and no longer gets it.
+        self._moved_pulls = [
+            (name, pull)
+            for name in forgetful
+            for pull in sorted(pulls.difference(configured[name].pulls))
+            if transaction.run(_HAS_READ, by=name, pull=pull).scalar()
+        ]
 
     def why_waiting(self, name: str) -> str | None:
         """Without an id, a processor goes by the others of its source, and so waits with them."""
@@ -69,7 +72,8 @@ class IdRules:
     def note(self, name: str, *, forgot: bool = False) -> None:
         rule = self._configured[name]
         row = {"processor": name, "rule": rule.own, "transform": rule.transform, "forgot": forgot}
-        self._transaction.upsert(id_rules, [row | {"source": rule.source, "has_id": rule.has_id}])
+        row |= {"source": rule.source, "has_id": rule.has_id, "pulls": exact_json.dumps(rule.pulls)}
+        self._transaction.upsert(id_rules, [row])
         is_back = update(id_rules).filter_by(processor=name, source=rule.source, carried_over=True)
         self._transaction.run(is_back.values(carried_over=False))
 
@@ -100,6 +104,13 @@ class IdRules:
                     f"so its work waits. Put it back, or give all their new ids to {cure}. Give "
                     "none if their ids are as before."
                 )
+        had = {pull for row in own for pull in exact_json.loads(row.pulls)}
+        for other, pull in self._moved_pulls:
+            if pull in self._configured[name].pulls and pull not in had:
+                return (
+                    f"{name} has taken over the pull {pull}, which may list the records that "
+                    f"{other} has forgotten, so its work waits. {_GIVE_IDS} {cure}."
+                )
         # With its first `id` it stops going by the others' erasures.
         is_known = any(row.has_id or not self._configured[name].has_id for row in own)
         if is_known or not (other := self._forgetful_neighbour(name)):
@@ -108,8 +119,7 @@ class IdRules:
             cure += f". If {name} is a new name, run `forebay rename processor {other} {name}`"
         return (
             f"{name} {'has a new `id`' if own else 'is new'}, and may take the records that "
-            f"{other} has forgotten, so its work waits. Give all their ids, or none if it is to "
-            f"take them, to {cure}."
+            f"{other} has forgotten, so its work waits. {_GIVE_IDS} {cure}."
         )
 
     def _edit_since(self, row: Any) -> str | None:
@@ -142,8 +152,7 @@ class IdRules:
             if not (row.forgot and (other := self._configured.get(row.processor))):
                 continue
             is_beside = other.source == rule.source or not set(other.to).isdisjoint(rule.to)
-            has_its_pull = not self._reads.isdisjoint((row.processor, one) for one in rule.pulls)
-            if (is_beside and rule.has_id) or (has_its_pull and other.source != rule.source):
+            if is_beside and rule.has_id:
                 return str(row.processor)
         return next((row.processor for row in self._left(rule.source)), None)
 

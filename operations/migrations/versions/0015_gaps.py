@@ -34,6 +34,7 @@ def upgrade() -> None:
         sa.Column("forgot", sa.Boolean(), primary_key=True),
         sa.Column("source", KEY, nullable=False),
         _flag("has_id"),
+        sa.Column("pulls", sa.Text(), nullable=False),
         sa.Column("keeps_ids", sa.Boolean()),
         _flag("carried_over"),
     )

@@ -254,6 +254,21 @@ def test_a_new_processor_of_another_source_waits_if_it_may_get_the_same_records(
     assert waiting(rig) == ["night"] * waits
 
 
+def test_a_processor_that_takes_over_a_pull_waits_until_it_has_the_ids(rig, endpoint):
+    endpoint.respond = lambda request: (200, {}, [ANN, BOB])
+    night = '\n[sources.night]\ntype = "open"\n' + STAFF.replace('"hr"', '"night"')
+    rig.configure(to_table() + night + PULL.format(endpoint.url))
+    pull(rig)
+    rig.forget("1", processor="people", block=True)
+    rig.configure(
+        to_table() + night + PULL.format(endpoint.url).replace('ce = "hr"', 'ce = "night"')
+    )
+    assert waiting(rig) == ["staff"]
+    carry_over(rig, "staff", "1")
+    pull(rig)
+    assert list(rig.records("staff")) == ["2"]
+
+
 def test_a_missing_transform_does_not_keep_a_record_from_being_forgotten(rig):
     transform(rig, "one", version="")
     rig.run(ANN)
