@@ -607,7 +607,7 @@ id_rules = Table(
     Column("forgot", Boolean, primary_key=True),  # in the key, so that a rename keeps both rows
     Column("source", Key, nullable=False),
     _flag("has_id"),
-    Column("pulls", Text, nullable=False),  # as JSON, those of its source
+    Column("pulls", Text, nullable=False),  # as JSON, an `IdRule`'s
     Column("keeps_ids", Boolean),  # of the transform, and null until that has given an output
     _flag("carried_over"),  # it has left its source, and a person has said what becomes of its ids
 )

@@ -187,12 +187,24 @@ def _print_erasure(config: "Config", done: "Forgotten", choices: "Choices") -> N
             f"Other processors of the same source send to {', '.join(sorted(others))}. "
             "Look for the data there too."
         )
+    if any(
+        config.plan.destinations[to].policy == "state" for o in siblings.values() for to in o.to
+    ):
+        remarks.append(
+            "In their tables, forget such rows with --destination and --delete. If you only delete "
+            "them there, the store keeps their values, and `verify --repair` writes them again."
+        )
     for name, count in erasure.kept.items():
         remarks.append(
-            f"{name} keeps {counted(count, 'record')} from the same captures. "
-            f"Forget any of those with --processor {name}."
+            f"{name} keeps {counted(count, 'record')} from the same captures, and may keep more "
+            f"from pruned ones. Forget any of this person's with --processor {name}."
         )
-    for name in sorted(erasure.namesakes - erasure.kept.keys()):
+    for name, ids in done.mentioned_by.items():
+        remarks.append(
+            f"{name} keeps {counted(len(ids), 'record')} with such an id or key as a value: "
+            f"{_some(ids)}. Forget any of this person's with --processor {name}."
+        )
+    for name in sorted(erasure.namesakes):
         remarks.append(
             f"{name} has a record with such an id too, and may send it again. If that is the same "
             f"person, forget it with --processor {name}."
@@ -247,9 +259,15 @@ def _what_is_left(config: "Config", done: "Forgotten", name: str) -> str:
     writers = [one for one in done.processors if name in config.plan.processors[one].to]
     views = [destination, *(config.plan.as_written_by(one, name) for one in writers)]
     if any(getattr(one, "deletes_undecided", False) for one in views):
-        return "Its delete is a dead letter until you set its `on_delete`, and retry."
+        dead = "is a dead letter until you set its `on_delete`, and retry."
+        if name in done.erasure.shared:
+            return f"A row with another processor's values is left. Any other's delete {dead}"
+        return f"Its delete {dead}"
     if getattr(destination, "removes_rows", False):
-        return "The row is deleted, unless it is also another processor's or now another record's."
+        return (
+            "The row is deleted whole, unless its key is now another record's, or another "
+            "processor writes it and does not just add to this record."
+        )
     if getattr(destination, "deletes_need_fields", False):
         return "Its URL reads a field that a delete lacks, so that fails. Erase the data there."
     return "It gets a delete, which may not erase the data there."

@@ -21,7 +21,7 @@ from operations.maintenance.forgetting import blocks, finding
 from operations.maintenance.forgetting.arrivals import absorbed_by_erased, erase_arrivals
 from operations.maintenance.forgetting.rows import find_rows
 from operations.maintenance.keeping import prune_ids
-from operations.services.mentions import requests_mentioning
+from operations.services.mentions import records_mentioning, requests_mentioning
 from operations.services.status import spooled
 from operations.services.store.names import configured
 from operations.wording import counted
@@ -39,6 +39,7 @@ class Forgotten:
     processors: list[str]  # those in the config whose records they were
     searched: bool  # False if some copies could not be looked for
     mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
+    mentioned_by: dict[str, list[str]]  # by neighbouring processor, its records that have one
     absorbed: list[str]  # the former ids of these records, which were erased with them
     survivors: list[str]  # the ids into which these were merged
     unmerged: list[str]  # those that their events absorb, but to no effect
@@ -96,7 +97,7 @@ def forget(
     with nullcontext() if choices.dry_run else recorded("forget", subject, detail):
         erasure = forgetting.forget(config, store, found, choices)
     names = [str(one.processor) for one in found if one.processor in config.plan.processors]
-    mentions = _mentions(config, store, found)
+    mentions = _mentions(config, store, found), _mentioned_by(config, store, found)
     absorbed = sorted({id for one in found for id in one.merged.absorbed})
     survivors = sorted({id for one in found for id in one.merged.survivors})
     unmerged = sorted({id for one in found for id in one.unmerged})
@@ -107,7 +108,7 @@ def forget(
     own = finding.processors_of(found)
     with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
     others = _other_processors(config, own)
-    done = partial(Forgotten, erasure, names, searched, mentions, *related, others, with_keep)
+    done = partial(Forgotten, erasure, names, searched, *mentions, *related, others, with_keep)
     try:
         if not choices.dry_run:
             forgetting.erase_quoted_values(store)
@@ -160,6 +161,19 @@ def _mentions(config: Config, store: Store, targets: Collection[finding.Target])
                 if table in settings.to and not key_includes_id(target.tables[table], settings):
                     found.update(search(name, keys, are_keys=True))
     return sorted(found.difference(*(target.captures for target in targets)))
+
+
+def _mentioned_by(
+    config: Config, store: Store, targets: Collection[finding.Target]
+) -> dict[str, list[str]]:
+    """Among the processors with one of their sources or destinations, whose records stay."""
+    every, own = config.plan.processors, finding.processors_of(targets)
+    ids = {id for target in targets for id in (*target.ids, *(target.rows or ("", ()))[1])}
+    to = {name for one in own if one in every for name in every[one].to}
+    sharing = [name for name, one in every.items() if name not in own and to.intersection(one.to)]
+    neighbours = sorted({*_other_processors(config, own), *sharing}) if ids else []
+    found = {name: list(records_mentioning(store, name, ids)) for name in neighbours}
+    return {name: some for name, some in found.items() if some}
 
 
 def unblock(config: Config, store: Store, ids: Collection[str], processor: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Finds the requests that mention a record's id or a row's key, though none was read from them.
+"""Finds the requests and records that mention an id or a row's key, but are not known by it.
 
 Whose they are is for a person to judge: the text may be there by chance, or beside other records.
 """
@@ -7,20 +7,29 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, bindparam, select
 
 from capture.tables import load_captures, load_headers, rejections
+from forebay import exact_json
 from forebay.database import Store
+from forebay.exact_json import Json
 from operations.maintenance.forgetting.reading import needs_fetch
 from operations.services.bodies import content_of, readings
 from processors.pipeline.identity import parts_of
 from processors.plan import Plan
-from processors.tables import Outcome, entries
+from processors.tables import Outcome, entries, records
 
 _Request = tuple[str, str, Mapping[str, str], bytes]  # its id, URL, headers and body
 _FAILED = (Outcome.WAITING, Outcome.DEAD, Outcome.DISCARDED)
 _UNFETCHED = (Outcome.FILTERED, Outcome.DUPLICATE)
 _WORD = re.compile(r"\w+")
+_RECORDS = select(records.c.id, records.c.data).where(
+    records.c.processor == bindparam("by"),
+    records.c.id > bindparam("after"),
+    ~records.c.anonymous,
+    records.c.data.is_not(None),
+)
+_RECORDS = _RECORDS.order_by(records.c.id).limit(1000)
 
 
 def requests_mentioning(
@@ -38,6 +47,28 @@ def requests_mentioning(
         texts = chain(readings(*content_of(body, headers)), readings(query, "utf-8"))
         if any(map(_words(" ".join(texts)).issuperset, wanted)):
             yield id
+
+
+def records_mentioning(store: Store, processor: str, ids: Collection[str]) -> Iterator[str]:
+    """The ids of its records that have one of these as a value, or all of its parts."""
+    wanted, after = [set(map(str, parts_of(id))) for id in ids], ""
+    while True:
+        with store.read() as transaction:
+            rows = transaction.run(_RECORDS, by=processor, after=after).all()
+        if not rows:
+            return
+        for id, data in rows:
+            if any(map(set(_values_in(exact_json.loads(data))).issuperset, wanted)):
+                yield id
+        after = rows[-1].id
+
+
+def _values_in(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(inner)
+    else:
+        yield exact_json.as_key(value)
 
 
 def _words(text: str) -> set[str]:

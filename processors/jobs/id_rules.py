@@ -71,9 +71,12 @@ class IdRules:
 
     def note(self, name: str, *, forgot: bool = False) -> None:
         rule = self._configured[name]
-        row = {"processor": name, "rule": rule.own, "transform": rule.transform, "forgot": forgot}
+        row = {"processor": name, "rule": rule.whole, "transform": rule.transform, "forgot": forgot}
         row |= {"source": rule.source, "has_id": rule.has_id, "pulls": exact_json.dumps(rule.pulls)}
         self._transaction.upsert(id_rules, [row])
+        # Its erasures hold for a pull that was added since, so a later edit of that one counts too.
+        forgetful = update(id_rules).filter_by(processor=name, forgot=True)
+        self._transaction.run(forgetful.values(pulls=row["pulls"]))
         is_back = update(id_rules).filter_by(processor=name, source=rule.source, carried_over=True)
         self._transaction.run(is_back.values(carried_over=False))
 
@@ -128,7 +131,7 @@ class IdRules:
         Erasure also goes by a record's own id, so that one still counts under any transform.
         """
         name, today = row.processor, self._configured[row.processor]
-        if row.rule != today.own:
+        if not row.rule.startswith(today.own) or today.replaces(exact_json.loads(row.pulls)):
             return (
                 f"How {name} gives its ids has changed: by its `id` or `records`, or by the field "
                 "of the id in its `schema` or a pull's `event`."

@@ -23,23 +23,34 @@ Event = Mapping[str, Any]  # a pull's `event`
 class IdRule(NamedTuple):
     source: str
     has_id: bool
-    own: str  # of what gives each record its own id
+    own: str  # of what gives each record its own id, but for the pulls
     transform: str  # of the transform and of what shapes its input. Empty without one
     to: Collection[str]
-    pulls: Collection[str]  # of its source
+    pulls: Mapping[str, str]  # by each of its source's, of what gives the id's field in its `event`
+
+    @property
+    def whole(self) -> str:
+        """Of all that gives its own ids. It starts with `own`."""
+        return self.own + digest(sorted(set(self.pulls.values())))
+
+    def replaces(self, pulls: Mapping[str, str]) -> bool:
+        """Whether a pull gives its ids in another way than these did, under any name."""
+        is_edited = any(pulls.get(name, given) != given for name, given in self.pulls.items())
+        is_new = not set(self.pulls.values()) <= set(pulls.values())
+        return is_edited or (is_new and not pulls.keys() <= self.pulls.keys())
 
 
 def id_rule(settings: ProcessorSettings, pulls: Mapping[str, PullSettings], folder: Path) -> IdRule:
     """`pulls` are those of its source."""
     events = [pull.event for pull in pulls.values() if pull.event]
     names = set(_NAME.findall(" ".join([*settings.id, settings.records or ""])))
-    given = sorted({one for event in events for one in _giving(event, names)})
+    given = {name: digest(sorted(_giving(one.event or {}, names))) for name, one in pulls.items()}
     try:
         numbers, transform = _read_as_numbers(settings), _of_transform(settings, events, folder)
     except (ConfigError, OSError):  # it cannot run so, but the others can, and so can `forget`
         numbers, transform = [], "unreadable"
-    own = digest([list(settings.id), settings.records, given, numbers])
-    return IdRule(settings.source, bool(settings.id), own, transform, settings.to, list(pulls))
+    own = digest([list(settings.id), settings.records, numbers])
+    return IdRule(settings.source, bool(settings.id), own, transform, settings.to, given)
 
 
 def _giving(event: Event, names: Collection[str]) -> Iterator[str]:

@@ -47,8 +47,8 @@ _IN_GAP = (
     f"{_DISCARD}. To erase later ones too, forget its id, if it has one, with --block."
 )
 _SAME_KEY = (
-    "It has the key of a row that was forgotten, under another id, and may bring that row's values "
-    f"back. If the key has passed to another record, retry it. {_DISCARD}."
+    "It has the key of a row that was forgotten, and may bring that row's values back. "
+    f"If the key has passed to another record, retry it. {_DISCARD}."
 )
 _OTHER_IDS = (
     "Its id is forgotten, and its transform also gives other ids, which may be the same person's. "

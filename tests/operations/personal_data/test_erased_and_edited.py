@@ -148,6 +148,20 @@ def test_of_a_pull_s_event_only_the_id_s_field_counts(rig, endpoint, edit, waits
     assert bool(waiting(rig)) == waits
 
 
+def test_a_pull_can_come_and_go_but_not_change_its_ids(rig, endpoint):
+    listed = PULL.format(endpoint.url) + 'event = { id = "staff" }'
+    rig.configure(to_table())
+    rig.forget("1", processor="people", block=True)
+    for pulls in (listed, "", listed):
+        rig.configure(to_table() + pulls)
+        assert waiting(rig) == []
+        rig.run(BOB)
+    edited = listed.replace('"staff"', '"login"')
+    for pulls in (edited, edited.replace("[pulls.", "[pulls.new_")):
+        rig.configure(to_table() + pulls)
+        assert waiting(rig) == ["people"]
+
+
 @pytest.mark.parametrize(("field", "waits"), [("id", True), ("age", False)])
 def test_of_a_schema_only_the_type_of_the_id_s_field_counts(rig, field, waits):
     def write(**types):

@@ -145,6 +145,16 @@ def test_another_source_s_record_with_the_same_id_is_named(rig):
     assert rig.forget("1", processor="night").namesakes == set()
 
 
+def test_another_processor_s_records_with_the_id_are_listed_after_pruning(rig):
+    rig.configure(to_table() + '[processors.audit]\nsource = "hr"\nwhen = "event"\nid = "event"\n')
+    rig.run(ANN | {"event": "a"}, {"id": 2, "event": "b"}, ANN | {"event": "c"}, ANN)
+    rig.prune()
+    done = maintenance.forget(
+        rig.config, rig.store, ["1"], maintenance.Choices(), processor="people"
+    )
+    assert done.mentioned_by == {"audit": ["a", "c"]}
+
+
 BADGES = """
 [processors.badges]
 source = "hr"
