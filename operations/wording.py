@@ -74,6 +74,7 @@ def left_unjudged(report: Mapping[str, Any]) -> list[str]:
         "unaccounted_keys": "The keys of those, which may be from after the backup",
         "other_columns": "Columns that no current output sets",
         "fields_without_column": "Fields that have no column",
+        "kept_fields": "Fields that newer outputs leave out, whose values stay unless you map them",
     }
     return [
         f"{text}: {f'{found:,}' if isinstance(found, int) else ', '.join(found)}."

@@ -95,9 +95,10 @@ def verify(
         entry.outcome = _outcome_of_repair(done) if repair else Outcome.DONE
     for report in filter(None, (done.report, done.before_repair)):
         report.examples = _as_shown(name, report.examples)
-        if report.fields_without_column and not look("wrong rows", name):
+        if (report.fields_without_column or report.kept_fields) and not look("wrong rows", name):
             names = FieldNames(config.plan)
             report.fields_without_column = list(map(names.shown, report.fields_without_column))
+            report.kept_fields = list(map(names.shown, report.kept_fields))
     source = against_source(config, store, name)
     return replace(done, obstacle=reasons_only(done.obstacle), source=source)
 

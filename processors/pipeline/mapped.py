@@ -125,9 +125,10 @@ class MappedFields:
         self.delete_flags = FieldsRead(settings.delete_when, xml=xml).paths
         # The lists that `_lines_of` gives, each with its output field.
         self._lines: dict[str, tuple[FieldPath, str]] = {}
+        read_fields = set(self.outputs)
         for destination in () if settings.transform else destinations:
             lines = set(_lines_of(destination))
-            read = _needed([destination.when, destination.map], [(RECORD,)], xml=False)
+            read = set(_needed([destination.when, destination.map], [(RECORD,)], xml=False))
             for root, *names in sorted(lines.union(read)):
                 paths, output = [(root, *names)], names[0] if root == RECORD else ""
                 if output and settings.map is not None:
@@ -135,10 +136,18 @@ class MappedFields:
                 self._add(paths, output)
                 if (root, *names) in lines:
                     self._lines |= {spell(path): (path, output) for path in paths}
+            read_fields.update(names[0] for _, *names in read if names)
         self._stated = set(self.outputs)
+        # With no map, a record that lacks its lines or their object leaves them as they are.
+        holders = {output for _, output in self._lines.values()} if settings.map is None else set()
+        self.kept_if_absent = holders - read_fields
         self.has_column_for_each = not (
             settings.map is not None or settings.transform or settings.partial
         ) and any(one.map is None and as_table(one) for one in destinations)
+
+    @property
+    def depended_on(self) -> set[str]:
+        return self.outputs.keys() - self.kept_if_absent
 
     @property
     def has_lines(self) -> bool:

@@ -1,34 +1,68 @@
-"""The fields that each pull's list is known to have, as one processor reads its items.
+"""The fields that each pull's list has and loses, as one processor reads its items.
 
-Many APIs leave out a field that is empty, so one page says little of what its list can hold. Only
-digests are kept, since a name may be a value.
+Many APIs leave out a field that is empty, so one page says little of what its list can hold, or of
+whether the sender has dropped a field. Only digests are kept, since a name may be a value.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
+from functools import cached_property
 from itertools import islice
 
+import msgspec
+from msgspec import Struct
 from sqlalchemy import bindparam, select
 
 from forebay import exact_json
 from forebay.database import Transaction
 from processors.destinations.sql.names import name_digest
 from processors.state.merging import MOST_LAYERS
+from processors.state.profiles import FEW
 from processors.tables import processors
 
 _STORED = select(processors.c.listed_fields).where(processors.c.name == bindparam("name"))
 
 
-def learn_listed_fields(
-    transaction: Transaction, processor: str, seen: Mapping[str, Collection[str]]
-) -> dict[str, set[str]]:
-    """Adds these names, by pull, and returns all the digests of each. The processor is locked."""
-    text = transaction.run(_STORED, name=processor).scalar_one()
-    stored: dict[str, list[str]] = exact_json.loads(text or "{}")
-    known = {}
-    for pull, names in seen.items():
-        kept = stored.setdefault(pull, [])
-        known[pull] = {*kept, *map(name_digest, names)}
-        kept += islice(sorted(known[pull].difference(kept)), MOST_LAYERS - len(kept))
-    if (learnt := exact_json.dumps(stored)) != text:
-        transaction.update(processors, [{"name": processor, "listed_fields": learnt}])
-    return known
+class _List(Struct):
+    fields: list[str] = []  # those that fill columns with no map
+    lost: dict[str, int] = {}  # by field, the values that items have lost since one last had it
+
+
+class ListedFields:
+    """To `flush`, the caller must have locked the processor."""
+
+    def __init__(self, transaction: Transaction, processor: str) -> None:
+        self._transaction = transaction
+        self._processor = processor
+        self._stored: str | None = None  # until it is read
+
+    def learn(self, pull: str, names: Collection[str]) -> set[str]:
+        """Returns the digests of these, and of all that the list has had before."""
+        self.note_present(pull, names)
+        kept = self._of(pull).fields
+        known = {*kept, *map(name_digest, names)}
+        kept += islice(sorted(known.difference(kept)), MOST_LAYERS - len(kept))
+        return known
+
+    def note_present(self, pull: str, names: Iterable[str]) -> None:
+        if lost := self._of(pull).lost:
+            for name in names:
+                lost.pop(name_digest(name), None)
+
+    def note_lost(self, pull: str, name: str, count: int) -> bool:
+        """True as these make more than a few. That is only once, until an item has it again."""
+        lost, digest = self._of(pull).lost, name_digest(name)
+        before = lost.get(digest, 0)
+        lost[digest] = before + count
+        return before <= FEW < lost[digest]
+
+    def flush(self) -> None:
+        if self._stored and (text := exact_json.dumps(self._lists)) != self._stored:
+            self._transaction.update(processors, [{"name": self._processor, "listed_fields": text}])
+
+    def _of(self, pull: str) -> _List:
+        return self._lists.setdefault(pull, _List())
+
+    @cached_property
+    def _lists(self) -> dict[str, _List]:
+        self._stored = self._transaction.run(_STORED, name=self._processor).scalar_one() or "{}"
+        return msgspec.json.decode(self._stored, type=dict[str, _List])

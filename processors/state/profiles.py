@@ -36,6 +36,13 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     outlasted: bool = False  # a record has had a value for it, and none for its successors
     guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
     of_deletes: bool = False  # `delete_when` reads it, and a delete was the first to have it
+    listed: bool = False  # a pulled or imported item has had it
+    sent: bool = False  # an event has had it
+    intermittent: bool = False  # no map reads it, and it has been seen to come and go
+
+    def comes_in(self, *, is_item: bool) -> bool:
+        """A sender's events and its list seldom have the same fields."""
+        return self.listed if is_item else self.sent
 
 
 class Profile:
@@ -82,8 +89,12 @@ class Profile:
                 if len(fields) < _MOST_FIELDS or path in seen.mapped:
                     kinds = [kind] if kind and types else []
                     new, is_empty = "" if learning else capture_id, path not in seen.filled
-                    fields[path] = Field(kinds, 1, new=new, nullable=is_empty)
+                    fields[path] = known = Field(kinds, 1, new=new, nullable=is_empty)
+                    known.listed, known.sent = seen.is_item, not seen.is_item
                 continue
+            known.listed, known.sent = known.listed or seen.is_item, known.sent or not seen.is_item
+            if known.gone and path not in seen.mapped:
+                self.note_back([path])
             if path not in seen.filled:
                 is_usual = known.had > FEW and self.was_always_there(path) and not known.nullable
                 has_heir = not (known.outlasted or seen.filled.isdisjoint(known.successors))
@@ -106,8 +117,26 @@ class Profile:
         lately_had = set() if seen.is_partial else {at for at, one in fields.items() if one.had}
         for path in lately_had - seen.types.keys():
             if path not in seen.mapped and path.rpartition(".")[0] in seen.objects:
-                self.note_absent(path, capture_id, 0)
+                self._note_unread_absent(fields[path], capture_id, is_item=seen.is_item)
         self.records = min(self.records + count, USUAL)
+
+    def _note_unread_absent(self, known: Field, capture_id: str, *, is_item: bool) -> None:
+        if known.comes_in(is_item=is_item):
+            known.intermittent |= known.had < USUAL
+            if not (known.intermittent or known.optional or known.gone):
+                known.gone = capture_id
+        known.had = 0
+
+    def note_dropped(self, name: str, capture_id: str) -> None:
+        """By a whole list. A name that so many records had is no value, whatever it looks like."""
+        self.fields.setdefault(name, Field([], listed=True))
+        self.note_gone([name], capture_id)
+
+    def note_back(self, paths: Iterable[str]) -> None:
+        """For fields that no map reads. One stays gone if a new one has come with its loss."""
+        for known in filter(None, map(self.fields.get, paths)):
+            if known.gone and all(one.new < known.gone for one in self.fields.values()):
+                known.gone, known.intermittent = "", True
 
     def note_fields_of_delete(self, paths: Iterable[str], seen: Shape) -> None:
         for path in seen.filled.intersection(paths):

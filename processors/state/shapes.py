@@ -23,6 +23,7 @@ class Shape:
     def __init__(self, mapped: Set[str], *, is_partial: bool = False) -> None:
         self.mapped = mapped
         self.is_partial = is_partial
+        self.is_item = False  # of a pull or an import, where it is observed
         self.types: dict[str, str] = {}
         self.objects: set[str] = set()  # the paths of those that hold fields
         self.filled: set[str] = set()  # those that are neither null nor empty

@@ -35,6 +35,8 @@ class Report:
     unaccounted_keys: list[str] = field(default_factory=list)  # the first of those
     other_columns: list[str] = field(default_factory=list)  # set by no current output
     fields_without_column: list[str] = field(default_factory=list)
+    # Those with a value that their record's newest output leaves out, and no read has cleared.
+    kept_fields: list[str] = field(default_factory=list)
     examples: list[Mismatch] = field(default_factory=list)
 
     @property

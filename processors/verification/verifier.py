@@ -74,6 +74,13 @@ class Verifier:
             add_destinations(transaction, [name])
             outbox = open_outbox(transaction, name, self._settings)
         self._unjudged_fields: set[str] = set()  # which are Forebay's all the same
+        self._kept_fields: set[str] = set()
+        self._unshaped = {
+            key
+            for key, one in plan.processors.items()
+            if name in one.to and self._settings.map is None
+            if one.map is None and not (one.transform or one.partial)
+        }
         self.target = outbox.destination.target or ""
 
     def count_keys(self) -> int:
@@ -107,6 +114,7 @@ class Verifier:
             name for name in reader.other_columns() if fold(name) not in self._unjudged_fields
         ]
         report.fields_without_column = reader.fields_without_column()
+        report.kept_fields = sorted(self._kept_fields)
         return report
 
     def wrong_rows(
@@ -157,6 +165,8 @@ class Verifier:
         unjudged = busy | unknown  # only looked for, so as not to pass for someone else's rows
         unread = (layer for key in unjudged for layer in rows[key].layers)
         self._unjudged_fields.update(fold(name) for layer in unread for name in layer.fields)
+        for key in rows.keys() - unjudged if self._unshaped else ():
+            self._kept_fields.update(self._kept_in(rows[key]))
         findings = reader.compare(
             {
                 key: Wanted() if key in unjudged else self._wanted(row, dead=key in dead)
@@ -188,6 +198,20 @@ class Verifier:
                     outbox.flush()
         present = set(findings.present.values())
         return _Checked(len(rows), present, [suspects[key] for key in wrong])
+
+    def _kept_in(self, row: MergedRow) -> Iterator[str]:
+        """With no map, a field that is left out may be empty at the source, or only unsent."""
+        if not row.layers[1:] or row.is_gone:
+            return
+        for name, by in row.setters().items():
+            newest = row.newest_of(by.processor)
+            is_older = newest and newest is not by and newest.record_id == by.record_id != ""
+            if (
+                is_older
+                and by.processor in self._unshaped
+                and by.fields.get(name) not in (None, [])
+            ):
+                yield name
 
     def _is_known(self, row: MergedRow) -> bool:
         if _is_one_output(row):

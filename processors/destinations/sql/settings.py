@@ -255,6 +255,11 @@ class SqlSettings(Destination):
         return bool(self.mode == "update" or self._owner) and not said
 
     @property
+    def nests_lines(self) -> bool:
+        """Whether a child table's lines lie inside an object."""
+        return any("." in child.source for child in self.children)
+
+    @property
     def owner(self) -> str:
         return self._owner
 

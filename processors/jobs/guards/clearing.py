@@ -16,6 +16,7 @@ _EMPTY: tuple[Json, ...] = (None, "", [], {})
 class Clearing:
     def __init__(self, pipeline: Pipeline, batch: list[Job], stored: Mapping[str, Any]) -> None:
         self._outputs = pipeline.mapped.outputs
+        self._kept = pipeline.mapped.kept_if_absent
         self._delete_flags = pipeline.mapped.delete_flags
         self._has_transform = bool(pipeline.settings.transform)
         self._batch = batch
@@ -40,7 +41,7 @@ class Clearing:
             old, new = self._held(job, result, output), output.data
             if isinstance(old, dict) and isinstance(new, dict) and not output.deleted:
                 for path in paths:
-                    names = self._outputs[path]
+                    names = () if path in self._kept and path not in new else self._outputs[path]
                     # With a transform or without a map, any field of the output may depend on it.
                     for name in old if self._has_transform or "" in names else names:
                         if name in old and (lost := _lost(old[name], new.get(name))):

@@ -18,6 +18,7 @@ from processors.jobs.guards.stale_columns import note_stale_columns
 from processors.jobs.queue import Job
 from processors.pipeline.mapped import Gaps
 from processors.results import Reason, Result
+from processors.state.listed_fields import ListedFields
 from processors.state.profiles import FEW, Profile
 from processors.state.shapes import Shape
 from processors.state.stored_profiles import Profiles
@@ -45,15 +46,17 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
         return
     profiles = Profiles(commit.transaction, commit.processor, kinds)
     clearing = Clearing(commit.pipeline, batch, stored)
-    watcher = _Watcher(commit, clearing, records=sum(map(len, by_type.values())))
+    lists = ListedFields(commit.transaction, commit.processor)
+    watcher = _Watcher(commit, clearing, lists, records=sum(map(len, by_type.values())))
     for kind, result in deletes.items():
         watcher.watch_delete(profiles[kind], result)
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
         if commit.pipeline.mapped.has_column_for_each and watcher.has_items:
-            note_stale_columns(commit, profiles[kind], some, stored)
+            note_stale_columns(commit, profiles[kind], lists, some, stored)
     for job, result, absent in filtered:
         watcher.watch_filtered(profiles[result.event_type or ""], job, result, absent)
+    lists.flush()
     profiles.flush(commit.pipeline.mapped.outputs)
 
 
@@ -69,11 +72,14 @@ def _filtered_for_a_gap(commit: Commit, batch: list[Job]) -> Iterator[tuple[Job,
 
 
 class _Watcher:
-    def __init__(self, commit: Commit, clearing: Clearing, records: int) -> None:
+    def __init__(
+        self, commit: Commit, clearing: Clearing, lists: ListedFields, records: int
+    ) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
         self.has_items = any(job.capture.is_snapshot for job in commit.batch)
         self._clearing = clearing
+        self._lists = lists
         self._nulls = Nulls(clearing, self._shape)
         self._records = records
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
@@ -83,7 +89,7 @@ class _Watcher:
         if self._mapped.has_lines:
             self._mapped.add_columns_of_lines(profile.fields)
         lacking, nulls = self._mapped.lacking([result for _, result in records])
-        if lacking and self.has_items:
+        if self.has_items and self._mapped.outputs:
             self._note_lost_by_list(profile, records, lacking)
         if nulls and self.has_items:
             self._nulls.note_lost_by_list(profile, records, nulls)
@@ -161,6 +167,10 @@ class _Watcher:
                 if len(usual) > 1:
                     profile.note_gone(usual, job.capture.id)
             for path in absent:
+                if path in self._mapped.kept_if_absent and not profile.fields[path].comes_in(
+                    is_item=job.capture.is_snapshot
+                ):
+                    continue
                 profile.note_absent(path, job.capture.id, unobserved)
         return clearing
 
@@ -168,25 +178,30 @@ class _Watcher:
         self, profile: Profile, records: list[tuple[Job, Result]], lacking: _Gaps
     ) -> None:
         """Fields that no item has. One that comes and goes may well leave a few items at once."""
-        items, by_all = [], None
+        items, by_all, pull = [], None, None
         for at, (job, result) in enumerate(records):
-            if job.capture.is_snapshot and not job.generation:
-                absent = set(lacking.get(at, ()))
+            if job.capture.is_snapshot and job.capture.page and not job.generation:
+                absent, pull = set(lacking.get(at, ())), job.capture.page.pull or ""
                 if not (by_all := absent if by_all is None else by_all & absent):
-                    return
+                    break
                 items.append((job, result))
+        if pull is None or by_all is None:
+            return
+        self._lists.note_present(pull, self._mapped.outputs.keys() - by_all)
         cleared = defaultdict(list)
-        for job, result in items:
-            for path, lost in self._clearing.among(job, result, by_all or ()).items():
+        for job, result in items if by_all else ():
+            for path, lost in self._clearing.among(job, result, by_all).items():
                 cleared[path].append((job, result, lost))
         for path, ((job, result, lost), *others) in cleared.items():
             if others:
                 profile.note_if_copied(path, self._shape(result), lost, job.capture.id)
-            if len(others) >= (1 if profile.was_always_there(path) else FEW):
+            adds_up = self._lists.note_lost(pull, path, 1 + len(others))
+            if adds_up or len(others) >= (1 if profile.was_always_there(path) else FEW):
                 profile.note_gone([path], job.capture.id)
 
     def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> Shape:
         shape = self._shape(result)
+        shape.is_item = job.capture.is_snapshot
         profile.observe(shape, job.capture.id, count, types=not result.textual)
         return shape
 

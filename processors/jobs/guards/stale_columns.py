@@ -1,67 +1,76 @@
 """Decides which absent fields a listed item may clear, where they fill columns with no map.
 
 If a few items have lost a field of their list, they have emptied it, and `OmittedFields` clears
-their columns. If many have and none keeps it, the sender may have renamed it. It is then reported
-as gone, and nothing is cleared until a person accepts that.
+their columns. If many have, with none between that keeps it, the sender may have dropped it. It is
+then reported as gone, and nothing more is cleared until it is back or a person accepts that.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 from forebay import exact_json
+from forebay.errors import DataError
+from processors.destinations.sql import as_table
+from processors.destinations.sql.changes import with_own_lines
 from processors.destinations.sql.names import name_digest
 from processors.jobs.context import Commit
 from processors.jobs.queue import Job
 from processors.results import Output, Result
-from processors.state.listed_fields import learn_listed_fields
-from processors.state.profiles import FEW, Profile
-
-
-class _Page(NamedTuple):
-    id: str
-    pull: str
-    is_rerun: bool
-    items: list[Output]
+from processors.state.listed_fields import ListedFields
+from processors.state.profiles import Profile
 
 
 def note_stale_columns(
-    commit: Commit, profile: Profile, records: list[tuple[Job, Result]], stored: Mapping[str, Any]
+    commit: Commit,
+    profile: Profile,
+    lists: ListedFields,
+    records: list[tuple[Job, Result]],
+    stored: Mapping[str, Any],
 ) -> None:
     """Fills in `Commit.clearable` for the pages of these records, which are of one event type."""
-    pages = _pages_of(records)
-    if not pages:
-        return
-    names: dict[str, set[str]] = defaultdict(set)  # by pull
-    for page in pages:
-        names[page.pull].update(*(one.data for one in page.items if isinstance(one.data, dict)))
-    known = learn_listed_fields(commit.transaction, commit.processor, names)
-    lost = Counter[str]()
-    for page in pages:
-        unlisted = known[page.pull].difference(map(name_digest, names[page.pull]))
-        if unlisted and not page.is_rerun:
-            lost.update(_values_lost(page.items, stored, unlisted))
-    profile.note_gone((name for name in lost if lost[name] > FEW), pages[0].id)
-    is_watched = commit.pipeline.settings.drift != "ignore"
-    gone = {name_digest(name) for name, one in profile.fields.items() if is_watched and one.gone}
-    for page in pages:
-        commit.clearable[page.id] = commit.clearable.get(page.id, known[page.pull]) - gone
+    by_pull: dict[str, list[tuple[Job, Output]]] = defaultdict(list)
+    for job, result in records:
+        if (page := job.capture.page) and page.pull and page.kind == "state" and result.outputs:
+            by_pull[page.pull].append((job, result.outputs[0]))
+    for pull, items in by_pull.items():
+        # A rerun says nothing about what the list has now.
+        new = [item for job, item in items if not job.generation and isinstance(item.data, dict)]
+        known = lists.learn(pull, names := _names_in(commit, new))
+        profile.note_back(names - commit.pipeline.mapped.depended_on)
+        pages = sorted({job.capture.id for job, _ in items})
+        if unlisted := known.difference(map(name_digest, names)):
+            for name, count in Counter(_values_lost(new, stored, unlisted)).items():
+                if lists.note_lost(pull, name, count):
+                    profile.note_dropped(name, pages[0])
+        gone = set(map(name_digest, _gone(commit, profile)))
+        for id in pages:
+            commit.clearable[id] = commit.clearable.get(id, known) - gone
 
 
-def _pages_of(records: list[tuple[Job, Result]]) -> list[_Page]:
-    pages = []
-    for id, some in groupby(records, lambda one: one[0].capture.id):
-        (job, first), *others = some
-        if job.capture.is_listing and job.capture.page:
-            items = [*first.outputs, *(one for _, result in others for one in result.outputs)]
-            pages.append(_Page(id, job.capture.page.pull or "", bool(job.generation), items))
-    return pages
+def _gone(commit: Commit, profile: Profile) -> set[str]:
+    """With the lines inside an object that is gone."""
+    if commit.pipeline.settings.drift == "ignore":
+        return set()
+    gone = {path for path, one in profile.fields.items() if one.gone}
+    return gone | {at for at in commit.pipeline.mapped.outputs if at.partition(".")[0] in gone}
+
+
+def _names_in(commit: Commit, items: list[Output]) -> set[str]:
+    """Lines inside an object count as a field of their own, as in a table's state."""
+    names = set[str]().union(*(item.data for item in items))
+    for table in filter(None, map(as_table, commit.pipeline.destinations.values())):
+        if table.map is None and table.nests_lines:
+            for item in items:
+                with suppress(DataError):  # a cut list, which routing refuses
+                    names.update(with_own_lines(table, item.data))
+    return names
 
 
 def _values_lost(
-    items: Iterable[Output], stored: Mapping[str, Any], digests: Container[str]
-) -> Iterable[str]:
+    items: list[Output], stored: Mapping[str, Any], digests: Container[str]
+) -> Iterator[str]:
     """The name of each such field that one of their records has a value for."""
     for item in items:
         row = stored[item.id]

@@ -4,6 +4,8 @@ Many APIs leave out a field that is empty. But a list may also lack a field that
 have, or that the sender has just dropped. So `note_stale_columns` says which fields count.
 """
 
+from collections.abc import Iterator, Mapping
+
 from msgspec.structs import replace
 
 from processors.destinations.sql import SqlDestination
@@ -11,54 +13,72 @@ from processors.destinations.sql.names import name_digest
 from processors.jobs.context import Commit, EqualItem
 from processors.jobs.routing.planned import PlannedDelivery
 from processors.state.merging import Fields, Kind, Layer, MergedRow
+from processors.state.table_state import TableState
 
 
 class OmittedFields:
-    def __init__(self, commit: Commit, table: SqlDestination) -> None:
+    def __init__(self, commit: Commit, table: SqlDestination, target: str) -> None:
         self._commit = commit
-        # The state keeps nested lines in a field of their own, which a null here would not reach.
-        self._holders = {one.source.split(".")[0] for one in table.children if "." in one.source}
-        settings = commit.pipeline.settings
-        is_shaped = settings.transform or settings.map is not None or table.map is not None
-        self._applies = not (is_shaped or settings.partial)
+        self._target = target
+        self._applies = table.map is None
+        # The state keeps these lines in a field of their own, which the records lack.
+        self._nested = {one.source for one in table.children if "." in one.source}
 
-    def may_clear(self, item: EqualItem) -> bool:
-        """Whether an older output of its record has a value that its row may thus lose."""
-        page, id, data = item.capture_id, item.output.id, item.output.data
-        clearable = self._commit.clearable.get(page) if self._applies else None
-        if not (clearable and isinstance(data, dict)) or clearable <= set(map(name_digest, data)):
-            return False
-        _, *older = self._commit.records.load([id]).rows[id].layers
-        names = (name for one in older for name, value in one.fields.items() if value is not None)
-        return any(self._clears(page, data, name) for name in names)
+    def keys_to_clear(self, items: Mapping[str, EqualItem]) -> set[str]:
+        """Of these items, by key: those whose row still has a value that they lack."""
+        if not (self._applies and self._commit.clearable):
+            return set()
+        keys = [key for key, item in items.items() if self._may_lack(item)]
+        rows = TableState(self._commit.transaction, self._target).load(keys).rows
+        return {
+            key
+            for key in keys
+            if rows[key].layers
+            and any(self._lost(items[key].capture_id, rows[key].layers[0], rows[key]))
+        }
 
     def clear(
         self, plan: PlannedDelivery, layer: Layer, row: MergedRow, old: Layer | None = None
     ) -> PlannedDelivery:
         """Adds the nulls to the layer. `old` is the one that it gave in an earlier run."""
-        if not (self._applies and layer.kind is Kind.UPSERT and layer.record_id):
+        page = layer.rank.capture_id
+        if not (self._applies and page in self._commit.clearable):
             return plan
-        page, data = layer.rank.capture_id, plan.ranked.output.data
-        if page not in self._commit.clearable or not isinstance(data, dict):
+        if layer.kind is not Kind.UPSERT or not layer.record_id:
             return plan
         # A rerun no longer finds the values that it has cleared.
         before = old.fields if old and old.kind is Kind.UPSERT else {}
-        gone = {name for name, value in before.items() if value is None}
-        if any(one.fields.keys() - data.keys() for one in row.layers):
-            gone.update(
-                name
-                for name, by in row.setters().items()
-                if self._clears(page, data, name) and by.fields.get(name) is not None
-                if (by.processor, by.record_id) == (layer.processor, layer.record_id)
-                if layer.outranks(by)
-            )
+        gone = {name for name, value in before.items() if value == self._emptied(name)}
+        gone.update(self._lost(page, layer, row))
         given = set(map(name_digest, layer.fields)) if gone else ()
-        if not (nulls := {name: None for name in sorted(gone) if name_digest(name) not in given}):
+        lacking = sorted(name for name in gone if name_digest(name) not in given)
+        if not (nulls := {name: self._emptied(name) for name in lacking}):
             return plan
         layer.set_fields(layer.fields | nulls)
         if self._clear_in_record(layer, nulls) and plan.ranked.redundant == "equal":
             self._commit.effects[page]["changed"] += 1
         return replace(plan, payload=layer.json)
+
+    def _may_lack(self, item: EqualItem) -> bool:
+        clearable, data = self._commit.clearable.get(item.capture_id), item.output.data
+        if not (clearable and (item.has_older or self._nested) and isinstance(data, dict)):
+            return False
+        return not clearable <= set(map(name_digest, data))
+
+    def _lost(self, page: str, item: Layer, row: MergedRow) -> Iterator[str]:
+        """Its list's fields that it lacks, and that an older output of its record has filled."""
+        if not any(one.fields.keys() - item.fields for one in row.layers):
+            return
+        for name, by in row.setters().items():
+            if name in item.fields or name_digest(name) not in self._commit.clearable[page]:
+                continue
+            is_its_own = (by.processor, by.record_id) == (item.processor, item.record_id)
+            is_filled = by.fields.get(name) not in (None, self._emptied(name))
+            if is_its_own and is_filled and item.outranks(by):
+                yield name
+
+    def _emptied(self, name: str) -> list[object] | None:
+        return [] if name in self._nested else None
 
     def _clear_in_record(self, item: Layer, nulls: Fields) -> bool:
         """Or a table that is built from the records would get the old values. False if none."""
@@ -70,7 +90,3 @@ class OmittedFields:
                 one.set_fields({k: nulls.get(k, value) for k, value in one.fields.items()})
                 records.update(item.record_id)
         return had_any
-
-    def _clears(self, page: str, item: Fields, name: str) -> bool:
-        is_listed = name_digest(name) in self._commit.clearable[page]
-        return is_listed and name not in item and name not in self._holders

@@ -59,14 +59,13 @@ class TableRouter(Router):
         self.table = cast(SqlDestination, settings)
         self.state = commit.state_of(outbox.destination.target or "")
         self.holders = Holders(commit, self.state, self.table)
-        self.omitted = OmittedFields(commit, self.table)
+        self.omitted = OmittedFields(commit, self.table, self.state.target)
         self._keying = keying_of(outbox.transaction, self.state.target)
         self._folded = folder(self._keying.folding)
         self._respelled: set[str] = set()  # keys as given, where folding has changed them
         # By a late output's arrival, the newer one of its id that fails `when`, as a delete.
         self.unmatched: dict[Arrival, Layer] = {}
-        nests_lines = any("." in child.source for child in self.table.children)
-        self._adds_fields = nests_lines or bool(self.table.version_column)
+        self._adds_fields = self.table.nests_lines or bool(self.table.version_column)
         self._makes_rows = not (self.table.mode == "update" or self.table.owner)
         self._ties = 0
         self._unwritten: set[str] = set()  # keys with a waiting or dead delivery
@@ -94,7 +93,8 @@ class TableRouter(Router):
         keys = [self._key_of_item(item.output) for item in items]
         held = self.state.newest_layers({key for key in keys if key})
         unwritten = Unwritten(self.outbox.transaction, self.name, held, lambda key: [held[key][2]])
-        for key in unwritten.waiting | unwritten.dead:
+        stale = self.omitted.keys_to_clear({k: i for k, i in zip(keys, items, strict=True) if k})
+        for key in unwritten.waiting | unwritten.dead | stale:
             del held[key]
         return [
             item
@@ -165,8 +165,6 @@ class TableRouter(Router):
         output = item.output
         _, version, capture_id, position, processor, kind, data, borrows = layer
         if (version, capture_id, position) != item.held or processor != self.processor:
-            return False
-        if item.has_older and self.omitted.may_clear(item):
             return False
         fields = output.payloads[self.name]
         if self._adds_fields:

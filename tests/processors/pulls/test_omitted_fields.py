@@ -75,11 +75,11 @@ def test_an_optional_field_that_the_whole_list_has_lost_is_reported(
     assert phones(rig)[1] == "555-1" and rig.dead() == []
 
 
-def test_a_field_that_all_had_is_cleared_only_once_its_loss_is_accepted(rig, endpoint, listed):
+def test_a_field_that_all_had_is_cleared_once_its_rename_is_accepted(rig, endpoint, listed):
     rig.configure(to_table() + PULL.format(endpoint.url))
     listed[:] = [{"id": id, "phone": "555"} for id in range(60)]
     pull(rig)
-    listed[0] = {"id": 0}
+    listed[0] = {"id": 0, "mobile": "555"}
     pull(rig)
     assert phones(rig)[0] == "555" and against_source(rig.config, rig.store, "warehouse").held
     drift.accept(rig.config, rig.store)
@@ -210,16 +210,18 @@ def test_a_rare_field_is_cleared_whichever_output_gave_its_value(paged, rig):
     assert outcome_of(rig.config, rig.store, "things").records["things"]["changed"] == 2
 
 
-@pytest.mark.parametrize("keeps_it", [False, True])
+@pytest.mark.parametrize("is_renamed", [False, True])
 def test_a_field_that_is_gone_is_kept_through_a_reprocessing_until_that_is_accepted(
-    paged, rig, keeps_it
+    paged, rig, is_renamed
 ):
-    paged.fill(60 if keeps_it else 15)
+    paged.fill(60 if is_renamed else 15)
     for thing in paged.things.values():
         thing["note"] = "held"
     paged.pull()
     for id in range(1, 16):
-        paged.things[id] = {"id": id, "name": "n", "rev": 2}
+        paged.things[id] = {"id": id, "name": "n", "rev": 2} | (
+            {"remark": "x"} if is_renamed else {}
+        )
     paged.pull()
     rig.reprocess()
     rig.run()
@@ -242,3 +244,82 @@ def test_a_long_list_s_optional_field_is_not_taken_for_gone(rig, endpoint, liste
     ]
     pull(rig)
     assert against_source(rig.config, rig.store, "warehouse").held == []
+
+
+def held(rig, name="table"):
+    return against_source(rig.config, rig.store, name).held
+
+
+@pytest.mark.parametrize("field", ["note", "customfield_10010"])
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_list_that_drops_a_field_is_noticed_a_page_at_a_time(mirror, rig, field, is_mapped):
+    mirror.configure(processor="batch = 1")
+    mapped = f'map = {{ id = "id", {field} = "{field}" }}'
+    rig.edit('map = { id = "id", name = "name" }', mapped * is_mapped)
+    mirror.things = {id: {"id": id} | ({field: "x"} if id % 2 else {}) for id in range(1, 61)}
+    mirror.pull()
+    mirror.things = {id: {"id": id} for id in mirror.things}
+    mirror.pull()
+    with closing(sqlite3.connect(rig.folder / "mirror.db")) as table:
+        assert table.execute(f"SELECT count({field}) FROM things").fetchall() == [(20,)]
+    assert any(f"{field}" in one and "is gone" in one for one in held(rig))
+
+
+def test_a_field_that_some_pages_lose_and_others_keep_is_cleared(paged, rig):
+    rig.edit('version = "rev"', "batch = 1")
+    for thing in paged.things.values():
+        thing["note"] = "held"
+    paged.pull()
+    for id in range(1, 16):
+        del paged.things[id]["note"]
+    for _ in range(2):
+        paged.pull()
+    assert sorted(notes(paged)) == list(range(16, 31)) and held(rig) == []
+
+
+@pytest.mark.parametrize("field", ["phone", "jobs"])
+def test_a_webhook_that_is_thinner_than_the_list_is_no_drift(rig, endpoint, listed, field):
+    lines = 'children = { from = "jobs", table = "jobs", parent_key = "person" }'
+    rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
+    listed[:] = [{"id": id, "phone": "555", "jobs": [{"title": "Dean"}]} for id in range(60)]
+    pull(rig)
+    rig.run({name: value for name, value in listed[0].items() if name != field})
+    assert (held(rig, "warehouse"), rig.dead(), phones(rig)[0]) == ([], [], "555")
+    assert warehouse(rig, "SELECT count(*) FROM jobs") == [(60,)]
+    report = Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None)
+    assert (report.wrong, report.kept_fields) == (0, [field])
+
+
+def test_a_field_that_comes_and_goes_is_not_gone_after_a_bulk_edit(rig):
+    rig.configure(to_table())
+    for some in ([ANN, {"id": 3}], *([ANN | {"id": id}] for id in range(60)), [{"id": 3}]):
+        rig.run(some)
+    assert held(rig, "warehouse") == []
+
+
+@pytest.mark.parametrize("webhook_first", [False, True])
+@pytest.mark.parametrize("rest", [{}, {"post": {"room": 7}}])
+def test_lines_inside_an_object_go_too(rig, endpoint, listed, rest, webhook_first):
+    lines = 'children = { from = "post.jobs", table = "jobs", parent_key = "person" }'
+    rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
+    listed[:] = [one | {"post": {"room": 7, "jobs": [{"title": "Dean"}]}} for one in (ANN, BOB)]
+    pull(rig)
+    listed[0] = ANN | rest
+    rig.run(*[listed[0]] * webhook_first)
+    for again in (pull, lambda rig: rig.reprocess(), pull):
+        again(rig)
+        rig.run()
+        assert warehouse(rig, "SELECT person FROM jobs") == [(2,)]
+    report = Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None)
+    assert (report.wrong, report.kept_fields, rig.dead()) == (0, [], [])
+
+
+def test_lines_stay_while_their_object_is_gone(rig, endpoint, listed):
+    lines = 'children = { from = "post.jobs", table = "jobs", parent_key = "person" }'
+    rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
+    listed[:] = [{"id": id, "post": {"jobs": [{"title": "Dean"}]}} for id in range(20)]
+    pull(rig)
+    listed[:] = [{"id": id} for id in range(20)]
+    for _ in range(2):
+        pull(rig)
+    assert warehouse(rig, "SELECT count(*) FROM jobs") == [(20,)] and held(rig, "warehouse")
