@@ -113,6 +113,7 @@ def _merge_processor(transaction: Transaction, plan: Plan, old: str, new: str) -
         "ties": sum(row.ties for row in both),
         "has_gaps": any(row.has_gaps for row in both),
         "restored_at": max((row.restored_at for row in both if row.restored_at), default=None),
+        "listed_fields": next((row.listed_fields for row in both if row.name == old), None),
     }
     transaction.run(update(processors).filter_by(name=old).values(lease=None))
     _move(transaction, processors, "name", old, new)

@@ -16,6 +16,7 @@ from operations.payloads import look
 from operations.wording import counted
 from processors.destinations.sql.names import is_digest
 from processors.results import Reason
+from processors.state.listed_fields import ListedFields
 from processors.state.stored_profiles import Profiles, event_types_of
 from processors.tables import DEAD_RECORD, entries, processors, profiles
 
@@ -75,6 +76,8 @@ def accept(
                 for event_type in event_types:
                     kept[event_type].accept()
                 kept.flush()
+                (lists := ListedFields(transaction, name)).accept()
+                lists.flush()
                 held = select(entries.c.letter, entries.c.processor).filter_by(reason=Reason.DRIFT)
                 letters += [id for id, by in transaction.run(held.where(DEAD_RECORD)) if by == name]
         entry.detail = counted(count, "change")
@@ -104,7 +107,9 @@ def _changes(
             }
             for change, (capture_id, types) in changes.items():
                 if capture_id:
-                    goes_stale = change == "gone" and mapped.fills_column(path)
+                    goes_stale = change == "gone" and mapped.fills_column(
+                        path, is_top=field.dropped
+                    )
                     is_mapped = path in mapped.outputs or goes_stale
                     values = (name, event_type, path, change, types, is_mapped)
                     when = (instant(time_of(capture_id)), capture_id)

@@ -4,6 +4,7 @@ Whose they are is for a person to judge: the text may be there by chance, or bes
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
@@ -51,14 +52,17 @@ def requests_mentioning(
 
 def records_mentioning(store: Store, processor: str, ids: Collection[str]) -> Iterator[str]:
     """The ids of its records that have one of these as a value, or all of its parts."""
-    wanted, after = [set(map(str, parts_of(id))) for id in ids], ""
+    wanted, after = defaultdict(list), ""  # each id's parts, under its first
+    for parts in ([*map(str, parts_of(id))] or [id] for id in ids):
+        wanted[parts[0]].append(parts)
     while True:
         with store.read() as transaction:
             rows = transaction.run(_RECORDS, by=processor, after=after).all()
         if not rows:
             return
         for id, data in rows:
-            if any(map(set(_values_in(exact_json.loads(data))).issuperset, wanted)):
+            values = set(_values_in(exact_json.loads(data)))
+            if any(values.issuperset(parts) for one in values for parts in wanted.get(one, ())):
                 yield id
         after = rows[-1].id
 

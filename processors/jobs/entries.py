@@ -72,7 +72,7 @@ class EarlierRun:
     ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # by capture
     id_at: dict[Place, str] = field(default_factory=dict)
     ranks: dict[tuple[str, int, str], Rank] = field(default_factory=dict)  # by place and id
-    originals: dict[Place, str] = field(default_factory=dict)  # of those that were repeats
+    originals: dict[Place, str] = field(default_factory=dict)  # the first copies of repeats
 
     def add(self, id: str, rank: Rank) -> None:
         capture_id, position = place = rank[1:3]
@@ -240,8 +240,8 @@ class Entries:
                 one.rank = self._overwrites.apply(output.id, one.rank)
             if version and not is_snapshot and (lowered := self._late.lowered(job, result, one)):
                 one.rank, one.earlier, one.predates_read = lowered, one.earlier and lowered, True
-            if self._late.originals:
-                entry.original = entry.original or self._late.originals.get((capture_id, position))
+            if originals := self._earlier.originals:
+                entry.original = entry.original or originals.get((capture_id, position))
             one.overwrites = overwrites
             if result.fetched is not None and not one.predates_read:
                 one.is_fetched = self._commit.pipeline.replies_restore

@@ -73,10 +73,12 @@ class IdRules:
         rule = self._configured[name]
         row = {"processor": name, "rule": rule.whole, "transform": rule.transform, "forgot": forgot}
         row |= {"source": rule.source, "has_id": rule.has_id, "pulls": exact_json.dumps(rule.pulls)}
+        forgetful = (id_rules.c.processor == name) & id_rules.c.forgot
+        earlier = self._transaction.run(select(id_rules.c.pulls).where(forgetful)).scalar()
         self._transaction.upsert(id_rules, [row])
-        # Its erasures hold for a pull that was added since, so a later edit of that one counts too.
-        forgetful = update(id_rules).filter_by(processor=name, forgot=True)
-        self._transaction.run(forgetful.values(pulls=row["pulls"]))
+        # Its erasures hold for each pull that it has had since, so a later edit of any counts.
+        every = exact_json.dumps({**exact_json.loads(earlier or "{}"), **rule.pulls})
+        self._transaction.run(update(id_rules).where(forgetful).values(pulls=every))
         is_back = update(id_rules).filter_by(processor=name, source=rule.source, carried_over=True)
         self._transaction.run(is_back.values(carried_over=False))
 

@@ -42,14 +42,15 @@ class LateEvents:
         commit: Commit,
         stored: Mapping[str, Any],
         earlier_ids: Mapping[str, set[str]],
-        originals: Mapping[Place, str],
+        originals: dict[Place, str],
     ) -> None:
         """`stored` has the rows of a batch's records, as `Records.fetch` gives them.
 
         `earlier_ids` are those of each capture that is run again, and so has no entries just now.
-        `originals` are the first copies that their entries named, which may since be pruned.
+        `originals` are the first copies that their entries named, which may since be pruned. It
+        adds those that it finds.
         """
-        self.originals = dict(originals)
+        self._originals = originals
         self._earlier_ids = earlier_ids
         self._transaction = commit.transaction
         self._pipeline = commit.pipeline
@@ -69,9 +70,9 @@ class LateEvents:
         if not is_tie or is_news:
             return None
         place = job.capture.id, result.position
-        if not (original := self.originals.get(place) or self._original_of(job, record)):
+        if not (original := self._originals.get(place) or self._original_of(job, record)):
             return None
-        self.originals[place] = original
+        self._originals[place] = original
         return rank._replace(version=just_below(rank.version))
 
     def _below_delete(self, id: str, rank: Rank) -> Rank | None:

@@ -30,7 +30,7 @@ class IdRule(NamedTuple):
 
     @property
     def whole(self) -> str:
-        """Of all that gives its own ids. It starts with `own`."""
+        """`own`, and then the pulls' part, so that the store keeps a row for each edit of one."""
         return self.own + digest(sorted(set(self.pulls.values())))
 
     def replaces(self, pulls: Mapping[str, str]) -> bool:

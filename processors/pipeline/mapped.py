@@ -161,9 +161,12 @@ class MappedFields:
                 lines, output = self._lines[parent]
                 self._add([(*lines, name)], output)
 
-    def fills_column(self, path: str) -> bool:
-        """With no map. If such a field goes, nothing is cleared, but its column goes stale."""
-        return self.has_column_for_each and "." not in path
+    def fills_column(self, path: str, *, is_top: bool) -> bool:
+        """With no map. If such a field goes, nothing is cleared, but its column goes stale.
+
+        `is_top` if it is known to be at the top of its record, though its name may have a dot.
+        """
+        return self.has_column_for_each and (is_top or "." not in path)
 
     def in_message(self, path: str) -> str:
         """Where only the records name a column, that name is marked as a value."""

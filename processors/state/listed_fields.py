@@ -7,6 +7,7 @@ whether the sender has dropped a field. Only digests are kept, since a name may 
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import islice
+from zlib import crc32
 
 import msgspec
 from msgspec import Struct
@@ -24,7 +25,9 @@ _STORED = select(processors.c.listed_fields).where(processors.c.name == bindpara
 
 class _List(Struct):
     fields: list[str] = []  # those that fill columns with no map
-    lost: dict[str, int] = {}  # by field, the values that items have lost since one last had it
+    # By field, the records that have lost their value since an item last had it, up to one more
+    # than a few. None once a person has accepted that.
+    lost: dict[str, list[int] | None] = {}
 
 
 class ListedFields:
@@ -48,12 +51,22 @@ class ListedFields:
             for name in names:
                 lost.pop(name_digest(name), None)
 
-    def note_lost(self, pull: str, name: str, count: int) -> bool:
-        """True as these make more than a few. That is only once, until an item has it again."""
+    def note_lost(self, pull: str, name: str, ids: Iterable[str]) -> bool:
+        """Whether the list has now dropped it: more than a few records have lost their value."""
         lost, digest = self._of(pull).lost, name_digest(name)
-        before = lost.get(digest, 0)
-        lost[digest] = before + count
-        return before <= FEW < lost[digest]
+        if (before := lost.get(digest, [])) is None:
+            return False
+        lost[digest] = sorted({*before, *(crc32(id.encode()) for id in ids)})[: FEW + 1]
+        return digest in self.dropped(pull)
+
+    def dropped(self, pull: str | None = None) -> set[str]:
+        """The digests of the fields that this list has dropped, or that any has."""
+        lists = self._lists.values() if pull is None else [self._of(pull)]
+        return {at for one in lists for at, ids in one.lost.items() if ids and len(ids) > FEW}
+
+    def accept(self) -> None:
+        for pull, one in self._lists.items():
+            one.lost |= dict.fromkeys(self.dropped(pull))
 
     def flush(self) -> None:
         if self._stored and (text := exact_json.dumps(self._lists)) != self._stored:

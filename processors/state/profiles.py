@@ -39,6 +39,7 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     listed: bool = False  # a pulled or imported item has had it
     sent: bool = False  # an event has had it
     intermittent: bool = False  # no map reads it, and it has been seen to come and go
+    dropped: bool = False  # it fills a column with no map, and is gone until a list has it again
 
     def comes_in(self, *, is_item: bool) -> bool:
         """A sender's events and its list seldom have the same fields."""
@@ -93,7 +94,7 @@ class Profile:
                     known.listed, known.sent = seen.is_item, not seen.is_item
                 continue
             known.listed, known.sent = known.listed or seen.is_item, known.sent or not seen.is_item
-            if known.gone and path not in seen.mapped:
+            if known.gone and not known.dropped and path not in seen.mapped:
                 self.note_back([path])
             if path not in seen.filled:
                 is_usual = known.had > FEW and self.was_always_there(path) and not known.nullable
@@ -129,14 +130,14 @@ class Profile:
 
     def note_dropped(self, name: str, capture_id: str) -> None:
         """By a whole list. A name that so many records had is no value, whatever it looks like."""
-        self.fields.setdefault(name, Field([], listed=True))
+        self.fields.setdefault(name, Field([], listed=True)).dropped = True
         self.note_gone([name], capture_id)
 
     def note_back(self, paths: Iterable[str]) -> None:
         """For fields that no map reads. One stays gone if a new one has come with its loss."""
         for known in filter(None, map(self.fields.get, paths)):
             if known.gone and all(one.new < known.gone for one in self.fields.values()):
-                known.gone, known.intermittent = "", True
+                known.gone, known.dropped, known.intermittent = "", False, True
 
     def note_fields_of_delete(self, paths: Iterable[str], seen: Shape) -> None:
         for path in seen.filled.intersection(paths):
@@ -296,7 +297,7 @@ class Profile:
             known.types += [known.new_type] if known.retyped else []
             known.successors = () if known.gone else known.successors
             known.new = known.gone = known.retyped = known.new_type = ""
-            known.guessed = False
+            known.guessed = known.dropped = False
 
     def hide_rare_fields(self, is_stated: Callable[[str], bool]) -> None:
         """Keeps only digests of those that are neither stated nor usual, until they come again."""

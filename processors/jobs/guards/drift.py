@@ -192,11 +192,12 @@ class _Watcher:
         for job, result in items if by_all else ():
             for path, lost in self._clearing.among(job, result, by_all).items():
                 cleared[path].append((job, result, lost))
-        for path, ((job, result, lost), *others) in cleared.items():
-            if others:
+        for path, losses in cleared.items():
+            (job, result, lost), ids = losses[0], {one.outputs[0].id for _, one, _ in losses}
+            if len(ids) > 1:
                 profile.note_if_copied(path, self._shape(result), lost, job.capture.id)
-            adds_up = self._lists.note_lost(pull, path, 1 + len(others))
-            if adds_up or len(others) >= (1 if profile.was_always_there(path) else FEW):
+            is_dropped = self._lists.note_lost(pull, path, ids)
+            if is_dropped or len(ids) > (1 if profile.was_always_there(path) else FEW):
                 profile.note_gone([path], job.capture.id)
 
     def _observe(self, profile: Profile, job: Job, result: Result, count: int) -> Shape:

@@ -5,8 +5,8 @@ their columns. If many have, with none between that keeps it, the sender may hav
 then reported as gone, and nothing more is cleared until it is back or a person accepts that.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -38,23 +38,26 @@ def note_stale_columns(
         # A rerun says nothing about what the list has now.
         new = [item for job, item in items if not job.generation and isinstance(item.data, dict)]
         known = lists.learn(pull, names := _names_in(commit, new))
-        profile.note_back(names - commit.pipeline.mapped.depended_on)
+        dropped = lists.dropped()
+        unread = names - commit.pipeline.mapped.depended_on
+        profile.note_back(name for name in unread if name_digest(name) not in dropped)
         pages = sorted({job.capture.id for job, _ in items})
         if unlisted := known.difference(map(name_digest, names)):
-            for name, count in Counter(_values_lost(new, stored, unlisted)).items():
-                if lists.note_lost(pull, name, count):
+            for name, ids in _values_lost(new, stored, unlisted).items():
+                if lists.note_lost(pull, name, ids):
                     profile.note_dropped(name, pages[0])
-        gone = set(map(name_digest, _gone(commit, profile)))
+        gone = _gone(commit, profile, lists.dropped(pull))
         for id in pages:
             commit.clearable[id] = commit.clearable.get(id, known) - gone
 
 
-def _gone(commit: Commit, profile: Profile) -> set[str]:
-    """With the lines inside an object that is gone."""
+def _gone(commit: Commit, profile: Profile, dropped: set[str]) -> set[str]:
+    """The digests of those that may clear nothing, with the lines inside such an object."""
     if commit.pipeline.settings.drift == "ignore":
         return set()
-    gone = {path for path, one in profile.fields.items() if one.gone}
-    return gone | {at for at in commit.pipeline.mapped.outputs if at.partition(".")[0] in gone}
+    gone = dropped | {name_digest(path) for path, one in profile.fields.items() if one.gone}
+    read = commit.pipeline.mapped.outputs
+    return gone | {name_digest(at) for at in read if name_digest(at.partition(".")[0]) in gone}
 
 
 def _names_in(commit: Commit, items: list[Output]) -> set[str]:
@@ -70,12 +73,14 @@ def _names_in(commit: Commit, items: list[Output]) -> set[str]:
 
 def _values_lost(
     items: list[Output], stored: Mapping[str, Any], digests: Container[str]
-) -> Iterator[str]:
-    """The name of each such field that one of their records has a value for."""
+) -> dict[str, set[str]]:
+    """By the name of each such field, the ids of their records that have a value for it."""
+    lost = defaultdict(set)
     for item in items:
         row = stored[item.id]
         if row and row.data and row.data != item.as_json():
             before = exact_json.loads(row.data)
             for name, value in before.items() if isinstance(before, dict) else ():
                 if value is not None and name_digest(name) in digests:
-                    yield name
+                    lost[name].add(item.id)
+    return lost

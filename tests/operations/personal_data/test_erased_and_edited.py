@@ -152,7 +152,7 @@ def test_a_pull_can_come_and_go_but_not_change_its_ids(rig, endpoint):
     listed = PULL.format(endpoint.url) + 'event = { id = "staff" }'
     rig.configure(to_table())
     rig.forget("1", processor="people", block=True)
-    for pulls in (listed, "", listed):
+    for pulls in (listed, "", listed, ""):
         rig.configure(to_table() + pulls)
         assert waiting(rig) == []
         rig.run(BOB)

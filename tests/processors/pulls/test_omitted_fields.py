@@ -12,6 +12,7 @@ from operations.maintenance.audit import audit
 from operations.services import drift
 from operations.services.against_source import against_source
 from operations.services.pulls.outcome import outcome_of
+from operations.services.store.renames import rename
 from processors.verification.verifier import Verifier
 from tests.processors.projects import to_table, warehouse
 from tests.processors.state.test_holders import PULL, pull
@@ -323,3 +324,63 @@ def test_lines_stay_while_their_object_is_gone(rig, endpoint, listed):
     for _ in range(2):
         pull(rig)
     assert warehouse(rig, "SELECT count(*) FROM jobs") == [(20,)] and held(rig, "warehouse")
+
+
+@pytest.mark.parametrize("field", ["phone", "home.phone"])
+@pytest.mark.parametrize("by", ["webhook", "other list"])
+def test_only_the_list_that_has_dropped_a_field_brings_it_back(rig, endpoint, by, field):
+    other = '[pulls.other]\nsource = "hr"\napi = "hr"\nurl = "other"'
+    rig.configure(to_table() + PULL.format(endpoint.url) + other)
+    things, late = [{"id": id, field: "555"} for id in range(60)], {"id": 99, field: "777"}
+    endpoint.respond = lambda one: (200, {}, [late] if "other" in one.path else things)
+    pull(rig)
+    things = [{"id": id} for id in range(60)]
+    pull(rig)
+    if by == "webhook":
+        rig.run(late)
+    else:
+        rig.worker.pullers["other"].run()
+    pull(rig)
+    rows = partial(warehouse, rig, "SELECT * FROM people ORDER BY id")
+    assert None not in {value for _, value in rows()} and held(rig, "warehouse")
+    things[0][field] = "888"
+    pull(rig)
+    assert [id for id, value in rows() if value] == [0, 99] and not held(rig, "warehouse")
+
+
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_dropped_field_is_kept_in_each_event_type(mirror, rig, is_mapped):
+    mirror.configure(processor="batch = 1", source='type = "open"\nevent_type = "kind"')
+    rig.edit('map = { id = "id", name = "name" }', 'map = { id = "id", note = "note" }' * is_mapped)
+    mirror.things = {id: {"id": id, "kind": "ab"[id > 30]} for id in range(1, 61)}
+    for id in range(1, 61, 2):
+        mirror.things[id]["note"] = "x"
+    mirror.pull()
+    for thing in mirror.things.values():
+        thing.pop("note", None)
+    mirror.pull()
+    assert len(notes(mirror)) == 20
+
+
+@pytest.mark.parametrize("keys", ["", 'map = { id = "id", phone = "phone" }'])
+def test_one_record_that_loses_a_field_again_and_again_is_no_drift(rig, endpoint, listed, keys):
+    rig.configure(to_table(keys) + PULL.format(endpoint.url))
+    listed[1] = {"id": 2}
+    pull(rig)
+    listed[0] = {"id": 1}
+    for _ in range(12):
+        rig.run({"id": 2, "phone": "777"})
+        pull(rig)
+    assert (phones(rig), held(rig, "warehouse"), rig.dead()) == ([None, None], [], [])
+
+
+def test_a_renamed_processor_still_knows_its_list_s_fields(rig, endpoint, listed):
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    listed[1] = {"id": 2}
+    pull(rig)
+    rig.edit("processors.people", "processors.staff")
+    rig.run()
+    rename(rig.config, rig.store, "processor", "people", "staff")
+    listed[0] = {"id": 1}
+    pull(rig)
+    assert phones(rig) == [None, None]
