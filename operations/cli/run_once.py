@@ -165,7 +165,8 @@ def _settle_deletes(config: Config, store: Store, pulls: list[str], named: Colle
             with closing(Processing(config, store, takers)) as processors:
                 _finish(processors)
         if run.deletes_due:
-            output.say(f"pull {run.pull}: deletes wait until its pages are processed", "yellow")
+            until = "until its pages are processed, or if one was erased, until its next run"
+            output.say(f"pull {run.pull}: deletes wait {until}", "yellow")
     return succeeded
 
 

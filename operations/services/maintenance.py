@@ -47,6 +47,7 @@ class Forgotten:
     kin: list[str]  # the other ids that these records have, by a transform or an earlier `id`
     writers: list[str]  # the ids of the records that went with these rows
     others: list[str]  # the other processors of their sources
+    removed: list[str]  # the processors that have left the config
     with_keep: list[str]  # their processors whose `keep` may have dropped what was known of them
     wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
@@ -97,7 +98,8 @@ def forget(
     with nullcontext() if choices.dry_run else recorded("forget", subject, detail):
         erasure = forgetting.forget(config, store, found, choices)
     names = [str(one.processor) for one in found if one.processor in config.plan.processors]
-    mentions = _mentions(config, store, found), _mentioned_by(config, store, found)
+    removed = _removed_processors(config, store, finding.processors_of(found))
+    mentions = _mentions(config, store, found), _mentioned_by(config, store, found, removed)
     absorbed = sorted({id for one in found for id in one.merged.absorbed})
     survivors = sorted({id for one in found for id in one.merged.survivors})
     unmerged = sorted({id for one in found for id in one.unmerged})
@@ -107,8 +109,8 @@ def forget(
     related = absorbed, survivors, unmerged, moved, kin, writers
     own = finding.processors_of(found)
     with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
-    others = _other_processors(config, own)
-    done = partial(Forgotten, erasure, names, searched, *mentions, *related, others, with_keep)
+    others = _other_processors(config, own), removed
+    done = partial(Forgotten, erasure, names, searched, *mentions, *related, *others, with_keep)
     try:
         if not choices.dry_run:
             forgetting.erase_quoted_values(store)
@@ -150,6 +152,13 @@ def _other_processors(config: Config, own: Collection[str]) -> list[str]:
     return [name for name, one in every.items() if one.source in sources and name not in own]
 
 
+def _removed_processors(config: Config, store: Store, own: Collection[str]) -> list[str]:
+    """Those that the store has and the config lacks, whatever their source was."""
+    with store.read() as transaction:
+        stored = transaction.run(select(processors.c.name)).scalars()
+        return sorted(set(stored).difference(config.plan.processors, own))
+
+
 def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:
     found, search = set[str](), partial(requests_mentioning, config.plan, store)
     for target in targets:
@@ -164,14 +173,14 @@ def _mentions(config: Config, store: Store, targets: Collection[finding.Target])
 
 
 def _mentioned_by(
-    config: Config, store: Store, targets: Collection[finding.Target]
+    config: Config, store: Store, targets: Collection[finding.Target], removed: Collection[str]
 ) -> dict[str, list[str]]:
     """Among the processors with one of their sources or destinations, whose records stay."""
     every, own = config.plan.processors, finding.processors_of(targets)
     ids = {id for target in targets for id in (*target.ids, *(target.rows or ("", ()))[1])}
     to = {name for one in own if one in every for name in every[one].to}
     sharing = [name for name, one in every.items() if name not in own and to.intersection(one.to)]
-    neighbours = sorted({*_other_processors(config, own), *sharing}) if ids else []
+    neighbours = sorted({*_other_processors(config, own), *sharing, *removed}) if ids else []
     found = {name: list(records_mentioning(store, name, ids)) for name in neighbours}
     return {name: some for name, some in found.items() if some}
 

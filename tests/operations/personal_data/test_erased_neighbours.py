@@ -145,14 +145,19 @@ def test_another_source_s_record_with_the_same_id_is_named(rig):
     assert rig.forget("1", processor="night").namesakes == set()
 
 
-def test_another_processor_s_records_with_the_id_are_listed_after_pruning(rig):
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_another_processor_s_records_with_the_id_are_listed_after_pruning(rig, is_removed):
     rig.configure(to_table() + '[processors.audit]\nsource = "hr"\nwhen = "event"\nid = "event"\n')
     rig.run(ANN | {"event": "a"}, {"id": 2, "event": "b"}, ANN | {"event": "c"}, ANN)
+    if is_removed:
+        rig.configure(to_table())
+        rig.run()
+        maintenance.retire(rig.config, rig.store, "audit")
     rig.prune()
     done = maintenance.forget(
         rig.config, rig.store, ["1"], maintenance.Choices(), processor="people"
     )
-    assert done.mentioned_by == {"audit": ["a", "c"]}
+    assert (done.mentioned_by, done.removed) == ({"audit": ["a", "c"]}, ["audit"] * is_removed)
 
 
 BADGES = """
