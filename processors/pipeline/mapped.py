@@ -174,7 +174,8 @@ class MappedFields:
         return path if path in self._stated else f"{parent}{dot}{private(name)}"
 
     def lacking(self, results: Sequence[Result]) -> Lacking:
-        found, places = Lacking.none(), range(len(results))
+        """Each one's place is its identity."""
+        found, places = Lacking.none(), list(map(id, results))
         for root, read in ((RECORD, attrgetter("record")), (REPLY, attrgetter("fetched"))):
             if (branch := self._roots[root]).fields:
                 branch.look(list(map(read, results)), places, found, self._partial)

@@ -23,11 +23,11 @@ from processors.state.profiles import FEW, Profile
 from processors.state.shapes import Shape
 from processors.state.stored_profiles import Profiles
 
-_FIELDS_OBSERVED = 500  # in one commit, besides those of profiles that are still learning
+_FIELDS_OBSERVED = 250  # in one commit, besides those of profiles that are still learning
 
 # By a field's path, the values that its absence would clear. A new id has none.
 _Lost = Mapping[str, list[Json]]
-_Gaps = Mapping[int, Gaps]  # by a record's place among those of its event type
+_Gaps = Mapping[int, Gaps]  # by a result's identity
 _NONE: Gaps = {}
 _IN_REPLY = f"{REPLY}."
 
@@ -47,17 +47,21 @@ def watch_drift(commit: Commit, batch: list[Job], stored: Mapping[str, Any]) -> 
     profiles = Profiles(commit.transaction, commit.processor, kinds)
     clearing = Clearing(commit.pipeline, batch, stored)
     lists = ListedFields(commit.transaction, commit.processor)
-    watcher = _Watcher(commit, clearing, lists, records=sum(map(len, by_type.values())))
+    mapped = commit.pipeline.mapped
+    for kind in by_type if mapped.has_lines else ():
+        mapped.add_columns_of_lines(profiles[kind].fields)
+    results = [result for some in by_type.values() for _, result in some]
+    watcher = _Watcher(commit, clearing, lists, results)
     for kind, result in deletes.items():
         watcher.watch_delete(profiles[kind], result)
     for kind, some in by_type.items():
         watcher.watch(profiles[kind], some)
-        if commit.pipeline.mapped.has_column_for_each and watcher.has_items:
+        if mapped.has_column_for_each and watcher.has_items:
             note_stale_columns(commit, profiles[kind], lists, some, stored)
     for job, result, absent in filtered:
         watcher.watch_filtered(profiles[result.event_type or ""], job, result, absent)
     lists.flush()
-    profiles.flush(commit.pipeline.mapped.outputs)
+    profiles.flush(mapped.outputs)
 
 
 def _filtered_for_a_gap(commit: Commit, batch: list[Job]) -> Iterator[tuple[Job, Result, Gaps]]:
@@ -73,7 +77,7 @@ def _filtered_for_a_gap(commit: Commit, batch: list[Job]) -> Iterator[tuple[Job,
 
 class _Watcher:
     def __init__(
-        self, commit: Commit, clearing: Clearing, lists: ListedFields, records: int
+        self, commit: Commit, clearing: Clearing, lists: ListedFields, results: list[Result]
     ) -> None:
         self._settings = commit.pipeline.settings
         self._mapped = commit.pipeline.mapped
@@ -81,23 +85,22 @@ class _Watcher:
         self._clearing = clearing
         self._lists = lists
         self._nulls = Nulls(clearing, self._shape)
-        self._records = records
+        self._records = len(results)
+        self._lacking = self._mapped.lacking(results)
         self._to_skip = 0  # it runs on across event types, or every rare one would be observed
 
     def watch(self, profile: Profile, records: list[tuple[Job, Result]]) -> None:
         """These are of one event type."""
-        if self._mapped.has_lines:
-            self._mapped.add_columns_of_lines(profile.fields)
-        lacking, nulls = self._mapped.lacking([result for _, result in records])
+        lacking, nulls = self._lacking
         if self.has_items and self._mapped.outputs:
             self._note_lost_by_list(profile, records, lacking)
         if nulls and self.has_items:
             self._nulls.note_lost_by_list(profile, records, nulls)
         unobserved, learning = 0, profile.is_learning
         flags = profile.only_in_deletes(self._mapped.delete_flags)
-        may_have_heirs = bool(profile.with_successors(self._mapped.outputs))
-        for at, (job, result) in enumerate(records):
-            absent, null = lacking.get(at, _NONE), nulls.get(at, _NONE)
+        may_have_heirs = bool(nulls and profile.with_successors(self._mapped.outputs))
+        for job, result in records:
+            absent, null = lacking.get(at := id(result), _NONE), nulls.get(at, _NONE)
             if flags and flags.issuperset(absent) and not self._clearing.revives(job, result):
                 absent = _NONE
             clearing: _Lost = {}
@@ -119,16 +122,15 @@ class _Watcher:
                     shape = self._observe(profile, job, result, unobserved)
                     self._note_renamed(profile, job, result, shape, expected)
                     flags = profile.only_in_deletes(self._mapped.delete_flags)
-                    may_have_heirs = bool(profile.with_successors(self._mapped.outputs))
+                    may_have_heirs = bool(nulls and profile.with_successors(self._mapped.outputs))
                     absent = lacking.get(at, _NONE)  # a flag among them may now be gone
                     learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if null and may_have_heirs and (paths := profile.with_successors(null)):
                 clearing = {**clearing, **self._nulls.renamed(profile, job, result, paths)}
-            if (absent or clearing) and (
-                gone := set(filter(profile.is_gone, [*absent, *clearing]))
-            ):
-                self._hold(profile, result, gone, clearing)
+            suspects = (*absent, *clearing) if clearing else absent
+            if suspects and any(map(profile.is_gone, suspects)):
+                self._hold(profile, result, set(filter(profile.is_gone, suspects)), clearing)
 
     def watch_delete(self, profile: Profile, result: Result) -> None:
         """Live records may never have the field that `delete_when` reads."""
@@ -179,9 +181,9 @@ class _Watcher:
     ) -> None:
         """Fields that no item has. One that comes and goes may well leave a few items at once."""
         items, by_all, pull = [], None, None
-        for at, (job, result) in enumerate(records):
+        for job, result in records:
             if job.capture.is_snapshot and job.capture.page and not job.generation:
-                absent, pull = set(lacking.get(at, ())), job.capture.page.pull or ""
+                absent, pull = set(lacking.get(id(result), ())), job.capture.page.pull or ""
                 if not (by_all := absent if by_all is None else by_all & absent):
                     break
                 items.append((job, result))

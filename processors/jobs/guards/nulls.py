@@ -24,13 +24,13 @@ class Nulls:
         self, profile: Profile, records: list[tuple[Job, Result]], nulls: Mapping[int, Gaps]
     ) -> None:
         """Fields that no item fills. A copy, or any field still listed as new, may succeed them."""
-        places = [at for at, (job, _) in enumerate(records) if job.capture.is_snapshot]
-        if len(places) <= FEW or not nulls.keys() >= set(places):
+        listed = [(job, result) for job, result in records if job.capture.is_snapshot]
+        if len(listed) <= FEW or not all(id(result) in nulls for _, result in listed):
             return
         if not profile.has_news:  # many lists have such a field, and a copy shows in a few items
-            places = places[:USUAL]
-        for path in set.intersection(*(set(nulls[at]) for at in places)):
-            items = (records[at] for at in places if not records[at][0].generation)
+            listed = listed[:USUAL]
+        for path in set.intersection(*(set(nulls[id(result)]) for _, result in listed)):
+            items = ((job, result) for job, result in listed if not job.generation)
             found = ((*one, self._clearing.among(*one, [path]).get(path)) for one in items)
             if clearing := [(job, result, lost) for job, result, lost in found if lost]:
                 job, result, lost = clearing[0]
