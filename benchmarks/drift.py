@@ -101,7 +101,7 @@ def run(postgres, rounds):
         contestants["GitHub's samples, 50 times over"] = partial(github, samples)
     for name, shares in alternate(contestants, rounds).items():
         for which, percent in shares.items():
-            report(f"Percent of CPU time for drift: {name}, {which}", percent, 100, most=0.05)
+            report(f"Percent of CPU time for drift: {name}, {which}", percent, most=5)
 
 
 def run_timed():

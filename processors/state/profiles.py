@@ -59,6 +59,7 @@ class Profile:
         self.records = records  # up to USUAL
         self._mapped = mapped  # None for one that no record has had
         self.outlines = outlines  # digests of the sets of names that `lacks_any` has judged
+        self._last_judged: tuple[object, ...] = ()
         self._decode_fields = decode_fields
 
     @cached_property
@@ -255,10 +256,14 @@ class Profile:
 
     def lacks_any(self, objects: Mapping[str, Iterable[str]]) -> bool:
         """Whether a field of these, given by their prefixes, is new. It says so only once."""
-        if (outline := _digest((*objects, *map(tuple, objects.values())))) in self.outlines:
+        names = (*objects, *map(tuple, objects.values()))
+        if names == self._last_judged:
+            return False
+        self._last_judged = names
+        if (outline := _digest(names)) in self.outlines:
             return False
         self.outlines = [outline, *self.outlines[: _MOST_OUTLINES - 1]]
-        paths = (at + name for at, names in objects.items() for name in filter(is_name, names))
+        paths = (at + name for at, some in objects.items() for name in filter(is_name, some))
         return len(self.fields) < _MOST_FIELDS and not self.fields.keys() >= set(paths)
 
     def only_in_deletes(self, paths: Iterable[str]) -> set[str]:

@@ -97,16 +97,15 @@ class _Watcher:
         if nulls and self.has_items:
             self._nulls.note_lost_by_list(profile, records, nulls)
         unobserved, learning = 0, profile.is_learning
-        flags = profile.only_in_deletes(self._mapped.delete_flags)
-        may_have_heirs = bool(nulls and profile.with_successors(self._mapped.outputs))
+        known, flags, may_have_heirs = self._standing(profile)
         for job, result in records:
             absent, null = lacking.get(at := id(result), _NONE), nulls.get(at, _NONE)
             if flags and flags.issuperset(absent) and not self._clearing.revives(job, result):
                 absent = _NONE
             clearing: _Lost = {}
             expected: Collection[str] = ()
-            if absent and not all(map(profile.field, absent)):
-                absent = {path: absent[path] for path in filter(profile.field, absent)}
+            if absent and not known.issuperset(absent):
+                absent = {path: absent[path] for path in absent if path in known}
             if absent:
                 expected = [*filter(profile.is_expected, absent)]
                 clearing = self._note_absent(profile, job, result, absent, unobserved)
@@ -121,8 +120,7 @@ class _Watcher:
                 ):
                     shape = self._observe(profile, job, result, unobserved)
                     self._note_renamed(profile, job, result, shape, expected)
-                    flags = profile.only_in_deletes(self._mapped.delete_flags)
-                    may_have_heirs = bool(nulls and profile.with_successors(self._mapped.outputs))
+                    known, flags, may_have_heirs = self._standing(profile)
                     absent = lacking.get(at, _NONE)  # a flag among them may now be gone
                     learning, fields = profile.is_learning, len(shape.types)
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
@@ -143,6 +141,12 @@ class _Watcher:
         if usual and self._has_new_field(profile, result, usual):
             for path in usual:
                 profile.note_if_swapped(path, self._shape(result), job.capture.id)
+
+    def _standing(self, profile: Profile) -> tuple[set[str], set[str], bool]:
+        """Its mapped fields, those that only deletes have, and whether any has successors."""
+        known = set(filter(profile.field, self._mapped.outputs))
+        flags = profile.only_in_deletes(self._mapped.delete_flags)
+        return known, flags, bool(self._lacking.null and profile.with_successors(known))
 
     def _may_be_renamed(self, profile: Profile, result: Result, absent: Gaps) -> bool:
         return bool(profile.with_successors(absent)) or self._has_new_field(profile, result, absent)
@@ -168,12 +172,10 @@ class _Watcher:
                 usual = list(filter(profile.was_always_there, clearing))
                 if len(usual) > 1:
                     profile.note_gone(usual, job.capture.id)
+            kept, capture = self._mapped.kept_if_absent, job.capture
             for path in absent:
-                if path in self._mapped.kept_if_absent and not profile.fields[path].comes_in(
-                    is_item=job.capture.is_snapshot
-                ):
-                    continue
-                profile.note_absent(path, job.capture.id, unobserved)
+                if path not in kept or profile.fields[path].comes_in(is_item=capture.is_snapshot):
+                    profile.note_absent(path, capture.id, unobserved)
         return clearing
 
     def _note_lost_by_list(
