@@ -22,8 +22,14 @@ _MOST_OUTLINES = 50
 
 
 class Field(Struct, array_like=True, omit_defaults=True, gc=False):
+    """Stored as a list that ends at its last value that is no default, so the rare ones go last."""
+
     types: list[str]
     had: int = 0  # how many records in a row have had it, up to USUAL
+    nullable: bool = False  # a record has had it null or empty
+    intermittent: bool = False  # no map reads it, and it has been seen to come and go
+    listed: bool = False  # a pulled or imported item has had it
+    sent: bool = True  # an event has had it
     optional: bool = False  # a person has accepted that it comes and goes
     # The captures in which each of these was first seen.
     new: str = ""
@@ -32,13 +38,9 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
     new_type: str = ""
     # New fields that may be this one by another name: each came in its place, or with its value.
     successors: Sequence[str] = ()
-    nullable: bool = False  # a record has had it null or empty
     outlasted: bool = False  # a record has had a value for it, and none for its successors
     guessed: bool = False  # it is gone on slight evidence, and only until it has a value again
     of_deletes: bool = False  # `delete_when` reads it, and a delete was the first to have it
-    listed: bool = False  # a pulled or imported item has had it
-    sent: bool = False  # an event has had it
-    intermittent: bool = False  # no map reads it, and it has been seen to come and go
     dropped: bool = False  # it fills a column with no map, and is gone until a list has it again
 
     def comes_in(self, *, is_item: bool) -> bool:
@@ -131,7 +133,7 @@ class Profile:
 
     def note_dropped(self, name: str, capture_id: str) -> None:
         """By a whole list. A name that so many records had is no value, whatever it looks like."""
-        self.fields.setdefault(name, Field([], listed=True)).dropped = True
+        self.fields.setdefault(name, Field([], listed=True, sent=False)).dropped = True
         self.note_gone([name], capture_id)
 
     def note_back(self, paths: Iterable[str]) -> None:
