@@ -212,6 +212,7 @@ jobs = Table(
     _counter("entries"),  # this and the next are for the audit
     _counter("deliveries"),
     _flag("bulk"),  # a page of a read or a file, which gives way to requests
+    Column("selector", Text),  # of a page: the `records` that it ran with, and empty for none
     _partial(
         "forebay_jobs_new",
         "processor",

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from operations.cli.output import say
 from operations.config import Config
-from operations.services.maintenance import Choices, Forgotten
+from operations.services.forgotten import Forgotten
+from operations.services.maintenance import Choices
 from operations.wording import counted
 
 _MOST_NAMED = 20  # ids, since a feed may have one for each event

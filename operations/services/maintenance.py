@@ -4,8 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import select
@@ -21,35 +20,15 @@ from operations.maintenance.forgetting import blocks, finding
 from operations.maintenance.forgetting.arrivals import absorbed_by_erased, erase_arrivals
 from operations.maintenance.forgetting.rows import find_rows
 from operations.maintenance.keeping import prune_ids
-from operations.services.mentions import records_mentioning, requests_mentioning
+from operations.services.forgotten import Forgotten, describe
 from operations.services.status import spooled
 from operations.services.store.names import configured
 from operations.wording import counted
 from processors import retirement
 from processors.jobs.former_names import free_former_names, refuse_former_names
-from processors.pipeline.delete_keys import key_includes_id
 from processors.tables import processors
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Forgotten:
-    erasure: forgetting.Erasure
-    processors: list[str]  # those in the config whose records they were
-    searched: bool  # False if some copies could not be looked for
-    mentions: list[str]  # rejected and unreadable requests that stay, and have one of the ids
-    mentioned_by: dict[str, list[str]]  # by neighbouring processor, its records that have one
-    absorbed: list[str]  # the former ids of these records, which were erased with them
-    survivors: list[str]  # the ids into which these were merged
-    unmerged: list[str]  # those that their events absorb, but to no effect
-    moved: list[str]  # the ids that had these rows' keys earlier, and have other keys now
-    kin: list[str]  # the other ids that these records have, by a transform or an earlier `id`
-    writers: list[str]  # the ids of the records that went with these rows
-    others: list[str]  # the other processors of their sources
-    removed: list[str]  # the processors that have left the config
-    with_keep: list[str]  # their processors whose `keep` may have dropped what was known of them
-    wipe_error: StoreError | None  # the rows are gone, but their bytes may remain on disk
 
 
 def audit(config: Config, store: Store) -> dict[str, Any]:
@@ -94,30 +73,16 @@ def forget(
         found = [finding.find_captures(config, store, ids)]
     amount = counted(len(ids), "record" if processor else "row" if destination else "capture")
     detail = ", ".join([amount, *["delete"] * choices.delete, *["block"] * choices.block])
-    subject, searched = processor or destination or "", all(one.searched for one in found)
+    subject = processor or destination or ""
     with nullcontext() if choices.dry_run else recorded("forget", subject, detail):
         erasure = forgetting.forget(config, store, found, choices)
-    names = [str(one.processor) for one in found if one.processor in config.plan.processors]
-    removed = _removed_processors(config, store, finding.processors_of(found))
-    mentions = _mentions(config, store, found), _mentioned_by(config, store, found, removed)
-    absorbed = sorted({id for one in found for id in one.merged.absorbed})
-    survivors = sorted({id for one in found for id in one.merged.survivors})
-    unmerged = sorted({id for one in found for id in one.unmerged})
-    moved = sorted({id for one in found for id in one.moved})
-    writers = sorted({id for one in found for id in one.ids}) if destination else []
-    kin = sorted({id for one in found for id in one.kin})
-    related = absorbed, survivors, unmerged, moved, kin, writers
-    own = finding.processors_of(found)
-    with_keep = [name for name, one in config.plan.processors.items() if one.keep and name in own]
-    others = _other_processors(config, own), removed
-    done = partial(Forgotten, erasure, names, searched, *mentions, *related, *others, with_keep)
+    done = describe(config, store, found, erasure)
     try:
         if not choices.dry_run:
-            forgetting.erase_quoted_values(store)
-            forgetting.wipe_files(config, store)
+            forgetting.wipe_traces(config, store)
     except StoreError as error:  # the operator still needs to know where copies were delivered
-        return done(error)
-    return done(None)
+        return replace(done, wipe_error=error)
+    return done
 
 
 def _check_ids_are_known(config: Config, store: Store, processor: str) -> None:
@@ -144,45 +109,6 @@ def _refuse_half_done_renames(config: Config, store: Store) -> None:
             refuse_former_names(transaction, names)
         except StoreError as error:  # which a worker waits out, but a command cannot
             raise ConfigError(str(error)) from None
-
-
-def _other_processors(config: Config, own: Collection[str]) -> list[str]:
-    every = config.plan.processors
-    sources = {one.source for name, one in every.items() if name in own}
-    return [name for name, one in every.items() if one.source in sources and name not in own]
-
-
-def _removed_processors(config: Config, store: Store, own: Collection[str]) -> list[str]:
-    """Those that the store has and the config lacks, whatever their source was."""
-    with store.read() as transaction:
-        stored = transaction.run(select(processors.c.name)).scalars()
-        return sorted(set(stored).difference(config.plan.processors, own))
-
-
-def _mentions(config: Config, store: Store, targets: Collection[finding.Target]) -> list[str]:
-    found, search = set[str](), partial(requests_mentioning, config.plan, store)
-    for target in targets:
-        if target.processor and target.processor in config.plan.processors:
-            found.update(search(target.processor, target.ids, are_keys=False))
-        if target.rows:
-            table, keys = target.rows
-            for name, settings in config.plan.processors.items():
-                if table in settings.to and not key_includes_id(target.tables[table], settings):
-                    found.update(search(name, keys, are_keys=True))
-    return sorted(found.difference(*(target.captures for target in targets)))
-
-
-def _mentioned_by(
-    config: Config, store: Store, targets: Collection[finding.Target], removed: Collection[str]
-) -> dict[str, list[str]]:
-    """Among the processors with one of their sources or destinations, whose records stay."""
-    every, own = config.plan.processors, finding.processors_of(targets)
-    ids = {id for target in targets for id in (*target.ids, *(target.rows or ("", ()))[1])}
-    to = {name for one in own if one in every for name in every[one].to}
-    sharing = [name for name, one in every.items() if name not in own and to.intersection(one.to)]
-    neighbours = sorted({*_other_processors(config, own), *sharing, *removed}) if ids else []
-    found = {name: list(records_mentioning(store, name, ids)) for name in neighbours}
-    return {name: some for name, some in found.items() if some}
 
 
 def unblock(config: Config, store: Store, ids: Collection[str], processor: str | None) -> None:
@@ -222,7 +148,10 @@ def _forget_absorbed(config: Config, store: Store) -> None:
 def _forget_each(config: Config, store: Store, processor: str, ids: list[str]) -> None:
     """Together if it can, since each erasure rewrites a SQLite store."""
     try:
-        done = forget(config, store, ids, Choices(), processor=processor)
+        _refuse_half_done_renames(config, store)
+        found = finding.find_records(config, store, processor, ids)
+        with recorded("forget", processor, counted(len(ids), "record")):
+            forgetting.forget(config, store, [found], Choices())
     except StoreError:
         raise
     except ForebayError as error:
@@ -232,5 +161,4 @@ def _forget_each(config: Config, store: Store, processor: str, ids: list[str]) -
         else:
             log.warning("An id that a forgotten record has absorbed stays for now. %s", error)
     else:
-        if done.wipe_error:
-            raise done.wipe_error
+        forgetting.wipe_traces(config, store)

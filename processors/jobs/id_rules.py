@@ -133,7 +133,7 @@ class IdRules:
         Erasure also goes by a record's own id, so that one still counts under any transform.
         """
         name, today = row.processor, self._configured[row.processor]
-        if not row.rule.startswith(today.own) or today.replaces(exact_json.loads(row.pulls)):
+        if not row.rule.startswith(today.own) or today.departs_from(exact_json.loads(row.pulls)):
             return (
                 f"How {name} gives its ids has changed: by its `id` or `records`, or by the field "
                 "of the id in its `schema` or a pull's `event`."

@@ -16,6 +16,7 @@ from processors.settings import ProcessorSettings
 
 _NAME = re.compile(r"[@\w-]+")
 _PATH = re.compile(r"[@\w./-]+")
+_AS_LISTED = digest([])  # of a pull whose `event` does not give the id's field
 
 Event = Mapping[str, Any]  # a pull's `event`
 
@@ -33,11 +34,10 @@ class IdRule(NamedTuple):
         """`own`, and then the pulls' part, so that the store keeps a row for each edit of one."""
         return self.own + digest(sorted(set(self.pulls.values())))
 
-    def replaces(self, pulls: Mapping[str, str]) -> bool:
-        """Whether a pull gives its ids in another way than these did, under any name."""
+    def departs_from(self, pulls: Mapping[str, str]) -> bool:
+        """Whether a pull gives its ids in another way than these did, or without any, requests."""
         is_edited = any(pulls.get(name, given) != given for name, given in self.pulls.items())
-        is_new = not set(self.pulls.values()) <= set(pulls.values())
-        return is_edited or (is_new and not pulls.keys() <= self.pulls.keys())
+        return is_edited or not set(self.pulls.values()) <= (set(pulls.values()) or {_AS_LISTED})
 
 
 def id_rule(settings: ProcessorSettings, pulls: Mapping[str, PullSettings], folder: Path) -> IdRule:

@@ -67,13 +67,16 @@ def failure(error: Exception) -> str:
 
 
 def erased_item(counts: Mapping[str, int]) -> Json:
-    """Stands in a page for an item that gave each processor so many records, whose places stay."""
+    """Stands in a page for an item whose records keep their positions.
+
+    `counts` has their number by each `records` that has read the page, and by "" for the default.
+    """
     return {_ERASED: dict(counts)}
 
 
-def _records_erased(item: Json, processor: str) -> int | None:
+def _records_erased(item: Json, selector: str) -> int | None:
     counts = item.get(_ERASED) if type(item) is dict and len(item) == 1 else None
-    count = counts.get(processor, 1) if type(counts) is dict else None
+    count = counts.get(selector, 1) if type(counts) is dict else None
     return min(count, MOST_RECORDS) if type(count) is int else None
 
 
@@ -93,8 +96,8 @@ class Selector:
         )
         sender = replace(compiler, table=f"sources.{settings.source}")
 
-        self._name = name
         own = settings.records
+        self._selector = own or ""
         self._text = defaults.records if own is None else own
         self._own_records = None
         if own is not None:
@@ -176,7 +179,7 @@ class Selector:
         )
         textual, has_erased = parsed.textual, _ERASED.encode() in page.body
         for item in items:
-            if has_erased and (count := _records_erased(item, self._name)) is not None:
+            if has_erased and (count := _records_erased(item, self._selector)) is not None:
                 places = range(len(selected), len(selected) + count)
                 selected += [Result(at, "filtered", reason=Reason.ERASED) for at in places]
                 continue

@@ -73,7 +73,13 @@ def forget(config: Config, store: Store, targets: Sequence[Target], choices: Cho
         time.sleep(0.1)
 
 
-def erase_quoted_values(store: Store) -> None:
+def wipe_traces(config: Config, store: Store) -> None:
+    """What an erasure leaves in errors, and in files' free space."""
+    _erase_quoted_values(store)
+    wipe_files(config, store)
+
+
+def _erase_quoted_values(store: Store) -> None:
     """From the last errors of runs, which may quote anyone. Each table is locked on its own."""
     for key in (pulls.c.name, processors.c.name, verifications.c.destination):
         table = key.table

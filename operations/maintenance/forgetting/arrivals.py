@@ -8,12 +8,10 @@ from sqlalchemy import delete, exists, select, text
 from capture.tables import captures, pages
 from forebay.bulk import among
 from forebay.database import Store, Transaction
-from forebay.errors import ConfigError
 from operations.maintenance.finished import FINISHED, UNFINISHED
-from operations.maintenance.forgetting.finding import must_go_whole
 from operations.maintenance.forgetting.history import history_in
 from operations.maintenance.forgetting.items import erase_items, is_of
-from operations.maintenance.forgetting.reading import Items, by_page, items_at, records_in
+from operations.maintenance.forgetting.pages import Items, items_at, unprocessed
 from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import empty_log
 from operations.maintenance.withheld import IS_DECIDED
@@ -25,7 +23,7 @@ from processors.state.merges import survivors_of
 from processors.tables import Outcome, entries, unwanted
 
 _PLACES = (
-    select(unwanted, captures.c.source, pages.c.kind)
+    select(unwanted, pages.c.kind)
     .join(captures, captures.c.id == unwanted.c.capture_id)
     .outerjoin(pages, pages.c.capture_id == unwanted.c.capture_id)
     .where(IS_DECIDED)
@@ -74,22 +72,22 @@ def absorbed_by_erased(store: Store) -> list[Absorbed]:
 
 def erase_arrivals(plan: Plan, store: Store) -> None:
     """A request goes whole once its other records are done, and a page loses those items."""
-    places: dict[tuple[str, str], dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    places: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
     with store.read() as transaction:
         rows = transaction.run(_PLACES).all()
     if not rows:
         return
     awaited = {one.capture_id for one in absorbed_by_erased(store)}  # only they tell of those
     whole = set()
-    for capture_id, processor, position, source, kind in rows:
+    for capture_id, processor, position, kind in rows:
         if capture_id in awaited:
             continue
         if kind in ("state", "events"):
-            places[capture_id, source][processor].add(position)
+            places[capture_id][processor].add(position)
         else:
             whole.add(capture_id)
-    for (page, source), positions in places.items():
-        if not _erase_from_page(plan, store, page, source, positions):
+    for page, positions in places.items():
+        if not _erase_from_page(plan, store, page, positions):
             whole.add(page)
     with store.read() as transaction:
         ready = transaction.run(FINISHED, ids=whole).scalars().all()
@@ -104,22 +102,12 @@ def erase_arrivals(plan: Plan, store: Store) -> None:
         empty_log(store.file)
 
 
-def _erase_from_page(
-    plan: Plan, store: Store, page: str, source: str, positions: dict[str, set[int]]
-) -> bool:
+def _erase_from_page(plan: Plan, store: Store, page: str, positions: dict[str, set[int]]) -> bool:
     """False if it can only go whole."""
     with store.read() as transaction:
-        if must_go_whole(transaction, [page], plan.processors_of(source)):
+        if unprocessed(transaction, [page]):
             return False
-    try:
-        found = (
-            one
-            for name, wanted in positions.items()
-            for one in records_in(plan, store, name, [page])
-            if one.position in wanted
-        )
-        items = items_at(plan, store, source, page, by_page(found)[page])
-    except ConfigError:
+    if not (items := items_at(plan, store, page, positions)):
         return False
     with store.write() as transaction:
         _lock(transaction, store)
@@ -128,7 +116,7 @@ def _erase_from_page(
             for name, wanted in positions.items():
                 done = delete(unwanted).filter_by(capture_id=page, processor=name)
                 transaction.run(done.where(unwanted.c.position.in_(wanted)))
-    return bool(items.positions)
+    return bool(items.counts)
 
 
 def _is_busy(transaction: Transaction, page: str, items: Items) -> bool:

@@ -87,7 +87,7 @@ def erase(
     remove_captures(transaction, ids)
     for page, items in target.items.items():
         erase_items(transaction, page, items, {one.id for one in sent if one.capture_id == page})
-        erasure.items += len(items.positions)
+        erasure.items += len(items.counts)
     rejected = delete(rejections).where(among(rejections.c.id, "ids"))
     erasure.captures += transaction.run(rejected, ids=ids).rowcount
     for name, queue in queues.items():

@@ -8,19 +8,17 @@ from itertools import filterfalse, islice
 
 from sqlalchemy import exists, select, union
 
-from capture.tables import captures, inbox, pages, rejections
+from capture.tables import captures, pages, rejections
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError, ForebayError
 from forebay.exact_json import Json
 from operations.config import Config
 from operations.maintenance.forgetting.history import History, history_in
+from operations.maintenance.forgetting.pages import Items, items_at, unprocessed
 from operations.maintenance.forgetting.reading import (
     Found,
-    Items,
-    by_page,
     is_last_fetched_by,
-    items_at,
     needs_fetch,
     readers_of,
     records_in,
@@ -29,7 +27,7 @@ from operations.maintenance.forgetting.reading import (
 from operations.maintenance.forgetting.transforms import hiding_own_ids, listed_by_transform
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table
-from processors.jobs.queue import IS_NEW
+from processors.plan import Plan
 from processors.rank import Version, compare
 from processors.state.erased import Erased, is_catching_up
 from processors.state.merges import Merged, merged_with, survivors_of
@@ -57,7 +55,9 @@ class Target:
     ids: Collection[str] = ()
     merged: Merged = field(default_factory=Merged)
     items: dict[str, Items] = field(default_factory=dict)  # by page, those that leave it
-    unnamed: set[Place] = field(default_factory=set)  # their places where no id is noted
+    # By page, the places of the items that have these ids by today's config.
+    listed: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    unnamed: set[Place] = field(default_factory=set)  # their positions where no id is noted
     searched: bool = True  # False if such places, or a row's pruned records, may be missed
     # By processor and id, its records as they came, by which the same events are known again.
     # The id is empty for those that gave none.
@@ -137,7 +137,7 @@ def find_records(
     )
     target.merged = merged
     try:
-        rows += _read_captures(config, store, target, processor, worked_on)
+        rows += _read_captures(config.plan, store, target, processor)
     except ConfigError:  # the processor has left the config, or cannot be loaded
         target.searched = False
     if not unseen and (missing := set(ids) - {*listed.values(), *(id for id, _ in rows)}):
@@ -147,10 +147,7 @@ def find_records(
                 f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
                 "To keep it from coming, add --block."
             )
-    with store.read() as transaction:  # those hold only ids
-        of_deletes = select(pages.c.capture_id).where(among(pages.c.capture_id, "ids"))
-        kept = transaction.run(of_deletes.filter_by(kind="deletes"), ids=target.captures).scalars()
-        target.captures -= {*kept, *target.items}
+    _spare_pages(config.plan, store, target, processor, worked_on)
     target.history = history_in(config.plan, store, target.captures)
     named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
     with store.read() as transaction:
@@ -170,16 +167,12 @@ def tables_of(config: Config) -> dict[str, SqlDestination]:
     return {name: table for name, one in every if (table := as_table(one))}
 
 
-def _read_captures(
-    config: Config, store: Store, target: Target, name: str, worked_on: Collection[str]
-) -> list[tuple[str, str]]:
+def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[tuple[str, str]]:
     """Adds what only the bodies tell. Returns each further id that it finds, with its capture."""
-    plan, more, found = config.plan, [], []
-    settings, own_ids = plan.processor(name), {}
-    source = settings.source
+    settings, more, own_ids = plan.processor(name), [], {}
     with store.read(within=3600) as transaction:
         named = _ids_at(transaction, target.captures, unchanged=True)[name]
-        unnamed = _with_unnamed(transaction, name, source)
+        unnamed = _with_unnamed(transaction, name, settings.source)
         hidden = hiding_own_ids(transaction, plan, name, target.ids)
         # An event that would have fetched the same URL is taken to be of the same record.
         kept = replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
@@ -196,8 +189,9 @@ def _read_captures(
             target.urls |= {one.url: id} if one.url else {}
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
+        if one.item is not None and one.id in target.ids:
+            target.listed[one.capture_id].add(one.item)
         if noted:
-            found.append(one._replace(record=None))
             own_ids[one[:2]] = one.id if settings.id else None
     with store.read(within=3600) as transaction:
         kin = _other_ids(transaction, name, own_ids)
@@ -206,16 +200,32 @@ def _read_captures(
     for url in target.urls:
         if not is_last_fetched_by(plan, name, kept, url, target.captures):
             target.urls[url] = None
-    listing = by_page(found)
-    with store.read() as transaction:
-        whole = must_go_whole(transaction, listing, plan.processors_of(source))
-        # A page from which the item has been erased before still lists its id.
-        emptied = select(pages.c.capture_id).where(among(pages.c.capture_id, "ids"))
-        rest = target.captures.difference(listing, worked_on)
-        target.captures -= set(transaction.run(emptied, ids=rest).scalars())
-    for page in listing.keys() - whole:
-        target.items[page] = items_at(plan, store, source, page, listing[page])
     return more
+
+
+def _spare_pages(
+    plan: Plan, store: Store, target: Target, name: str, worked_on: Collection[str]
+) -> None:
+    """Leaves among its captures only the pages that cannot lose just their items."""
+    listing = select(pages.c.capture_id, pages.c.kind).where(among(pages.c.capture_id, "ids"))
+    with store.read(within=3600) as transaction:
+        kinds = dict(transaction.run(listing, ids=target.captures).all())
+        named = _ids_at(transaction, kinds, unchanged=True)[name]
+        waiting = unprocessed(transaction, kinds)
+    positions = defaultdict(set)
+    for (page, position), ids in named.items():
+        if any(id in target.ids for id in ids):
+            positions[page].add(position)
+    for page, kind in kinds.items():
+        if kind == "deletes":  # which holds only ids
+            target.captures.remove(page)
+            continue
+        items = items_at(plan, store, page, {name: positions[page]}, target.listed[page])
+        if items and items.counts and page not in waiting:
+            target.items[page] = items
+            target.captures.remove(page)
+        elif items and not items.counts and page not in worked_on:
+            target.captures.remove(page)  # it still lists the id of an item that was erased before
 
 
 def _other_ids(
@@ -246,17 +256,6 @@ def _named_by_url(
                     links = erased.links_of(urls).items()
                     named = {url: by_digest.get(link.digest) for url, link in links}
         yield from (one._replace(id=one.id or named.get(one.url or "")) for one in some)
-
-
-def must_go_whole(
-    transaction: Transaction, page_ids: Collection[str], processors: Collection[str]
-) -> set[str]:
-    """The pages that a processor has yet to run, or that one has run which is not in the config."""
-    untaken = select(inbox.c.capture_id).where(among(inbox.c.capture_id, "ids"))
-    unsure = select(jobs.c.capture_id).where(
-        among(jobs.c.capture_id, "ids"), IS_NEW | jobs.c.processor.not_in(list(processors))
-    )
-    return set(transaction.run(union(untaken, unsure), ids=page_ids).scalars())
 
 
 def _ids_at(

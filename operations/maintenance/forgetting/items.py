@@ -9,7 +9,7 @@ from sqlalchemy import delete, select, update
 from capture.tables import captures, load_captures, stored_rows
 from forebay import exact_json
 from forebay.database import Transaction
-from operations.maintenance.forgetting.reading import Items
+from operations.maintenance.forgetting.pages import Items
 from processors.delivery.bundles import Bundler, deliveries_of
 from processors.delivery.outbox.removal import remove_deliveries
 from processors.delivery.rows import DeliveryRow, insert_rows
@@ -28,8 +28,8 @@ def erase_items(
     if not (found := load_captures(transaction, [page_id])):
         return
     sent, listed = deliveries_of(transaction, [page_id]), exact_json.loads(found[0].body)
-    for place, positions in items.positions.items():
-        listed[place] = erased_item({name: len(some) for name, some in positions.items()})
+    for place, counts in items.counts.items():
+        listed[place] = erased_item(counts)
     page = replace(found[0], body=exact_json.encode(listed))
     *_, body, full_size = next(stored_rows([page]))
     stored = transaction.encrypted(captures, {"id": page_id, "body": body, "full_size": full_size})

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple, cast
@@ -49,17 +49,6 @@ class Found(NamedTuple):
     version: Version | None = None
     url: str | None = None  # what it would fetch, where its id needs that
     outputs: Sequence[Output] = ()
-
-
-@dataclass
-class Items:
-    """Some items of one page."""
-
-    # For each by its place, and by processor, the positions of the records that it gives.
-    positions: dict[int, dict[str, list[int]]] = field(default_factory=dict)
-
-    def of(self, processor: str) -> set[int]:
-        return {at for item in self.positions.values() for at in item.get(processor, ())}
 
 
 def records_in(
@@ -166,24 +155,6 @@ def is_last_fetched_by(
 
 def needs_fetch(plan: Plan, name: str) -> bool:
     return any(calls(text, "fetched") for text in plan.processor(name).id)
-
-
-def items_at(plan: Plan, store: Store, source: str, page: str, places: Collection[int]) -> Items:
-    names = plan.processors_of(source)
-    found = Items({place: {name: [] for name in names} for place in places})
-    for name in names:
-        for one in records_in(plan, store, name, [page]):
-            if one.item in found.positions:
-                found.positions[one.item][name].append(one.position)
-    return found
-
-
-def by_page(found: Iterable[Found]) -> dict[str, set[int]]:
-    places = defaultdict(set)
-    for one in found:
-        if one.item is not None:
-            places[one.capture_id].add(one.item)
-    return places
 
 
 def _bare(plan: Plan, name: str, *, mapped: bool) -> Pipeline:

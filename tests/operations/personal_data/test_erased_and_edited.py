@@ -148,9 +148,23 @@ def test_of_a_pull_s_event_only_the_id_s_field_counts(rig, endpoint, edit, waits
     assert bool(waiting(rig)) == waits
 
 
+def test_a_new_pull_cannot_bring_a_blocked_person_under_another_id(rig, endpoint):
+    endpoint.respond = lambda request: (200, {}, [ANN | {"login": "ann"}])
+    rig.configure(to_table())
+    rig.forget("1", processor="people", block=True)
+    rig.configure(to_table() + PULL.format(endpoint.url))
+    assert waiting(rig) == []
+    rig.edit('url = "accounts"', 'url = "accounts"\nevent = { id = "login", name = "name" }')
+    with pytest.raises(ConfigError, match="gives its ids has changed"):
+        pull(rig)
+    carry_over(rig, "people", "ann")
+    rig.run()
+    assert rig.records() == {}
+
+
 def test_a_pull_can_come_and_go_but_not_change_its_ids(rig, endpoint):
     listed = PULL.format(endpoint.url) + 'event = { id = "staff" }'
-    rig.configure(to_table())
+    rig.configure(to_table() + listed)
     rig.forget("1", processor="people", block=True)
     for pulls in (listed, "", listed, ""):
         rig.configure(to_table() + pulls)

@@ -11,6 +11,7 @@ from forebay.errors import ForebayError
 from operations.maintenance.audit import audit
 from operations.services import maintenance
 from operations.services.against_source import against_source
+from operations.services.store.renames import rename
 from processors import dead_letters
 from tests.operations.test_forgetting import everything
 from tests.processors.projects import sent, to_http, to_table, warehouse
@@ -103,6 +104,69 @@ def test_an_item_leaves_its_pages_and_the_others_keep_their_history(mirror, rig,
     mirror.things[2]["name"] = "Ann"
     mirror.pull()
     assert mirror.table()[2] == "ANN"
+
+
+JOBS = """
+[processors.jobs]
+source = "hr"
+records = "jobs"
+id = "code"
+to = "log"
+"""
+
+
+@pytest.mark.parametrize("edit", ["none", "removed", "retired", "renamed", "other records"])
+@pytest.mark.parametrize("first", ["things", "jobs"])
+def test_a_page_loses_only_the_item_whatever_became_of_its_other_processor(
+    mirror, rig, edit, first
+):
+    mirror.configure()
+    rig.edit("[destinations.table]", JOBS + "[destinations.table]")
+    mirror.fill(4)
+    for id, name in enumerate(["Annabel", "Bo", "Cy", "Dorothy"], 1):
+        held = [{"code": f"J{id}{n}", "of": name} for n in range([3, 0, 1, 2][id - 1])]
+        mirror.things[id] |= {"name": name, "jobs": held}
+    mirror.pull()
+    mirror.pull()
+    order = [("things", "4"), ("jobs", "J40"), ("jobs", "J41")]
+    rig.forget("1", processor="things")
+    rig.forget("J10", "J11", "J12", processor="jobs")
+    if edit == "other records":
+        rig.edit('records = "jobs"', 'records = "jobs[:1]"')
+        maintenance.carry_over(rig.config, rig.store, [], "jobs")
+    elif edit == "renamed":
+        rename(rig.config, rig.store, "processor", "jobs", "posts")
+        rig.edit("processors.jobs", "processors.posts")
+    elif edit != "none":
+        rig.edit(JOBS, "")
+    if edit == "retired":
+        maintenance.retire(rig.config, rig.store, "jobs")
+
+    for name, id in order if first == "things" else reversed(order):
+        name = "posts" if (edit, name) == ("renamed", "jobs") else name
+        assert rig.forget(id, processor=name).captures == 0
+    assert audit(rig.store)["faults"] == []
+    assert "Annabel" not in bodies(rig) and "Dorothy" not in bodies(rig)
+    traced = rig.trace(mirror.pages()[0])["processors"]
+    kept = {
+        one["id"]: one["deliveries"][0]["payload"]
+        for processor in traced.values()
+        for one in processor["records"]
+    }
+    assert sorted(kept) == ["2", "3", "J30"] and kept["J30"]["of"] == "Cy"
+
+
+def test_a_blocked_item_leaves_a_page_that_a_removed_processor_has_run(mirror, rig):
+    mirror.configure()
+    rig.edit("[destinations.table]", JOBS + "[destinations.table]")
+    rig.forget("1", processor="things", block=True)
+    mirror.things = {1: ANN | {"jobs": []}, 2: {"id": 2, "name": "Bo", "jobs": [{"code": "J"}]}}
+    mirror.pull()
+    rig.edit(JOBS, "")
+    tidy(rig)
+    assert "Annabel" not in bodies(rig)
+    [record] = rig.trace(mirror.pages()[0])["processors"]["things"]["records"]
+    assert record["id"] == "2"
 
 
 def test_a_pages_other_replies_and_dead_letters_stay(mirror, rig, endpoint):
