@@ -10,6 +10,7 @@ from capture.tables import pulled_among
 from forebay import exact_json
 from forebay.clock import time_of
 from forebay.csv_rows import fields_of
+from processors.destinations.sql.names import name_digest
 from processors.jobs.context import Commit, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
@@ -194,26 +195,37 @@ class _Merger:
     def _leave_out_outdated(
         self, row: MergedRow, ranked: RankedOutput, layer: Layer, had: set[str] | None
     ) -> None:
-        """Takes from an older output the fields that an edit of its processor has brought.
+        """Takes from an older output the fields that newer ones lack, but would have set.
 
-        A newer output that was made before the edit lacks them, but would have set them too. A
-        map that sets every field shows that at once. Otherwise it matters only if the newer one is
-        pruned, and so is never run again. `had` has the fields of this output's last run.
+        `had` has the fields of this output's last run.
         """
         newer = [one for one in row.layers if one.rank.newer_than(layer.rank)]
         if not (newer and layer.fields and newer[0].kind is Kind.UPSERT):
             return
         names = layer.fields.keys() - {name for one in newer for name in one.fields}
-        if not self._sets_every_field:
-            settings = self._commit.pipeline.settings
-            # A record that is passed on as it came has always had these fields.
-            is_shaped = settings.map is not None or settings.transform
-            names = names - had if had is not None and (had or is_shaped) else set()
-            if names and not self._commit.pruned_in([MergedRow(newer, False)]):
-                return
+        if names and not self._sets_every_field:
+            listed = self._empty_in_list(names.difference(had or ()), newer)
+            names = listed | self._brought_by_edit(names, newer, had)
         if names:
             ranked.outdated = names
             layer.set_fields({k: value for k, value in layer.fields.items() if k not in names})
+
+    def _empty_in_list(self, names: set[str], newer: list[Layer]) -> set[str]:
+        """Those that a pulled item has shown to be empty, by leaving them out."""
+        if not (names and self._commit.pipeline.mapped.has_column_for_each):
+            return set()
+        clearable = [self._commit.clearable_by(one.rank.capture_id) for one in newer]
+        return {name for name in names if any(name_digest(name) in some for some in clearable)}
+
+    def _brought_by_edit(
+        self, names: set[str], newer: list[Layer], had: set[str] | None
+    ) -> set[str]:
+        """Those that a newer output lacks since it is pruned, and so is never run again."""
+        settings = self._commit.pipeline.settings
+        # A record that is passed on as it came has always had these fields.
+        is_shaped = settings.map is not None or settings.transform
+        names = names - had if had is not None and (had or is_shaped) else set()
+        return names if names and self._commit.pruned_in([MergedRow(newer, False)]) else set()
 
     def _layer(self, ranked: RankedOutput) -> Layer:
         output = ranked.output

@@ -162,7 +162,7 @@ class MappedFields:
                 self._add([(*lines, name)], output)
 
     def fills_column(self, path: str, *, is_top: bool) -> bool:
-        """With no map. If such a field goes, nothing is cleared, but its column goes stale.
+        """With no map. While such a field is gone, its column keeps values that may be stale.
 
         `is_top` if it is known to be at the top of its record, though its name may have a dot.
         """

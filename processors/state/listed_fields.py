@@ -64,6 +64,10 @@ class ListedFields:
         lists = self._lists.values() if pull is None else [self._of(pull)]
         return {at for one in lists for at, ids in one.lost.items() if ids and len(ids) > FEW}
 
+    def clearable(self, pull: str) -> set[str]:
+        """The digests of the fields that are empty in an item which lacks them."""
+        return set(self._of(pull).fields) - self.dropped(pull)
+
     def accept(self) -> None:
         for pull, one in self._lists.items():
             one.lost |= dict.fromkeys(self.dropped(pull))

@@ -17,7 +17,6 @@ from sqlalchemy import (
     ColumnElement,
     bindparam,
     delete,
-    exists,
     literal_column,
     select,
     tuple_,
@@ -132,10 +131,10 @@ def of_captures(transaction: Transaction, capture_ids: Collection[str]) -> Seque
     return transaction.run(query, ids=capture_ids).all() if capture_ids else ()
 
 
-def was_listing(transaction: Transaction, capture_id: str) -> bool:
-    """Whether it was a pull's page of things, though it may be pruned by now."""
-    of_a_pull = exists().where(sightings.c.capture_id == capture_id, sightings.c.pull != "")
-    return bool(transaction.run(select(of_a_pull)).scalar())
+def pull_of(transaction: Transaction, capture_id: str) -> str | None:
+    """None unless it was a pull's page of things. It may be pruned by now."""
+    pulls = select(sightings.c.pull).filter_by(capture_id=capture_id).where(sightings.c.pull != "")
+    return transaction.run(pulls.limit(1)).scalar()
 
 
 def pages_with(

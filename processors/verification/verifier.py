@@ -79,7 +79,7 @@ class Verifier:
             key
             for key, one in plan.processors.items()
             if name in one.to and self._settings.map is None
-            if one.map is None and not (one.transform or one.partial)
+            if plan.mapped_fields(key).has_column_for_each
         }
         self.target = outbox.destination.target or ""
 

@@ -17,7 +17,7 @@ from processors.jobs.context import Commit
 from processors.jobs.queue import Job
 from processors.jobs.retrying import run_again
 from processors.results import HELD_DELETES, Reason, Result
-from processors.state.sightings import was_listing
+from processors.state.sightings import pull_of
 from processors.tables import DEAD_RECORD, entries, processors, records, replies
 
 _FEW = 10
@@ -147,7 +147,7 @@ def _contradicts_list(
     if not job.capture.is_listing or is_forgotten or is_overtaken or _is_kept(job, result):
         return False
     # A page deletes by a 404 only on a person's word, which goes on counting for later pages.
-    return not (record and was_listing(commit.transaction, record.capture_id))
+    return not (record and pull_of(commit.transaction, record.capture_id))
 
 
 def _is_unjudged(job: Job, result: Result, record: Any, written: set[str]) -> bool:

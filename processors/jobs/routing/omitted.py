@@ -4,7 +4,7 @@ Many APIs leave out a field that is empty. But a list may also lack a field that
 have, or that the sender has just dropped. So `note_stale_columns` says which fields count.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -24,17 +24,16 @@ class OmittedFields:
         # The state keeps these lines in a field of their own, which the records lack.
         self._nested = {one.source for one in table.children if "." in one.source}
 
-    def keys_to_clear(self, items: Mapping[str, EqualItem]) -> set[str]:
-        """Of these items, by key: those whose row still has a value that they lack."""
+    def keys_to_clear(self, keyed: Iterable[tuple[str | None, EqualItem]]) -> set[str]:
+        """The keys whose row still has a value that their item lacks."""
         if not (self._applies and self._commit.clearable):
             return set()
-        keys = [key for key, item in items.items() if self._may_lack(item)]
-        rows = TableState(self._commit.transaction, self._target).load(keys).rows
+        pages = {key: item.capture_id for key, item in keyed if key and self._may_lack(item)}
+        rows = TableState(self._commit.transaction, self._target).load(pages).rows
         return {
             key
-            for key in keys
-            if rows[key].layers
-            and any(self._lost(items[key].capture_id, rows[key].layers[0], rows[key]))
+            for key, page in pages.items()
+            if rows[key].layers and any(self._lost(page, rows[key].layers[0], rows[key]))
         }
 
     def clear(

@@ -93,7 +93,7 @@ class TableRouter(Router):
         keys = [self._key_of_item(item.output) for item in items]
         held = self.state.newest_layers({key for key in keys if key})
         unwritten = Unwritten(self.outbox.transaction, self.name, held, lambda key: [held[key][2]])
-        stale = self.omitted.keys_to_clear({k: i for k, i in zip(keys, items, strict=True) if k})
+        stale = self.omitted.keys_to_clear(zip(keys, items, strict=True))
         for key in unwritten.waiting | unwritten.dead | stale:
             del held[key]
         return [

@@ -132,6 +132,28 @@ def test_a_cleared_value_stays_so_when_it_is_reprocessed(rig, endpoint, listed, 
         assert phones(rig) == [None]
 
 
+@pytest.mark.parametrize("had_it", [False, True])
+@pytest.mark.parametrize("then", ["nothing", "reprocess", "new table"])
+def test_a_late_webhook_does_not_fill_what_a_newer_item_has_left_out(
+    rig, endpoint, listed, had_it, then
+):
+    rig.configure(to_table('version = "v"') + PULL.format(endpoint.url))
+    if had_it:
+        pull(rig)
+    listed[0] = {"id": 1, "v": 2}
+    pull(rig)
+    rig.run(ANN | {"unlisted": "kept"})
+    if then == "new table":
+        rig.prune()
+        rig.edit('table = "people"', 'table = "others"')
+    if then != "nothing":
+        rig.reprocess()
+    rig.run()
+    table = "others" if then == "new table" else "people"
+    rows = warehouse(rig, f"SELECT phone, unlisted FROM {table} ORDER BY id")
+    assert rows == [(None, "kept"), ("777", None)]
+
+
 def test_lines_that_an_item_has_lost_are_deleted(rig, endpoint, listed):
     lines = 'children = { from = "jobs", table = "jobs", parent_key = "person" }'
     rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
@@ -170,14 +192,17 @@ def test_after_a_pull_the_table_equals_the_source(rig, endpoint, listed, seed):
     version = 'version = "v"' * (seed % 2)
     rig.configure(to_table(version) + PULL.format(endpoint.url))
     listed[:] = [{"id": id, "v": 0, "phone": "first", "room": "first"} for id in range(4)]
+    past = [*listed]
     pull(rig)
     for step in range(1, 30):
         id, some = chance.randint(0, 3), chance.sample(fields, chance.randint(0, 2))
         listed[id] = {"id": id, "v": step} | {name: f"{name} {step}" for name in some}
         rig.clock.advance(100)
         chance.choice([partial(rig.run, listed[id]), rig.run, rig.prune, rig.reprocess])()
+        past.append(listed[id])
         if chance.random() < 0.4 or step == 29:
             pull(rig)
+            rig.run(*chance.sample(past, 2 * bool(version)))
             wanted = [tuple(map(one.get, fields)) for one in listed]
             assert warehouse(rig, "SELECT phone, room FROM people ORDER BY id") == wanted
     assert Verifier(rig.store, rig.config.plan, "warehouse").run(lambda count: None).examples == []
