@@ -15,16 +15,24 @@ from operations.runtime import logs
 from operations.runtime.background import background_tasks
 from operations.runtime.handover import Handover
 from operations.runtime.sockets import address_of
+from operations.services.team.sessions import Sessions
 from operations.stores import refuse_wrong_keys, store_of
 
 log = logging.getLogger(__name__)
+
+
+def put_in_force(config: Config) -> None:
+    """Sessions under other roles end for good, or undoing the edit would bring them back."""
+    config.compile()
+    oidc = config.settings.console.oidc
+    Sessions(config.folder).end_people_unless(oidc.fingerprint if oidc else None)
 
 
 def serve(config: Config) -> None:
     """Starts even if the store is down, so that it can show the outage."""
 
     def apply(new: Config) -> None:
-        new.compile()
+        put_in_force(new)
         logs.configure(new.settings.log, "console")
 
     handover = Handover()

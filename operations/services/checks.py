@@ -15,6 +15,7 @@ from forebay.pools import PoolSettings
 from forebay.secrets import scrub
 from operations.config import Config
 from operations.config.loading import POOL_FILE
+from operations.config.oidc import OidcSettings
 from operations.maintenance.sealing import SEALED, is_sealed
 from operations.migrations import migrate
 from operations.services.store.names import likely_renames
@@ -40,6 +41,8 @@ def check(config: Config) -> Iterator[Finding]:
         "store, capture pool": partial(_store, config, plan.pools.for_capture()),
         "store, processors pool": partial(_store, config, plan.pools.for_processors()),
     }
+    if oidc := config.settings.console.oidc:
+        checks["sign-in provider"] = partial(_provider, oidc)
     checks |= {f"source {name}": partial(_source, config, name) for name in plan.sources}
     checks |= {f"processor {name}": partial(_processor, config, name) for name in plan.processors}
     checks |= {f"pull {name}": partial(_pull, config, name) for name in plan.pulls}
@@ -109,6 +112,13 @@ def _store(config: Config, pool: PoolSettings) -> str:
     keyed = "" if store.key == NO_KEY else f", encrypting with the key {store.key}"
     kind = "SQLite" if store.file else "PostgreSQL"
     return f"{kind} {version}, up to {pool.max_active} connections{keyed}"
+
+
+def _provider(settings: OidcSettings) -> str:
+    from operations.services.team.oidc import Provider  # its libraries are slow to load
+
+    Provider(settings)
+    return settings.issuer
 
 
 def _source(config: Config, name: str) -> str:

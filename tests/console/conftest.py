@@ -13,6 +13,7 @@ from operations.config import load
 from operations.config.watching import Watcher
 from operations.console.app import make_app
 from operations.console.context import Console
+from operations.console.service import put_in_force
 from operations.console.team.access import token_of
 from operations.runtime.sockets import listen
 from tests.console.visitor import Visitor
@@ -26,7 +27,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def serving(file, store_url):
     config = load(file)
     store = Store(store_url, PoolSettings(), "console")
-    console = Console(Watcher(config), store)
+    console = Console(Watcher(config, put_in_force), store)
     server = uvicorn.Server(
         uvicorn.Config(make_app(console), ws="none", lifespan="off", log_config=None)
     )

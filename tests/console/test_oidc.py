@@ -4,6 +4,7 @@ import hashlib
 import time
 import warnings
 from base64 import b64encode, urlsafe_b64encode
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
@@ -12,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from playwright.sync_api import expect
 
 from operations.console.team import signing_in
+from operations.services.checks import check
 from tests.console.visitor import Visitor
 
 OIDC = """
@@ -167,6 +169,29 @@ def test_a_role_lasts_for_the_session_and_only_under_the_same_roles(provider, mo
         assert browser.get("/dead").path.startswith("/login")
     assert browser.get("/dead").path == "/dead"
     file = provider.console.file
-    file.write_text(file.read_text().replace("@example.edu", "@staff.example.edu"))
-    provider.console.console.watcher.reload()
-    assert browser.get("/dead").path.startswith("/login")
+    for edit in (("@example.edu", "@staff.example.edu"), ("@staff.example.edu", "@example.edu")):
+        file.write_text(file.read_text().replace(*edit))
+        provider.console.console.watcher.reload()
+        assert browser.get("/dead").path.startswith("/login")
+
+
+@pytest.mark.parametrize(("groups", "status"), [("it", 200), (["it"], 200), ("audit", 403)])
+def test_an_only_group_as_a_text_counts_only_whole(provider, groups, status):
+    provider.claims = {"groups": groups}
+    assert provider.sign_in().get("/new/source").status == status
+
+
+def test_an_unverified_email_gives_no_role_and_names_nobody(provider):
+    provider.claims = {"email_verified": False}
+    assert_refused(provider.finish(provider.begin()[0]), "7 has no role here")
+
+
+def test_check_asks_the_provider_about_itself(provider):
+    def found():
+        with ThreadPoolExecutor() as thread:  # the browser has this one's event loop
+            findings = thread.submit(list, check(provider.console.console.watcher.config)).result()
+        return [one.ok for one in findings if one.subject == "sign-in provider"]
+
+    assert found() == [True]
+    provider.about = {"issuer": "https://other.example"}
+    assert found() == [False]

@@ -35,6 +35,7 @@ _ALGORITHMS = [
     "EdDSA",
 ]
 _NAMES = ("email", "preferred_username", "sub")
+_SEARCHED = re.compile(r'\bcontains\s*\(\s*(?:(\w+)|"([^"]+)")\s*,')
 
 
 class SignInError(ForebayError):
@@ -85,6 +86,8 @@ class Provider:
                     "The provider's UserInfo is about someone else than its ID token."
                 )
             claims = more | claims
+        if claims.get("email_verified") in (False, "false"):  # it may be someone else's
+            claims.pop("email", None)
         name = next(str(claims[claim]) for claim in _NAMES if claims.get(claim))
         return Holder(name[:200], self._role_of(name, claims)), claims["sub"]
 
@@ -144,8 +147,9 @@ class Provider:
                 "given. Have it send only the groups assigned to this app, or use app roles."
             )
         for role, holds in self._settings.compile_roles():
+            given = claims | _as_lists(claims, self._settings.roles[role])
             try:
-                if holds(claims, Scope(Origin.blank(), claims)):
+                if holds(given, Scope(Origin.blank(), given)):
                     return role
             except DataError:  # such as contains() of a claim that this person lacks
                 continue
@@ -196,6 +200,15 @@ class Provider:
                 scrub(f"Asked for {what}, the provider answered {status} {said[:100]}.")
             )
         return found
+
+
+def _as_lists(claims: dict[str, Json], condition: str) -> dict[str, list[Json]]:
+    """The text claims in which it looks with contains(), each as a list of one.
+
+    Some providers send a person's only group as a text, where "ex-admins" would contain "admins".
+    """
+    names = {plain or quoted for plain, quoted in _SEARCHED.findall(condition)}
+    return {name: [claims[name]] for name in names if isinstance(claims.get(name), str)}
 
 
 def state_of(secret: str) -> str:

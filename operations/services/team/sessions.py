@@ -49,14 +49,19 @@ class Sessions:
         file = self._file(session)
         with suppress(FileNotFoundError):
             if not _expired(file, now):
-                if not (text := file.read_text()).startswith("{"):
-                    return text
-                person = msgspec.json.decode(text, type=Person)
-                return person if now < person.until else None
+                whose = _read(file)
+                return whose if isinstance(whose, str) or now < whose.until else None
         return None
 
     def end(self, session: str) -> None:
         self._file(session).unlink(missing_ok=True)
+
+    def end_people_unless(self, settings: str | None) -> None:
+        """Those who were given their role by other settings than these."""
+        for file in self._folder.glob("*"):
+            with suppress(FileNotFoundError):  # its holder has just signed out
+                if isinstance(whose := _read(file), Person) and whose.settings != settings:
+                    file.unlink()
 
     def _file(self, session: str) -> Path:
         return self._folder / digest_of(session)
@@ -66,6 +71,11 @@ class Sessions:
             with suppress(FileNotFoundError):  # its holder has just signed out
                 if _expired(file, now):
                     file.unlink()
+
+
+def _read(file: Path) -> str | Person:
+    text = file.read_text()
+    return msgspec.json.decode(text, type=Person) if text.startswith("{") else text
 
 
 def _expired(file: Path, now: float) -> bool:
