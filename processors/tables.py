@@ -212,7 +212,10 @@ jobs = Table(
     _counter("entries"),  # this and the next are for the audit
     _counter("deliveries"),
     _flag("bulk"),  # a page of a read or a file, which gives way to requests
-    Column("selector", Text),  # of a page: the `records` that it ran with, and empty for none
+    # These two are a page's, as JSON lists. The first has each `records` that it was run with, the
+    # latest last. The second has the ids of other records that an erased item gave too.
+    Column("selectors", Text),
+    Column("spared", Text),
     _partial(
         "forebay_jobs_new",
         "processor",

@@ -72,7 +72,6 @@ def commit_results(
         entries.flush()
     pages.note(unchanged)
     transaction.update(jobs, [_job_row(pipeline.name, job) for job in batch])
-    _note_selector(commit, [job for job in batch if job.capture.page and job.whole])
     finished = [job for job in batch if not job.more_slices]
     _keep_replies(commit, finished)
     stats.captures += sum(not job.gave_way for job in finished)
@@ -90,12 +89,6 @@ def _job_row(processor: str, job: Job) -> dict[str, Any]:
         "entries": job.entries,
         "deliveries": job.deliveries,
     }
-
-
-def _note_selector(commit: Commit, of_pages: list[Job]) -> None:
-    """By it an erasure tells which item gave which record, whatever the config is by then."""
-    noted = {"processor": commit.processor, "selector": commit.pipeline.settings.records or ""}
-    commit.transaction.update(jobs, [{"capture_id": job.capture.id, **noted} for job in of_pages])
 
 
 def _keep_replies(commit: Commit, batch: list[Job]) -> None:

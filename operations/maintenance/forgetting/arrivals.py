@@ -10,7 +10,7 @@ from forebay.bulk import among
 from forebay.database import Store, Transaction
 from operations.maintenance.finished import FINISHED, UNFINISHED
 from operations.maintenance.forgetting.history import history_in
-from operations.maintenance.forgetting.items import erase_items, is_of
+from operations.maintenance.forgetting.items import erase_items
 from operations.maintenance.forgetting.pages import Items, items_at, unprocessed
 from operations.maintenance.retention import lock_processors, remove_captures
 from operations.maintenance.space import empty_log
@@ -124,7 +124,7 @@ def _is_busy(transaction: Transaction, page: str, items: Items) -> bool:
     rows = [outbox.destination for outbox in Outbox.lock_all(transaction).values()]
     claimed = {key for row in rows if row.is_leased(transaction.now) for key in row.claimed}
     return any(
-        one.stored_as in claimed or (one.state in UNFINISHED and is_of(items, one))
+        one.stored_as in claimed or (one.state in UNFINISHED and items.gave(one))
         for one in deliveries_of(transaction, [page])
     )
 

@@ -16,7 +16,7 @@ from operations.config import Config
 from operations.field_names import FieldNames
 from operations.maintenance.finished import UNFINISHED
 from operations.maintenance.forgetting.finding import Target
-from operations.maintenance.forgetting.items import erase_items, is_of
+from operations.maintenance.forgetting.items import erase_items
 from operations.maintenance.forgetting.reading import readers_of
 from operations.maintenance.forgetting.weighing import (
     Erasure,
@@ -54,7 +54,7 @@ def erase(
 ) -> None:
     ids, sent = target.captures, deliveries_in(transaction, target.captures)
     for one in deliveries_in(transaction, target.items):
-        sent += [one] if is_of(target.items[one.capture_id], one) or is_meant(target, one) else []
+        sent += [one] if target.items[one.capture_id].gave(one) or is_meant(target, one) else []
     # The inbox first: a capture that is being taken from it then has its jobs where we see them.
     taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox)
     untaken = transaction.run(taken, ids=ids).all()

@@ -128,7 +128,6 @@ def find_records(
     with store.read(within=3600) as transaction:
         rows = [tuple(row) for row in transaction.run(places, ids=ids)]
         rows += _in_bundles(transaction, processor, ids)
-        worked_on = {capture_id for _, capture_id in rows}
         held = select(records.c.id, records.c.capture_id).filter_by(processor=processor)
         rows += map(tuple, transaction.run(held.where(among(records.c.id, "ids")), ids=ids))
         rows += pages_with(transaction, ids, processor)
@@ -147,7 +146,7 @@ def find_records(
                 f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
                 "To keep it from coming, add --block."
             )
-    _spare_pages(config.plan, store, target, processor, worked_on)
+    _spare_pages(config.plan, store, target, processor)
     target.history = history_in(config.plan, store, target.captures)
     named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
     with store.read() as transaction:
@@ -203,29 +202,50 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
     return more
 
 
-def _spare_pages(
-    plan: Plan, store: Store, target: Target, name: str, worked_on: Collection[str]
-) -> None:
+def _spare_pages(plan: Plan, store: Store, target: Target, name: str) -> None:
     """Leaves among its captures only the pages that cannot lose just their items."""
     listing = select(pages.c.capture_id, pages.c.kind).where(among(pages.c.capture_id, "ids"))
     with store.read(within=3600) as transaction:
         kinds = dict(transaction.run(listing, ids=target.captures).all())
         named = _ids_at(transaction, kinds, unchanged=True)[name]
         waiting = unprocessed(transaction, kinds)
-    positions = defaultdict(set)
+        left = _left_by_reruns(transaction, name, target.ids, kinds)
+    positions, noted = defaultdict(set), set()
     for (page, position), ids in named.items():
-        if any(id in target.ids for id in ids):
+        for id in filter(target.ids.__contains__, ids):
             positions[page].add(position)
+            noted.add((page, id))
     for page, kind in kinds.items():
         if kind == "deletes":  # which holds only ids
             target.captures.remove(page)
             continue
-        items = items_at(plan, store, page, {name: positions[page]}, target.listed[page])
-        if items and items.counts and page not in waiting:
-            target.items[page] = items
+        earlier = {name: [at for id, at in left[page] if (page, id) not in noted]}
+        items = items_at(
+            plan, store, page, {name: positions[page]}, earlier=earlier, places=target.listed[page]
+        )
+        if items and not (items.counts and page in waiting):
             target.captures.remove(page)
-        elif items and not items.counts and page not in worked_on:
-            target.captures.remove(page)  # it still lists the id of an item that was erased before
+            if items.counts or left[page]:  # else its item was erased before, and left only its id
+                target.items[page] = items
+
+
+def _left_by_reruns(
+    transaction: Transaction, processor: str, ids: Collection[str], page_ids: Collection[str]
+) -> dict[str, set[tuple[str, int]]]:
+    """By page that was run again, the ids and positions of these records and their deliveries."""
+    again = select(jobs.c.capture_id).filter_by(processor=processor).where(jobs.c.generation > 1)
+    again = again.where(among(jobs.c.capture_id, "ids"))
+    found: dict[str, set[tuple[str, int]]] = defaultdict(set)
+    reruns = set(transaction.run(again, ids=page_ids).scalars())
+    for page in reruns:
+        sent = deliveries_of(transaction, [page], processor)
+        found[page].update((one.record_id, one.position) for one in sent if one.record_id in ids)
+    held = select(*records.c["id", "capture_id", "position"]).filter_by(processor=processor)
+    held = held.where(records.c.data.is_not(None))
+    for id, page, position in transaction.lookup(held, records.c.id, ids) if reruns else ():
+        if page in reruns:
+            found[page].add((id, position))
+    return found
 
 
 def _other_ids(

@@ -1,6 +1,6 @@
 """Takes items out of a stored page, and leaves the others with their history."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,13 +12,10 @@ from forebay.database import Transaction
 from operations.maintenance.forgetting.pages import Items
 from processors.delivery.bundles import Bundler, deliveries_of
 from processors.delivery.outbox.removal import remove_deliveries
-from processors.delivery.rows import DeliveryRow, insert_rows
+from processors.delivery.rows import insert_rows
 from processors.pipeline.selection import erased_item
+from processors.state.sightings import items_of, of_captures
 from processors.tables import entries, jobs, records, replies, unwanted
-
-
-def is_of(items: Items, delivery: DeliveryRow) -> bool:
-    return delivery.position in items.of(delivery.processor)
 
 
 def erase_items(
@@ -39,7 +36,7 @@ def erase_items(
     remove_deliveries(transaction, [page_id])
     alone, bundler, removed = [], Bundler(), Counter[str]()
     for one in sorted(sent, key=lambda one: one.seq):
-        if is_of(items, one) or one.id in also:
+        if items.gave(one) or one.id in also:
             removed[one.processor] += not one.rebuilt
         elif one.bundle:
             bundler.add_loaded(one)
@@ -48,16 +45,29 @@ def erase_items(
     insert_rows(transaction, alone, {page_id: page.body})
     bundler.flush(transaction, {page_id: page.body})
 
+    unchanged = defaultdict[str, list[str]](list)
+    for row in of_captures(transaction, [page_id]):
+        noted, erased = items_of(row._mapping["items"]), items.of(row.processor)
+        unchanged[row.processor] += [one.id for one in noted if one.position in erased]
     for job in transaction.run(select(jobs).filter_by(capture_id=page_id)).all():
         its = {"capture_id": page_id, "processor": job.processor}
         at = sorted(items.of(job.processor))
-        gone = transaction.run(delete(entries).filter_by(**its).where(entries.c.position.in_(at)))
+        theirs = delete(entries).filter_by(**its).where(entries.c.position.in_(at))
+        gone = transaction.run(theirs.returning(entries.c.record_id)).scalars().all()
         maybe_its = replies.c.position.in_(at) | replies.c.position.is_(None)
         transaction.run(delete(replies).filter_by(**its).where(maybe_its))
         nameless = records.c.anonymous & records.c.position.in_(at)
         transaction.run(delete(records).filter_by(**its).where(nameless))
         transaction.run(delete(unwanted).filter_by(**its).where(unwanted.c.position.in_(at)))
         # A new generation refuses a run that began on the page as it was.
-        counts = {"generation": job.generation + 1, "entries": job.entries - gone.rowcount}
+        counts = {"generation": job.generation + 1, "entries": job.entries - len(gone)}
         counts["deliveries"] = job.deliveries - removed[job.processor]
-        transaction.update(jobs, [its | counts])
+        spared = _live(transaction, job.processor, {*gone, *unchanged[job.processor]} - {None})
+        spared.update(exact_json.loads(job.spared or "[]"))
+        transaction.update(jobs, [its | counts | {"spared": exact_json.dumps(sorted(spared))}])
+
+
+def _live(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
+    """Those that have a record with values."""
+    live = select(records.c.id).filter_by(processor=processor).where(records.c.data.is_not(None))
+    return {id for (id,) in transaction.lookup(live, records.c.id, ids)}

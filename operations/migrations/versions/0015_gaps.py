@@ -2,8 +2,8 @@
 
 Earlier formats do not say whether any were pruned, so it is taken that they were.
 Also notes the rules by which each processor has given ids to the records that it forgot, the
-fields that each pull has listed, the child tables that each destination has had, and the `records`
-by which each page was read.
+fields that each pull has listed, the child tables that each destination has had, and what an
+erasure needs to take one item out of a page.
 """
 
 import sqlalchemy as sa
@@ -25,7 +25,8 @@ def upgrade() -> None:
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
     op.add_column("forebay_processors", sa.Column("listed_fields", sa.Text()))
-    op.add_column("forebay_jobs", sa.Column("selector", sa.Text()))
+    op.add_column("forebay_jobs", sa.Column("selectors", sa.Text()))
+    op.add_column("forebay_jobs", sa.Column("spared", sa.Text()))
     op.add_column("forebay_destinations", sa.Column("child_tables", sa.Text()))
     op.add_column("forebay_erased", _flag("after_restore"))
     op.create_table(

@@ -16,7 +16,7 @@ from processors.jobs.entries import EarlierRun
 from processors.jobs.queue import Job
 from processors.rank import Rank
 from processors.state.sightings import Item, items_of, of_captures
-from processors.tables import DEAD_RECORD, Outcome, PageState, entries, sightings
+from processors.tables import DEAD_RECORD, Outcome, PageState, entries, jobs, sightings
 
 _EFFECTS = ("added", "changed", "older", "lagging")
 # A dead letter of an earlier page of a pull. The page is a value and not a join, so that the
@@ -30,6 +30,9 @@ _DEAD_ITEM = (
 _ANY_DEAD = select(exists().where(_DEAD_ITEM))
 _DISCARD = update(entries).values(outcome=Outcome.DISCARDED)
 _DISCARD_LETTERS = _DISCARD.where(DEAD_RECORD, among(entries.c.letter, "ids"))
+_NOTES = select(*jobs.c["capture_id", "selectors", "spared"]).where(
+    jobs.c.processor == bindparam("by")
+)
 _WITH_ID = select(entries.c.letter).where(_DEAD_ITEM, entries.c.processor == bindparam("by"))
 
 
@@ -58,6 +61,15 @@ class Pages:
                 for item in items_of(row._mapping["items"]):
                     earlier.add(item.id, Rank.load(item.version, row.capture_id, item.position, 0))
                     commit.relisted.add(item.id)
+        self._selectors = {job.capture.id: "[]" for job in batch if job.capture.page and job.whole}
+        again = [job.capture.id for job in batch if job.capture.page and job.generation]
+        for id, selectors, spared in commit.transaction.lookup(
+            _NOTES, jobs.c.capture_id, again, by=commit.processor
+        ):
+            if id in self._selectors:
+                self._selectors[id] = selectors or "[]"
+            # Their item is erased, so the page can no longer say whether it would give them.
+            earlier.ids[id] -= set(exact_json.loads(spared or "[]"))
         commit.listed_before = {id: earlier.ids.get(id, set()) for id in reruns}
 
     def note(self, unchanged: Mapping[str, Mapping[int, Item]]) -> None:
@@ -73,6 +85,16 @@ class Pages:
             self._commit.stats.records[Outcome.DUPLICATE] += count
         rows = [self._sighting(job, unchanged.get(job.capture.id, {})) for job in self._jobs]
         transaction.insert(sightings, [row for row in rows if row])
+        self._note_selector()
+
+    def _note_selector(self) -> None:
+        """By it an erasure tells which item gave which record, whatever the config is by then."""
+        commit, rows = self._commit, []
+        own = commit.pipeline.settings.records or ""
+        for id, stored in self._selectors.items():
+            every = exact_json.dumps([*filter(own.__ne__, exact_json.loads(stored)), own])
+            rows.append({"capture_id": id, "processor": commit.processor, "selectors": every})
+        commit.transaction.update(jobs, rows)
 
     def _sighting(self, job: Job, unchanged: Mapping[int, Item]) -> dict[str, Any] | None:
         """An item that was filtered or failed gives nothing, but its id is not missing."""

@@ -156,6 +156,45 @@ def test_a_page_loses_only_the_item_whatever_became_of_its_other_processor(
     assert sorted(kept) == ["2", "3", "J30"] and kept["J30"]["of"] == "Cy"
 
 
+@pytest.fixture
+def teams(mirror, rig):
+    mirror.configure(processor='records = "members"')
+    names = {1: ["Annabel", "Bo", "Cy"], 2: ["Dee", "Ed"], 3: ["Flo"]}
+    for id, some in names.items():
+        mirror.things[id] = {"id": id, "members": [{"id": one[0], "name": one} for one in some]}
+    return mirror
+
+
+@pytest.mark.parametrize("pulls", [1, 2])
+@pytest.mark.parametrize("selector", ["members", "members[*]"])
+def test_a_retraction_leaves_the_others_of_an_erased_item(teams, rig, selector, pulls):
+    for _ in range(pulls):
+        teams.pull()
+    rig.forget("A", processor="things", delete=True)
+    rig.run()
+    if selector != "members":
+        rig.edit('"members"', f'"{selector}"')
+        maintenance.carry_over(rig.config, rig.store, [], "things")
+    rig.reprocess(retract=True)
+    rig.run()
+    assert sorted(teams.table()) == sorted(rig.records()) == [*"BCDEF"]
+    assert audit(rig.store)["faults"] == []
+
+
+@pytest.mark.parametrize("is_item_gone", [False, True])
+def test_a_record_that_a_page_no_longer_gives_takes_only_its_item(teams, rig, is_item_gone):
+    teams.pull()
+    rig.edit('"members"', '"members[:1]"')
+    rig.reprocess()
+    rig.run()
+    for id in "AB"[not is_item_gone :]:
+        assert rig.forget(id, processor="things").captures == 0
+    assert '"Bo"' not in bodies(rig) and "'Bo'" not in bodies(rig)
+    assert audit(rig.store)["faults"] == []
+    traced = rig.trace(teams.pages()[0])["processors"]["things"]["records"]
+    assert "F" in [one["id"] for one in traced]
+
+
 def test_a_blocked_item_leaves_a_page_that_a_removed_processor_has_run(mirror, rig):
     mirror.configure()
     rig.edit("[destinations.table]", JOBS + "[destinations.table]")
