@@ -129,6 +129,13 @@ def unaccounted_text(destination: str, count: int) -> str:
     )
 
 
+def behind_text(destination: str, count: int) -> str:
+    return (
+        f"The destination {destination} has missed the latest of {counted(count, 'record')}, as "
+        "when a table is new or was out of the config. Reprocess with `--all`, and verify again."
+    )
+
+
 def _processes(found: Detail) -> Iterator[Condition]:
     """Only shown: what is down cannot tell of it, and the receiver alerts for its own spool."""
     roles = {process["role"] for process in found["processes"]}
@@ -229,6 +236,8 @@ def _verification(name: str, last: dict[str, Any] | None, scheduled: bool) -> Co
         return Condition("verify", subject, text, alerts=scheduled, amount=last["wrong"])
     if count := last and last["unaccounted"]:
         return Condition("verify", subject, unaccounted_text(name, count), alerts=scheduled)
+    if count := last and last["behind"]:
+        return Condition("verify", subject, behind_text(name, count), alerts=scheduled)
     return Condition("verify", subject, None)
 
 

@@ -25,7 +25,7 @@ def last_results(transaction: Transaction) -> dict[str, dict[str, Any]]:
     )
     return {
         row.destination: {"at": instant(row.finished_at), "error": row.error}
-        | {"wrong": None, "unaccounted": 0}
+        | {"wrong": None, "unaccounted": 0, "behind": 0}
         | exact_json.loads(row.counts or "{}")
         for row in transaction.run(query)
     }

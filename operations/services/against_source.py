@@ -10,7 +10,13 @@ from forebay.bulk import unindexed
 from forebay.clock import instant
 from forebay.database import Store, Transaction
 from operations.advice import advice
-from operations.conditions import drift_text, left_rows_text, older_text, unaccounted_text
+from operations.conditions import (
+    behind_text,
+    drift_text,
+    left_rows_text,
+    older_text,
+    unaccounted_text,
+)
 from operations.config import Config
 from operations.maintenance.verifications import last_results
 from operations.services.drift import mapped_drift
@@ -118,8 +124,9 @@ def _held(transaction: Transaction, config: Config, name: str, writers: list[str
     held += [drift_text(one, drift[one]) for one in writers if drift.get(one)]
     if left := rows_left(transaction, config).get(name):
         held.append(left_rows_text(name, left))
-    if count := last_results(transaction).get(name, {}).get("unaccounted"):
-        held.append(unaccounted_text(name, count))
+    last = last_results(transaction).get(name, {})
+    for key, text_of in (("unaccounted", unaccounted_text), ("behind", behind_text)):
+        held += [text_of(name, last[key])] if last.get(key) else []
     return held
 
 

@@ -17,10 +17,9 @@ from processors.jobs.stats import Change, RunStats
 from processors.pipeline.pipeline import Pipeline
 from processors.rank import Arrival, Rank, is_own, same_value
 from processors.results import Output
-from processors.state.listed_fields import ListedFields
 from processors.state.merging import Fields, Layer, MergedRow
 from processors.state.records import Records
-from processors.state.sightings import Confirmations, Item, pull_of
+from processors.state.sightings import Confirmations, Item
 from processors.state.table_state import TableState
 from processors.tables import registrations
 
@@ -121,7 +120,6 @@ class Commit:
         partial = self.pipeline.settings.partial
         self.records = Records(self.transaction, self.processor, partial=partial)
         self._states: dict[str, TableState] = {}
-        self._clearable_earlier: dict[str, set[str]] = {}
 
     @property
     def reruns(self) -> list[str]:
@@ -145,16 +143,6 @@ class Commit:
             return [ranked.rank for _, outputs in self.outputs for ranked in outputs]
 
         return Confirmations(self.transaction, first, ranks).apply(rows)
-
-    def clearable_by(self, capture_id: str) -> set[str]:
-        """As in `clearable`, but also for an earlier page. Any other capture clears none."""
-        if capture_id in self.clearable:
-            return self.clearable[capture_id]
-        if capture_id not in self._clearable_earlier:
-            pull = pull_of(self.transaction, capture_id)
-            lists = ListedFields(self.transaction, self.processor)
-            self._clearable_earlier[capture_id] = lists.clearable(pull) if pull else set()
-        return self._clearable_earlier[capture_id]
 
     def flush_state(self) -> None:
         self.records.flush(self._states.values())

@@ -16,6 +16,7 @@ from processors.jobs.queue import Job
 from processors.jobs.revision import Revision
 from processors.jobs.stats import RECORDS_TABLE
 from processors.rank import Rank, compare, is_own, may_be_same, same_value
+from processors.state.listed_fields import ListedFields
 from processors.state.merges import UNDONE, note_merges, survivors_of
 from processors.state.merging import MOST_LAYERS, Kind, Layer, MergedRow
 from processors.tables import processors
@@ -69,6 +70,7 @@ class _Merger:
         self._counts = commit.stats.places[RECORDS_TABLE]
         self._partial = commit.pipeline.settings.partial
         self._records = commit.records
+        self._lists = ListedFields(commit.transaction, commit.processor)
         settings = commit.pipeline.settings
         self._sets_every_field = bool(settings.map and not (settings.partial or settings.transform))
 
@@ -214,7 +216,8 @@ class _Merger:
         """Those that a pulled item has shown to be empty, by leaving them out."""
         if not (names and self._commit.pipeline.mapped.has_column_for_each):
             return set()
-        clearable = [self._commit.clearable_by(one.rank.capture_id) for one in newer]
+        pages, here = {one.rank.capture_id for one in newer}, self._commit.clearable
+        clearable = [here[id] if id in here else self._lists.clearable_by(id) for id in pages]
         return {name for name in names if any(name_digest(name) in some for some in clearable)}
 
     def _brought_by_edit(

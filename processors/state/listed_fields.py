@@ -18,6 +18,7 @@ from forebay.database import Transaction
 from processors.destinations.sql.names import name_digest
 from processors.state.merging import MOST_LAYERS
 from processors.state.profiles import FEW
+from processors.state.sightings import pull_of
 from processors.tables import processors
 
 _STORED = select(processors.c.listed_fields).where(processors.c.name == bindparam("name"))
@@ -37,6 +38,7 @@ class ListedFields:
         self._transaction = transaction
         self._processor = processor
         self._stored: str | None = None  # until it is read
+        self._pulls: dict[str, str | None] = {}  # by capture
 
     def learn(self, pull: str, names: Collection[str]) -> set[str]:
         """Returns the digests of these, and of all that the list has had before."""
@@ -64,9 +66,12 @@ class ListedFields:
         lists = self._lists.values() if pull is None else [self._of(pull)]
         return {at for one in lists for at, ids in one.lost.items() if ids and len(ids) > FEW}
 
-    def clearable(self, pull: str) -> set[str]:
-        """The digests of the fields that are empty in an item which lacks them."""
-        return set(self._of(pull).fields) - self.dropped(pull)
+    def clearable_by(self, capture_id: str) -> set[str]:
+        """The digests of the fields that are empty in this page's items which lack them."""
+        if capture_id not in self._pulls:
+            self._pulls[capture_id] = pull_of(self._transaction, capture_id)
+        pull = self._pulls[capture_id]
+        return set(self._of(pull).fields) - self.dropped(pull) if pull else set()
 
     def accept(self) -> None:
         for pull, one in self._lists.items():

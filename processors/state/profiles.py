@@ -210,13 +210,21 @@ class Profile:
     def note_if_copied(self, path: str, seen: Shape, lost: Sequence[Json], capture_id: str) -> None:
         """For a field that a whole list has lost, while another still has these values."""
         unread = seen.filled - seen.mapped
-        heirs = [one for one in unread if any(seen.has(one, value) for value in lost)]
-        self._note_heirs(path, heirs, seen, capture_id)
+        copies = [one for one in unread if any(seen.has_in_any_form(one, value) for value in lost)]
+        # A field that has only just come with those values is the heir, whatever its type or place.
+        fresh = (one for one in copies if one not in self.fields or self.fields[one].new)
+        if heirs := [one for one in fresh if not OF_THE_PAST.search(one)]:
+            self._note_gone_to(path, heirs, capture_id)
+        else:
+            self._note_heirs(path, copies, seen, capture_id)
 
     def _note_heirs(self, path: str, found: Iterable[str], seen: Shape, capture_id: str) -> None:
-        if path in self.fields and (
-            heirs := [one for one in found if self._could_become(path, one, seen)]
-        ):
+        if path in self.fields:
+            heirs = [one for one in found if self._could_become(path, one, seen)]
+            self._note_gone_to(path, heirs, capture_id)
+
+    def _note_gone_to(self, path: str, heirs: list[str], capture_id: str) -> None:
+        if heirs and path in self.fields:
             self.fields[path].successors = sorted(heirs)[:_MOST_SUCCESSORS]
             self.note_gone([path], capture_id)
 

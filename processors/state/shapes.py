@@ -4,7 +4,7 @@ import re
 from collections.abc import Set
 from functools import lru_cache
 
-from forebay.exact_json import Json
+from forebay.exact_json import Json, as_text
 
 _DEEPEST = 8
 _MOST_ITEMS = 10  # that are looked at in each list
@@ -41,6 +41,13 @@ class Shape:
     def has(self, path: str, value: Json) -> bool:
         """False also if the value is so common as to be there by chance."""
         return bool(value) and value is not True and value == self._values.get(path)
+
+    def has_in_any_form(self, path: str, value: Json) -> bool:
+        """Also as the first of a list, or as a number in place of a text."""
+        own = self._values.get(path)
+        own = own[0] if type(own) is list and own else own
+        is_alike = bool(value) and value is not True and as_text(own) == as_text(value)
+        return is_alike or self.has(path, value)
 
     def add(self, value: Json, path: str = "", depth: int = 0) -> None:
         if type(value) is list:

@@ -82,6 +82,16 @@ class TableState:
             if (layer := self.rows[key].newest_of(processor)) and layer.record_id == record_id
         ]
 
+    def missed_by(self, delete: Layer) -> list[str]:
+        """The keys of the rows that a deleted record has written, and that never had its delete."""
+        processor, rows = delete.processor, self.rows
+        return [
+            key
+            for key in self.written_by(processor, delete.record_id)
+            if (held := rows[key].newest_of(processor)) and held.kind is Kind.UPSERT
+            if delete.rank.newer_than(held.rank) and not rows[key].is_gone
+        ]
+
     def add(self, key: str, layer: Layer) -> None:
         self._changed[key] = None
         self.rows[key].add(layer)

@@ -30,6 +30,7 @@ class Wanted(Struct, gc=False):
     needs_row: bool = True
     older: Collection[str] = ()  # fields that only outputs of a lower version have set
     has_nul: bool = True  # False if no text in it can have a NUL character
+    unset: Collection[str] = ()  # fields that should be empty, though no output has cleared them
 
 
 Expected = Mapping[str, Wanted]  # by key
@@ -44,6 +45,7 @@ class Findings(NamedTuple):
     mismatches: dict[str, list[Mismatch]]
     present: dict[str, str]  # the keys that found a row, each with the key as that row spells it
     excused: dict[str, Excuse]  # rows that are not as Forebay wrote them, and rightly so
+    left_over: dict[str, list[str]]  # by key, those of its `unset` fields that have a value
 
     def note(self, key: str, found: list[Mismatch]) -> None:
         """Of a row that is missing, or should be, nothing more is worth saying."""
@@ -74,7 +76,7 @@ class Comparison:
     def run(
         self, parent: Table | None, children: Mapping[str, Table], expected: Expected
     ) -> Findings:
-        findings = Findings({}, {}, {})
+        findings = Findings({}, {}, {}, {})
         wanted = {key: [] if one.fields is None else [one.fields] for key, one in expected.items()}
         has_nul = any(one.has_nul for one in expected.values())
         for key, read in self._read(parent, wanted, has_nul=has_nul).items():
@@ -89,6 +91,10 @@ class Comparison:
             lines = self._lines(child, expected, findings)
             for key, read in self._read(children.get(child.table), lines, has_nul=has_nul).items():
                 findings.note(key, _lines_mismatches(key, child, read, deleted=not wanted[key]))
+        if unset := {key: one.unset for key in findings.present if (one := expected[key]).unset}:
+            assert parent
+            self._find_left_values(parent, unset, findings)
+            self._find_left_lines(children, unset, findings)
         for key, one in expected.items():
             if parent and (one.undone or key in findings.mismatches):
                 with suppress(DataError):  # the table refuses a value, which has been noted
@@ -98,6 +104,37 @@ class Comparison:
             if key in findings.mismatches:  # by its lines or its marks
                 findings.excused.pop(key, None)
         return findings
+
+    def _find_left_values(
+        self, table: Table, unset: Mapping[str, Collection[str]], findings: Findings
+    ) -> None:
+        names = {key: set(match(some, table.columns).values()) for key, some in unset.items()}
+        columns = [table.columns[name] for name in sorted(set().union(*names.values()))]
+        keys = list(unset)
+        links = [self._link(table, key) for key in keys]
+        for at, *cells in self._cells.find(table, columns, links) if columns else ():
+            for column, value in zip(columns, cells, strict=True):
+                if value is None or column.name not in names[key := keys[at]]:
+                    continue
+                if column.default == "NULL" or not self._database.is_default(
+                    table, links[at], column
+                ):
+                    found = Mismatch("differing", key, column.name, "its default", _shown(value))
+                    findings.note(key, [found])
+                    findings.left_over.setdefault(key, []).append(column.name)
+
+    def _find_left_lines(
+        self,
+        children: Mapping[str, Table],
+        unset: Mapping[str, Collection[str]],
+        findings: Findings,
+    ) -> None:
+        for child in self._settings.children:
+            none: dict[str, list[Fields]] = {key: [] for key in unset if child.source in unset[key]}
+            for key, read in self._read(children.get(child.table), none, has_nul=False).items():
+                if found := _lines_mismatches(key, child, read, deleted=False):
+                    findings.note(key, found)
+                    findings.left_over.setdefault(key, []).append(child.source)
 
     def _judge(self, table: Table, key: str, wanted: Wanted, findings: Findings) -> None:
         """Allows for what others may do to the table, and looks for marks that should be undone."""

@@ -89,11 +89,12 @@ class TableReader(SqlSink):
                 one.mismatches | other.mismatches,
                 one.present | other.present,
                 one.excused | other.excused,
+                one.left_over | other.left_over,
             )
         [(key, wanted)] = rows
         if wanted.fields is None:  # it is the key that is refused, so no row has it
-            return Findings({}, {}, {})
-        return Findings({key: [refused(key, why)]}, self.compare({key: Wanted()}).present, {})
+            return Findings({}, {}, {}, {})
+        return Findings({key: [refused(key, why)]}, self.compare({key: Wanted()}).present, {}, {})
 
     def _note_columns(self, table: Table) -> None:
         self._columns |= dict.fromkeys((table.name, name) for name in table.columns)

@@ -30,6 +30,7 @@ class Report:
     unknown: int = 0  # erased, or written before Forebay kept values
     newer: int = 0  # someone else has written it since
     absent: int = 0  # not in the table, which on_missing = "skip" allows
+    behind: int = 0  # records whose newest output never came to the table
     other_rows: int = 0  # never written by Forebay
     unaccounted: int = 0  # those of them that it may have written after a restored backup
     unaccounted_keys: list[str] = field(default_factory=list)  # the first of those

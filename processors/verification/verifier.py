@@ -25,9 +25,11 @@ from processors.plan import Plan
 from processors.state.merging import Kind, MergedRow
 from processors.state.table_state import TableState
 from processors.tables import DeliveryState, deliveries, destinations, is_, layers
+from processors.verification.behind import count_behind
 from processors.verification.comparison import Findings, Wanted
 from processors.verification.reader import COUNT_SECONDS, TableReader
 from processors.verification.report import Mismatch, Report
+from processors.verification.restored import unset_fields
 
 _PAGE = 1000
 _OWN = deliveries.c.destination == bindparam("name")
@@ -81,6 +83,7 @@ class Verifier:
             if name in one.to and self._settings.map is None
             if plan.mapped_fields(key).has_column_for_each
         }
+        self._was_restored = bool(outbox.destination.restored_to)
         self.target = outbox.destination.target or ""
 
     def count_keys(self) -> int:
@@ -108,6 +111,11 @@ class Verifier:
                 other_rows -= len(page.rows_in_table)
                 unaccounted -= page.rows_in_table
                 advance(page.keys)
+        report.behind = sum(
+            count_behind(self._store, self._plan, processor, self._name, self.target)
+            for processor, one in self._plan.processors.items()
+            if self._name in one.to
+        )
         report.unaccounted, report.unaccounted_keys = len(unaccounted), sorted(unaccounted)[:_PAGE]
         report.other_rows = max(0, other_rows)
         report.other_columns = [
@@ -167,12 +175,17 @@ class Verifier:
         self._unjudged_fields.update(fold(name) for layer in unread for name in layer.fields)
         for key in rows.keys() - unjudged if self._unshaped else ():
             self._kept_fields.update(self._kept_in(rows[key]))
-        findings = reader.compare(
-            {
-                key: Wanted() if key in unjudged else self._wanted(row, dead=key in dead)
-                for key, row in rows.items()
-            }
-        )
+        wanted = {
+            key: Wanted() if key in unjudged else self._wanted(row, dead=key in dead)
+            for key, row in rows.items()
+        }
+        if self._was_restored:
+            judged = {key: row for key, row in rows.items() if key not in unjudged}
+            with self._store.read() as transaction:
+                unset = unset_fields(transaction, self._settings, self._unshaped, judged)
+            for key, names in unset.items():
+                wanted[key].unset = names
+        findings = reader.compare(wanted)
         excuses = [why for key, why in findings.excused.items() if key not in unjudged]
         report.newer += excuses.count("newer")
         report.absent += excuses.count("absent")
@@ -194,7 +207,8 @@ class Verifier:
                     for letter in load_deliveries(transaction, [id for (id,) in letters]):
                         outbox.supersede(letter)
                     for key in wrong:
-                        queue_row(outbox, self._settings, key, rows[key])
+                        cleared = findings.left_over.get(key, ())
+                        queue_row(outbox, self._settings, key, rows[key], cleared)
                     outbox.flush()
         present = set(findings.present.values())
         return _Checked(len(rows), present, [suspects[key] for key in wrong])

@@ -5,7 +5,7 @@ a late output does, writes from the table's state, so that it undoes nothing new
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 from msgspec.structs import replace
@@ -64,13 +64,26 @@ def as_delete(table: SqlDestination, layer: Layer, version: Json = None) -> Laye
     return delete
 
 
-def queue_row(outbox: Outbox, table: SqlDestination, key: str, row: MergedRow) -> None:
-    """Has a whole row written again from the state, whether or not its captures are stored."""
-    queue_layer(outbox, table, key, row.layers[0], sum(len(one.json or "") for one in row.layers))
+def queue_row(
+    outbox: Outbox, table: SqlDestination, key: str, row: MergedRow, cleared: Collection[str] = ()
+) -> None:
+    """Has a whole row written again from the state, whether or not its captures are stored.
+
+    It also empties the `cleared` fields, unless an output sets them meanwhile.
+    """
+    size = sum(len(one.json or "") for one in row.layers)
+    queue_layer(outbox, table, key, row.layers[0], size, cleared=cleared)
 
 
 def queue_layer(
-    outbox: Outbox, table: SqlDestination, key: str, layer: Layer, size: int, *, bulk: bool = True
+    outbox: Outbox,
+    table: SqlDestination,
+    key: str,
+    layer: Layer,
+    size: int,
+    *,
+    bulk: bool = True,
+    cleared: Collection[str] = (),
 ) -> None:
     action: Action = "delete" if layer.kind in (Kind.DELETE, Kind.MARK) else "upsert"
     new = NewDelivery(
@@ -80,7 +93,7 @@ def queue_layer(
         key=key,
         action=action,
         event_type=layer.event_type,
-        payload=exact_json.dumps(row_keys.fields_of(table, key)),
+        payload=exact_json.dumps(row_keys.fields_of(table, key) | dict.fromkeys(cleared)),
         size=size,
         scope=Scope.ROW,
         rebuilt=True,
@@ -190,12 +203,14 @@ class StatePolicy(Policy):
             return _Write(
                 "delete", key | ({} if version is None else {self.table.version_column: version})
             )
-        fields = row.values(None if whole else layer)
+        fields, reset = row.values(None if whole else layer), row.undone()
         if layer and layer.kind is Kind.DELETE:
             fields |= row.cleared_by(layer)
-        elif whole and row.layers:  # a retraction names the columns that it clears
+        elif whole and row.layers:  # a retraction or a repair names the columns that it clears
             nulls = exact_json.loads(delivery.payload or "{}").items()
-            fields |= row.unset({name: None for name, value in nulls if value is None})
+            marked = set(map(fold, self.table.marked_columns))
+            for name in row.unset({name: None for name, value in nulls if value is None}):
+                (reset if fold(name) in marked else fields)[name] = None
             fields |= row.cleared_late()
         if not fields:
             return None
@@ -204,7 +219,7 @@ class StatePolicy(Policy):
         # A soft delete with fields sets them in a row that is there, and asks for no other.
         only_marks = row.is_only_marked() if whole else layer in row.marks
         no_row_needed = only_marks or (row.marks and self.table.mode == "update")
-        return _Write("delete" if no_row_needed else "upsert", fields, tuple(row.undone()))
+        return _Write("delete" if no_row_needed else "upsert", fields, tuple(reset))
 
     def _refile(self, outbox: Outbox, page: list[DeliveryRow], *, from_table: bool) -> None:
         deleted = {row.record_id for row in page if row.action == "delete"}

@@ -6,6 +6,7 @@ emptied destination gets what last changed before the retention period.
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
 from sqlalchemy import exists, func, select
 
 from capture.tables import captures
@@ -15,7 +16,7 @@ from processors import tables
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies import open_outboxes
 from processors.delivery.policies.events import event_key
-from processors.delivery.policies.state import queue_layer, queue_row
+from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.delivery.rows import NewDelivery
 from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
@@ -62,6 +63,8 @@ def rebuild(
             continue
         own = _steps(pipeline, name, options)[not before_captures]
         steps = [(pipeline, one) for one in own if fills or one is not _fill_table]
+        if fills and settings.policy == "state":
+            steps.insert(0, (pipeline, _add_missed_deletes))
         writers = [one for one in neighbours if name in one.destinations]
         if writers and before_captures and settings.policy == "state":
             steps[:0] = [(one, _add_deletes) for one in (pipeline, *writers)]
@@ -182,6 +185,25 @@ def _add_deletes(commit: Commit, outbox: Outbox, settings: Destination, after: s
             if row.shows(layer):
                 queue_layer(outbox, router.table, plan.key, layer, 0)
                 _count(router, plan.ranked, None)
+    router.flush()
+    return last
+
+
+def _add_missed_deletes(
+    commit: Commit, outbox: Outbox, settings: Destination, after: str
+) -> str | None:
+    """Those that came while the table was out of the config, and whose captures are pruned."""
+    router = StateRouter(commit, outbox, settings)
+    records, last, pruned = _load_records(commit, after)
+    table, state = router.table, router.state.load((), records.were_deleted)
+    for id in sorted(records.were_deleted) if table.removes_rows or table.is_soft else ():
+        newest = records.rows[id].layers[0]
+        for key in state.missed_by(newest) if newest.rank.capture_id in pruned else ():
+            like = replace(newest, destination=router.name, added_at=commit.transaction.now)
+            state.add(key, delete := as_delete(table, like))
+            if state.rows[key].shows(delete):
+                queue_layer(outbox, table, key, delete, 0)
+                _count(router, RankedOutput(Output(id, {}), newest.rank, None, None), None)
     router.flush()
     return last
 

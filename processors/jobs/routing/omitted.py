@@ -25,15 +25,17 @@ class OmittedFields:
         self._nested = {one.source for one in table.children if "." in one.source}
 
     def keys_to_clear(self, keyed: Iterable[tuple[str | None, EqualItem]]) -> set[str]:
-        """The keys whose row still has a value that their item lacks."""
+        """The keys whose row or record still has a value that their item lacks."""
         if not (self._applies and self._commit.clearable):
             return set()
-        pages = {key: item.capture_id for key, item in keyed if key and self._may_lack(item)}
-        rows = TableState(self._commit.transaction, self._target).load(pages).rows
+        lacking = {key: item for key, item in keyed if key and self._may_lack(item)}
+        rows = TableState(self._commit.transaction, self._target).load(lacking).rows
+        records = self._commit.records.load(one.output.id for one in lacking.values()).rows
         return {
             key
-            for key, page in pages.items()
-            if rows[key].layers and any(self._lost(page, rows[key].layers[0], rows[key]))
+            for key, item in lacking.items()
+            for row in (rows[key], records[item.output.id])
+            if row.layers and any(self._lost(item.capture_id, row.layers[0], row))
         }
 
     def clear(
@@ -49,12 +51,18 @@ class OmittedFields:
         before = old.fields if old and old.kind is Kind.UPSERT else {}
         gone = {name for name, value in before.items() if value == self._emptied(name)}
         gone.update(self._lost(page, layer, row))
+        # Its record may have given a value under another key.
+        record = self._commit.records.rows[layer.record_id]
+        is_newest = plan.ranked.is_newest and record.layers
+        elsewhere = dict.fromkeys(self._lost(page, record.layers[0], record) if is_newest else ())
         given = set(map(name_digest, layer.fields)) if gone else ()
         lacking = sorted(name for name in gone if name_digest(name) not in given)
-        if not (nulls := {name: self._emptied(name) for name in lacking}):
+        nulls = {name: self._emptied(name) for name in lacking}
+        had_any = (nulls or elsewhere) and self._clear_in_record(layer, elsewhere | nulls)
+        if not nulls:
             return plan
         layer.set_fields(layer.fields | nulls)
-        if self._clear_in_record(layer, nulls) and plan.ranked.redundant == "equal":
+        if had_any and plan.ranked.redundant == "equal":
             self._commit.effects[page]["changed"] += 1
         return replace(plan, payload=layer.json)
 

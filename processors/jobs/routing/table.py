@@ -261,6 +261,7 @@ class TableRouter(Router):
         """For an output of a capture that is run for the first time."""
         row, layer = self.state.rows[plan.key], self.layer_for(plan)
         if not (row.layers or plan.ranked.tombstone or self.unmatched):
+            plan = self.omitted.clear(plan, layer, row)
             self.state.add(plan.key, layer)  # a new row, with nothing to merge or compare
             self.count_change(plan, None)
             self.outbox.enqueue(self.new(job, plan, bundled=True))

@@ -5,7 +5,9 @@ from decimal import Decimal
 import pytest
 
 from operations.maintenance.restoring import hold_back
+from processors.delivery.outbox.controls import set_paused
 from tests.processors.destinations.warehouse import only_on
+from tests.processors.state.test_holders import PULL, pull
 from tests.support.verifying import counts, to_table, verify
 
 UUID = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
@@ -177,3 +179,39 @@ def test_a_restored_store_names_only_the_keys_that_it_lacks(rig, warehouse, kind
     with rig.store.write() as transaction:
         hold_back(transaction, rig.config.plan)
     assert verify(rig).report.unaccounted_keys == [f'["1","{other}"]']
+
+
+def test_a_restored_store_finds_a_soft_delete_that_came_after_its_backup(rig, warehouse):
+    warehouse.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, active boolean DEFAULT true, gone_at text)"
+    )
+    marks = 'on_delete = { set = { active = false, gone_at = "received_at()" } }'
+    rig.configure(to_table(warehouse.url, marks))
+    rig.run([{"id": 1}, {"id": 2}])
+    warehouse.sql("UPDATE t SET active = false, gone_at = 'then' WHERE id = 1")
+    assert verify(rig).report.wrong == 0
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    set_paused(rig.store, "out", False)
+    found = verify(rig).report.examples
+    assert [(one.key, one.column) for one in found] == [("1", "active"), ("1", "gone_at")]
+    verify(rig, repair=True, force=True)
+    assert warehouse.sql("SELECT active, gone_at FROM t") == [(True, None)] * 2
+
+
+def test_a_restored_store_finds_values_that_a_list_has_since_lost(rig, warehouse, endpoint):
+    things = [{"id": 1}, {"id": 2, "phone": "2", "lines": [{"sku": "b"}]}]
+    endpoint.respond = lambda request: (200, {}, things)
+    children = 'children = { table = "ln", from = "lines", parent_key = "owner" }'
+    rig.configure(to_table(warehouse.url, children) + PULL.format(endpoint.url))
+    pull(rig)
+    warehouse.sql("UPDATE t SET phone = '1' WHERE id = 1")
+    warehouse.sql("INSERT INTO ln (owner, sku) VALUES (1, 'a')")
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    set_paused(rig.store, "out", False)
+    pull(rig)
+    assert [one.column for one in verify(rig).report.examples] == ["phone", "ln"]
+    verify(rig, repair=True, force=True)
+    assert warehouse.sql("SELECT phone FROM t ORDER BY id") == [(None,), ("2",)]
+    assert warehouse.sql("SELECT sku FROM ln") == [("b",)]

@@ -154,6 +154,35 @@ def test_a_late_webhook_does_not_fill_what_a_newer_item_has_left_out(
     assert rows == [(None, "kept"), ("777", None)]
 
 
+@pytest.mark.parametrize("webhook_first", [False, True])
+def test_a_value_that_went_as_its_key_changed_stays_so_after_pruning(
+    rig, endpoint, listed, webhook_first
+):
+    rig.configure(to_table("", '"code"', 'on_key_change = "move"') + PULL.format(endpoint.url))
+    listed[:] = [ANN | {"code": "a"}, BOB | {"code": "b"}]
+    pull(rig)
+    listed[0] = {"id": 1, "v": 2, "code": "c"}
+    rig.run(*listed[:webhook_first])
+    pull(rig)
+    rig.prune()
+    rig.reprocess()
+    rig.run()
+    assert phones(rig) == [None, "777"]
+
+
+@pytest.mark.parametrize(
+    "moved", [lambda text: {"contact": {"numbers": [text]}}, lambda text: {"tel": int(text)}]
+)
+def test_a_mapped_optional_field_that_moves_in_another_form_is_held(rig, endpoint, listed, moved):
+    rig.configure(to_table('map = { id = "id", phone = "phone" }') + PULL.format(endpoint.url))
+    listed[:] = [{"id": id} | ({} if id % 20 else {"phone": f"55{id}"}) for id in range(60)]
+    pull(rig)
+    for one in listed[::20]:
+        one |= moved(one.pop("phone"))
+    pull(rig)
+    assert len(rig.dead()) == len([*filter(None, phones(rig))]) == 3
+
+
 def test_lines_that_an_item_has_lost_are_deleted(rig, endpoint, listed):
     lines = 'children = { from = "jobs", table = "jobs", parent_key = "person" }'
     rig.configure(to_table(destination=lines) + PULL.format(endpoint.url))
