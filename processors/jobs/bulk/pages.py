@@ -1,7 +1,7 @@
 """What a commit notes about pages: the ids that they listed, and the dead letters that they end."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain, filterfalse
 from typing import Any
 
@@ -30,15 +30,23 @@ _DEAD_ITEM = (
 _ANY_DEAD = select(exists().where(_DEAD_ITEM))
 _DISCARD = update(entries).values(outcome=Outcome.DISCARDED)
 _DISCARD_LETTERS = _DISCARD.where(DEAD_RECORD, among(entries.c.letter, "ids"))
-_NOTES = select(*jobs.c["capture_id", "selectors", "spared"]).where(
-    jobs.c.processor == bindparam("by")
-)
+_OWN_JOBS = select(jobs.c.capture_id).where(jobs.c.processor == bindparam("by"))
+_SELECTORS = _OWN_JOBS.add_columns(jobs.c.selectors)
+_SPARED = _OWN_JOBS.add_columns(jobs.c.spared).where(jobs.c.spared.is_not(None))
 _WITH_ID = select(entries.c.letter).where(_DEAD_ITEM, entries.c.processor == bindparam("by"))
 
 
 def discard_earlier_items(transaction: Transaction, pull: str, before: str) -> None:
     """After a complete read, whose pages have each of those items again if it still exists."""
     transaction.run(_DISCARD.where(_DEAD_ITEM), pull=pull, before=before)
+
+
+def spared_in(
+    transaction: Transaction, processor: str, capture_ids: Collection[str]
+) -> dict[str, set[str]]:
+    """By page, the ids of records that it can no longer give, since their item was erased."""
+    rows = transaction.lookup(_SPARED, jobs.c.capture_id, capture_ids, by=processor)
+    return {page: set(exact_json.loads(ids)) for page, ids in rows}
 
 
 class Pages:
@@ -61,15 +69,9 @@ class Pages:
                 for item in items_of(row._mapping["items"]):
                     earlier.add(item.id, Rank.load(item.version, row.capture_id, item.position, 0))
                     commit.relisted.add(item.id)
-        self._selectors = {job.capture.id: "[]" for job in batch if job.capture.page and job.whole}
         again = [job.capture.id for job in batch if job.capture.page and job.generation]
-        for id, selectors, spared in commit.transaction.lookup(
-            _NOTES, jobs.c.capture_id, again, by=commit.processor
-        ):
-            if id in self._selectors:
-                self._selectors[id] = selectors or "[]"
-            # Their item is erased, so the page can no longer say whether it would give them.
-            earlier.ids[id] -= set(exact_json.loads(spared or "[]"))
+        for page, ids in spared_in(commit.transaction, commit.processor, again).items():
+            earlier.ids[page] -= ids
         commit.listed_before = {id: earlier.ids.get(id, set()) for id in reruns}
 
     def note(self, unchanged: Mapping[str, Mapping[int, Item]]) -> None:
@@ -89,12 +91,16 @@ class Pages:
 
     def _note_selector(self) -> None:
         """By it an erasure tells which item gave which record, whatever the config is by then."""
-        commit, rows = self._commit, []
-        own = commit.pipeline.settings.records or ""
-        for id, stored in self._selectors.items():
-            every = exact_json.dumps([*filter(own.__ne__, exact_json.loads(stored)), own])
-            rows.append({"capture_id": id, "processor": commit.processor, "selectors": every})
-        commit.transaction.update(jobs, rows)
+        transaction, processor = self._commit.transaction, self._commit.processor
+        whole = [job for job in self._commit.batch if job.capture.page and job.whole]
+        again = [job.capture.id for job in whole if job.generation]
+        before = dict(transaction.lookup(_SELECTORS, jobs.c.capture_id, again, by=processor))
+        own, rows = self._commit.pipeline.settings.records or "", []
+        for id in (job.capture.id for job in whole):
+            others = [one for one in exact_json.loads(before.get(id) or "[]") if one != own]
+            noted = exact_json.dumps([*others, own])
+            rows.append({"capture_id": id, "processor": processor, "selectors": noted})
+        transaction.update(jobs, rows)
 
     def _sighting(self, job: Job, unchanged: Mapping[int, Item]) -> dict[str, Any] | None:
         """An item that was filtered or failed gives nothing, but its id is not missing."""

@@ -20,6 +20,7 @@ from processors.delivery.policies.state import as_delete, queue_layer, queue_row
 from processors.delivery.rows import NewDelivery
 from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
+from processors.jobs.bulk.pages import spared_in
 from processors.jobs.commit import lock_processor
 from processors.jobs.context import Commit, Options, RankedOutput
 from processors.jobs.registry import add_rows
@@ -37,6 +38,11 @@ from processors.state.records import Records
 
 _PAGE = 500
 _IS_PRUNED = ~exists().where(captures.c.id == tables.records.c.capture_id)
+_MAY_BE_SPARED = exists().where(
+    tables.jobs.c.capture_id == tables.records.c.capture_id,
+    tables.jobs.c.processor == tables.records.c.processor,
+    tables.jobs.c.spared != "[]",
+)
 REBUILT = "rebuilt"
 NOT_REBUILT = "not rebuilt"
 
@@ -127,7 +133,7 @@ def _count_pruned(store: Store, processor: str, stats: RunStats) -> None:
 def _may_have_pruned(store: Store, processor: str) -> bool:
     """False if each record is made of one output, whose capture is stored."""
     others = select(tables.records.c.id).filter_by(processor=processor)
-    others = others.where(tables.records.c.layers.is_not(None) | _IS_PRUNED)
+    others = others.where(tables.records.c.layers.is_not(None) | _IS_PRUNED | _MAY_BE_SPARED)
     with store.read(within=300) as transaction:
         return bool(transaction.run(others.limit(1)).first())
 
@@ -198,7 +204,7 @@ def _add_missed_deletes(
     table, state = router.table, router.state.load((), records.were_deleted)
     for id in sorted(records.were_deleted) if table.removes_rows or table.is_soft else ():
         newest = records.rows[id].layers[0]
-        for key in state.missed_by(newest) if newest.rank.capture_id in pruned else ():
+        for key in state.missed_by(newest) if newest in pruned else ():
             like = replace(newest, destination=router.name, added_at=commit.transaction.now)
             state.add(key, delete := as_delete(table, like))
             if state.rows[key].shows(delete):
@@ -229,7 +235,7 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
         id: [
             RankedOutput.kept(id, layer, row)
             for layer in reversed(row.layers)
-            if layer.kind is Kind.UPSERT and layer.rank.capture_id in pruned
+            if layer.kind is Kind.UPSERT and layer in pruned
         ]
         for id, row in records.rows.items()
     }
@@ -276,20 +282,16 @@ def _count_rowless(commit: Commit, outbox: Outbox, settings: Destination, after:
     """In place of filling a table whose `when` or `map` needs the captures."""
     router = StateRouter(commit, outbox, settings)
     records, last, pruned = _load_records(commit, after)
-    ids = [
-        id
-        for id, row in records.rows.items()
-        if records.shown[id] and row.layers[0].rank.capture_id in pruned
-    ]
+    ids = [id for id, row in records.rows.items() if records.shown[id] and row.layers[0] in pruned]
     state = router.state.load((), ids)
-    pruned = commit.pruned_in(state.rows.values())
+    gone = commit.pruned_in(state.rows.values())
 
     def has_row(id: str) -> bool:
         """Not if only a stored capture's older output has written it."""
         newest, keys = records.rows[id].layers[0].rank, state.written_by(commit.processor, id)
         written = filter(None, (state.rows[key].newest_of(commit.processor) for key in keys))
         return any(
-            one.rank.capture_id in pruned or not newest.newer_than(one.rank) for one in written
+            one.rank.capture_id in gone or not newest.newer_than(one.rank) for one in written
         )
 
     _report_needs_capture(router, sum(not has_row(id) for id in ids))
@@ -305,7 +307,7 @@ def _send_records(commit: Commit, outbox: Outbox, settings: Destination, after: 
     for id, row in records.rows.items():
         newest, mark = row.layers[0], router.watermarks.get(event_key(commit.processor, id))
         owed = commit.options.resend or not mark or newest.rank.newer_than(mark.rank)
-        if owed and newest.rank.capture_id in pruned and (records.shown[id] or mark):
+        if owed and newest in pruned and (records.shown[id] or mark):
             outputs += filter(None, [_as_it_stands(records, id)])
     _send(router, outputs)
     return last
@@ -323,9 +325,7 @@ def _send_beginnings(
     outputs = []
     for id, row in records.rows.items():
         owed = commit.options.resend or not router.watermarks.get(event_key(commit.processor, id))
-        gone = [
-            one for one in row.layers if one.kind is Kind.UPSERT and one.rank.capture_id in pruned
-        ]
+        gone = [one for one in row.layers if one.kind is Kind.UPSERT and one in pruned]
         if owed and gone and row.layers[0] not in gone and (shown := records.shown[id]):
             output = Output(id, exact_json.loads(shown))
             outputs.append(RankedOutput(output, gone[0].rank, shown, gone[0].event_type))
@@ -364,12 +364,21 @@ def _send(
     router.flush()
 
 
-def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[str]]:
-    """A page of records, the last one's id, and which of their captures are pruned."""
+def _load_records(commit: Commit, after: str) -> tuple[Records, str | None, set[Layer]]:
+    """A page of records, the last one's id, and their layers that no stored capture can give."""
     partial = commit.pipeline.settings.partial
     records = Records(commit.transaction, commit.processor, partial=partial)
     ids = records.load_page(after, _PAGE)
-    return records, ids[-1] if ids else None, commit.pruned_in(records.rows.values())
+    layers = [layer for row in records.rows.values() for layer in row.layers]
+    gone = commit.pruned_in(records.rows.values())
+    stored = {layer.rank.capture_id for layer in layers} - gone
+    spared = spared_in(commit.transaction, commit.processor, stored)
+    pruned = {
+        layer
+        for layer in layers
+        if (by := layer.rank.capture_id) in gone or layer.record_id in spared.get(by, ())
+    }
+    return records, ids[-1] if ids else None, pruned
 
 
 def _plan(router: Router, outputs: list[RankedOutput]) -> list[PlannedDelivery]:

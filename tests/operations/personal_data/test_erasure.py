@@ -1,5 +1,6 @@
 """What is erased stays erased, and takes nobody else's history with it."""
 
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -178,6 +179,11 @@ def test_a_retraction_leaves_the_others_of_an_erased_item(teams, rig, selector, 
     rig.reprocess(retract=True)
     rig.run()
     assert sorted(teams.table()) == sorted(rig.records()) == [*"BCDEF"]
+    rig.edit('table = "things"', 'table = "copy"')
+    rig.reprocess()
+    rig.run()
+    with closing(sqlite3.connect(rig.folder / "mirror.db")) as database:
+        assert database.execute("SELECT count(*) FROM copy").fetchall() == [(5,)]
     assert audit(rig.store)["faults"] == []
 
 
