@@ -47,6 +47,12 @@ class Field(Struct, array_like=True, omit_defaults=True, gc=False):
         """A sender's events and its list seldom have the same fields."""
         return self.listed if is_item else self.sent
 
+    def note_absent(self, capture_id: str, unobserved: int) -> None:
+        """`unobserved` records have had it since the last `Profile.observe`."""
+        if self.had + unobserved >= USUAL and not (self.optional or self.gone):
+            self.gone = capture_id
+        self.had = -unobserved  # the next `observe` counts those again
+
 
 class Profile:
     """Most commits need only its mapped fields, so the others are decoded when first asked for."""
@@ -145,14 +151,6 @@ class Profile:
     def note_fields_of_delete(self, paths: Iterable[str], seen: Shape) -> None:
         for path in seen.filled.intersection(paths):
             self.fields[path] = Field([seen.types[path]], of_deletes=True)
-
-    def note_absent(self, path: str, capture_id: str, unobserved: int) -> None:
-        """`unobserved` records have had the field since the last `observe`."""
-        if not (known := self.field(path)):
-            return
-        if known.had + unobserved >= USUAL and not (known.optional or known.gone):
-            known.gone = capture_id
-        known.had = -unobserved  # the next `observe` counts those again
 
     def is_renamed(self, path: str, seen: Shape, lost: Sequence[Json]) -> bool:
         """Whether another field has taken its place, in a record that had these values for it."""
@@ -295,10 +293,9 @@ class Profile:
     def is_gone(self, path: str) -> bool:
         return bool((known := self.field(path)) and known.gone)
 
-    def is_expected(self, path: str) -> bool:
+    def expects(self, known: Field) -> bool:
         """Whether a record that lacks it may have it by another name, though it clears nothing."""
-        known = self.field(path)
-        return bool(known and (known.gone or self._is_usual(known)))
+        return bool(known.gone) or self._is_usual(known)
 
     def note_gone(self, paths: Iterable[str], capture_id: str, *, guessed: bool = False) -> None:
         for known in filter(None, map(self.field, paths)):

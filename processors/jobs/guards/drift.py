@@ -19,7 +19,7 @@ from processors.jobs.queue import Job
 from processors.pipeline.mapped import Gaps
 from processors.results import Reason, Result
 from processors.state.listed_fields import ListedFields
-from processors.state.profiles import FEW, Profile
+from processors.state.profiles import FEW, Field, Profile
 from processors.state.shapes import Shape
 from processors.state.stored_profiles import Profiles
 
@@ -104,11 +104,13 @@ class _Watcher:
                 absent = _NONE
             clearing: _Lost = {}
             expected: Collection[str] = ()
-            if absent and not known.issuperset(absent):
+            if absent and not absent.keys() <= known.keys():
                 absent = {path: absent[path] for path in absent if path in known}
             if absent:
-                expected = [*filter(profile.is_expected, absent)]
-                clearing = self._note_absent(profile, job, result, absent, unobserved)
+                expected = [path for path in absent if profile.expects(known[path])]
+                clearing = self._clearing.among(job, result, absent)
+                if not job.generation:
+                    self._note_absent(profile, job, known, absent, clearing, unobserved)
             if not job.generation:  # a rerun says nothing about what the sender sends now
                 unobserved += 1
                 self._to_skip -= 1
@@ -126,9 +128,10 @@ class _Watcher:
                     unobserved, self._to_skip = 0, fields * self._records // _FIELDS_OBSERVED + 1
             if null and may_have_heirs and (paths := profile.with_successors(null)):
                 clearing = {**clearing, **self._nulls.renamed(profile, job, result, paths)}
-            suspects = (*absent, *clearing) if clearing else absent
-            if suspects and any(map(profile.is_gone, suspects)):
-                self._hold(profile, result, set(filter(profile.is_gone, suspects)), clearing)
+            for path in (*absent, *clearing) if clearing else absent:
+                if path in known and known[path].gone:
+                    self._hold(profile, result, {*absent, *clearing}, clearing)
+                    break
 
     def watch_delete(self, profile: Profile, result: Result) -> None:
         """Live records may never have the field that `delete_when` reads."""
@@ -142,9 +145,9 @@ class _Watcher:
             for path in usual:
                 profile.note_if_swapped(path, self._shape(result), job.capture.id)
 
-    def _standing(self, profile: Profile) -> tuple[set[str], set[str], bool]:
+    def _standing(self, profile: Profile) -> tuple[dict[str, Field], set[str], bool]:
         """Its mapped fields, those that only deletes have, and whether any has successors."""
-        known = set(filter(profile.field, self._mapped.outputs))
+        known = {path: one for path in self._mapped.outputs if (one := profile.field(path))}
         flags = profile.only_in_deletes(self._mapped.delete_flags)
         return known, flags, bool(self._lacking.null and profile.with_successors(known))
 
@@ -162,21 +165,24 @@ class _Watcher:
         return profile.lacks_any(holders)
 
     def _note_absent(
-        self, profile: Profile, job: Job, result: Result, absent: Gaps, unobserved: int
-    ) -> _Lost:
-        """Returns those of these fields that it would clear."""
-        clearing = self._clearing.among(job, result, absent)
-        if not job.generation:
-            # Several at once take fewer records to tell, as when a reply is an error's.
-            if len(clearing) > 1 and profile.records >= FEW:
-                usual = list(filter(profile.was_always_there, clearing))
-                if len(usual) > 1:
-                    profile.note_gone(usual, job.capture.id)
-            kept, capture = self._mapped.kept_if_absent, job.capture
-            for path in absent:
-                if path not in kept or profile.fields[path].comes_in(is_item=capture.is_snapshot):
-                    profile.note_absent(path, capture.id, unobserved)
-        return clearing
+        self,
+        profile: Profile,
+        job: Job,
+        known: Mapping[str, Field],
+        absent: Gaps,
+        clearing: _Lost,
+        unobserved: int,
+    ) -> None:
+        capture = job.capture
+        # Several at once take fewer records to tell, as when a reply is an error's.
+        if len(clearing) > 1 and profile.records >= FEW:
+            usual = list(filter(profile.was_always_there, clearing))
+            if len(usual) > 1:
+                profile.note_gone(usual, capture.id)
+        kept = self._mapped.kept_if_absent
+        for path in absent:
+            if path not in kept or known[path].comes_in(is_item=capture.is_snapshot):
+                known[path].note_absent(capture.id, unobserved)
 
     def _note_lost_by_list(
         self, profile: Profile, records: list[tuple[Job, Result]], lacking: _Gaps
@@ -234,7 +240,7 @@ class _Watcher:
         """With nothing to clear, or on a guess, it is held only if it has the field's new name."""
         if self._settings.drift == "ignore":
             return
-        heirs = {path: profile.fields[path].successors for path in paths}
+        heirs = {path: profile.fields[path].successors for path in filter(profile.is_gone, paths)}
         shape = self._shape(result) if any(heirs.values()) else Shape(set())
         unread = shape.filled - shape.mapped
         sure = {at for at in heirs if clearing.get(at) and not profile.fields[at].guessed}
