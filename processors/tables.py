@@ -212,10 +212,8 @@ jobs = Table(
     _counter("entries"),  # this and the next are for the audit
     _counter("deliveries"),
     _flag("bulk"),  # a page of a read or a file, which gives way to requests
-    # These two are a page's, as JSON lists. The first has each `records` that it was run with, the
-    # latest last. The second has the ids of other records that an erased item gave too.
-    Column("selectors", Text),
-    Column("spared", Text),
+    Column("selectors", Text),  # as JSON, a page's. See `state/selectors.py`
+    Column("spared", Text),  # as JSON, the ids of other records that a page's erased items gave
     _partial(
         "forebay_jobs_new",
         "processor",

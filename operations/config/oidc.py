@@ -47,9 +47,9 @@ class OidcSettings(NetworkSettings):
 
     def compile_roles(self) -> list[tuple[Role, "Expression"]]:
         """The highest first. Raises ConfigError for a bad expression."""
-        from processors.expressions import compile_condition
+        from operations.config.role_conditions import compile_role
         from processors.expressions.keyed import Compiler
 
         compiler = Compiler("console.oidc.roles")
         roles = (role for role in reversed(Role) if role in self.roles)
-        return [(role, compiler(role, self.roles[role], compile_condition)) for role in roles]
+        return [(role, compiler(role, self.roles[role], compile_role)) for role in roles]

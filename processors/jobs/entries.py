@@ -74,6 +74,11 @@ class EarlierRun:
     ranks: dict[tuple[str, int, str], Rank] = field(default_factory=dict)  # by place and id
     originals: dict[Place, str] = field(default_factory=dict)  # the first copies of repeats
 
+    def places(self) -> Iterator[tuple[str, int, str]]:
+        """Each record's capture, position and id."""
+        yield from self.ranks
+        yield from ((*place, id) for place, id in self.id_at.items())
+
     def add(self, id: str, rank: Rank) -> None:
         capture_id, position = place = rank[1:3]
         self.ids[capture_id].add(id)

@@ -217,6 +217,7 @@ class _Merger:
         if not (names and self._commit.pipeline.mapped.has_column_for_each):
             return set()
         pages, here = {one.rank.capture_id for one in newer}, self._commit.clearable
+        # The store does not yet say which pull this commit's own pages are of.
         clearable = [here[id] if id in here else self._lists.clearable_by(id) for id in pages]
         return {name for name in names if any(name_digest(name) in some for some in clearable)}
 

@@ -35,7 +35,10 @@ class IdRule(NamedTuple):
         return self.own + digest(sorted(set(self.pulls.values())))
 
     def departs_from(self, pulls: Mapping[str, str]) -> bool:
-        """Whether a pull gives its ids in another way than these did, or without any, requests."""
+        """Whether one of its pulls gives ids in a way that none of these earlier ones did.
+
+        If there were none, only a pull that takes its items' ids as they are gives no new ones.
+        """
         is_edited = any(pulls.get(name, given) != given for name, given in self.pulls.items())
         return is_edited or not set(self.pulls.values()) <= (set(pulls.values()) or {_AS_LISTED})
 

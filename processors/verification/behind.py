@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import cache
 
 from sqlalchemy import bindparam, select
 
@@ -13,11 +14,12 @@ from processors.destinations.sql.spellings import folder
 from processors.pipeline.pipeline import Pipeline
 from processors.plan import Plan
 from processors.results import Output
-from processors.state.merging import Fields, Kind
+from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.state.records import Records
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
-from processors.tables import records
+from processors.tables import DeliveryState, deliveries, records
+from processors.verification.reader import COUNT_SECONDS
 
 _PAGE = (
     select(records.c.id, records.c.capture_id)
@@ -25,11 +27,23 @@ _PAGE = (
     .order_by(records.c.id)
     .limit(1000)
 )
+_REFUSED = select(deliveries.c.record_id).where(
+    deliveries.c.destination == bindparam("name"),
+    deliveries.c.processor == bindparam("by"),
+    deliveries.c.state.in_((DeliveryState.DEAD, DeliveryState.DISCARDED)),
+    deliveries.c.error.is_not(None),
+)
 
 
 def count_behind(store: Store, plan: Plan, processor: str, name: str, target: str) -> int:
-    """Of one processor that writes the destination `name`."""
+    """Of one processor that writes the destination `name`. A refused output has not been missed."""
     count, after = 0, ""
+
+    @cache
+    def refused() -> set[str]:
+        with store.read(within=COUNT_SECONDS) as transaction:
+            return set(transaction.run(_REFUSED, by=processor, name=name).scalars())
+
     with closing(plan.pipeline(processor)) as pipeline:
         while True:
             with store.read() as transaction:
@@ -37,8 +51,14 @@ def count_behind(store: Store, plan: Plan, processor: str, name: str, target: st
                     return count
                 # Most records have their id as the key, and have given its newest layer.
                 layers = TableState(transaction, target).newest_layers([id for id, _ in page])
-                others = [id for id, by in page if id not in layers or layers[id].capture_id != by]
-                count += len({*_behind(transaction, pipeline, name, target, others)})
+                given = {
+                    (one.key, one.capture_id)
+                    for one in layers.values()
+                    if one.processor == processor
+                }
+                others = [id for id, capture_id in page if (id, capture_id) not in given]
+                found = set(_behind(transaction, pipeline, name, target, others))
+            count += len(found - refused()) if found else 0
             after = page[-1].id
 
 
@@ -49,22 +69,31 @@ def _behind(
     assert table
     kept = Records(transaction, pipeline.name, partial=pipeline.settings.partial).load(ids)
     state = TableState(transaction, target).load((), kept.were_deleted)
-    for id in kept.were_deleted if table.removes_rows or table.is_soft else ():
+    for id in kept.were_deleted if table.takes_deletes else ():
         if state.missed_by(kept.rows[id].layers[0]):
             yield id
-    if pipeline.needs_capture(name):
+    # A partial record's events were each judged alone, so it cannot tell which were wanted.
+    is_judged_by_event = pipeline.settings.partial and (table.when or table.events)
+    if is_judged_by_event or pipeline.needs_capture(name):
         return
     folded = folder(keying_of(transaction, target).folding)
     wanted = {id: (folded(key), one) for id, key, one in _rows_of(pipeline, name, table, kept)}
     state.load(key for key, _ in wanted.values())
     for id, (key, fields) in wanted.items():
-        rank, row = kept.rows[id].layers[0].rank, state.rows[key]
-        if not (held := row.newest_of(pipeline.name)):
+        if _lacks(state.rows[key], kept.rows[id].layers[0], fields):
             yield id
-        elif rank.arrival > held.rank.arrival and rank.newer_than(held.rank):
-            is_gone = held.kind in (Kind.DELETE, Kind.MARK)
-            if is_gone or (held.kind is Kind.UPSERT and disagree(fields, held.fields)):
-                yield id
+
+
+def _lacks(row: MergedRow, newest: Layer, fields: Fields) -> bool:
+    """Whether these fields of a record's newest layer would change the row."""
+    if not (held := row.newest_of(newest.processor)):
+        return True
+    came_later = held.record_id == newest.record_id or newest.rank.arrival > held.rank.arrival
+    if not (came_later and newest.rank.newer_than(held.rank)) or held.kind is Kind.ERASED:
+        return False
+    if held.kind is not Kind.UPSERT or disagree(fields, held.fields):
+        return True
+    return not row.is_gone and any(value is not None for value in row.unset(fields).values())
 
 
 def _rows_of(
@@ -77,6 +106,6 @@ def _rows_of(
         output = Output(id, row.values() if pipeline.settings.partial else newest.fields)
         pipeline.route_without_capture(name, output, newest.rank.capture_id, newest.event_type)
         fields = output.payloads.get(name)
-        if isinstance(fields, dict) and not (output.filtered_by or output.unmatched):
+        if isinstance(fields, dict) and not output.unmatched:
             with suppress(DataError):  # it has no key, and so was a dead letter
                 yield id, row_keys.of(table, fields), fields

@@ -45,7 +45,7 @@ class Findings(NamedTuple):
     mismatches: dict[str, list[Mismatch]]
     present: dict[str, str]  # the keys that found a row, each with the key as that row spells it
     excused: dict[str, Excuse]  # rows that are not as Forebay wrote them, and rightly so
-    left_over: dict[str, list[str]]  # by key, those of its `unset` fields that have a value
+    left_over: dict[str, list[str]]  # by key, what a repair must empty, unless an output sets it
 
     def note(self, key: str, found: list[Mismatch]) -> None:
         """Of a row that is missing, or should be, nothing more is worth saying."""
@@ -109,17 +109,14 @@ class Comparison:
         self, table: Table, unset: Mapping[str, Collection[str]], findings: Findings
     ) -> None:
         names = {key: set(match(some, table.columns).values()) for key, some in unset.items()}
-        columns = [table.columns[name] for name in sorted(set().union(*names.values()))]
+        every = (table.columns[name] for name in sorted(set().union(*names.values())))
+        columns = [one for one in every if self._database.defaults_to_null(table, one)]
         keys = list(unset)
         links = [self._link(table, key) for key in keys]
         for at, *cells in self._cells.find(table, columns, links) if columns else ():
             for column, value in zip(columns, cells, strict=True):
-                if value is None or column.name not in names[key := keys[at]]:
-                    continue
-                if column.default == "NULL" or not self._database.is_default(
-                    table, links[at], column
-                ):
-                    found = Mismatch("differing", key, column.name, "its default", _shown(value))
+                if value is not None and column.name in names[key := keys[at]]:
+                    found = Mismatch("differing", key, column.name, "null", _shown(value))
                     findings.note(key, [found])
                     findings.left_over.setdefault(key, []).append(column.name)
 
@@ -140,6 +137,7 @@ class Comparison:
         """Allows for what others may do to the table, and looks for marks that should be undone."""
         if wanted.undone and (mismatch := self._still_marked(table, key, wanted.undone)):
             findings.note(key, [mismatch])
+            findings.left_over.setdefault(key, []).extend(self._settings.marked_columns)
         if not (found := findings.mismatches.get(key)):
             return
         if found[0].problem == "missing":

@@ -11,26 +11,31 @@ from processors.destinations.sql import SqlDestination
 from processors.destinations.sql.names import name_digest
 from processors.state.listed_fields import ListedFields
 from processors.state.merging import Kind, MergedRow
+from processors.verification.comparison import Wanted
 
 
-def unset_fields(
+def add_doubts(
     transaction: Transaction,
     table: SqlDestination,
     unshaped: Collection[str],
     rows: Mapping[str, MergedRow],
-) -> dict[str, list[str]]:
-    """By a live row's key, the names or digests of those that should be empty, though unwritten.
+    wanted: Mapping[str, Wanted],
+) -> None:
+    """Has each live row looked at for such values.
 
     `unshaped` are the processors whose items' fields are the columns.
     """
-    lists = {name: ListedFields(transaction, name) for name in unshaped}
+    has_other_writers = table.mode == "update" or table.version_column
+    lists = {name: ListedFields(transaction, name) for name in unshaped if not has_other_writers}
     sources = {name_digest(child.source): child.source for child in table.children}
-    found = {}
     for key, row in rows.items():
-        if (newest := row.layers[0]).kind is Kind.UPSERT:
-            names = list(table.marked_columns)
-            if listed := lists.get(newest.processor):
-                digests = listed.clearable_by(newest.rank.capture_id)
-                names += sorted(sources.get(one, one) for one in digests)
-            found[key] = list(row.unset(dict.fromkeys(names)))
-    return found
+        if (newest := row.layers[0]).kind is not Kind.UPSERT:
+            continue
+        marks = row.unset(table.marks(newest.rank.capture_id))
+        fixed = {name: marks[name] for name in marks.keys() & table.fixed_marks}
+        wanted[key].undone = fixed | (wanted[key].undone or {})
+        names = [] if fixed else list(marks)  # a time is the only sign, if there is no other
+        if listed := lists.get(newest.processor):
+            digests = listed.clearable_by(newest.rank.capture_id)
+            names += sorted(sources.get(one, one) for one in digests)
+        wanted[key].unset = list(row.unset(dict.fromkeys(names)))

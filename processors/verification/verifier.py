@@ -29,7 +29,7 @@ from processors.verification.behind import count_behind
 from processors.verification.comparison import Findings, Wanted
 from processors.verification.reader import COUNT_SECONDS, TableReader
 from processors.verification.report import Mismatch, Report
-from processors.verification.restored import unset_fields
+from processors.verification.restored import add_doubts
 
 _PAGE = 1000
 _OWN = deliveries.c.destination == bindparam("name")
@@ -182,9 +182,7 @@ class Verifier:
         if self._was_restored:
             judged = {key: row for key, row in rows.items() if key not in unjudged}
             with self._store.read() as transaction:
-                unset = unset_fields(transaction, self._settings, self._unshaped, judged)
-            for key, names in unset.items():
-                wanted[key].unset = names
+                add_doubts(transaction, self._settings, self._unshaped, judged, wanted)
         findings = reader.compare(wanted)
         excuses = [why for key, why in findings.excused.items() if key not in unjudged]
         report.newer += excuses.count("newer")
@@ -207,7 +205,7 @@ class Verifier:
                     for letter in load_deliveries(transaction, [id for (id,) in letters]):
                         outbox.supersede(letter)
                     for key in wrong:
-                        cleared = findings.left_over.get(key, ())
+                        cleared = findings.left_over.get(key, [])
                         queue_row(outbox, self._settings, key, rows[key], cleared)
                     outbox.flush()
         present = set(findings.present.values())

@@ -12,8 +12,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from playwright.sync_api import expect
 
+from operations.config.role_conditions import compile_role
 from operations.console.team import signing_in
 from operations.services.checks import check
+from processors.expressions import Origin, Scope
 from tests.console.visitor import Visitor
 
 OIDC = """
@@ -179,6 +181,19 @@ def test_a_role_lasts_for_the_session_and_only_under_the_same_roles(provider, mo
 def test_an_only_group_as_a_text_counts_only_whole(provider, groups, status):
     provider.claims = {"groups": groups}
     assert provider.sign_in().get("/new/source").status == status
+
+
+@pytest.mark.parametrize(
+    ("condition", "claims", "has_role"),
+    [
+        ("contains(org.groups, 'it')", {"org": {"groups": "audit"}}, False),
+        ("contains(lower(groups), 'it')", {"groups": "IT"}, True),
+        ("!contains(upn, '#EXT#')", {"upn": "bo#EXT#@example.edu"}, False),
+        ("!contains(upn, '#EXT#')", {"upn": "ada@example.edu"}, True),
+    ],
+)
+def test_a_part_of_a_text_can_keep_a_person_out_but_not_let_them_in(condition, claims, has_role):
+    assert compile_role(condition)(claims, Scope(Origin.blank(), claims)) is has_role
 
 
 def test_an_unverified_email_gives_no_role_and_names_nobody(provider):

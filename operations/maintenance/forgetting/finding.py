@@ -146,7 +146,7 @@ def find_records(
                 f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
                 "To keep it from coming, add --block."
             )
-    _spare_pages(config.plan, store, target, processor)
+    _find_items(config.plan, store, target, processor)
     target.history = history_in(config.plan, store, target.captures)
     named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
     with store.read() as transaction:
@@ -202,7 +202,7 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
     return more
 
 
-def _spare_pages(plan: Plan, store: Store, target: Target, name: str) -> None:
+def _find_items(plan: Plan, store: Store, target: Target, name: str) -> None:
     """Leaves among its captures only the pages that cannot lose just their items."""
     listing = select(pages.c.capture_id, pages.c.kind).where(among(pages.c.capture_id, "ids"))
     with store.read(within=3600) as transaction:
@@ -219,9 +219,14 @@ def _spare_pages(plan: Plan, store: Store, target: Target, name: str) -> None:
         if kind == "deletes":  # which holds only ids
             target.captures.remove(page)
             continue
-        earlier = {name: [at for id, at in left[page] if (page, id) not in noted]}
+        unlisted = [(name, at, id) for id, at in left[page] if (page, id) not in noted]
         items = items_at(
-            plan, store, page, {name: positions[page]}, earlier=earlier, places=target.listed[page]
+            plan,
+            store,
+            page,
+            {name: positions[page]},
+            unlisted=unlisted,
+            places=target.listed[page],
         )
         if items and not (items.counts and page in waiting):
             target.captures.remove(page)

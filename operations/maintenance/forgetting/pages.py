@@ -1,18 +1,12 @@
-"""Finds which items of a stored page gave which records.
-
-A record's position counts the records before it, of which an item may give any number. So each
-job notes the `records` that it ran with, which still serves once its processor has left the config.
-"""
+"""Finds which items of a stored page gave which records."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from itertools import chain, product
 
 from sqlalchemy import exists, select, union
 
 from capture.tables import captures, inbox
-from forebay import exact_json
 from forebay.bulk import among
 from forebay.database import Store, Transaction
 from forebay.errors import ConfigError
@@ -22,6 +16,7 @@ from processors.jobs.queue import IS_NEW
 from processors.plan import Plan
 from processors.results import WHOLE_CAPTURE
 from processors.settings import ProcessorSettings
+from processors.state.selectors import Reading, readings_of
 from processors.tables import entries, jobs, replies
 
 _HAS_POSITIONS = exists().where(
@@ -40,14 +35,15 @@ class Items:
 
     counts: dict[int, dict[str, int]]  # for each by its place, the records that a selector finds
     positions: dict[str, set[int]]  # of those records, by processor
-    # The same in all runs, since a delivery keeps the position that it was made from.
-    sent_from: dict[str, set[int]]
+    # By processor, and position and id under an earlier selector: whether one of these gave it.
+    earlier: dict[tuple[str, int, str], bool]
 
     def of(self, processor: str) -> set[int]:
         return self.positions.get(processor, set())
 
     def gave(self, delivery: DeliveryRow) -> bool:
-        return delivery.position in self.sent_from.get(delivery.processor, ())
+        name, at = delivery.processor, delivery.position
+        return self.earlier.get((name, at, delivery.record_id), at in self.of(name))
 
 
 def items_at(
@@ -56,43 +52,45 @@ def items_at(
     page: str,
     positions: Mapping[str, Collection[int]],
     *,
-    earlier: Mapping[str, Collection[int]] | None = None,
+    unlisted: Collection[tuple[str, int, str]] = (),
     places: Collection[int] = (),
 ) -> Items | None:
     """Those that gave these processors the records at these positions, and those at `places`.
 
-    `earlier` positions may be of any run. None if it cannot be told how the page was read.
+    `unlisted` are records that only an earlier run gave, each as its processor, position and id.
+    None if it cannot be told how the page was read.
     """
     with store.read() as transaction:
         source = transaction.run(select(captures.c.source).filter_by(id=page)).scalar() or ""
         rows = transaction.run(_JOBS.where(jobs.c.capture_id == page)).all()
-    selectors: dict[str, list[str]] = {}
+    readings: dict[str, list[Reading]] = {}
     for name, noted, has_positions in rows:
         if noted:
-            selectors[name] = exact_json.loads(noted)
-        elif settings := plan.processors_of(source).get(name):  # release 0.2 noted none
-            selectors[name] = [settings.records or ""]
+            readings[name] = readings_of(noted)
+        elif settings := plan.processors_of(source).get(name):
+            readings[name] = [Reading(settings.records or "")]
         elif has_positions or positions.get(name):
             return None
     try:
-        every = set(chain(*selectors.values()))
-        place_of = {selector: _places(plan, store, source, page, selector) for selector in every}
+        selectors = {one.selector for its in readings.values() for one in its}
+        place_of = {one: _places(plan, store, source, page, one) for one in selectors}
     except ConfigError:  # the source or a lookup has left the config
         return None
-    wanted = set(places)
-    for name, its in selectors.items():
-        asked = [(its[-1], at) for at in positions.get(name, ())]
-        asked += product(its, (earlier or {}).get(name, ()))
-        wanted.update(place_of[selector][at] for selector, at in asked if at in place_of[selector])
-    sizes = {selector: Counter(found.values()) for selector, found in place_of.items()}
-    held = {
-        selector: {at for at, place in found.items() if place in wanted}
-        for selector, found in place_of.items()
+    latest = {name: place_of[its[-1].selector] for name, its in readings.items()}
+    earlier = {
+        (name, at, id): place_of[one.selector].get(at)
+        for name, its in readings.items()
+        for one in its
+        for at, id in one.gave
     }
+    found = [latest.get(name, {}).get(at) for name, some in positions.items() for at in some]
+    found += [earlier.get(one, latest.get(one[0], {}).get(one[1])) for one in unlisted]
+    wanted = {place for place in (*places, *found) if place is not None}
+    sizes = {selector: Counter(its.values()) for selector, its in place_of.items()}
     return Items(
         {place: {selector: size[place] for selector, size in sizes.items()} for place in wanted},
-        {name: held[its[-1]] for name, its in selectors.items()},
-        {name: {at for one in its for at in held[one]} for name, its in selectors.items()},
+        {name: {at for at in its if its[at] in wanted} for name, its in latest.items()},
+        {record: place in wanted for record, place in earlier.items()},
     )
 
 

@@ -35,7 +35,6 @@ _ALGORITHMS = [
     "EdDSA",
 ]
 _NAMES = ("email", "preferred_username", "sub")
-_SEARCHED = re.compile(r'\bcontains\s*\(\s*(?:(\w+)|"([^"]+)")\s*,')
 
 
 class SignInError(ForebayError):
@@ -147,9 +146,8 @@ class Provider:
                 "given. Have it send only the groups assigned to this app, or use app roles."
             )
         for role, holds in self._settings.compile_roles():
-            given = claims | _as_lists(claims, self._settings.roles[role])
             try:
-                if holds(given, Scope(Origin.blank(), given)):
+                if holds(claims, Scope(Origin.blank(), claims)):
                     return role
             except DataError:  # such as contains() of a claim that this person lacks
                 continue
@@ -200,15 +198,6 @@ class Provider:
                 scrub(f"Asked for {what}, the provider answered {status} {said[:100]}.")
             )
         return found
-
-
-def _as_lists(claims: dict[str, Json], condition: str) -> dict[str, list[Json]]:
-    """The text claims in which it looks with contains(), each as a list of one.
-
-    Some providers send a person's only group as a text, where "ex-admins" would contain "admins".
-    """
-    names = {plain or quoted for plain, quoted in _SEARCHED.findall(condition)}
-    return {name: [claims[name]] for name in names if isinstance(claims.get(name), str)}
 
 
 def state_of(secret: str) -> str:

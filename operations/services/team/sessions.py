@@ -47,7 +47,7 @@ class Sessions:
     def whose(self, session: str, now: float) -> str | Person | None:
         """As `begin` was given it, or None if it has ended."""
         file = self._file(session)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, msgspec.DecodeError):
             if not _expired(file, now):
                 whose = _read(file)
                 return whose if isinstance(whose, str) or now < whose.until else None
@@ -59,7 +59,7 @@ class Sessions:
     def end_people_unless(self, settings: str | None) -> None:
         """Those who were given their role by other settings than these."""
         for file in self._folder.glob("*"):
-            with suppress(FileNotFoundError):  # its holder has just signed out
+            with suppress(FileNotFoundError, msgspec.DecodeError):  # ended, or cut short
                 if isinstance(whose := _read(file), Person) and whose.settings != settings:
                     file.unlink()
 

@@ -213,10 +213,10 @@ class Database(ABC):
         query = f"SELECT 1 FROM {table.sql} WHERE {left} AND {self._where(table)}"
         return bool(self.run(query, value, *key).first())
 
-    def is_default(self, table: Table, key: Sequence[Any], column: Column) -> bool:
-        same = f"{self.quote(column.name)} = {column.default}"
-        query = f"SELECT 1 FROM {table.sql} WHERE {same} AND {self._where(table)}"
-        return bool(self.run(query, *key).first())
+    def defaults_to_null(self, table: Table, column: Column) -> bool:
+        """False also if the table is empty."""
+        query = f"SELECT {column.default} IS NULL FROM {table.sql} LIMIT 1"
+        return not column.required and bool(self.run(query).scalar())
 
     def cell(self, column: Column) -> str:
         """Stands for one value of this column in a statement."""

@@ -243,6 +243,12 @@ class SqlSettings(Destination):
         return [*self.on_delete.set] if isinstance(self.on_delete, OnDelete) else []
 
     @property
+    def fixed_marks(self) -> set[str]:
+        """The columns that every soft delete sets to the same value, other than null."""
+        marks = self.on_delete.set if isinstance(self.on_delete, OnDelete) else {}
+        return {name for name, value in marks.items() if value not in (_RECEIVED_AT, "`null`")}
+
+    @property
     def is_soft(self) -> bool:
         return bool(self.marked_columns)
 
@@ -272,6 +278,10 @@ class SqlSettings(Destination):
     @property
     def removes_rows(self) -> bool:
         return self.on_delete == "delete" and not self.deletes_undecided
+
+    @property
+    def takes_deletes(self) -> bool:
+        return self.removes_rows or self.is_soft
 
     def check_deletes(self) -> None:
         if self.deletes_undecided and self._owner:

@@ -15,6 +15,7 @@ from processors.jobs.context import Commit
 from processors.jobs.entries import EarlierRun
 from processors.jobs.queue import Job
 from processors.rank import Rank
+from processors.state.selectors import with_reading
 from processors.state.sightings import Item, items_of, of_captures
 from processors.tables import DEAD_RECORD, Outcome, PageState, entries, jobs, sightings
 
@@ -53,6 +54,7 @@ class Pages:
     def __init__(self, commit: Commit, batch: list[Job], earlier: EarlierRun) -> None:
         """Adds to `earlier` the unchanged items of the pages that are run again, whole."""
         self._commit = commit
+        self._earlier = earlier
         self._jobs = [job for job in batch if job.capture.page and job.capture.page.kind == "state"]
         self._noted: dict[str, set[str]] = defaultdict(set)  # by page, the ids that gave an output
         self._also_noted: dict[str, set[str]] = defaultdict(set)
@@ -97,8 +99,8 @@ class Pages:
         before = dict(transaction.lookup(_SELECTORS, jobs.c.capture_id, again, by=processor))
         own, rows = self._commit.pipeline.settings.records or "", []
         for id in (job.capture.id for job in whole):
-            others = [one for one in exact_json.loads(before.get(id) or "[]") if one != own]
-            noted = exact_json.dumps([*others, own])
+            gave = ((at, one) for page, at, one in self._earlier.places() if page == id)
+            noted = with_reading(before.get(id), own, gave)
             rows.append({"capture_id": id, "processor": processor, "selectors": noted})
         transaction.update(jobs, rows)
 

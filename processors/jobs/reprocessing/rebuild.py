@@ -6,7 +6,6 @@ emptied destination gets what last changed before the retention period.
 
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
 from sqlalchemy import exists, func, select
 
 from capture.tables import captures
@@ -16,7 +15,7 @@ from processors import tables
 from processors.delivery.outbox import Outbox
 from processors.delivery.policies import open_outboxes
 from processors.delivery.policies.events import event_key
-from processors.delivery.policies.state import as_delete, queue_layer, queue_row
+from processors.delivery.policies.state import queue_layer, queue_row
 from processors.delivery.rows import NewDelivery
 from processors.destinations.base import Destination
 from processors.destinations.sql import as_table
@@ -143,11 +142,11 @@ def _steps(pipeline: Pipeline, name: str, options: Options) -> tuple[list[_Step]
     if pipeline.destinations[name].policy == "events":
         return ([_send_beginnings], [_send_records]) if options.to or options.resend else ([], [])
     first: list[_Step] = [_resend_rows] if options.resend else []
+    if not (needs_capture := pipeline.needs_capture(name)):
+        first.append(_fill_table)
     if (table := as_table(pipeline.destinations[name])) and table.on_key_change == "move":
         first.append(_move_left_rows)
-    return (
-        (first, [_count_rowless]) if pipeline.needs_capture(name) else ([*first, _fill_table], [])
-    )
+    return first, [_count_rowless] if needs_capture else []
 
 
 def _resend_rows(commit: Commit, outbox: Outbox, settings: Destination, after: str) -> str | None:
@@ -201,15 +200,12 @@ def _add_missed_deletes(
     """Those that came while the table was out of the config, and whose captures are pruned."""
     router = StateRouter(commit, outbox, settings)
     records, last, pruned = _load_records(commit, after)
-    table, state = router.table, router.state.load((), records.were_deleted)
-    for id in sorted(records.were_deleted) if table.removes_rows or table.is_soft else ():
+    state = router.state.load((), records.were_deleted)
+    for id in sorted(records.were_deleted) if router.table.takes_deletes else ():
         newest = records.rows[id].layers[0]
         for key in state.missed_by(newest) if newest in pruned else ():
-            like = replace(newest, destination=router.name, added_at=commit.transaction.now)
-            state.add(key, delete := as_delete(table, like))
-            if state.rows[key].shows(delete):
-                queue_layer(outbox, table, key, delete, 0)
-                _count(router, RankedOutput(Output(id, {}), newest.rank, None, None), None)
+            router.add_missed_delete(key, newest)
+            _count(router, RankedOutput(Output(id, {}), newest.rank, None, None), None)
     router.flush()
     return last
 
@@ -253,7 +249,13 @@ def _fill_table(commit: Commit, outbox: Outbox, settings: Destination, after: st
         elif all(layer.json is None for layer in there):
             # A row from before format 0002 is in the table, though its values were not kept.
             router.state.change(plan.key).withdraw(there.__contains__)
-            router.state.add(plan.key, layer := router.layer_for(plan))
+            layer, newest = router.layer_for(plan), records.rows[plan.ranked.output.id].layers[0]
+            if router.holders.moves and layer.rank == newest.rank:  # it may take another's key
+                plan.ranked.is_newest = True
+                router.take_over(plan, layer)
+                router.hold_key(plan.key, layer)
+            else:
+                router.state.add(plan.key, layer)
             if row.shows(layer) and (commit.options.resend or not there):
                 due[plan.key] = plan
         elif _gains_fields(router, plan, there):

@@ -370,10 +370,16 @@ class TableRouter(Router):
         # Without a version, the layer may rank higher in this row than among its own id's outputs.
         return tombstone if tombstone.rank.newer_than(layer.rank) else None
 
+    def add_missed_delete(self, key: str, delete: Layer) -> None:
+        """A record's own, which came while this table was out of the config."""
+        row = self.state.rows[key]
+        like = replace(delete, destination=self.name, added_at=self.outbox.transaction.now)
+        self._follow_with_delete(key, like, self._version_of(delete, row.layers[0], row))
+
     def _follow_with_delete(self, key: str, like: Layer, version: Json) -> None:
         """Had the late output come in order, it would have written the row before the delete."""
         row, table = self.state.rows[key], self.table
-        if (table.removes_rows or table.is_soft) and not row.find(self.processor, like.rank):
+        if table.takes_deletes and not row.find(self.processor, like.rank):
             self.state.add(key, delete := as_delete(table, like, version))
             if row.shows(delete):
                 queue_layer(self.outbox, table, key, delete, 0)

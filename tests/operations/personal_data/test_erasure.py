@@ -198,7 +198,8 @@ def test_a_record_that_a_page_no_longer_gives_takes_only_its_item(teams, rig, is
     assert '"Bo"' not in bodies(rig) and "'Bo'" not in bodies(rig)
     assert audit(rig.store)["faults"] == []
     traced = rig.trace(teams.pages()[0])["processors"]["things"]["records"]
-    assert "F" in [one["id"] for one in traced]
+    sent = {one["id"]: len(one["deliveries"]) for one in traced}
+    assert sent["D"] >= 2 and sent["F"] >= 2 and "Ed" in bodies(rig)
 
 
 def test_a_blocked_item_leaves_a_page_that_a_removed_processor_has_run(mirror, rig):

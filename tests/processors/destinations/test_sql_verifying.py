@@ -194,7 +194,7 @@ def test_a_restored_store_finds_a_soft_delete_that_came_after_its_backup(rig, wa
         hold_back(transaction, rig.config.plan)
     set_paused(rig.store, "out", False)
     found = verify(rig).report.examples
-    assert [(one.key, one.column) for one in found] == [("1", "active"), ("1", "gone_at")]
+    assert [(one.key, one.column) for one in found] == [("1", "active")]
     verify(rig, repair=True, force=True)
     assert warehouse.sql("SELECT active, gone_at FROM t") == [(True, None)] * 2
 
@@ -215,3 +215,15 @@ def test_a_restored_store_finds_values_that_a_list_has_since_lost(rig, warehouse
     verify(rig, repair=True, force=True)
     assert warehouse.sql("SELECT phone FROM t ORDER BY id") == [(None,), ("2",)]
     assert warehouse.sql("SELECT sku FROM ln") == [("b",)]
+
+
+def test_a_restored_store_leaves_what_a_table_s_owner_has_set(rig, warehouse, endpoint):
+    warehouse.sql("CREATE TABLE t (id integer PRIMARY KEY, status text, phone text)")
+    warehouse.sql("INSERT INTO t VALUES (1, 'on leave', 'typed'), (2, 'active', NULL)")
+    endpoint.respond = lambda request: (200, {}, [{"id": 1}, {"id": 2, "phone": "2"}])
+    theirs = """mode = "update"\non_delete = { set = { status = "'left'" } }"""
+    rig.configure(to_table(warehouse.url, theirs) + PULL.format(endpoint.url))
+    pull(rig)
+    with rig.store.write() as transaction:
+        hold_back(transaction, rig.config.plan)
+    assert verify(rig).report.examples == []

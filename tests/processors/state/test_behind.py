@@ -42,6 +42,59 @@ def test_a_table_that_was_out_of_the_config_is_behind_until_it_is_reprocessed(ri
     assert (behind(rig), verify(rig).report.wrong, audit(rig.store)["faults"]) == (0, 0, [])
 
 
+def while_away(rig, *events):
+    """They are pruned before the table is back."""
+    rig.edit('table = "t"', 'table = "trial"')
+    for event in events:
+        rig.run(event)
+    rig.prune()
+    rig.edit('table = "trial"', 'table = "t"')
+
+
+def mended(rig, columns):
+    assert behind(rig)
+    rig.reprocess()
+    rig.run()
+    assert verify(rig).source.held == []
+    return warehouse(rig, f"SELECT {columns} FROM t")
+
+
+def configure(rig, more="", key="id"):
+    rig.configure(to_table(URL, more).replace('key = "id"', f'key = "{key}"'))
+    rig.edit('to = "out"', 'to = "out"\nversion = "v"')
+
+
+def test_a_missed_delete_leaves_another_writer_s_newer_row(rig):
+    configure(rig, 'version_column = "v"')
+    rig.run({"id": 1, "v": 1})
+    while_away(rig, {"id": 1, "v": 2, "gone": True})
+    warehouse(rig, "UPDATE t SET v = 9")
+    assert mended(rig, "id, v") == [(1, 9)]
+
+
+@pytest.mark.parametrize("then", [{"gone": True}, {"code": "b"}])
+def test_a_key_that_passed_on_meanwhile_is_its_new_holder_s(rig, then):
+    configure(rig, 'on_key_change = "move"', "code")
+    rig.run({"id": 1, "v": 4, "code": "a"})
+    while_away(rig, {"id": 1, "v": 5} | then, {"id": 2, "v": 1, "code": "a"})
+    assert sorted(mended(rig, "code, id")) == [("a", 2), ("b", 1)][: 1 + ("code" in then)]
+
+
+def test_a_key_that_changed_meanwhile_leaves_no_row(rig):
+    configure(rig, 'on_key_change = "move"', "code")
+    rig.run({"id": 1, "v": 1, "code": "a"})
+    while_away(rig, {"id": 1, "v": 2, "code": "b"})
+    assert mended(rig, "code") == [("b",)]
+
+
+def test_a_missed_output_counts_after_a_late_one(rig):
+    configure(rig)
+    rig.run({"id": 1, "v": 1})
+    while_away(rig, {"id": 1, "v": 3})
+    rig.run({"id": 1, "v": 2})
+    assert mended(rig, "v") == [(3,)]
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FOREBAY_SEEDS", 12))))
 def test_a_table_that_has_had_every_output_is_never_behind(rig, seed):
     chance = random.Random(seed)
@@ -54,4 +107,4 @@ def test_a_table_that_has_had_every_output_is_never_behind(rig, seed):
         id, code, v, n = (chance.randrange(most) for most in (4, 4, 9, 6))
         rig.run({"id": id, "code": f"c{code}", "v": v, "n": n, "gone": chance.random() < 0.2})
         chance.choice([rig.run] * 4 + [rig.prune, rig.reprocess])()
-        assert rig.dead() or behind(rig) == 0
+        assert behind(rig) == 0
