@@ -132,7 +132,8 @@ def unaccounted_text(destination: str, count: int) -> str:
 def behind_text(destination: str, count: int) -> str:
     return (
         f"The destination {destination} has missed the latest of {counted(count, 'record')}, as "
-        "when a table is new or was out of the config. Reprocess with `--all`, and verify again."
+        "when a table is new or was out of the config. Reprocess with `--all`, or pull with "
+        "`--full`, and verify again."
     )
 
 

@@ -212,7 +212,7 @@ jobs = Table(
     _counter("entries"),  # this and the next are for the audit
     _counter("deliveries"),
     _flag("bulk"),  # a page of a read or a file, which gives way to requests
-    Column("selectors", Text),  # as JSON, a page's. See `state/selectors.py`
+    Column("readings", Text),  # as JSON. See `jobs/readings.py`
     Column("spared", Text),  # as JSON, the ids of other records that a page's erased items gave
     _partial(
         "forebay_jobs_new",

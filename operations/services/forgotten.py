@@ -41,7 +41,8 @@ def describe(
     every, own = config.plan.processors, processors_of(targets)
     others, removed = _other_processors(config, own), _removed_processors(config, store, own)
     neighbours = {*others, *removed, *_sharing_destinations(config, own)}
-    by_rows = any(one.rows for one in targets)
+    if by_rows := any(one.rows for one in targets):
+        neighbours |= own - every.keys()  # whose records can no longer be told by their keys
     return Forgotten(
         erasure,
         processors=[str(one.processor) for one in targets if one.processor in every],

@@ -18,6 +18,7 @@ from processors.jobs.entries import Entries, clear_entries
 from processors.jobs.guards import guard
 from processors.jobs.id_rules import note_outputs
 from processors.jobs.queue import Job
+from processors.jobs.readings import note_readings
 from processors.jobs.records_table import keep_records
 from processors.jobs.routing import open_routers, route
 from processors.jobs.stats import RunStats
@@ -71,6 +72,7 @@ def commit_results(
         commit.flush_state()
         entries.flush()
     pages.note(unchanged)
+    note_readings(commit, earlier)
     transaction.update(jobs, [_job_row(pipeline.name, job) for job in batch])
     finished = [job for job in batch if not job.more_slices]
     _keep_replies(commit, finished)

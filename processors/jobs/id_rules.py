@@ -99,6 +99,15 @@ class IdRules:
             if row.processor == name
         )
 
+    def has_only_other_records(self, name: str) -> bool:
+        """Whether its `records` was edited, while no other `id` or any transform has given ids."""
+        today, rows = self._configured[name], [row for row in self._rows if row.processor == name]
+        if today.transform or any(
+            row.transform or not row.rule.startswith(today.id) for row in rows
+        ):
+            return False
+        return not all(row.rule.startswith(today.own) for row in rows)
+
     def _why_own_work_waits(self, name: str) -> str | None:
         cure = _CURE.format(name)
         own = [row for row in self._rows if row.processor == name]

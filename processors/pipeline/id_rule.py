@@ -24,10 +24,15 @@ Event = Mapping[str, Any]  # a pull's `event`
 class IdRule(NamedTuple):
     source: str
     has_id: bool
-    own: str  # of what gives each record its own id, but for the pulls
+    id: str  # of what gives each record its own id, but for the pulls
+    records: str
     transform: str  # of the transform and of what shapes its input. Empty without one
     to: Collection[str]
     pulls: Mapping[str, str]  # by each of its source's, of what gives the id's field in its `event`
+
+    @property
+    def own(self) -> str:
+        return self.id + self.records
 
     @property
     def whole(self) -> str:
@@ -52,8 +57,8 @@ def id_rule(settings: ProcessorSettings, pulls: Mapping[str, PullSettings], fold
         numbers, transform = _read_as_numbers(settings), _of_transform(settings, events, folder)
     except (ConfigError, OSError):  # it cannot run so, but the others can, and so can `forget`
         numbers, transform = [], "unreadable"
-    own = digest([list(settings.id), settings.records, numbers])
-    return IdRule(settings.source, bool(settings.id), own, transform, settings.to, given)
+    id, records = digest([list(settings.id), numbers]), digest(settings.records)
+    return IdRule(settings.source, bool(settings.id), id, records, transform, settings.to, given)
 
 
 def _giving(event: Event, names: Collection[str]) -> Iterator[str]:

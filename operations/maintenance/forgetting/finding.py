@@ -27,6 +27,8 @@ from operations.maintenance.forgetting.reading import (
 from operations.maintenance.forgetting.transforms import hiding_own_ids, listed_by_transform
 from processors.delivery.bundles import deliveries_of
 from processors.destinations.sql import SqlDestination, as_table
+from processors.jobs.id_rules import IdRules
+from processors.jobs.readings import given_earlier
 from processors.plan import Plan
 from processors.rank import Version, compare
 from processors.state.erased import Erased, is_catching_up
@@ -38,6 +40,7 @@ from processors.tables import (
     deliveries,
     entries,
     jobs,
+    processors,
     records,
 )
 
@@ -128,6 +131,10 @@ def find_records(
     with store.read(within=3600) as transaction:
         rows = [tuple(row) for row in transaction.run(places, ids=ids)]
         rows += _in_bundles(transaction, processor, ids)
+        worked_on = {capture_id for _, capture_id in rows}
+        earlier = list(given_earlier(transaction, processor, set(ids)))
+        rows += [(id, capture_id) for capture_id, _, id in earlier]
+        is_stored = transaction.run(select(processors).filter_by(name=processor)).first()
         held = select(records.c.id, records.c.capture_id).filter_by(processor=processor)
         rows += map(tuple, transaction.run(held.where(among(records.c.id, "ids")), ids=ids))
         rows += pages_with(transaction, ids, processor)
@@ -140,13 +147,14 @@ def find_records(
     except ConfigError:  # the processor has left the config, or cannot be loaded
         target.searched = False
     if not unseen and (missing := set(ids) - {*listed.values(), *(id for id, _ in rows)}):
-        config.plan.processor(processor)
+        if not is_stored:
+            config.plan.processor(processor)
         if not may_be_lost:
             raise ForebayError(
-                f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`. "
-                "To keep it from coming, add --block."
+                f"{processor} has no record {min(missing)!r}. See `forebay records {processor}`."
+                + " To keep it from coming, add --block." * (processor in config.plan.processors)
             )
-    _find_items(config.plan, store, target, processor)
+    _find_items(config.plan, store, target, processor, worked_on, earlier)
     target.history = history_in(config.plan, store, target.captures)
     named = {one for id in ids for one in target.history.absorbed.get((processor, id), ())}
     with store.read() as transaction:
@@ -193,7 +201,9 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
         if noted:
             own_ids[one[:2]] = one.id if settings.id else None
     with store.read(within=3600) as transaction:
-        kin = _other_ids(transaction, name, own_ids)
+        # An edit of `records` puts other records at a position, and gives none another id.
+        are_shifted = IdRules(transaction, plan.id_rules).has_only_other_records(name)
+        kin = set() if are_shifted else _other_ids(transaction, name, own_ids)
         merged = survivors_of(transaction, name, kin)  # those are named as merges
     target.kin = kin.difference(target.ids, merged, target.merged.survivors)
     for url in target.urls:
@@ -202,55 +212,41 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
     return more
 
 
-def _find_items(plan: Plan, store: Store, target: Target, name: str) -> None:
-    """Leaves among its captures only the pages that cannot lose just their items."""
+def _find_items(
+    plan: Plan,
+    store: Store,
+    target: Target,
+    name: str,
+    worked_on: Collection[str],
+    earlier: Collection[tuple[str, int, str]],
+) -> None:
+    """Leaves among its captures only the pages that cannot lose just their items.
+
+    `earlier` are as `given_earlier` finds them.
+    """
     listing = select(pages.c.capture_id, pages.c.kind).where(among(pages.c.capture_id, "ids"))
     with store.read(within=3600) as transaction:
         kinds = dict(transaction.run(listing, ids=target.captures).all())
         named = _ids_at(transaction, kinds, unchanged=True)[name]
         waiting = unprocessed(transaction, kinds)
-        left = _left_by_reruns(transaction, name, target.ids, kinds)
-    positions, noted = defaultdict(set), set()
+    positions, unlisted = defaultdict(set), defaultdict(list)
     for (page, position), ids in named.items():
-        for id in filter(target.ids.__contains__, ids):
+        if any(id in target.ids for id in ids):
             positions[page].add(position)
-            noted.add((page, id))
+    for page, position, id in earlier:
+        unlisted[page].append((name, position, id))
     for page, kind in kinds.items():
         if kind == "deletes":  # which holds only ids
             target.captures.remove(page)
             continue
-        unlisted = [(name, at, id) for id, at in left[page] if (page, id) not in noted]
-        items = items_at(
-            plan,
-            store,
-            page,
-            {name: positions[page]},
-            unlisted=unlisted,
-            places=target.listed[page],
-        )
-        if items and not (items.counts and page in waiting):
+        own, places = {name: positions[page]}, target.listed[page]
+        if not (items := items_at(plan, store, page, own, unlisted=unlisted[page], places=places)):
+            continue
+        if not (items.counts or page in worked_on):
+            target.captures.remove(page)  # its item was erased before, and left only its id
+        elif (items.counts or unlisted[page]) and page not in waiting:
             target.captures.remove(page)
-            if items.counts or left[page]:  # else its item was erased before, and left only its id
-                target.items[page] = items
-
-
-def _left_by_reruns(
-    transaction: Transaction, processor: str, ids: Collection[str], page_ids: Collection[str]
-) -> dict[str, set[tuple[str, int]]]:
-    """By page that was run again, the ids and positions of these records and their deliveries."""
-    again = select(jobs.c.capture_id).filter_by(processor=processor).where(jobs.c.generation > 1)
-    again = again.where(among(jobs.c.capture_id, "ids"))
-    found: dict[str, set[tuple[str, int]]] = defaultdict(set)
-    reruns = set(transaction.run(again, ids=page_ids).scalars())
-    for page in reruns:
-        sent = deliveries_of(transaction, [page], processor)
-        found[page].update((one.record_id, one.position) for one in sent if one.record_id in ids)
-    held = select(*records.c["id", "capture_id", "position"]).filter_by(processor=processor)
-    held = held.where(records.c.data.is_not(None))
-    for id, page, position in transaction.lookup(held, records.c.id, ids) if reruns else ():
-        if page in reruns:
-            found[page].add((id, position))
-    return found
+            target.items[page] = items
 
 
 def _other_ids(

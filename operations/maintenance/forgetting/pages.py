@@ -13,10 +13,10 @@ from forebay.errors import ConfigError
 from operations.maintenance.forgetting.reading import records_in
 from processors.delivery.rows import DeliveryRow
 from processors.jobs.queue import IS_NEW
+from processors.jobs.readings import Reading, readings_of
 from processors.plan import Plan
 from processors.results import WHOLE_CAPTURE
 from processors.settings import ProcessorSettings
-from processors.state.selectors import Reading, readings_of
 from processors.tables import entries, jobs, replies
 
 _HAS_POSITIONS = exists().where(
@@ -26,7 +26,7 @@ _HAS_POSITIONS = exists().where(
 ) | exists().where(
     replies.c.capture_id == jobs.c.capture_id, replies.c.processor == jobs.c.processor
 )
-_JOBS = select(jobs.c.processor, jobs.c.selectors, _HAS_POSITIONS)
+_JOBS = select(jobs.c.processor, jobs.c.readings, _HAS_POSITIONS)
 
 
 @dataclass

@@ -25,7 +25,7 @@ def upgrade() -> None:
         op.execute(f"UPDATE {table} SET has_gaps = true")
     op.add_column("forebay_processors", sa.Column("restored_at", sa.Double()))
     op.add_column("forebay_processors", sa.Column("listed_fields", sa.Text()))
-    op.add_column("forebay_jobs", sa.Column("selectors", sa.Text()))
+    op.add_column("forebay_jobs", sa.Column("readings", sa.Text()))
     op.add_column("forebay_jobs", sa.Column("spared", sa.Text()))
     op.add_column("forebay_destinations", sa.Column("child_tables", sa.Text()))
     op.add_column("forebay_erased", _flag("after_restore"))

@@ -15,7 +15,6 @@ from processors.jobs.context import Commit
 from processors.jobs.entries import EarlierRun
 from processors.jobs.queue import Job
 from processors.rank import Rank
-from processors.state.selectors import with_reading
 from processors.state.sightings import Item, items_of, of_captures
 from processors.tables import DEAD_RECORD, Outcome, PageState, entries, jobs, sightings
 
@@ -31,9 +30,9 @@ _DEAD_ITEM = (
 _ANY_DEAD = select(exists().where(_DEAD_ITEM))
 _DISCARD = update(entries).values(outcome=Outcome.DISCARDED)
 _DISCARD_LETTERS = _DISCARD.where(DEAD_RECORD, among(entries.c.letter, "ids"))
-_OWN_JOBS = select(jobs.c.capture_id).where(jobs.c.processor == bindparam("by"))
-_SELECTORS = _OWN_JOBS.add_columns(jobs.c.selectors)
-_SPARED = _OWN_JOBS.add_columns(jobs.c.spared).where(jobs.c.spared.is_not(None))
+_SPARED = select(jobs.c.capture_id, jobs.c.spared).where(
+    jobs.c.processor == bindparam("by"), jobs.c.spared.is_not(None)
+)
 _WITH_ID = select(entries.c.letter).where(_DEAD_ITEM, entries.c.processor == bindparam("by"))
 
 
@@ -54,7 +53,6 @@ class Pages:
     def __init__(self, commit: Commit, batch: list[Job], earlier: EarlierRun) -> None:
         """Adds to `earlier` the unchanged items of the pages that are run again, whole."""
         self._commit = commit
-        self._earlier = earlier
         self._jobs = [job for job in batch if job.capture.page and job.capture.page.kind == "state"]
         self._noted: dict[str, set[str]] = defaultdict(set)  # by page, the ids that gave an output
         self._also_noted: dict[str, set[str]] = defaultdict(set)
@@ -89,20 +87,6 @@ class Pages:
             self._commit.stats.records[Outcome.DUPLICATE] += count
         rows = [self._sighting(job, unchanged.get(job.capture.id, {})) for job in self._jobs]
         transaction.insert(sightings, [row for row in rows if row])
-        self._note_selector()
-
-    def _note_selector(self) -> None:
-        """By it an erasure tells which item gave which record, whatever the config is by then."""
-        transaction, processor = self._commit.transaction, self._commit.processor
-        whole = [job for job in self._commit.batch if job.capture.page and job.whole]
-        again = [job.capture.id for job in whole if job.generation]
-        before = dict(transaction.lookup(_SELECTORS, jobs.c.capture_id, again, by=processor))
-        own, rows = self._commit.pipeline.settings.records or "", []
-        for id in (job.capture.id for job in whole):
-            gave = ((at, one) for page, at, one in self._earlier.places() if page == id)
-            noted = with_reading(before.get(id), own, gave)
-            rows.append({"capture_id": id, "processor": processor, "selectors": noted})
-        transaction.update(jobs, rows)
 
     def _sighting(self, job: Job, unchanged: Mapping[int, Item]) -> dict[str, Any] | None:
         """An item that was filtered or failed gives nothing, but its id is not missing."""

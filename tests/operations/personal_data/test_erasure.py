@@ -202,6 +202,32 @@ def test_a_record_that_a_page_no_longer_gives_takes_only_its_item(teams, rig, is
     assert sent["D"] >= 2 and sent["F"] >= 2 and "Ed" in bodies(rig)
 
 
+@pytest.mark.parametrize("reprocessed", [False, True])
+def test_copies_that_had_no_delivery_are_found_after_an_edit_of_records(teams, rig, reprocessed):
+    rig.edit('records = "members"', 'records = "members"\ndedupe = "name"')
+    teams.pull()
+    teams.pull()
+    rig.run(teams.things[1], teams.things[1])
+    rig.edit('"members"', '"members[:1]"')
+    if reprocessed:
+        rig.reprocess()
+        rig.run()
+    done = maintenance.forget(
+        rig.config, rig.store, ["B"], maintenance.Choices(), processor="things"
+    )
+    assert (done.erasure.captures, done.erasure.items, done.kin) == (2, 2, [])
+    assert '"Bo"' not in bodies(rig) and audit(rig.store)["faults"] == []
+
+
+def test_a_removed_processor_says_which_id_it_lacks(mirror, rig):
+    mirror.configure()
+    mirror.fill(1)
+    mirror.pull()
+    rig.edit("processors.things", "processors.others")
+    with pytest.raises(ForebayError, match="things has no record '7'"):
+        rig.forget("1", "7", processor="things")
+
+
 def test_a_blocked_item_leaves_a_page_that_a_removed_processor_has_run(mirror, rig):
     mirror.configure()
     rig.edit("[destinations.table]", JOBS + "[destinations.table]")
