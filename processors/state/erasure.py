@@ -24,10 +24,12 @@ def erase_records(
     processor: str,
     ids: Collection[str],
     capture_ids: Collection[str],
-    places: Collection[tuple[str, int]],
+    places: Collection[tuple[str, str, int]],
     is_stated: Callable[[str], bool],
 ) -> int:
-    """Along with what these captures, and these positions in others, gave without an id.
+    """Along with what these captures, and `places` in others, gave without an id.
+
+    Each of those is a processor, a capture and a position.
 
     Returns how many records had data.
     """
@@ -37,11 +39,12 @@ def erase_records(
         lambda layer: (
             layer.processor == processor and layer.record_id in ids
             if layer.record_id
-            else layer.rank.capture_id in capture_ids or layer.rank[1:3] in places
+            else layer.rank.capture_id in capture_ids
+            or (layer.processor, *layer.rank[1:3]) in places
         ),
         is_stated,
         ids=ids,
-        capture_ids={*capture_ids, *(capture_id for capture_id, _ in places)},
+        capture_ids={*capture_ids, *(capture_id for _, capture_id, _ in places)},
     )
     table = Records(transaction, processor, partial=False).load(ids)
     return len(_erase_in_records(table, lambda layer: True, is_stated))

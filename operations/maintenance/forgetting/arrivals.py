@@ -124,7 +124,7 @@ def _is_busy(transaction: Transaction, page: str, items: Items) -> bool:
     rows = [outbox.destination for outbox in Outbox.lock_all(transaction).values()]
     claimed = {key for row in rows if row.is_leased(transaction.now) for key in row.claimed}
     return any(
-        one.stored_as in claimed or (one.state in UNFINISHED and items.gave(one))
+        one.stored_as in claimed or (one.state in UNFINISHED and items.sent(one))
         for one in deliveries_of(transaction, [page])
     )
 

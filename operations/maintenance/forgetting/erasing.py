@@ -54,7 +54,7 @@ def erase(
 ) -> None:
     ids, sent = target.captures, deliveries_in(transaction, target.captures)
     for one in deliveries_in(transaction, target.items):
-        sent += [one] if target.items[one.capture_id].gave(one) or is_meant(target, one) else []
+        sent += [one] if target.items[one.capture_id].sent(one) or is_meant(target, one) else []
     # The inbox first: a capture that is being taken from it then has its jobs where we see them.
     taken = delete(inbox).where(among(inbox.c.capture_id, "ids")).returning(inbox)
     untaken = transaction.run(taken, ids=ids).all()
@@ -70,7 +70,12 @@ def erase(
     if name := target.processor:
         keys = [event_key(name, id) for id in target.ids]
         weigh_pruned(transaction, target, keys, erasure)
-        places = {(page, at) for page, items in target.items.items() for at in items.of(name)}
+        places = {
+            (by, page, at)
+            for page, items in target.items.items()
+            for by, positions in items.positions.items()
+            for at in positions
+        }
         erasure.records += erase_records(
             transaction, name, target.ids, ids, places, names.is_stated
         )

@@ -36,7 +36,7 @@ def erase_items(
     remove_deliveries(transaction, [page_id])
     alone, bundler, removed = [], Bundler(), Counter[str]()
     for one in sorted(sent, key=lambda one: one.seq):
-        if items.gave(one) or one.id in also:
+        if items.sent(one) or one.id in also:
             removed[one.processor] += not one.rebuilt
         elif one.bundle:
             bundler.add_loaded(one)
@@ -54,10 +54,12 @@ def erase_items(
         at = sorted(items.of(job.processor))
         theirs = delete(entries).filter_by(**its).where(entries.c.position.in_(at))
         gone = transaction.run(theirs.returning(entries.c.record_id)).scalars().all()
-        maybe_its = replies.c.position.in_(at) | replies.c.position.is_(None)
+        ever = sorted(items.ever_of(job.processor))
+        maybe_its = replies.c.position.in_(ever) | replies.c.position.is_(None)
         transaction.run(delete(replies).filter_by(**its).where(maybe_its))
-        nameless = records.c.anonymous & records.c.position.in_(at)
-        transaction.run(delete(records).filter_by(**its).where(nameless))
+        nameless = select(records.c.position, records.c.id).filter_by(**its, anonymous=True)
+        given = [one.id for one in transaction.run(nameless) if items.gave(job.processor, *one)]
+        transaction.remove(records.c.id, given, processor=job.processor)
         transaction.run(delete(unwanted).filter_by(**its).where(unwanted.c.position.in_(at)))
         # A new generation refuses a run that began on the page as it was.
         counts = {"generation": job.generation + 1, "entries": job.entries - len(gone)}

@@ -41,9 +41,16 @@ class Items:
     def of(self, processor: str) -> set[int]:
         return self.positions.get(processor, set())
 
-    def gave(self, delivery: DeliveryRow) -> bool:
-        name, at = delivery.processor, delivery.position
-        return self.earlier.get((name, at, delivery.record_id), at in self.of(name))
+    def ever_of(self, processor: str) -> set[int]:
+        """Also under an earlier selector, though another item's record may be there by now."""
+        earlier = (at for (by, at, _), gave in self.earlier.items() if gave and by == processor)
+        return self.of(processor).union(earlier)
+
+    def gave(self, processor: str, position: int, id: str) -> bool:
+        return self.earlier.get((processor, position, id), position in self.of(processor))
+
+    def sent(self, delivery: DeliveryRow) -> bool:
+        return self.gave(delivery.processor, delivery.position, delivery.record_id)
 
 
 def items_at(
