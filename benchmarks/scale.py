@@ -42,6 +42,9 @@ INSERT INTO forebay_layers
 SELECT :target, n, 0, n, 0, 0, 'upsert', 'people', 'out', 0,
   CAST(json_object('id', n, 'name', 'Person ' || n, 'city', 'Lyon', 'label', 'FR') AS BLOB)
 FROM numbers"""
+FILL_RECORDS = """
+INSERT INTO forebay_records (processor, id, capture_id, position, part, anonymous, data)
+SELECT processor, key, capture_id, position, part, false, data FROM forebay_layers"""
 FILL_TABLE = "INSERT INTO people SELECT n, 'Person ' || n, 'Lyon', 'FR' FROM numbers"
 
 
@@ -130,13 +133,14 @@ def cost(one, *arguments):
 
 
 def time_verify(rows):
-    """On SQLite, with the state and the table filled directly."""
+    """On SQLite, with the state, the records and the table filled directly."""
     with project(None, to_table("sqlite:///warehouse.db")) as one:
         config, numbers = load(one.file), NUMBERS.format(rows)
         with open_store(config) as store:
             target = Verifier(store, config.plan, "out").target
             with store.write() as transaction:
                 transaction.run(text(numbers + FILL_STATE), target=target)
+                transaction.run(text(FILL_RECORDS))
         with closing(sqlite3.connect(one.folder / "warehouse.db")) as warehouse:
             warehouse.executescript(
                 "CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT, city TEXT, label TEXT);"

@@ -18,11 +18,21 @@ from processors.state.merging import Fields, Kind, Layer, MergedRow
 from processors.state.records import Records
 from processors.state.table_state import TableState
 from processors.state.targets import keying_of
-from processors.tables import DeliveryState, deliveries, records
+from processors.tables import DeliveryState, deliveries, layers, records
 from processors.verification.reader import COUNT_SECONDS
 
+# Most records have their id as the key, and have given that row its newest layer.
+# It is no EXISTS, for which PostgreSQL may hash all the table's layers at each page.
+_HAS_LAYER = (
+    select(
+        (layers.c.capture_id == records.c.capture_id) & (layers.c.processor == records.c.processor)
+    )
+    .where(layers.c.target == bindparam("target"), layers.c.key == records.c.id, layers.c.slot == 0)
+    .correlate(records)
+    .scalar_subquery()
+)
 _PAGE = (
-    select(records.c.id, records.c.capture_id)
+    select(records.c.id, _HAS_LAYER)
     .where(records.c.processor == bindparam("by"), records.c.id > bindparam("after"))
     .order_by(records.c.id)
     .limit(1000)
@@ -47,17 +57,11 @@ def count_behind(store: Store, plan: Plan, processor: str, name: str, target: st
     with closing(plan.pipeline(processor)) as pipeline:
         while True:
             with store.read() as transaction:
-                if not (page := transaction.run(_PAGE, by=processor, after=after).all()):
+                page = transaction.run(_PAGE, by=processor, after=after, target=target).all()
+                if not page:
                     return count
-                # Most records have their id as the key, and have given its newest layer.
-                layers = TableState(transaction, target).newest_layers([id for id, _ in page])
-                given = {
-                    (one.key, one.capture_id)
-                    for one in layers.values()
-                    if one.processor == processor
-                }
-                others = [id for id, capture_id in page if (id, capture_id) not in given]
-                found = set(_behind(transaction, pipeline, name, target, others))
+                others = [id for id, has_layer in page if not has_layer]
+                found = set(_behind(transaction, pipeline, name, target, others) if others else ())
             count += len(found - refused()) if found else 0
             after = page[-1].id
 

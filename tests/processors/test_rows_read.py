@@ -6,6 +6,7 @@ import psycopg
 import pytest
 from sqlalchemy import event
 
+from processors.verification.verifier import Verifier
 from tests.processors.pulls.conftest import Mirror, query
 
 PAGE = 200
@@ -75,6 +76,8 @@ def cost_of_each_thing(mirror, meter, count, first_id):
     with meter.measuring(costs, "reprocess"):
         rig.reprocess(resend=True)
         rig.deliver()
+    with meter.measuring(costs, "verify"):
+        Verifier(rig.store, rig.config.plan, "table").run(lambda count: None)
     with meter.measuring(costs, "prune"):
         rig.prune()
     assert (rig.status()["waiting"], rig.dead()) == (0, [])
