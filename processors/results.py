@@ -113,7 +113,7 @@ class Result(Struct):
     original: str | None = None  # for a duplicate, the capture that had the event first
     reply: str | None = None  # the digest of the URL that it fetched
     apparent_id: str | None = None  # if it got no `id`, what that reads: only to find it by
-    url: str | None = None  # what it would fetch, where its id needs that: also to find it by
+    url: str | None = None  # where its id needs a fetch, the values in that URL, to find it by
     mapped: bool = False  # it got as far as the map, so its fields count in the profile
     textual: bool = False  # its values have no types of their own
     fetched: Json = None

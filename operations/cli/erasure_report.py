@@ -125,6 +125,8 @@ def print_erasure(config: Config, done: Forgotten, choices: Choices) -> None:
         remarks.append(
             "In their tables, forget such rows with --destination and --delete. If you only delete "
             "them there, the store keeps their values, and `verify --repair` writes them again."
+            + " Put a table back in the config for that, if it has left."
+            * bool(done.removed)
         )
     for name, count in erasure.kept.items():
         remarks.append(

@@ -144,8 +144,8 @@ class IdRules:
         name, today = row.processor, self._configured[row.processor]
         if not row.rule.startswith(today.own) or today.departs_from(exact_json.loads(row.pulls)):
             return (
-                f"How {name} gives its ids has changed: by its `id` or `records`, or by the field "
-                "of the id in its `schema` or a pull's `event`."
+                f"How {name} gives its ids has changed: by its `id` or `records`, by what the URL "
+                "of its fetch reads, or by the field of the id in its `schema` or a pull's `event`."
             )
         if row.transform in ("", today.transform) or self._seen(name, row.transform) == {True}:
             return None

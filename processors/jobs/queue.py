@@ -22,8 +22,8 @@ from forebay.bulk import among
 from forebay.database import Store, Transaction
 from processors.jobs.former_names import refuse_former_names
 from processors.jobs.redelivered import put_in_place
-from processors.rank import Rank
 from processors.results import RELEASED_BY_RETRY, WHOLE_CAPTURE, Reason, Result
+from processors.state.merging import Kind, Layer
 from processors.tables import (
     JobState,
     Outcome,
@@ -62,7 +62,8 @@ class Job:
     crashes: int = 0
     # By position, what is to be run. WHOLE_CAPTURE stands for every record.
     pending: dict[int, Pending] = field(default_factory=lambda: {WHOLE_CAPTURE: Pending()})
-    discarded: Collection[int] = ()  # positions that were given up or erased, and are not run
+    discarded: Collection[int] = ()  # positions that were given up, and are not run
+    spared: set[str] | None = None  # for a page that has lost items, the other ids that those gave
     results: list[Result] = field(default_factory=list)
     replies: dict[str, tuple[int, bytes]] = field(default_factory=dict)  # newly fetched
     size: int = 0  # the bytes of its results and replies
@@ -112,9 +113,13 @@ class Job:
         failed = self._failed
         return self.covers(position) and position not in failed and WHOLE_CAPTURE not in failed
 
-    def gave(self, rank: Rank) -> bool:
-        """Whether this run has given the record at this rank a result that replaces the old."""
-        return rank.capture_id == self.capture.id and self.settled(rank.position)
+    def gave(self, layer: Layer) -> bool:
+        """Whether this run has given the record of this layer a result that replaces the old."""
+        if self.spared is not None and (
+            layer.kind is Kind.ERASED or layer.record_id in self.spared
+        ):
+            return False
+        return layer.rank.capture_id == self.capture.id and self.settled(layer.rank.position)
 
     @cached_property
     def _failed(self) -> set[int]:

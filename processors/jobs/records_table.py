@@ -119,7 +119,7 @@ class _Merger:
         """The capture's new outputs take the place of its old ones."""
 
         def was_given(layer: Layer) -> bool:
-            return job.gave(layer.rank)
+            return job.gave(layer)
 
         by_id = defaultdict(list)
         for ranked in outputs:
@@ -266,7 +266,7 @@ class _Merger:
 
     def _not_produced(self, job: Job, id: str) -> None:
         def stale(layer: Layer) -> bool:
-            return layer.kind is Kind.UPSERT and job.gave(layer.rank)
+            return layer.kind is Kind.UPSERT and job.gave(layer)
 
         row, before = self._records.rows[id], self._records.shown[id]
         shown = any(stale(layer) and self._records.shows(id, layer) for layer in row.layers)

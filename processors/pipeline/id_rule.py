@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from forebay.errors import ConfigError
 from forebay.exact_json import digest
 from processors.decoding.shapes import Shape
+from processors.expressions import calls
+from processors.pipeline.fetch_url import variable_parts
 from processors.pipeline.schemas import Schema
 from processors.pipeline.transform import find_function
 from processors.pull_settings import PullSettings
@@ -57,7 +59,10 @@ def id_rule(settings: ProcessorSettings, pulls: Mapping[str, PullSettings], fold
         numbers, transform = _read_as_numbers(settings), _of_transform(settings, events, folder)
     except (ConfigError, OSError):  # it cannot run so, but the others can, and so can `forget`
         numbers, transform = [], "unreadable"
-    id, records = digest([list(settings.id), numbers]), digest(settings.records)
+    # Events that get no id are then told by the values in their URL.
+    is_fetched = any(calls(text, "fetched") for text in settings.id)
+    fetched_by = variable_parts(settings.fetch) if settings.fetch and is_fetched else []
+    id, records = digest([list(settings.id), numbers, fetched_by]), digest(settings.records)
     return IdRule(settings.source, bool(settings.id), id, records, transform, settings.to, given)
 
 

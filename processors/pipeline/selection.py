@@ -163,8 +163,8 @@ class Selector:
     def note_whose(self, result: Result, node: Json, scope: Scope) -> None:
         """Notes what a record is found by if it gets no id."""
         result.apparent_id = self.apparent_id(node, scope)
-        if self.id_is_fetched:
-            result.url = self.apparent_url(node, scope)
+        if self.id_is_fetched and self.url and self.apparent_url(node, scope):
+            result.url = self.url.variables(node, scope)
 
     def select_items(self, page: Capture, find: Find) -> list[Candidate | Result]:
         """Each item is read as one body."""

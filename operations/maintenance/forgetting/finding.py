@@ -183,8 +183,17 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
         hidden = hiding_own_ids(transaction, plan, name, target.ids)
         # An event that would have fetched the same URL is taken to be of the same record.
         kept = replies_in(transaction, name, target.captures) if needs_fetch(plan, name) else {}
+    # After an edit of the URL no reply is kept for it, so those that gave these ids must tell.
+    own = records_in(plan, store, name, target.captures, kept) if kept else ()
+    by_url = {
+        one.url: id
+        for one in own
+        for id in named.get(one[:2], ())
+        if one.url and not one.id and id in target.ids
+    }
     every = records_in(plan, store, name, {*target.captures, *unnamed, *hidden}, kept)
-    for one in _named_by_url(store, name, target.ids, every):
+    whole_urls = {}
+    for one in _named_by_url(store, name, target.ids, every, by_url):
         noted = {id for id in named.get(one[:2], ()) if id in target.ids}
         if not noted and one.id and one.id in target.ids:
             more.append((one.id, one.capture_id))
@@ -193,7 +202,8 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
             noted.add(one.id)
         for id in noted:
             target.traces[name, id].append(one.record)
-            target.urls |= {one.url: id} if one.url else {}
+            if one.url:
+                target.urls[one.url], whole_urls[one.url] = id, one.fetches or ""
             if compare(one.version, target.versions.get(id)) > 0:  # even a dead letter's
                 target.versions[id] = one.version
         if one.item is not None and one.id in target.ids:
@@ -206,8 +216,8 @@ def _read_captures(plan: Plan, store: Store, target: Target, name: str) -> list[
         kin = set() if are_shifted else _other_ids(transaction, name, own_ids)
         merged = survivors_of(transaction, name, kin)  # those are named as merges
     target.kin = kin.difference(target.ids, merged, target.merged.survivors)
-    for url in target.urls:
-        if not is_last_fetched_by(plan, name, kept, url, target.captures):
+    for url, whole in whole_urls.items():
+        if not is_last_fetched_by(plan, name, kept, whole, target.captures):
             target.urls[url] = None
     return more
 
@@ -265,7 +275,11 @@ def _other_ids(
 
 
 def _named_by_url(
-    store: Store, processor: str, ids: Collection[str], found: Iterator[Found]
+    store: Store,
+    processor: str,
+    ids: Collection[str],
+    found: Iterator[Found],
+    known: Mapping[str, str],
 ) -> Iterator[Found]:
     """Gives records their ids where an earlier erasure has taken the reply that would tell."""
     while some := list(islice(found, _RECORDS_AT_ONCE)):
@@ -276,7 +290,8 @@ def _named_by_url(
                     by_digest = {erased.digest(id): id for id in ids}
                     links = erased.links_of(urls).items()
                     named = {url: by_digest.get(link.digest) for url, link in links}
-        yield from (one._replace(id=one.id or named.get(one.url or "")) for one in some)
+        for one in some:
+            yield one._replace(id=one.id or named.get(one.url or "") or known.get(one.url or ""))
 
 
 def _ids_at(

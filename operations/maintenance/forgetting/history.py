@@ -80,8 +80,8 @@ def history_in(plan: Plan, store: Store, capture_ids: Collection[str]) -> Histor
     for name, replies in kept.items():
         with suppress(ConfigError):
             for one in records_in(plan, store, name, capture_ids, replies, mapped=True):
-                url = one.url or ""
-                if one.id and url and is_last_fetched_by(plan, name, replies, url, capture_ids):
+                url, whole = one.url, one.fetches or ""
+                if one.id and url and is_last_fetched_by(plan, name, replies, whole, capture_ids):
                     history.urls[name, url] = one.id
                     history.traces[name, one.id].append(url_name(url))  # for `unblock` to find it
                 if one.id and not one.outputs:

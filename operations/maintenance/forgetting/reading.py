@@ -47,8 +47,9 @@ class Found(NamedTuple):
     id: str | None  # None if it cannot be read, or needs a reply that is not at hand
     record: Json
     version: Version | None = None
-    url: str | None = None  # what it would fetch, where its id needs that
+    url: str | None = None  # as in a `Result`
     outputs: Sequence[Output] = ()
+    fetches: str | None = None  # that URL, whole
 
 
 def records_in(
@@ -190,7 +191,15 @@ def _records_of(pipeline: Pipeline, capture: Capture, fetch: Fetch) -> Iterator[
             if isinstance(one, Candidate):
                 read = pipeline.finish(one, fetch)
                 id, version = read.id or read.apparent_id, read.version
-                yield Found(*at, id, one.record, version, read.url, read.outputs)
+                yield Found(
+                    *at,
+                    id,
+                    one.record,
+                    version,
+                    read.url,
+                    read.outputs,
+                    read.url and pipeline.url_of(one),
+                )
             elif one.reason is not Reason.ERASED:
                 yield Found(*at, None, one.record, url=one.url)
         start += len(selected)

@@ -69,9 +69,11 @@ class Pages:
                 for item in items_of(row._mapping["items"]):
                     earlier.add(item.id, Rank.load(item.version, row.capture_id, item.position, 0))
                     commit.relisted.add(item.id)
-        again = [job.capture.id for job in batch if job.capture.page and job.generation]
+        again = {job.capture.id: job for job in batch if job.capture.page and job.generation}
         for page, ids in spared_in(commit.transaction, commit.processor, again).items():
-            earlier.ids[page] -= ids
+            given = (one.id for result in again[page].results for one in result.outputs)
+            again[page].spared = spared = ids.difference(given)
+            earlier.ids[page] -= spared
         commit.listed_before = {id: earlier.ids.get(id, set()) for id in reruns}
 
     def note(self, unchanged: Mapping[str, Mapping[int, Item]]) -> None:

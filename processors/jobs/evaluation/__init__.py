@@ -97,13 +97,9 @@ class Evaluator:
 
     def _select(self, job: Job) -> Items:
         items = self.pipeline.select(job.capture, partial(self._replies.ask, job))
-        if job.capture.page and (
-            erased := [
-                one.position for one in items if type(one) is Result and one.reason is Reason.ERASED
-            ]
-        ):
-            job.discarded = {*job.discarded, *erased}
         if job.whole:
+            if job.capture.page:
+                items = [one for one in items if not _is_erased(one)]
             return (
                 [one for one in items if one.position not in job.discarded]
                 if job.discarded
@@ -156,6 +152,10 @@ class Evaluator:
             yield job
             if is_failed_probe(job):
                 return
+
+
+def _is_erased(item: Candidate | Result) -> bool:
+    return type(item) is Result and item.reason is Reason.ERASED
 
 
 def _let_go(group: list[Job]) -> None:

@@ -92,7 +92,7 @@ class Rerun:
         return (
             layer.processor == self._router.processor
             and layer.destination not in self._other_destinations
-            and self._job.gave(layer.rank)
+            and self._job.gave(layer)
         )
 
     def _note_losses(self, key: str, revised: _RevisedRow) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from forebay.errors import ConfigError
 from operations.services import maintenance
 from tests.operations.personal_data.test_erasure import ANN, bodies, tidy
 from tests.processors.projects import to_table, warehouse
@@ -34,6 +35,26 @@ def test_copies_are_found_by_their_url_where_the_id_needs_a_fetch(rig, endpoint)
     endpoint.respond = respond
     maintenance.unblock(rig.config, rig.store, ["17"], "people")
     assert rig.sql("SELECT * FROM forebay_erased") == []
+
+
+@pytest.mark.parametrize("edit_first", [False, True])
+def test_an_edit_of_the_url_s_fixed_part_loses_no_event(rig, endpoint, edit_first):
+    keys = 'when = "!quiet"\nfetch = { api = "p", url = "v1/${login}" }'
+    config = to_table(keys).replace('id = "id"', 'id = "fetched().person"')
+    rig.configure(f'{config}[apis.p]\nbase_url = "{endpoint.url}"')
+    endpoint.respond = lambda request: (200, {}, {"person": 17})
+    rig.run(ann := ANN | {"login": "a"}, ann | {"quiet": True})
+    if edit_first:
+        rig.edit("v1/", "v2/")
+    assert rig.forget("17", processor="people", block=True).captures == 2
+    if not edit_first:
+        rig.edit("v1/", "v2/")
+    rig.run(ann | {"v": 6, "quiet": True})
+    tidy(rig)
+    assert "Annabel" not in bodies(rig)
+    rig.edit("${login}", "${name}")
+    with pytest.raises(ConfigError, match="URL of its fetch"):
+        rig.run()
 
 
 @pytest.mark.parametrize("how", ["block", "block later", "forget again", "block unseen"])

@@ -219,6 +219,17 @@ def test_copies_that_had_no_delivery_are_found_after_an_edit_of_records(teams, r
     assert '"Bo"' not in bodies(rig) and audit(rig.store)["faults"] == []
 
 
+def test_a_retraction_takes_a_record_whose_position_an_erased_item_has_now(teams, rig):
+    teams.pull()
+    rig.edit('"members"', '"members[:1]"')
+    rig.reprocess()
+    rig.forget("D", processor="things", delete=True, force=True)
+    rig.run()
+    rig.reprocess(retract=True)
+    rig.run()
+    assert sorted(teams.table()) == sorted(rig.records()) == ["A", "F"]
+
+
 def test_a_removed_processor_says_which_id_it_lacks(mirror, rig):
     mirror.configure()
     mirror.fill(1)
