@@ -24,7 +24,10 @@ def print_erasure(config: Config, done: Forgotten, choices: Choices) -> None:
     if done.writers:
         remarks.append(f"The rows' records are: {_some(done.writers)}.")
     if done.absorbed:
-        remarks.append(f"That includes their former ids, from merges: {' '.join(done.absorbed)}.")
+        remarks.append(
+            f"That includes their former ids, from merges: {' '.join(done.absorbed)}. A backup "
+            "may not know of those merges, so after a restore forget these ids too."
+        )
     if done.survivors:
         remarks.append(
             f"They were merged into other ids, which this leaves: {' '.join(done.survivors)}. "
@@ -130,8 +133,9 @@ def print_erasure(config: Config, done: Forgotten, choices: Choices) -> None:
         )
     for name, count in erasure.kept.items():
         remarks.append(
-            f"{name} keeps {counted(count, 'record')} from the same captures, and may keep more "
-            f"from pruned ones. Forget any of this person's with --processor {name}."
+            f"{name} keeps {counted(count, 'record')} from the same captures: "
+            f"{_some(erasure.kept_ids[name])}. It may keep more from pruned ones. "
+            f"Forget any of this person's with --processor {name}."
         )
     for name, ids in done.mentioned_by.items():
         remarks.append(

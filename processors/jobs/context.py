@@ -106,6 +106,7 @@ class Commit:
     revived: set[tuple[str, int]] = field(default_factory=set)  # records that were dead or waiting
     routed: set[Arrival] = field(default_factory=set)  # redundant outputs that got a delivery
     relisted: set[str] = field(default_factory=set)  # ids that were unchanged in an earlier run
+    unmerged: set[str] = field(default_factory=set)  # former ids whose merge is retracted
     # By page that is run again, the ids that it gave before. It may have sent nothing for them.
     listed_before: dict[str, set[str]] = field(default_factory=dict)
     # By id, the rank that a record had and the one that a page has raised it to.

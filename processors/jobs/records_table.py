@@ -57,7 +57,7 @@ def _keep_merges(commit: Commit, stored: Mapping[str, str]) -> None:
             survivors[id] = by
         elif ranked.is_newest and not ranked.output.deleted and id in survivors:
             survivors[id] = UNDONE
-    survivors |= {id: UNDONE for id in survivors if records.shown.get(id)}
+    survivors |= {id: UNDONE for id in survivors if records.shown.get(id) or id in commit.unmerged}
     note_merges(commit.transaction, commit.processor, dict(survivors.items() - stored.items()))
 
 
@@ -266,11 +266,15 @@ class _Merger:
 
     def _not_produced(self, job: Job, id: str) -> None:
         def stale(layer: Layer) -> bool:
-            return layer.kind is Kind.UPSERT and job.gave(layer)
+            # A merge's deletes follow the record's own output. Any other delete stands.
+            is_merge = layer.kind is Kind.DELETE and layer.rank.part and id in self._absorbed
+            return bool(layer.kind is Kind.UPSERT or is_merge) and job.gave(layer)
 
         row, before = self._records.rows[id], self._records.shown[id]
         shown = any(stale(layer) and self._records.shows(id, layer) for layer in row.layers)
-        if self._commit.options.retract and row.withdraw(stale):
+        if self._commit.options.retract and (withdrawn := row.withdraw(stale)):
+            if any(layer.kind is Kind.DELETE for layer in withdrawn):
+                self._commit.unmerged.add(id)
             self._records.update(id)
             self._commit.stats.unsettled_ids.add(id)
         if shown:

@@ -64,12 +64,15 @@ def erase_items(
         # A new generation refuses a run that began on the page as it was.
         counts = {"generation": job.generation + 1, "entries": job.entries - len(gone)}
         counts["deliveries"] = job.deliveries - removed[job.processor]
-        spared = _live(transaction, job.processor, {*gone, *unchanged[job.processor]} - {None})
+        spared = _not_erased(
+            transaction, job.processor, {*gone, *unchanged[job.processor]} - {None}
+        )
         spared.update(exact_json.loads(job.spared or "[]"))
         transaction.update(jobs, [its | counts | {"spared": exact_json.dumps(sorted(spared))}])
 
 
-def _live(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
-    """Those that have a record with values."""
-    live = select(records.c.id).filter_by(processor=processor).where(records.c.data.is_not(None))
-    return {id for (id,) in transaction.lookup(live, records.c.id, ids)}
+def _not_erased(transaction: Transaction, processor: str, ids: Collection[str]) -> set[str]:
+    """Those whose record has values, or is deleted."""
+    kept = select(records.c.id).filter_by(processor=processor)
+    kept = kept.where(records.c.data.is_not(None) | records.c.deleted)
+    return {id for (id,) in transaction.lookup(kept, records.c.id, ids)}

@@ -46,6 +46,7 @@ class Erasure:
     delivered_by_others: Counter[str] = field(default_factory=Counter)
     cancelled: Counter[str] = field(default_factory=Counter)
     kept: Counter[str] = field(default_factory=Counter)  # by other processor: rows that stay
+    kept_ids: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # of those
     rows: int = 0  # of a table, that were forgotten by their keys
     # Where the outputs of those rows went too, with no id by which to erase or delete them there.
     not_followed: set[str] = field(default_factory=set)
@@ -169,10 +170,13 @@ def weigh_others(
     for delivery in sent:
         if delivery.state in UNFINISHED and not is_meant(target, delivery):
             erasure.unfinished.add(delivery.capture_id)
-    with_data = select(*records.c["processor", "capture_id", "position"]).where(
+    with_data = select(*records.c["processor", "capture_id", "position", "id"]).where(
         among(records.c.capture_id, "ids"), ~records.c.anonymous, records.c.data.is_not(None)
     )
-    for name, capture_id, at in transaction.run(with_data, ids=[*target.captures, *target.items]):
+    for name, capture_id, at, id in transaction.run(
+        with_data, ids=[*target.captures, *target.items]
+    ):
         items = target.items.get(capture_id)
         if name != target.processor and (not items or at in items.of(name)):
             erasure.kept[name] += 1
+            erasure.kept_ids[name].add(id)

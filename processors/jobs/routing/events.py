@@ -12,7 +12,7 @@ from processors.jobs.context import EqualItem, RankedOutput, same_json
 from processors.jobs.queue import Job
 from processors.jobs.routing.base import Router
 from processors.jobs.routing.planned import EarlierDeliveries, PlannedDelivery
-from processors.rank import Rank, above, is_own, newest, overwritten
+from processors.rank import OLDEST, Rank, above, is_own, newest, overwritten
 from processors.tables import DeliveryState
 
 _OVERTAKEN = "A newer record with this id has gone ahead. Retry with --resend, or discard this."
@@ -53,6 +53,15 @@ class EventRouter(Router):
         self.watermarks.load(event_key(self.processor, o.id) for o in outputs if not o.anonymous)
         if self.commit.confirmed and not self.commit.reruns:
             self._follow_confirmed()
+        self._retract_merges()
+
+    def _retract_merges(self) -> None:
+        """The delete that was sent for each of these ids no longer outranks its outputs."""
+        keys = [event_key(self.processor, id) for id in sorted(self.commit.unmerged)]
+        self.watermarks.load(key for key in keys if not self.watermarks.get(key))
+        for key in keys:
+            if mark := self.watermarks.get(key):
+                self.watermarks.put(key, mark._replace(rank=OLDEST, behind=True))
 
     def _follow_confirmed(self) -> None:
         """What was sent counts as new as the last page that listed it, as its record does."""

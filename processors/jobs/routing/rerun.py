@@ -177,7 +177,8 @@ class Rerun:
 
     def _not_produced(self, key: str, deliveries: list[DeliveryRow]) -> None:
         def stale(layer: Layer) -> bool:
-            return layer.kind is Kind.UPSERT and self._was_given(layer)
+            may_go = layer.kind is Kind.UPSERT or layer.record_id in self._commit.unmerged
+            return may_go and self._was_given(layer)
 
         row = self._state.rows[key]
         if not (layers := list(filter(stale, row.layers))):
@@ -216,7 +217,7 @@ class Rerun:
         if action == "upsert":
             folded = set(map(fold, fields))
             fields |= {name: None for name in cleared if fold(name) not in folded}
-        elif router.table.is_soft:
+        elif router.table.is_soft and record_id not in self._commit.unmerged:
             mark = Layer(rank, Kind.MARK, None, router.processor, record_id, router.name)
             self._state.add(key, as_delete(router.table, mark))
         payload = exact_json.dumps(fields)

@@ -6,7 +6,7 @@ from operations.maintenance.forgetting.arrivals import absorbed_by_erased
 from operations.services import maintenance
 from processors import dead_letters
 from tests.operations.personal_data.test_erasure import ANN, bodies, decide, tidy
-from tests.processors.projects import to_table, warehouse
+from tests.processors.projects import sent, to_http, to_table, warehouse
 from tests.processors.pulls.conftest import mirror
 
 __all__ = ["mirror"]
@@ -37,6 +37,35 @@ def test_a_merged_record_goes_with_its_former_ids(rig, version, pruned):
     rig.run(first | {"v": 9})
     assert (7, "Annabel") in warehouse(rig)
     assert forget("1", dry_run=True).absorbed == ["8"]
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("version", ["", 'version = "v"'])
+@pytest.mark.parametrize("on_delete", ["", "on_delete = { set = { active = false } }"])
+@pytest.mark.parametrize("key", ['"id"', '"name"'])
+def test_a_wrong_merge_that_is_retracted_takes_nobody_along(rig, key, on_delete, version, pruned):
+    rig.configure(to_table(f'replaces = "boss"\n{version}', key, on_delete))
+    rig.run(
+        bob := {"id": 7, "name": "Bob", "v": 1, "active": True}, {"id": 8, "name": "Cy", "v": 1}
+    )
+    rig.run({"id": 8, "gone": True, "v": 2})
+    if pruned:
+        rig.prune()
+    rig.run(ANN | {"boss": 7, "active": True})
+    rig.edit('replaces = "boss"', "")
+    rig.reprocess(retract=True)
+    rig.run(*[bob] * pruned)
+    live = warehouse(rig, "SELECT id FROM people WHERE active ORDER BY id")
+    assert (live, sorted(rig.records())) == ([(1,), (7,)], ["1", "7"])
+    rig.forget("1", processor="people")
+    tidy(rig)
+    assert rig.records() == {"7": bob} and rig.dead() == []
+
+
+def test_it_names_the_ids_that_another_processor_keeps_from_the_same_request(rig):
+    rig.configure(to_table() + '[processors.badges]\nsource = "hr"\nid = "badge"\n')
+    rig.run(ANN | {"badge": "B9"})
+    assert rig.forget("1", processor="people").kept_ids == {"badges": {"B9"}}
 
 
 @pytest.mark.parametrize("together", [False, True])
@@ -209,3 +238,30 @@ def test_a_former_id_at_a_higher_version_goes_too_or_is_named(rig, start):
         rig.config, rig.store, ["1"], maintenance.Choices(), processor="people"
     )
     assert (done.absorbed, done.unmerged) == (([], ["7"]) if start else (["7"], []))
+
+
+def test_a_merge_stands_through_a_retraction_when_its_item_was_erased_for_another(mirror, rig):
+    mirror.configure('url = "things"\nitems = "data"', 'records = "members"\nreplaces = "old"')
+    rig.run({"members": [{"id": 7, "name": "Bo"}]})
+    mirror.things = {1: {"id": 1, "members": [ANN, {"id": 8, "name": "Bo", "old": 7}]}}
+    mirror.pull()
+    rig.forget("1", processor="things", delete=True)
+    rig.run()
+    rig.reprocess(retract=True)
+    rig.run()
+    assert mirror.table() == {8: "Bo"}
+
+
+@pytest.mark.parametrize("send", ["all", "latest"])
+def test_an_event_destination_is_sent_a_wrongly_merged_record_again(rig, endpoint, send):
+    rig.configure(to_http(endpoint, 'replaces = "boss"', f'send = "{send}"'))
+    rig.run({"id": 7, "name": "Bob"})
+    rig.run(ANN | {"boss": 7})
+    endpoint.requests.clear()
+    rig.edit('replaces = "boss"', "")
+    rig.reprocess(retract=True)
+    rig.run()
+    if send == "all":
+        rig.reprocess(resend=True)
+        rig.run()
+    assert sorted(sent(endpoint, "name")) == ["Annabel"] * (send == "all") + ["Bob"]
