@@ -36,7 +36,11 @@ def forget(
         bool, typer.Option("--dry-run", help="Show what would go, and change nothing.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Give up other unfinished work in the same captures.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Give up other unfinished work in the same captures, or a whole page.",
+        ),
     ] = False,
     config_file: ConfigFile = DEFAULT_CONFIG,
 ) -> None:

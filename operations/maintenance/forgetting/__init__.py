@@ -52,6 +52,13 @@ class Choices:
 
 def forget(config: Config, store: Store, targets: Sequence[Target], choices: Choices) -> Erasure:
     """All or nothing."""
+    unsplit = sorted(page for target in targets for page in target.unsplit)
+    if unsplit and not (choices.force or choices.dry_run):
+        raise ForebayError(
+            f"Nothing was erased. The page {unsplit[0]} cannot lose just one item, since a "
+            "processor, `records`, source or lookup that it was read with has left the config. Put "
+            "that back for now, or give up the history of the page's other records with --force."
+        )
     deadline = time.monotonic() + _IN_FLIGHT_WAIT
     touched = {id for target in targets for id in (*target.captures, *target.items)}
     while True:

@@ -58,6 +58,7 @@ class Target:
     ids: Collection[str] = ()
     merged: Merged = field(default_factory=Merged)
     items: dict[str, Items] = field(default_factory=dict)  # by page, those that leave it
+    unsplit: set[str] = field(default_factory=set)  # pages whose items cannot be told apart
     # By page, the places of the items that have these ids by today's config.
     listed: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     unnamed: set[Place] = field(default_factory=set)  # their positions where no id is noted
@@ -250,11 +251,12 @@ def _find_items(
             target.captures.remove(page)
             continue
         own, places = {name: positions[page]}, target.listed[page]
-        if not (items := items_at(plan, store, page, own, unlisted=unlisted[page], places=places)):
-            continue
-        if not (items.counts or page in worked_on):
+        items = items_at(plan, store, page, own, unlisted=unlisted[page], places=places)
+        if items and not (items.counts or page in worked_on):
             target.captures.remove(page)  # its item was erased before, and left only its id
-        elif (items.counts or unlisted[page]) and page not in waiting:
+        elif not (items and (items.counts or unlisted[page])):
+            target.unsplit.add(page)
+        elif page not in waiting:
             target.captures.remove(page)
             target.items[page] = items
 

@@ -230,6 +230,23 @@ def test_a_retraction_takes_a_record_whose_position_an_erased_item_has_now(teams
     assert sorted(teams.table()) == sorted(rig.records()) == ["A", "F"]
 
 
+@pytest.mark.parametrize("cure", ["put back", "force"])
+def test_a_page_that_cannot_lose_one_item_goes_only_with_force(mirror, rig, cure):
+    mirror.configure()
+    rig.edit("[destinations.table]", JOBS + "[destinations.table]")
+    mirror.things = {id: {"id": id, "name": "A", "jobs": [{"code": f"J{id}"}]} for id in (1, 2)}
+    mirror.pull()
+    rig.sql("UPDATE forebay_jobs SET readings = NULL")  # as release 0.2 has left them
+    with_jobs = rig.text
+    rig.edit(JOBS, "")
+    with pytest.raises(ForebayError, match="cannot lose just one item"):
+        rig.forget("1", processor="things")
+    if cure == "put back":
+        rig.configure(with_jobs)
+    erasure = rig.forget("1", processor="things", force=cure == "force")
+    assert (erasure.captures, erasure.items) == ((1, 0) if cure == "force" else (0, 1))
+
+
 def test_a_removed_processor_says_which_id_it_lacks(mirror, rig):
     mirror.configure()
     mirror.fill(1)
