@@ -240,7 +240,7 @@ def test_forget_says_what_it_gives_up_and_what_stays(people):
     for said in (planned, done):
         assert "archive: 2 deliveries not yet made, and cancelled." in said
         assert "warehouse: 1 delivery already made." in said
-        assert "audit keeps 2 records from the same captures," in said
+        assert f"audit keeps 2 records from the same captures: {ADA['name']} {BO['name']}." in said
     assert len(people.rows("records", "audit")) == 2
 
 
